@@ -1,0 +1,136 @@
+// Formats, and the registry that names them. Everything here is safe to use from many threads.
+
+#ifndef TFMT_FORMAT_H_
+#define TFMT_FORMAT_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tfmt/dtype.h"
+#include "tfmt/index_map.h"
+
+namespace tfmt {
+
+class Layout;
+class TensorFormat;
+
+using FormatParams = std::map<std::string, std::string>;
+
+// The memory that a layout covers, relative to its first element. The high ends are exclusive, and
+// all four are 0 for an empty tensor.
+struct Span {
+  int64_t low_elem = 0;
+  int64_t high_elem = 0;
+  int64_t low_byte = 0;
+  int64_t high_byte = 0;
+  friend bool operator==(const Span&, const Span&) = default;
+};
+
+// A pointer-sized handle to an immutable format that lives as long as the program. Equal formats
+// have equal handles, however they were spelt.
+class Format {
+ public:
+  // `strided`: any rank and any strides, row-major when contiguous.
+  Format();
+  // `mapped`: the format of a view that no other format spells. Nothing can be made in it.
+  static Format Mapped();
+
+  // The text that ParseFormat turns back into this handle.
+  const std::string& name() const;
+  const TensorFormat* operator->() const { return format_; }
+
+  // The format as a T, or null if it is of another kind.
+  template <typename T>
+  const T* As() const {
+    return dynamic_cast<const T*>(format_);
+  }
+
+  friend bool operator==(Format, Format) = default;
+
+ private:
+  friend class TensorFormat;
+  friend Format InternFormat(std::unique_ptr<TensorFormat> format);
+  explicit Format(const TensorFormat* format) : format_(format) {}
+
+  const TensorFormat* format_;
+};
+
+// The interface of a kind of format. A new kind gives kind(), params() and Lower(). The rest
+// follows from the lowering; override it where the format has rules of its own.
+class TensorFormat {
+ public:
+  TensorFormat() = default;
+  TensorFormat(const TensorFormat&) = delete;
+  TensorFormat& operator=(const TensorFormat&) = delete;
+  virtual ~TensorFormat() = default;
+
+  // Together these identify the format, in the registry and in files.
+  virtual std::string kind() const = 0;
+  virtual FormatParams params() const { return {}; }
+
+  // The contiguous arrangement of `shape`, whose rank and extents are already checked.
+  virtual absl::StatusOr<IndexMap> Lower(DType dtype, DimSpan shape) const = 0;
+
+  // The only rank that the format takes, if there is just one.
+  virtual std::optional<int> rank() const { return std::nullopt; }
+
+  // The name to print. By default "kind(key=value,...)".
+  virtual std::string Spelling() const;
+
+  // Refuses a lowering whose outer strides, chosen by the user, break the format's rules.
+  virtual absl::Status CheckStrides(DType dtype, const IndexMap& map) const;
+
+  // Whether `map` has the contiguous strides, ignoring digits that never step.
+  virtual bool IsContiguous(DType dtype, const IndexMap& map) const;
+
+  // The exclusive high end of the span, given that of the elements and their padding.
+  virtual int64_t SpanEnd(DType dtype, const IndexMap& map, int64_t touched_end) const;
+
+  // See Layout::Collapse.
+  virtual Layout Collapse(const Layout& layout) const;
+
+  // The format to try for `view`, a map edited from one of this format's. By default this one.
+  virtual Format FormatOfView(const IndexMap& view) const;
+
+ protected:
+  Format handle() const { return Format(this); }
+
+ private:
+  friend class Format;
+  friend Format InternFormat(std::unique_ptr<TensorFormat> format);
+
+  std::string name_;
+};
+
+struct FormatKind {
+  std::string name;  // Lower-case letters, digits and '_', starting with a letter.
+  std::string summary;
+  std::vector<std::string> examples;  // Names that parse. Tests draw their formats from these.
+  std::function<absl::StatusOr<std::unique_ptr<TensorFormat>>(const FormatParams&)> factory;
+};
+
+// Adds a kind, so that "name(key=value,...)" parses. A name can be registered once.
+absl::Status RegisterFormatKind(FormatKind kind);
+
+// The registered kinds, the built-in ones first.
+std::vector<FormatKind> FormatKinds();
+
+absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& params);
+
+// Parses any spelling in docs/formats.md. The error suggests a near name.
+//
+//   absl::StatusOr<Format> format = ParseFormat("nChw16c");
+absl::StatusOr<Format> ParseFormat(std::string_view text);
+
+}  // namespace tfmt
+
+#endif  // TFMT_FORMAT_H_

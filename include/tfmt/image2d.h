@@ -1,0 +1,26 @@
+// Tensors as 2-D images of 4-element pixels, as GPU kernels read them.
+
+#ifndef TFMT_IMAGE2D_H_
+#define TFMT_IMAGE2D_H_
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "tfmt/layout.h"
+
+namespace tfmt {
+
+struct ImageGeometry {
+  int axis = 0;           // Axes before this one make the height.
+  int64_t width = 0;      // In pixels.
+  int64_t height = 0;     // In rows.
+  int64_t row_pitch = 0;  // In bytes.
+  friend bool operator==(const ImageGeometry&, const ImageGeometry&) = default;
+};
+
+// The image that holds `layout`; an error unless its format is an `image2d(...)`.
+absl::StatusOr<ImageGeometry> GetImageGeometry(const Layout& layout);
+
+}  // namespace tfmt
+
+#endif  // TFMT_IMAGE2D_H_

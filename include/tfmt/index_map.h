@@ -1,0 +1,75 @@
+// The common form that every format lowers to: where each element of a tensor lies.
+
+#ifndef TFMT_INDEX_MAP_H_
+#define TFMT_INDEX_MAP_H_
+
+#include <cstdint>
+#include <string>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+
+namespace tfmt {
+
+inline constexpr int kMaxRank = 32;
+
+// One number per axis: a shape, strides or an index.
+using Dims = absl::InlinedVector<int64_t, 8>;
+using DimSpan = absl::Span<const int64_t>;
+
+// One mixed-radix digit of a position along `axis`. The stride counts elements.
+struct Digit {
+  int axis = 0;
+  int64_t size = 1;
+  int64_t stride = 0;
+  friend bool operator==(const Digit&, const Digit&) = default;
+};
+
+// Index i along an axis is at position `origin + step * i`. Slices edit this.
+struct Window {
+  int64_t origin = 0;
+  int64_t step = 1;
+  friend bool operator==(const Window&, const Window&) = default;
+};
+
+// `size` neighbouring indices of `axis` that lie together.
+struct Block {
+  int axis = 0;
+  int64_t size = 1;
+  friend bool operator==(const Block&, const Block&) = default;
+};
+
+// An element's offset is `offset` plus, over all axes, each digit of its position times that
+// digit's stride. Positions that no index reaches are padding.
+//
+// This is plain data. A Layout holds one that has been checked; the member functions assume that.
+struct IndexMap {
+  // Packs `shape` with no gaps: the axes in `order`, outer to inner, then `blocks`, outer to inner.
+  // A blocked axis is padded to whole blocks.
+  //
+  //   IndexMap::Dense({2, 17, 5, 3}, {0, 1, 2, 3}, {{1, 16}})  // nChw16c
+  static absl::StatusOr<IndexMap> Dense(DimSpan shape, absl::Span<const int> order,
+                                        absl::Span<const Block> blocks = {});
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  // The product of each axis's digit sizes.
+  Dims PaddedShape() const;
+  // The stride of each axis's outermost digit.
+  Dims Strides() const;
+  // `index` must have one entry per axis, each within the shape or the padding.
+  int64_t OffsetOf(DimSpan index) const;
+  // "(a,2,480) (b,2,240) (c,5,48) (d,3,16) (b,16,1)"
+  std::string ToString() const;
+
+  friend bool operator==(const IndexMap&, const IndexMap&) = default;
+
+  Dims shape;
+  absl::InlinedVector<Window, 8> windows;  // One per axis.
+  absl::InlinedVector<Digit, 12> digits;   // At least one per axis, the most significant first.
+  int64_t offset = 0;
+};
+
+}  // namespace tfmt
+
+#endif  // TFMT_INDEX_MAP_H_

@@ -1,0 +1,48 @@
+// An operation worked out once, to run many times.
+
+#ifndef TFMT_PLAN_H_
+#define TFMT_PLAN_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tfmt/tensor.h"
+
+namespace tfmt {
+
+class Expr;
+
+// Immutable, cheap to copy, and safe to run from many threads. It holds layouts, never memory.
+// After a thread's first run, running allocates nothing unless an input overlaps the destination.
+class Plan {
+ public:
+  // A reorder, with a cast if the dtypes differ.
+  static absl::StatusOr<Plan> Create(const Layout& source, const Layout& destination);
+
+  // What Evaluate(expression, out) does. Its inputs are the expression's tensors from left to
+  // right; an Expr that appears twice counts once.
+  static absl::StatusOr<Plan> Create(const Expr& expression, const Tensor& out);
+
+  // Runs on tensors whose layouts and kind of quantization are those planned for.
+  absl::Status Run(absl::Span<const Tensor> inputs, const Tensor& out) const;
+
+  // Runs a plan of one input, without quantization, on two buffers. The caller vouches that they
+  // hold their layouts' byte ranges.
+  absl::Status Run(const void* source, void* destination) const;
+
+  // The tiles and the kernels chosen, for people to read.
+  std::string ToString() const;
+
+ private:
+  struct Impl;
+  explicit Plan(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+  std::shared_ptr<const Impl> impl_;
+};
+
+}  // namespace tfmt
+
+#endif  // TFMT_PLAN_H_

@@ -1,0 +1,43 @@
+// Choosing quantization from a tensor's range. To apply one that you have, attach it to the
+// destination (Tensor::WithQuantization) and Reorder. To dequantize, ask To for a float dtype.
+
+#ifndef TFMT_QUANTIZE_H_
+#define TFMT_QUANTIZE_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "tfmt/quantization.h"
+
+namespace tfmt {
+
+enum class ScaleRule {
+  kSymmetric,   // The largest size maps to the highest value. Unsigned dtypes are centred.
+  kAsymmetric,  // The range, with 0 in it, maps onto all values, by a zero point.
+  kPowerOfTwo,  // Symmetric, with the scale rounded up to a power of two.
+};
+
+struct QuantizeOptions {
+  // Neither: one scale. Only `axis`: one per index along it. Both: one per `group_size` neighbours
+  // along `axis`, at each index of the other axes; a last group may be shorter.
+  std::optional<int> axis = {};
+  std::optional<int64_t> group_size = {};
+  ScaleRule rule = ScaleRule::kSymmetric;
+};
+
+// f32 scales, and zero points of `dtype`, with which no value of `source` saturates. Refuses NaN
+// and infinities.
+absl::StatusOr<Quantization> ChooseQuantization(const Tensor& source, DType dtype,
+                                                const QuantizeOptions& options = {});
+
+// `source` as `dtype` in `format`, with the quantization chosen so.
+//
+//   absl::StatusOr<Tensor> q = Quantize(weights, Format(), DType::kS4, {.axis = 1, .group_size =
+//   32});
+absl::StatusOr<Tensor> Quantize(const Tensor& source, Format format, DType dtype,
+                                const QuantizeOptions& options = {});
+
+}  // namespace tfmt
+
+#endif  // TFMT_QUANTIZE_H_

@@ -1,0 +1,25 @@
+// All of tfmt::core. oneDNN interoperation is in tfmt/onednn.h.
+
+#ifndef TFMT_TFMT_H_
+#define TFMT_TFMT_H_
+
+#include "tfmt/archive.h"
+#include "tfmt/dtype.h"
+#include "tfmt/element.h"
+#include "tfmt/expr.h"
+#include "tfmt/format.h"
+#include "tfmt/image2d.h"
+#include "tfmt/index_map.h"
+#include "tfmt/layout.h"
+#include "tfmt/plan.h"
+#include "tfmt/quantization.h"
+#include "tfmt/quantize.h"
+#include "tfmt/reduce.h"
+#include "tfmt/reorder.h"
+#include "tfmt/runtime.h"
+#include "tfmt/sequence.h"
+#include "tfmt/tensor.h"
+#include "tfmt/tensor_set.h"
+#include "tfmt/view.h"
+
+#endif  // TFMT_TFMT_H_

@@ -1,0 +1,77 @@
+#include "tfmt/dtype.h"
+
+#include <array>
+
+#include "core/status.h"
+
+namespace tfmt {
+namespace {
+
+enum class Family { kUnsigned, kSigned, kFloat };
+
+struct DTypeInfo {
+  std::string_view name;
+  std::string_view long_name;
+  int bits;
+  Family family;
+};
+
+// In the order of the enum.
+constexpr auto kDTypeInfo = std::to_array<DTypeInfo>({
+    {"bool", "bool", 8, Family::kUnsigned},
+    {"u8", "uint8", 8, Family::kUnsigned},
+    {"s8", "int8", 8, Family::kSigned},
+    {"u16", "uint16", 16, Family::kUnsigned},
+    {"s16", "int16", 16, Family::kSigned},
+    {"u32", "uint32", 32, Family::kUnsigned},
+    {"s32", "int32", 32, Family::kSigned},
+    {"u64", "uint64", 64, Family::kUnsigned},
+    {"s64", "int64", 64, Family::kSigned},
+    {"f16", "float16", 16, Family::kFloat},
+    {"bf16", "bfloat16", 16, Family::kFloat},
+    {"f32", "float32", 32, Family::kFloat},
+    {"f64", "float64", 64, Family::kFloat},
+    {"f8e4m3", "float8_e4m3fn", 8, Family::kFloat},
+    {"f8e5m2", "float8_e5m2", 8, Family::kFloat},
+    {"u4", "uint4", 4, Family::kUnsigned},
+    {"s4", "int4", 4, Family::kSigned},
+});
+
+const DTypeInfo& InfoOf(DType dtype) {
+  static constexpr DTypeInfo kUnknown = {"unknown", "", 8, Family::kUnsigned};
+  const auto index = static_cast<size_t>(dtype);
+  return index < kDTypeInfo.size() ? kDTypeInfo[index] : kUnknown;
+}
+
+}  // namespace
+
+absl::Span<const DType> AllDTypes() {
+  static constexpr auto kAll = [] {
+    std::array<DType, kDTypeInfo.size()> all = {};
+    for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<DType>(i);
+    return all;
+  }();
+  return kAll;
+}
+
+std::string_view DTypeName(DType dtype) { return InfoOf(dtype).name; }
+int BitWidth(DType dtype) { return InfoOf(dtype).bits; }
+bool IsFloat(DType dtype) { return InfoOf(dtype).family == Family::kFloat; }
+bool IsSigned(DType dtype) { return InfoOf(dtype).family != Family::kUnsigned; }
+
+absl::StatusOr<DType> ParseDType(std::string_view name) {
+  std::string key = LowerCase(Trim(name));
+  if (key.starts_with("torch.")) key.erase(0, key.find('.') + 1);
+  std::vector<std::string> names;
+  std::string list;
+  for (const DType dtype : AllDTypes()) {
+    const DTypeInfo& info = InfoOf(dtype);
+    if (key == info.name || key == info.long_name) return dtype;
+    names.emplace_back(info.name);
+    names.emplace_back(info.long_name);
+    list += Cat(" ", info.name);
+  }
+  return Invalid("unknown dtype ", Quoted(name), " (known:", list, ")", Suggestion(key, names));
+}
+
+}  // namespace tfmt

@@ -1,0 +1,219 @@
+#include "tfmt/layout.h"
+
+#include <algorithm>
+
+#include "core/arithmetic.h"
+#include "core/axis_map.h"
+#include "core/map_checks.h"
+#include "core/status.h"
+
+namespace tfmt {
+namespace {
+
+absl::StatusOr<IndexMap> LowerChecked(DType dtype, DimSpan shape, Format format) {
+  TFMT_RETURN_IF_ERROR(CheckDType(dtype));
+  TFMT_RETURN_IF_ERROR(CheckShape(shape));
+  if (const std::optional<int> rank = format->rank(); rank && *rank != std::ssize(shape)) {
+    return Invalid("format ", format.name(), " has rank ", *rank, ", but shape ", shape,
+                   " has rank ", shape.size());
+  }
+  TFMT_ASSIGN_OR_RETURN(IndexMap map, format->Lower(dtype, shape));
+  TFMT_RETURN_IF_ERROR(CheckMap(map));
+  const auto whole = [](const Window& window) { return window == Window{}; };
+  if (map.shape != shape || !std::all_of(map.windows.begin(), map.windows.end(), whole)) {
+    return absl::InternalError(Cat("format ", format.name(), " changed the shape ", shape));
+  }
+  return map;
+}
+
+absl::StatusOr<IndexMap> LowerWithStrides(DType dtype, DimSpan shape, Format format,
+                                          DimSpan strides, int64_t offset) {
+  TFMT_ASSIGN_OR_RETURN(IndexMap map, LowerChecked(dtype, shape, format));
+  if (strides.size() != shape.size()) {
+    return Invalid("strides ", strides, " and shape ", shape, " differ in length");
+  }
+  uint64_t seen = 0;
+  for (Digit& digit : map.digits) {
+    if ((seen >> digit.axis & 1) == 0) digit.stride = strides[digit.axis];
+    seen |= uint64_t{1} << digit.axis;
+  }
+  map.offset = offset;
+  TFMT_RETURN_IF_ERROR(CheckMap(map));
+  TFMT_RETURN_IF_ERROR(format->CheckStrides(dtype, map));
+  return map;
+}
+
+int64_t FirstOffset(const IndexMap& map) { return map.OffsetOf(Dims(map.shape.size())); }
+
+// The strides that say the most about `map`: those of its indices where an axis has no blocks left.
+Dims StridesOfIndices(const IndexMap& map) {
+  Dims strides = map.Strides();
+  for (int axis = 0; axis < map.rank(); ++axis) {
+    const AxisMap simplest = AxisMap::Of(map, axis, map.shape[axis]);
+    if (map.shape[axis] > 1 && simplest.linear()) strides[axis] = simplest.stride();
+  }
+  return strides;
+}
+
+absl::Status CheckIndex(DimSpan index, DimSpan shape, std::string_view what) {
+  bool fits = index.size() == shape.size();
+  for (size_t i = 0; fits && i < index.size(); ++i) fits = index[i] >= 0 && index[i] < shape[i];
+  if (fits) return absl::OkStatus();
+  return absl::OutOfRangeError(Cat("index ", index, " is outside the ", what, " ", shape));
+}
+
+}  // namespace
+
+Layout::Layout(DType dtype, Format format, IndexMap map, bool owns_padding, bool contiguous)
+    : dtype_(dtype),
+      format_(format),
+      map_(std::move(map)),
+      owns_padding_(owns_padding),
+      contiguous_(contiguous),
+      first_(FirstOffset(map_)) {
+  for (const int64_t extent : map_.shape) element_count_ *= extent;
+  if (element_count_ == 0) {
+    owns_padding_ = contiguous_ = true;
+    return;
+  }
+  auto [low, high] = OffsetRange(map_, owns_padding_ ? padded_shape() : map_.shape);
+  span_ = {low - first_, format_->SpanEnd(dtype_, map_, high - first_)};
+  const bool has_gaps = contiguous_ && span_.second - span_.first != element_count_;
+  if (!has_gaps && padded_element_count() == element_count_ &&
+      std::all_of(map_.windows.begin(), map_.windows.end(),
+                  [](const Window& window) { return window == Window{}; })) {
+    owns_padding_ = true;  // It has none.
+  }
+  if (owns_padding_ && contiguous_) high = first_ + span_.second;
+  byte_range_ = {FloorBytes(low, BitWidth(dtype_)), CeilBytes(high, BitWidth(dtype_))};
+}
+
+absl::StatusOr<Layout> Layout::Create(DType dtype, DimSpan shape, Format format) {
+  TFMT_ASSIGN_OR_RETURN(IndexMap map, LowerChecked(dtype, shape, format));
+  return Layout(dtype, format, std::move(map), true, true);
+}
+
+absl::StatusOr<Layout> Layout::Create(DType dtype, DimSpan shape, Format format, DimSpan strides,
+                                      int64_t offset) {
+  TFMT_ASSIGN_OR_RETURN(IndexMap map, LowerWithStrides(dtype, shape, format, strides, offset));
+  const bool contiguous = format->IsContiguous(dtype, map);
+  return Layout(dtype, format, std::move(map), true, contiguous);
+}
+
+absl::StatusOr<Layout> Layout::FromMap(DType dtype, const IndexMap& map, Format hint,
+                                       bool owns_padding) {
+  TFMT_RETURN_IF_ERROR(CheckDType(dtype));
+  TFMT_RETURN_IF_ERROR(CheckMap(map));
+  for (const Window& window : map.windows) owns_padding = owns_padding && window == Window{};
+  const Dims padded = map.PaddedShape();
+  const bool keep_padding = owns_padding && padded != map.shape;
+  const std::pair<Format, Dims> candidates[] = {{hint, map.Strides()},
+                                                {Format(), StridesOfIndices(map)}};
+  for (const auto& [relative, strides] : candidates) {
+    const Format format = relative->FormatOfView(map);
+    auto spelt = LowerWithStrides(dtype, map.shape, format, strides, FirstOffset(map));
+    if (!spelt.ok()) continue;
+    const bool same_padding = spelt->PaddedShape() == padded;
+    if (keep_padding && !same_padding) continue;
+    if (!SameAddresses(*spelt, map, keep_padding ? padded : map.shape)) continue;
+    const bool contiguous = format->IsContiguous(dtype, *spelt);
+    const bool owns = owns_padding && same_padding;
+    return Layout(dtype, format, *std::move(spelt), owns, contiguous);
+  }
+  return Layout(dtype, Format::Mapped(), map, owns_padding, false);
+}
+
+int64_t Layout::padded_element_count() const {
+  int64_t count = 1;
+  for (const Digit& digit : map_.digits) count *= digit.size;
+  return count;
+}
+
+Span Layout::span() const {
+  if (element_count_ == 0) return {};
+  const int bits = BitWidth(dtype_);
+  const int64_t origin = FloorBytes(first_, bits);
+  return {span_.first, span_.second, FloorBytes(first_ + span_.first, bits) - origin,
+          CeilBytes(first_ + span_.second, bits) - origin};
+}
+
+int64_t Layout::size_bytes() const {
+  const Span covered = span();
+  return covered.high_byte - covered.low_byte;
+}
+
+bool Layout::is_dense() const {
+  const int64_t slots = owns_padding_ ? padded_element_count() : element_count_;
+  return span_.second - span_.first == slots &&
+         SelfOverlap(map_, owns_padding_ ? padded_shape() : map_.shape) == Overlap::kNo;
+}
+
+bool Layout::is_padded(int axis) const {
+  return axis >= 0 && axis < rank() && padded_shape()[axis] != map_.shape[axis];
+}
+
+absl::StatusOr<int64_t> Layout::OffsetOf(DimSpan index) const {
+  TFMT_RETURN_IF_ERROR(CheckIndex(index, shape(), "shape"));
+  return map_.OffsetOf(index);
+}
+
+absl::StatusOr<int64_t> Layout::OffsetOfPadded(DimSpan position) const {
+  TFMT_RETURN_IF_ERROR(CheckIndex(position, padded_shape(), "padded shape"));
+  IndexMap whole = map_;
+  whole.windows.assign(whole.windows.size(), Window{});
+  return whole.OffsetOf(position);
+}
+
+absl::StatusOr<int64_t> Layout::OffsetOfBlock(DimSpan block) const {
+  Dims counts(rank());
+  for (auto digit = map_.digits.rbegin(); digit != map_.digits.rend(); ++digit) {
+    counts[digit->axis] = digit->size;
+  }
+  Dims index(block.begin(), block.end());
+  index.resize(std::max(index.size(), counts.size()));
+  TFMT_RETURN_IF_ERROR(CheckIndex(index, counts, "grid of blocks"));
+  const Dims steps = strides();
+  int64_t offset = map_.offset;
+  for (int axis = 0; axis < rank(); ++axis) offset += index[axis] * steps[axis];
+  return offset;
+}
+
+absl::StatusOr<Dims> Layout::IndexOfFlat(int64_t flat) const {
+  if (flat < 0 || flat >= element_count_) {
+    return absl::OutOfRangeError(Cat("flat index ", flat, " is outside the shape ", shape()));
+  }
+  Dims index(rank());
+  for (int axis = rank() - 1; axis >= 0; --axis) {
+    index[axis] = flat % map_.shape[axis];
+    flat /= map_.shape[axis];
+  }
+  return index;
+}
+
+absl::StatusOr<int64_t> Layout::OffsetOfFlat(int64_t flat) const {
+  TFMT_ASSIGN_OR_RETURN(const Dims index, IndexOfFlat(flat));
+  return map_.OffsetOf(index);
+}
+
+bool Layout::SameStructure(const Layout& other, const StructureOptions& options) const {
+  const int from = options.from_axis;
+  if (rank() != other.rank() || from < 0 || from > rank()) return false;
+  if (options.dtype && dtype_ != other.dtype_) return false;
+  if (shape().subspan(from) != other.shape().subspan(from)) return false;
+  if (!options.padding) return SameAddresses(map_, other.map_, shape(), from);
+  const Dims padded = padded_shape();
+  const bool owned = owns_padding_ && other.owns_padding_;
+  return DimSpan(padded).subspan(from) == DimSpan(other.padded_shape()).subspan(from) &&
+         SameAddresses(map_, other.map_, owned ? DimSpan(padded) : shape(), from);
+}
+
+std::string Layout::ToString() const {
+  std::string text = Cat(dtype_, " ", shape(), " ", format_.name());
+  if (format_ == Format::Mapped()) return Cat(text, " ", map_.ToString());
+  const absl::StatusOr<IndexMap> own = format_->Lower(dtype_, shape());
+  if (!own.ok() || own->Strides() != strides()) text += Cat(" strides ", strides());
+  if (first_ != 0) text += Cat(" offset ", first_);
+  return owns_padding_ ? text : text + " (view)";
+}
+
+}  // namespace tfmt

@@ -1,0 +1,146 @@
+#include "core/quantization.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "core/arithmetic.h"
+#include "core/map_checks.h"
+#include "core/map_edit.h"
+#include "core/status.h"
+
+namespace tfmt {
+namespace {
+
+template <typename T>
+absl::StatusOr<Tensor> ScalarTensor(DType dtype, T value) {
+  TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(dtype, {}));
+  TFMT_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Empty(layout));
+  std::memcpy(tensor.data(), &value, sizeof value);
+  return tensor;
+}
+
+absl::StatusOr<Tensor> WithMap(const Tensor& tensor, const IndexMap& map) {
+  TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::FromMap(tensor.dtype(), map, {}, false));
+  return Tensor::Wrap(layout, tensor.storage());
+}
+
+// `tensor` with unit axes before it, up to axis `first`, and after it, up to `rank`.
+absl::StatusOr<Tensor> WithUnitAxes(const Tensor& tensor, int first, int rank) {
+  if (tensor.rank() == rank) return tensor;
+  IndexMap map = tensor.layout().map();
+  for (int axis = 0; axis < first; ++axis) InsertAxis(map, 0, 1);
+  while (map.rank() < rank) InsertAxis(map, map.rank(), 1);
+  return WithMap(tensor, map);
+}
+
+absl::Status CheckParameterTypes(const Quantization& q, DType stored) {
+  TFMT_RETURN_IF_ERROR(CheckQuantizable(stored, q.zero_points.has_value()));
+  if (!IsFloat(q.scales.dtype()) || q.scales.quantization() != nullptr) {
+    return Invalid("scales must be plain floats, not ", q.scales.dtype());
+  }
+  if (!q.zero_points) return absl::OkStatus();
+  if (IsFloat(q.zero_points->dtype()) || q.zero_points->quantization() != nullptr) {
+    return Invalid("zero points must be plain integers, not ", q.zero_points->dtype());
+  }
+  if (q.zero_points->shape() != q.scales.shape()) {
+    return Invalid("zero points ", q.zero_points->shape(), " and scales ", q.scales.shape(),
+                   " differ in shape");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckQuantizable(DType stored, bool zero_points) {
+  if (stored == DType::kBool || BitWidth(stored) > (IsFloat(stored) ? 8 : 32)) {
+    return Invalid(stored,
+                   " cannot be quantized; use an 8-bit float or an integer of up to 32 bits");
+  }
+  if (zero_points && IsFloat(stored)) return Invalid(stored, " cannot have zero points");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Quantization> Quantization::PerTensor(float scale, int32_t zero_point) {
+  if (!std::isfinite(scale) || scale == 0) {
+    return Invalid("a scale must be finite and not 0, but is ", double{scale});
+  }
+  TFMT_ASSIGN_OR_RETURN(Tensor scales, ScalarTensor(DType::kF32, scale));
+  Quantization result = {std::move(scales)};
+  if (zero_point != 0) {
+    TFMT_ASSIGN_OR_RETURN(result.zero_points, ScalarTensor(DType::kS32, zero_point));
+  }
+  return result;
+}
+
+absl::StatusOr<Quantization> Quantization::PowerOfTwo(int exponent) {
+  if (exponent < -126 || exponent > 127) {
+    return Invalid("the exponent ", exponent, " is outside f32's range of -126 to 127");
+  }
+  return PerTensor(std::ldexp(1.0F, exponent));
+}
+
+absl::StatusOr<Quantization> Quantization::PerAxis(int rank, int axis, const Tensor& scales,
+                                                   const std::optional<Tensor>& zero_points) {
+  if (rank < 1 || rank > kMaxRank) return Invalid("per-axis scales do not fit rank ", rank);
+  TFMT_ASSIGN_OR_RETURN(axis, ResolveAxis(axis, rank));
+  if (scales.rank() != 1 || (zero_points && zero_points->rank() != 1)) {
+    return Invalid("per-axis scales and zero points must be 1-D");
+  }
+  TFMT_ASSIGN_OR_RETURN(Tensor along_axis, WithUnitAxes(scales, axis, rank));
+  Quantization result = {std::move(along_axis)};
+  if (zero_points) {
+    TFMT_ASSIGN_OR_RETURN(result.zero_points, WithUnitAxes(*zero_points, axis, rank));
+  }
+  return result;
+}
+
+absl::StatusOr<Tensor> Tensor::WithQuantization(const Quantization& quantization) const {
+  TFMT_RETURN_IF_ERROR(CheckParameterTypes(quantization, dtype()));
+  auto q = std::make_shared<Quantization>(quantization);
+  const int missing = rank() - q->scales.rank();
+  if (missing < 0) return Invalid("scales ", q->scales.shape(), " do not fit shape ", shape());
+  TFMT_ASSIGN_OR_RETURN(q->scales, WithUnitAxes(q->scales, missing, rank()));
+  if (q->groups) {
+    TFMT_ASSIGN_OR_RETURN(q->groups->axis, ResolveAxis(q->groups->axis, rank()));
+    if (q->groups->size < 1) return Invalid("a group cannot have ", q->groups->size, " elements");
+  }
+  Tensor result = *this;
+  result.quantization_ = q;
+  TFMT_RETURN_IF_ERROR(SpreadParameters(q->scales, result).status());
+  if (q->zero_points) {
+    TFMT_ASSIGN_OR_RETURN(q->zero_points, WithUnitAxes(*q->zero_points, missing, rank()));
+    TFMT_RETURN_IF_ERROR(SpreadParameters(*q->zero_points, result).status());
+  }
+  return result;
+}
+
+absl::StatusOr<Tensor> SpreadParameters(const Tensor& parameters, const Tensor& quantized) {
+  IndexMap map = parameters.layout().map();
+  const std::optional<Groups>& groups = quantized.quantization()->groups;
+  const auto misfit = [&] {
+    return Invalid("scales or zero points ", parameters.shape(), " do not fit shape ",
+                   quantized.shape(),
+                   groups ? Cat(" in groups of ", groups->size, " along axis ", groups->axis) : "");
+  };
+  if (groups) {
+    // The place in the group is one more digit, which does not move the address.
+    const int axis = groups->axis;
+    const int64_t extent = quantized.shape()[axis];
+    const Window& window = groups->window;
+    if (map.windows[axis] != Window{} || !InLimit(window.origin) ||
+        !InLimit(CappedProduct(window.step, extent))) {
+      return misfit();
+    }
+    const int64_t last = std::max(window.origin, window.origin + window.step * (extent - 1));
+    if (extent > 0 && last / groups->size + 1 != map.shape[axis]) return misfit();
+    map.digits.push_back({axis, groups->size, 0});
+    map.shape[axis] = extent;
+    map.windows[axis] = window;
+    if (!CheckMap(map).ok()) return misfit();
+  }
+  const std::optional<IndexMap> spread = BroadcastMap(map, quantized.shape());
+  if (!spread) return misfit();
+  return WithMap(parameters, *spread);
+}
+
+}  // namespace tfmt

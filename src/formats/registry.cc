@@ -1,0 +1,114 @@
+// Kinds by name.
+
+#include <algorithm>
+#include <mutex>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "core/intern.h"
+#include "core/status.h"
+#include "formats/builtin.h"
+
+namespace tfmt {
+namespace {
+
+FormatKind KindWithoutParams(std::string name, std::string summary,
+                             std::vector<std::string> examples,
+                             std::unique_ptr<TensorFormat> (*make)()) {
+  auto factory =
+      [name, make](const FormatParams& params) -> absl::StatusOr<std::unique_ptr<TensorFormat>> {
+    TFMT_RETURN_IF_ERROR(CheckParamNames(name, params, {}));
+    return make();
+  };
+  return {std::move(name), std::move(summary), std::move(examples), std::move(factory)};
+}
+
+struct Registry {
+  std::mutex mutex;
+  std::vector<FormatKind> kinds = {
+      KindWithoutParams("strided", "any rank and any strides; row-major when contiguous",
+                        {"strided", "default"}, NewStridedFormat),
+      BlockedKind(), Image2DKind(), LowbitKind(),
+      KindWithoutParams("mapped", "a view that no other format spells", {}, NewMappedFormat)};
+
+  const FormatKind* Find(std::string_view name) const {
+    const auto named = [&](const FormatKind& kind) { return kind.name == name; };
+    const auto kind = std::find_if(kinds.begin(), kinds.end(), named);
+    return kind == kinds.end() ? nullptr : &*kind;
+  }
+};
+
+Registry& TheRegistry() {
+  static auto& registry = *new Registry;
+  return registry;
+}
+
+bool IsKindName(std::string_view name) {
+  return !name.empty() && absl::ascii_islower(name[0]) &&
+         std::all_of(name.begin(), name.end(), [](char c) {
+           return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '_';
+         });
+}
+
+}  // namespace
+
+absl::Status RegisterFormatKind(FormatKind kind) {
+  if (!IsKindName(kind.name)) {
+    return Invalid("the kind ", Quoted(kind.name),
+                   " must be named in lower-case letters, digits and '_'");
+  }
+  if (!kind.factory) return Invalid("the kind ", Quoted(kind.name), " has no factory");
+  Registry& registry = TheRegistry();
+  const std::lock_guard lock(registry.mutex);
+  if (registry.Find(kind.name) != nullptr || kind.name == "default" || ParseTag(kind.name).ok()) {
+    return absl::AlreadyExistsError(Cat("the name ", Quoted(kind.name), " is already a format"));
+  }
+  registry.kinds.push_back(std::move(kind));
+  return absl::OkStatus();
+}
+
+std::vector<FormatKind> FormatKinds() {
+  Registry& registry = TheRegistry();
+  const std::lock_guard lock(registry.mutex);
+  return registry.kinds;
+}
+
+absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& params) {
+  decltype(FormatKind::factory) factory;
+  {
+    Registry& registry = TheRegistry();
+    const std::lock_guard lock(registry.mutex);
+    const FormatKind* found = registry.Find(kind);
+    if (found == nullptr) return absl::NotFoundError(Cat("unknown format ", Quoted(kind)));
+    factory = found->factory;
+  }
+  // Outside the lock: a factory may parse other formats.
+  TFMT_ASSIGN_OR_RETURN(std::unique_ptr<TensorFormat> format, factory(params));
+  if (format == nullptr || format->kind() != kind) {
+    return absl::InternalError(Cat("the factory of ", Quoted(kind), " made another kind"));
+  }
+  return InternFormat(std::move(format));
+}
+
+absl::Status CheckParamNames(std::string_view kind, const FormatParams& params,
+                             std::initializer_list<std::string> known) {
+  for (const auto& [key, value] : params) {
+    if (std::find(known.begin(), known.end(), key) != known.end()) continue;
+    return Invalid(kind, " has no parameter ", Quoted(key), " (it takes ",
+                   known.size() == 0 ? "none" : absl::StrJoin(known, ", "), ")",
+                   Suggestion(key, known));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> IntegerParam(std::string_view kind, const FormatParams& params,
+                                     const std::string& key, int64_t low, int64_t high) {
+  const auto param = params.find(key);
+  if (param == params.end()) return Invalid(kind, " needs the parameter ", key);
+  const std::optional<int64_t> value = ParseInteger(param->second);
+  if (value && *value >= low && *value <= high) return *value;
+  return Invalid(kind, " needs ", key, " to be a whole number from ", low, " to ", high, ", not ",
+                 Quoted(param->second));
+}
+
+}  // namespace tfmt
