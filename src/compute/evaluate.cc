@@ -1,0 +1,32 @@
+#include "compute/expr_node.h"
+#include "core/status.h"
+#include "tfmt/plan.h"
+
+namespace tfmt {
+
+absl::Status Evaluate(const Expr& expression, const Tensor& out) {
+  TFMT_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(expression, out));
+  absl::InlinedVector<Tensor, 3> inputs;
+  for (const ExprNode* node : TensorNodes(expression)) inputs.push_back(*node->tensor);
+  return plan.Run(inputs, out);
+}
+
+absl::StatusOr<Tensor> Evaluate(const Expr& expression) {
+  const ExprNode& root = ExprNode::Of(expression);
+  TFMT_RETURN_IF_ERROR(root.status);
+  const Tensor* model = nullptr;
+  for (const ExprNode* node : TensorNodes(expression)) {
+    if (model == nullptr && node->shape == root.shape) model = node->tensor.get();
+  }
+  absl::StatusOr<Layout> layout =
+      Layout::Create(root.dtype, root.shape, model != nullptr ? model->format() : Format());
+  // A view's format, or one that cannot hold the result's dtype.
+  if (!layout.ok()) layout = Layout::Create(root.dtype, root.shape);
+  TFMT_RETURN_IF_ERROR(layout.status());
+  TFMT_ASSIGN_OR_RETURN(Tensor out, Tensor::Empty(*layout));
+  TFMT_RETURN_IF_ERROR(Evaluate(expression, out));
+  if (model == nullptr || model->axis_names().empty()) return out;
+  return out.WithAxisNames(model->axis_names());
+}
+
+}  // namespace tfmt

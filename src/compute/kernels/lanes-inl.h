@@ -1,0 +1,247 @@
+// Loading any narrow dtype as f32 lanes, and storing those back, by the rules in docs/compute.md.
+// Highway's own conversions are used only where they keep those rules on every target.
+
+// Included once per target.
+#if defined(TFMT_COMPUTE_KERNELS_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef TFMT_COMPUTE_KERNELS_LANES_INL_H_
+#undef TFMT_COMPUTE_KERNELS_LANES_INL_H_
+#else
+#define TFMT_COMPUTE_KERNELS_LANES_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstring>
+
+#include "compute/kernels/step.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tfmt::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::CappedTag<float, kStepGrain>;
+using IntTag = hn::RebindToSigned<FloatTag>;
+using Floats = hn::Vec<FloatTag>;
+using Ints = hn::Vec<IntTag>;
+
+inline constexpr int64_t kFloatLanes = hn::MaxLanes(FloatTag());
+
+HWY_INLINE Floats Splat(float value) { return hn::Set(FloatTag(), value); }
+HWY_INLINE Ints Splat(int32_t value) { return hn::Set(IntTag(), value); }
+HWY_INLINE Ints BitsOf(Floats v) { return hn::BitCast(IntTag(), v); }
+HWY_INLINE Floats FromBits(Ints v) { return hn::BitCast(FloatTag(), v); }
+HWY_INLINE auto IsNan(Floats v) { return hn::RebindMask(IntTag(), hn::Not(hn::Eq(v, v))); }
+
+// Element i of an array of T that may be misaligned.
+template <typename T>
+HWY_INLINE T LoadOne(const uint8_t* array, int64_t i) {
+  T value;
+  std::memcpy(&value, array + i * sizeof(T), sizeof(T));
+  return value;
+}
+
+template <typename T>
+HWY_INLINE void StoreOne(T value, uint8_t* array, int64_t i) {
+  std::memcpy(array + i * sizeof(T), &value, sizeof(T));
+}
+
+// The lanes from element i on. They pass through bytes, which need no alignment.
+template <class D>
+HWY_INLINE hn::Vec<D> LoadLanes(D d, const uint8_t* array, int64_t i) {
+  using T = hn::TFromD<D>;
+#if HWY_TARGET == HWY_SCALAR
+  return hn::Set(d, LoadOne<T>(array, i));
+#else
+  return hn::BitCast(d, hn::LoadU(hn::Repartition<uint8_t, D>(), array + i * sizeof(T)));
+#endif
+}
+
+template <class D>
+HWY_INLINE void StoreLanes(hn::Vec<D> v, D /*d*/, uint8_t* array, int64_t i) {
+#if HWY_TARGET == HWY_SCALAR
+  StoreOne(hn::GetLane(v), array, i);
+#else
+  const hn::Repartition<uint8_t, D> bytes;
+  hn::StoreU(hn::BitCast(bytes, v), bytes, array + i * sizeof(hn::TFromD<D>));
+#endif
+}
+
+template <typename T>
+HWY_INLINE Ints LoadInts(const uint8_t* array, int64_t i) {
+  return hn::PromoteTo(IntTag(), LoadLanes(hn::Rebind<T, IntTag>(), array, i));
+}
+
+// Each lane of `v` is a value of T.
+template <typename T>
+HWY_INLINE void StoreInts(Ints v, uint8_t* array, int64_t i) {
+  const hn::Rebind<T, IntTag> d;
+  StoreLanes(hn::DemoteTo(d, v), d, array, i);
+}
+
+// To the nearest whole number, ties to even.
+HWY_INLINE Floats RoundEven(Floats v) {
+  const Floats size = hn::Abs(v);
+  const Floats whole = Splat(0x1p23F);
+  return hn::IfThenElse(hn::Lt(size, whole), hn::CopySignToAbs(size + whole - whole, v), v);
+}
+
+// Lanes<dtype> has Load(array, i) and Store(v, array, i).
+template <DType kType>
+struct Lanes;
+
+template <>
+struct Lanes<DType::kF32> {
+  static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
+    return LoadLanes(FloatTag(), array, i);
+  }
+  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
+    StoreLanes(v, FloatTag(), array, i);
+  }
+};
+
+// An integer of kBits, held in a T.
+template <typename T, int kBits>
+struct IntegerLanes {
+  static constexpr int kLowest = std::is_signed_v<T> ? -(1 << (kBits - 1)) : 0;
+
+  static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
+    Ints v = LoadInts<T>(array, i);
+    if constexpr (kBits < 8) v = hn::And(v - Splat(kLowest), Splat(15)) + Splat(kLowest);
+    return hn::ConvertTo(FloatTag(), v);
+  }
+
+  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
+    v = hn::IfThenElseZero(hn::Eq(v, v), v);
+    v = hn::Min(hn::Max(v, Splat(float{kLowest})), Splat(float{kLowest + (1 << kBits) - 1}));
+    // Adding this leaves the rounded number in the low bits.
+    const Floats shifter = Splat(0x1.8p23F);
+    StoreInts<T>(BitsOf(v + shifter) - BitsOf(shifter), array, i);
+  }
+};
+
+template <>
+struct Lanes<DType::kU4> : IntegerLanes<uint8_t, 4> {};
+template <>
+struct Lanes<DType::kS4> : IntegerLanes<int8_t, 4> {};
+template <>
+struct Lanes<DType::kU8> : IntegerLanes<uint8_t, 8> {};
+template <>
+struct Lanes<DType::kS8> : IntegerLanes<int8_t, 8> {};
+template <>
+struct Lanes<DType::kU16> : IntegerLanes<uint16_t, 16> {};
+template <>
+struct Lanes<DType::kS16> : IntegerLanes<int16_t, 16> {};
+
+template <>
+struct Lanes<DType::kBool> {
+  static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
+    return hn::ConvertTo(FloatTag(), hn::Min(LoadInts<uint8_t>(array, i), Splat(1)));
+  }
+  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
+    StoreInts<uint8_t>(hn::Min(BitsOf(hn::Abs(v)), Splat(1)), array, i);
+  }
+};
+
+template <>
+struct Lanes<DType::kS32> {
+  // Rounds to odd, for the sake of a narrower target.
+  static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
+    const Ints v = LoadLanes(IntTag(), array, i);
+    const Ints low = Splat(0xFF);
+    const Ints odd = hn::AndNot(low, hn::Or(v, hn::And(v, low) + low));
+    const auto large = hn::Or(hn::Gt(v, Splat(1 << 24)), hn::Lt(v, Splat(-(1 << 24))));
+    return hn::ConvertTo(FloatTag(), hn::IfThenElse(large, odd, v));
+  }
+
+  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
+    v = hn::IfThenElseZero(hn::Eq(v, v), v);
+    const Floats inside = hn::Min(hn::Max(v, Splat(-0x1p31F)), Splat(0x1.fffffep30F));
+    const auto above = hn::RebindMask(IntTag(), hn::Gt(v, inside));
+    const Ints whole = hn::ConvertTo(IntTag(), RoundEven(inside));
+    StoreLanes(hn::IfThenElse(above, Splat(INT32_MAX), whole), IntTag(), array, i);
+  }
+};
+
+template <int kShift>
+HWY_INLINE Ints ShiftDown(Ints v) {
+  const hn::RebindToUnsigned<IntTag> d;
+  return hn::BitCast(IntTag(), hn::ShiftRight<kShift>(hn::BitCast(d, v)));
+}
+
+// `bits` without their lowest kShift, to nearest even.
+template <int kShift>
+HWY_INLINE Ints RoundOff(Ints bits) {
+  const Ints odd = hn::And(ShiftDown<kShift>(bits), Splat(1));
+  return ShiftDown<kShift>(bits + odd + Splat((1 << (kShift - 1)) - 1));
+}
+
+template <>
+struct Lanes<DType::kBF16> {
+  static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
+    return FromBits(hn::ShiftLeft<16>(LoadInts<uint16_t>(array, i)));
+  }
+  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
+    const Ints quiet = hn::Or(ShiftDown<16>(BitsOf(v)), Splat(0x40));
+    StoreInts<uint16_t>(hn::IfThenElse(IsNan(v), quiet, RoundOff<16>(BitsOf(v))), array, i);
+  }
+};
+
+// A float of fewer exponent bits than f32, held in a T. Without its sign, kTop is the code that
+// overflow gives, kSpecial the first infinity or NaN, and kNan the NaN.
+template <typename T, int kMantissa, int kTop, int kSpecial, int kNan>
+struct SmallFloatLanes {
+  static constexpr int kSignBit = 8 * sizeof(T) - 1;
+  static constexpr int kBias = (1 << (kSignBit - kMantissa - 1)) - 1;
+  static constexpr int kShift = 23 - kMantissa;
+  static constexpr int kRebias = (127 - kBias) << 23;
+  static constexpr int kSmallestBits = kRebias - ((kMantissa - 1) << 23);  // Of a subnormal.
+
+  static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
+    const Ints code = LoadInts<T>(array, i);
+    const Ints size = hn::And(code, Splat((1 << kSignBit) - 1));
+    const Ints shifted = hn::ShiftLeft<kShift>(size);
+    const Floats subnormal = hn::ConvertTo(FloatTag(), size) * FromBits(Splat(kSmallestBits));
+    Ints bits = shifted + Splat(kRebias);
+    bits = hn::IfThenElse(hn::Lt(size, Splat(1 << kMantissa)), BitsOf(subnormal), bits);
+    bits = hn::IfThenElse(hn::Lt(size, Splat(kSpecial)), bits, hn::Or(shifted, Splat(0x7F800000)));
+    return FromBits(hn::Or(bits, hn::ShiftLeft<31>(ShiftDown<kSignBit>(code))));
+  }
+
+  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
+    const Ints size = BitsOf(hn::Abs(v));
+    // The last bit of this number is worth the smallest subnormal.
+    const Ints shifter = Splat(kSmallestBits + (23 << 23));
+    const Ints subnormal = BitsOf(hn::Abs(v) + FromBits(shifter)) - shifter;
+    const Ints normal = hn::Min(RoundOff<kShift>(size - Splat(kRebias)), Splat(kTop));
+    Ints code = hn::IfThenElse(hn::Lt(size, Splat(kRebias + (1 << 23))), subnormal, normal);
+    code = hn::IfThenElse(IsNan(v), Splat(kNan), code);
+    StoreInts<T>(hn::Or(code, hn::ShiftLeft<kSignBit>(ShiftDown<31>(BitsOf(v)))), array, i);
+  }
+};
+
+template <>
+struct Lanes<DType::kF8E4M3> : SmallFloatLanes<uint8_t, 3, 0x7E, 0x7F, 0x7F> {};
+template <>
+struct Lanes<DType::kF8E5M2> : SmallFloatLanes<uint8_t, 2, 0x7B, 0x7C, 0x7E> {};
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64)
+template <>
+struct Lanes<DType::kF16> {
+  using Halves = hn::Rebind<hwy::float16_t, FloatTag>;
+  static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
+    return hn::PromoteTo(FloatTag(), LoadLanes(Halves(), array, i));
+  }
+  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
+    StoreLanes(hn::DemoteTo(Halves(), v), Halves(), array, i);
+  }
+};
+#else
+template <>
+struct Lanes<DType::kF16> : SmallFloatLanes<uint16_t, 10, 0x7C00, 0x7C00, 0x7E00> {};
+#endif
+
+}  // namespace tfmt::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // TFMT_COMPUTE_KERNELS_LANES_INL_H_

@@ -1,0 +1,228 @@
+// Moves whose innermost loop is contiguous on both sides.
+
+#include <atomic>
+#include <bit>
+#include <cstring>
+
+#include "compute/kernels/dispatch.h"
+#include "compute/kernels/move.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "compute/kernels/runs.cc"
+#include <hwy/cache_control.h>
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tfmt::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// The two sides may be the same bytes.
+template <size_t kBytes>
+HWY_INLINE void CopyFixed(const uint8_t* from, uint8_t* to) {
+  if constexpr (kBytes <= kBlockBytes || HWY_TARGET == HWY_SCALAR) {
+    uint8_t bytes[kBytes];
+    std::memcpy(bytes, from, kBytes);
+    std::memcpy(to, bytes, kBytes);
+  } else {
+    const hn::CappedTag<uint8_t, kBytes> d;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kBytes; i += hn::MaxLanes(d)) {
+      hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+    }
+  }
+}
+
+// Copies from kBytes to twice as many, as two copies that overlap.
+template <size_t kBytes>
+HWY_INLINE void CopyEnds(const uint8_t* from, uint8_t* to, int64_t length) {
+  CopyFixed<kBytes>(from, to);
+  CopyFixed<kBytes>(from + length - kBytes, to + length - kBytes);
+}
+
+// Calls `Run::Do` with the two offsets of each run.
+template <class Run>
+void Runs(const Move& move, const MoveArgs& move_args) {
+  const MoveArgs args = move_args;
+  const Loop inner = move.inner;
+  const Loop outer = move.outer;
+  const int64_t length = move.length;
+  for (Offsets row : move.starts) {
+    for (int64_t j = outer.size; j > 0; --j, row.from += outer.from, row.to += outer.to) {
+      Offsets at = row;
+#pragma GCC unroll 2
+      for (int64_t i = inner.size; i > 0; --i, at.from += inner.from, at.to += inner.to) {
+        Run::Do(args, at, length);
+      }
+    }
+  }
+}
+
+template <size_t kBytes>
+struct Exact {
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t /*length*/) {
+    CopyFixed<kBytes>(args.from + at.from, args.to + at.to);
+  }
+};
+
+template <size_t kBytes>
+struct Ends {
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
+    CopyEnds<kBytes>(args.from + at.from, args.to + at.to, length);
+  }
+};
+
+struct Long {
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
+    const uint8_t* from = args.from + at.from;
+    uint8_t* to = args.to + at.to;
+    const int64_t last = length - kLineBytes;
+    for (int64_t i = 0; i < last; i += kLineBytes) CopyFixed<kLineBytes>(from + i, to + i);
+    CopyFixed<kLineBytes>(from + last, to + last);
+  }
+};
+
+// Copies less than a line.
+HWY_INLINE void CopyShort(const uint8_t* from, uint8_t* to, int64_t length) {
+  if (length == 0) return;
+  if (length >= 32) return CopyEnds<32>(from, to, length);
+  if (length >= 16) return CopyEnds<16>(from, to, length);
+  if (length >= 8) return CopyEnds<8>(from, to, length);
+  if (length >= 4) return CopyEnds<4>(from, to, length);
+  if (length >= 2) return CopyEnds<2>(from, to, length);
+  *to = *from;
+}
+
+HWY_INLINE void StreamLine(const uint8_t* from, uint8_t* to) {
+  if constexpr (HWY_TARGET == HWY_SCALAR) return CopyFixed<kLineBytes>(from, to);
+  const hn::CappedTag<uint8_t, kLineBytes> d;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kLineBytes; i += hn::MaxLanes(d)) {
+    hn::Stream(hn::LoadU(d, from + i), d, to + i);
+  }
+}
+
+struct Streamed {
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
+    const uint8_t* from = args.from + at.from;
+    uint8_t* to = args.to + at.to;
+    const int64_t head = std::min<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLineBytes, length);
+    const int64_t end = head + (length - head) / kLineBytes * kLineBytes;
+    CopyShort(from, to, head);
+    constexpr int64_t kBurst = 4 * kLineBytes;
+    for (int64_t i = head; i < end;) {
+      const int64_t stop = std::min(i + kBurst, end);
+      if (args.prefetcher != nullptr) args.prefetcher->Advance(stop - i);
+      for (; i < stop; i += kLineBytes) {
+        StreamLine(from + i, to + i);
+      }
+    }
+    CopyShort(from + end, to + end, length - end);
+  }
+};
+
+template <typename T>
+struct Splat {
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
+    T value;
+    std::memcpy(&value, args.from + at.from, sizeof value);
+    uint8_t* to = args.to + at.to;
+    const hn::CappedTag<T, kLineBytes / sizeof(T)> wide;
+    if (length >= static_cast<int64_t>(hn::MaxLanes(wide) * sizeof(T))) {
+      return Fill(wide, value, to, length);
+    }
+    Fill(hn::CappedTag<T, kBlockBytes / sizeof(T)>(), value, to, length);
+  }
+
+  template <class D>
+  static HWY_INLINE void Fill(D d, T value, uint8_t* to, int64_t length) {
+    const auto vector = hn::Set(d, value);
+    const int64_t bytes = hn::MaxLanes(d) * sizeof(T);
+    for (int64_t i = 0; i < length - bytes; i += bytes) std::memcpy(to + i, &vector, bytes);
+    std::memcpy(to + length - bytes, &vector, bytes);
+  }
+};
+
+struct Unpack {
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
+    const int64_t first = at.from + args.odd;
+    const uint8_t* HWY_RESTRICT from = args.from + (first >> 1);
+    uint8_t* HWY_RESTRICT to = args.to + at.to;
+    if ((first & 1) != 0) {
+      *to++ = *from++ >> 4;
+      --length;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < length / 2; ++i) {
+      const auto pair = static_cast<uint16_t>((from[i] | from[i] << 4) & 0x0F0F);
+      std::memcpy(to + 2 * i, &pair, sizeof pair);
+    }
+    if ((length & 1) != 0) to[length - 1] = from[length / 2] & 0xF;
+  }
+};
+
+struct Pack {
+  // The other half of the byte may be another thread's, or another tensor's.
+  static HWY_INLINE void SetNibble(uint8_t& byte, int shift, uint8_t value) {
+    const std::atomic_ref shared(byte);
+    const int change = (shared.load(std::memory_order_relaxed) ^ value << shift) & 0xF << shift;
+    if (change != 0) shared.fetch_xor(change, std::memory_order_relaxed);
+  }
+
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
+    const int64_t first = at.to + args.odd;
+    const uint8_t* HWY_RESTRICT from = args.from + at.from;
+    uint8_t* HWY_RESTRICT to = args.to + (first >> 1);
+    if ((first & 1) != 0) {
+      SetNibble(*to++, 4, *from++);
+      --length;
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < length / 2; ++i) {
+      uint16_t pair = 0;
+      std::memcpy(&pair, from + 2 * i, sizeof pair);
+      to[i] = (pair & 0x0F) | (pair >> 4 & 0xF0);
+    }
+    if ((length & 1) != 0) SetNibble(to[length / 2], 0, from[length - 1]);
+  }
+};
+
+MoveKernel PickCopy(int64_t length) {
+  constexpr MoveKernel kExact[] = {Runs<Exact<1>>,  Runs<Exact<2>>,  Runs<Exact<4>>, Runs<Exact<8>>,
+                                   Runs<Exact<16>>, Runs<Exact<32>>, Runs<Exact<64>>};
+  constexpr MoveKernel kEnds[] = {nullptr,        Runs<Ends<2>>,  Runs<Ends<4>>, Runs<Ends<8>>,
+                                  Runs<Ends<16>>, Runs<Ends<32>>, Runs<Ends<64>>};
+  if (length == 2 * kLineBytes) return Runs<Ends<64>>;
+  if (length > 2 * kLineBytes) return Runs<Long>;
+  const auto size = static_cast<uint64_t>(length);
+  return (std::has_single_bit(size) ? kExact : kEnds)[std::bit_width(size) - 1];
+}
+
+MoveKernel PickStream() { return Runs<Streamed>; }
+MoveKernel PickUnpack() { return Runs<Unpack>; }
+MoveKernel PickPack() { return Runs<Pack>; }
+
+MoveKernel PickSplat(int64_t bytes) {
+  constexpr MoveKernel kKernels[] = {Runs<Splat<uint8_t>>, Runs<Splat<uint16_t>>,
+                                     Runs<Splat<uint32_t>>, Runs<Splat<uint64_t>>};
+  return kKernels[std::countr_zero(static_cast<uint64_t>(bytes))];
+}
+
+}  // namespace
+}  // namespace tfmt::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tfmt {
+
+MoveKernel CopyRunsKernel(int64_t length) { return TFMT_DISPATCH(PickCopy)(length); }
+MoveKernel StreamRunsKernel() { return TFMT_DISPATCH(PickStream)(); }
+void FinishStreaming() { hwy::FlushStream(); }
+MoveKernel SplatRunsKernel(int64_t bytes) { return TFMT_DISPATCH(PickSplat)(bytes); }
+MoveKernel UnpackRunsKernel() { return TFMT_DISPATCH(PickUnpack)(); }
+MoveKernel PackRunsKernel() { return TFMT_DISPATCH(PickPack)(); }
+
+}  // namespace tfmt
+#endif

@@ -1,0 +1,30 @@
+// NumPy 2's type promotion, extended to the dtypes that NumPy lacks.
+
+#ifndef TFMT_COMPUTE_PROMOTION_H_
+#define TFMT_COMPUTE_PROMOTION_H_
+
+#include "tfmt/dtype.h"
+
+namespace tfmt {
+
+DType Promote(DType a, DType b);
+
+// A tensor of `dtype` with a plain number of type bool, s64, u64 or f64.
+DType PromoteWithNumber(DType dtype, DType number);
+
+// The result of sqrt or exp: the narrowest NumPy float that holds `dtype`.
+DType FloatFor(DType dtype);
+
+// What the kernels compute `dtype` in.
+DType ComputeType(DType dtype);
+
+// The lowest and the highest value of an integer dtype.
+struct IntegerRange {
+  int64_t lowest;
+  uint64_t highest;
+};
+IntegerRange RangeOf(DType dtype);
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_PROMOTION_H_

@@ -1,0 +1,162 @@
+#include "compute/tiling.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "compute/refine.h"
+
+namespace tfmt {
+namespace {
+
+// The longest range from `start`, up to `count`, that is one piece in `map`.
+int64_t RegularCount(const AxisMap& map, int64_t start, int64_t count) {
+  while (true) {
+    const Pieces pieces = Refine({&map}, start, count);
+    if (pieces.size() == 1) return count;
+    count = 1;
+    for (const IndexLoop& loop : pieces[0].loops) {
+      if (loop.step != count) break;
+      count *= loop.size;
+    }
+  }
+}
+
+// How many tiles like `range` follow each other at a constant distance in every operand.
+int64_t Repeats(const SpaceAxis& axis, const Range& range) {
+  int64_t indices = (range.valid > 0 ? axis.extent : axis.padded) - range.start;
+  for (const AxisMap& map : axis.maps) {
+    for (size_t i = 1; i < map.places.size(); ++i) {
+      const int64_t block = map.places[i].value;
+      if (range.count % PeriodOfBlock(map, block) == 0) continue;
+      indices = std::min(indices, IndicesInBlock(map, block, range.start));
+    }
+  }
+  return std::max<int64_t>(indices / range.count, 1);
+}
+
+// Equal for ranges of one kind: the counts, and per operand the largest block whose end the range
+// crosses and where in that block it starts.
+Dims KindKey(const SpaceAxis& axis, const Range& range) {
+  Dims key = {range.count, range.valid};
+  for (const AxisMap& map : axis.maps) {
+    const int64_t count = &map == axis.maps.data() ? range.count : range.valid;
+    int64_t crossed = 1;
+    for (size_t i = 1; i < map.places.size(); ++i) {
+      const int64_t block = map.places[i].value;
+      if (IndicesInBlock(map, block, range.start) < count) crossed = block;
+    }
+    key.insert(key.end(), {crossed, map.Position(range.start) % crossed});
+  }
+  return key;
+}
+
+}  // namespace
+
+Tiling::CutAxis Tiling::Cut(const SpaceAxis& axis, int number, int64_t tile_size,
+                            int64_t kind_radix) {
+  CutAxis cut = {number};
+  std::map<Dims, int64_t> kinds;
+  for (int64_t start = 0; start < axis.padded;) {
+    const int64_t count =
+        RegularCount(axis.maps[0], start, std::min(tile_size, axis.padded - start));
+    const Range range = {start, count, std::clamp<int64_t>(axis.extent - start, 0, count)};
+    const auto [kind, is_new] = kinds.try_emplace(KindKey(axis, range), kinds.size());
+    if (is_new) cut.kinds.push_back(range);
+    Segment segment = {Repeats(axis, range), kind->second * kind_radix, {}, {}};
+    for (const AxisMap& map : axis.maps) {
+      // Inputs are not read in a tile of nothing but padding.
+      const bool used = range.valid > 0 || &map == axis.maps.data();
+      segment.offsets.push_back(used ? map.At(start) : 0);
+      segment.strides.push_back(used && segment.tiles > 1 ? map.At(start + count) - map.At(start)
+                                                          : 0);
+    }
+    cut.tiles += segment.tiles;
+    start += segment.tiles * count;
+    cut.segments.push_back(std::move(segment));
+  }
+  return cut;
+}
+
+Tiling::Tiling(const Space& space, DimSpan tile_size, absl::Span<const int> order)
+    : first_(space.first) {
+  for (const SpaceAxis& axis : space.axes) whole_.push_back({0, axis.padded, axis.extent});
+  for (auto number = order.rbegin(); number != order.rend(); ++number) {
+    const SpaceAxis& axis = space.axes[*number];
+    if (RegularCount(axis.maps[0], 0, tile_size[*number]) == axis.padded) continue;
+    const CutAxis& cut = cuts_.emplace_back(Cut(axis, *number, tile_size[*number], kind_count_));
+    tile_count_ *= cut.tiles;
+    kind_count_ *= std::ssize(cut.kinds);
+  }
+}
+
+int64_t Tiling::TilesAlong(int axis) const {
+  for (const CutAxis& cut : cuts_) {
+    if (cut.axis == axis) return cut.tiles;
+  }
+  return 1;
+}
+
+Box Tiling::Example(int64_t kind) const {
+  Box box = whole_;
+  for (const CutAxis& cut : cuts_) {
+    box[cut.axis] = cut.kinds[kind % std::ssize(cut.kinds)];
+    kind /= std::ssize(cut.kinds);
+  }
+  return box;
+}
+
+Tiling::Cursor::Cursor(const Tiling& tiling, int64_t tile)
+    : tiling_(&tiling), offsets_(tiling.first_) {
+  for (const CutAxis& cut : tiling.cuts_) {
+    Position position = {0, tile % cut.tiles};
+    while (position.tile >= cut.segments[position.segment].tiles) {
+      position.tile -= cut.segments[position.segment++].tiles;
+    }
+    positions_.push_back(position);
+    tile /= cut.tiles;
+  }
+  Locate();
+}
+
+void Tiling::Cursor::Next() {
+  for (size_t i = 0; i < positions_.size(); ++i) {
+    const std::vector<Segment>& segments = tiling_->cuts_[i].segments;
+    Position& position = positions_[i];
+    if (++position.tile < segments[position.segment].tiles) break;
+    position.tile = 0;
+    if (++position.segment < segments.size()) break;
+    position.segment = 0;
+  }
+  Locate();
+}
+
+void Tiling::Cursor::Locate() {
+  const size_t operands = offsets_.size();
+  int64_t* offsets = offsets_.data();
+  std::copy_n(tiling_->first_.data(), operands, offsets);
+  kind_ = 0;
+  for (size_t i = 0; i < positions_.size(); ++i) {
+    const auto [index, tile] = positions_[i];
+    const Segment& segment = tiling_->cuts_[i].segments[index];
+    kind_ += segment.kind;
+    for (size_t k = 0; k < operands; ++k) {
+      offsets[k] += segment.offsets[k] + tile * segment.strides[k];
+    }
+  }
+}
+
+absl::InlinedVector<int, 8> WalkOrder(const Space& space, DimSpan tile_size, int operand) {
+  absl::InlinedVector<int, 8> order(space.axes.size());
+  std::iota(order.begin(), order.end(), 0);
+  Dims distance;
+  for (const int a : order) {
+    const bool cut = tile_size[a] < space.axes[a].extent;
+    distance.push_back(cut ? std::abs(space.axes[a].maps[operand].At(tile_size[a])) : 0);
+  }
+  std::sort(order.begin(), order.end(),
+            [&](int a, int b) { return std::pair(-distance[a], a) < std::pair(-distance[b], b); });
+  return order;
+}
+
+}  // namespace tfmt

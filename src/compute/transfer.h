@@ -1,0 +1,56 @@
+// Turning loop nests into calls of the move kernels.
+
+#ifndef TFMT_COMPUTE_TRANSFER_H_
+#define TFMT_COMPUTE_TRANSFER_H_
+
+#include <string>
+#include <vector>
+
+#include "compute/kernels/move.h"
+#include "compute/nest.h"
+
+namespace tfmt {
+
+// The moves that carry one tile between two places. 4-bit elements take a byte each in a buffer.
+class Transfer {
+ public:
+  enum class Mode {
+    kCopy,
+    kStream,  // Past the cache, where runs are long enough.
+    kUnpack,  // From nibbles to bytes.
+    kPack,    // From bytes to nibbles.
+  };
+
+  // Adds a simplified nest whose offsets count elements of `bytes` each.
+  void Add(const Nest& nest, int64_t bytes, Mode mode);
+
+  // `scratch` has scratch_bytes().
+  void Run(const MoveArgs& args, uint8_t* scratch) const {
+    for (const Move& move : moves_) {
+      MoveArgs own = args;
+      if (move.to_scratch) own.to = scratch;
+      if (move.from_scratch) {
+        own.from = scratch;
+        own.from_end = scratch + scratch_bytes_;
+      }
+      move.kernel(move, own);
+    }
+  }
+
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+  std::string ToString() const;
+
+ private:
+  // Moves `nest` by way of a scratch buffer in which its loops lie in their present order.
+  void AddThroughScratch(const Nest& nest, int64_t bytes, Mode first_mode);
+
+  std::vector<Move> moves_;
+  int64_t scratch_bytes_ = 0;
+};
+
+// The elements that are contiguous on both sides of a simplified nest.
+int64_t RunLength(const Nest& nest);
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_TRANSFER_H_

@@ -1,0 +1,32 @@
+#include "compute/tuning.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace tfmt {
+namespace {
+
+constexpr int64_t kKilo = 1024;
+constexpr int64_t kMega = kKilo * kKilo;
+
+// The share of the last-level cache that one program can count on.
+int64_t UsableCacheBytes() {
+  int64_t bytes = 0;
+#ifdef _SC_LEVEL3_CACHE_SIZE
+  bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+#endif
+  return std::clamp(bytes * 3 / 4, 4 * kMega, 24 * kMega);
+}
+
+}  // namespace
+
+Tuning& CurrentTuning() {
+  static Tuning tuning = {.tile_bytes = 16 * kKilo,
+                          .streamed_tile_bytes = 16 * kKilo,
+                          .prefetch_traffic = 512 * kKilo,
+                          .stream_traffic = UsableCacheBytes()};
+  return tuning;
+}
+
+}  // namespace tfmt

@@ -1,0 +1,24 @@
+// The sizes at which a pass changes its ways. docs/performance.md says how they were chosen.
+
+#ifndef TFMT_COMPUTE_TUNING_H_
+#define TFMT_COMPUTE_TUNING_H_
+
+#include <cstdint>
+
+namespace tfmt {
+
+struct Tuning {
+  // Bytes of a tile's widest operand.
+  int64_t tile_bytes;
+  int64_t streamed_tile_bytes;
+  // Passes with more traffic than these prefetch, and write past the cache.
+  int64_t prefetch_traffic;
+  int64_t stream_traffic;
+};
+
+// Tests change it, while nothing runs, so that small tensors take every route.
+Tuning& CurrentTuning();
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_TUNING_H_
