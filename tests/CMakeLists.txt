@@ -1,0 +1,31 @@
+find_package(GTest REQUIRED)
+
+# Tests are many lines run once, so they are compiled for a quick build and in large units.
+function(tfmt_add_test_folder target folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  target_sources(${target} PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+endfunction()
+
+add_library(tfmt_testing STATIC)
+tfmt_add_test_folder(tfmt_testing support)
+target_include_directories(tfmt_testing PUBLIC .)
+target_link_libraries(tfmt_testing PUBLIC tfmt_internal GTest::gtest_main)
+target_compile_options(tfmt_testing PRIVATE -O1 INTERFACE -O0)
+target_compile_definitions(tfmt_testing PUBLIC TFMT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+
+function(tfmt_add_tests folder)
+  add_executable(${folder}_tests)
+  tfmt_add_test_folder(${folder}_tests ${folder})
+  target_link_libraries(${folder}_tests PRIVATE tfmt_testing ${ARGN})
+  add_test(NAME ${folder} COMMAND ${folder}_tests)
+endfunction()
+
+tfmt_add_tests(core)
+tfmt_add_tests(formats simdjson::simdjson)
+tfmt_add_tests(compute)
+tfmt_add_tests(io)
+if(TFMT_WITH_ONEDNN)
+  tfmt_add_tests(interop tfmt::onednn)
+endif()

@@ -1,0 +1,20 @@
+find_package(CLI11 REQUIRED)
+
+function(tfmt_add_program target folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  add_executable(${target} ${sources})
+  target_include_directories(${target} PRIVATE .)
+  target_link_libraries(${target} PRIVATE tfmt_internal CLI11::CLI11 ${ARGN})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+  # Parsing arguments is most of what there is to compile, and needs no speed.
+  set_source_files_properties(${folder}/main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                                                           COMPILE_OPTIONS -O0)
+endfunction()
+
+if(NOT TFMT_WITH_ONEDNN)
+  message(FATAL_ERROR "The programs need oneDNN; set TFMT_BUILD_TOOLS=OFF for the core alone")
+endif()
+tfmt_add_program(tfmt_cli cli tfmt::onednn absl::cord)
+set_target_properties(tfmt_cli PROPERTIES OUTPUT_NAME tfmt)
+target_compile_definitions(tfmt_cli PRIVATE TFMT_VERSION="${PROJECT_VERSION}")
+tfmt_add_program(tfmt_bench bench tfmt::onednn simdjson::simdjson OpenMP::OpenMP_CXX)

@@ -57,6 +57,7 @@ class Archive {
   const Metadata& metadata() const;
   // In the order of the file.
   const std::vector<std::string>& names() const;
+  bool Contains(std::string_view name) const;
   absl::StatusOr<StoredTensor> Describe(std::string_view name) const;
 
   // The tensor as stored, with no copy (unless a safetensors payload is misaligned).

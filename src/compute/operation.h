@@ -3,6 +3,7 @@
 #ifndef TFMT_COMPUTE_OPERATION_H_
 #define TFMT_COMPUTE_OPERATION_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 

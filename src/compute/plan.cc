@@ -3,6 +3,7 @@
 #include "compute/compile.h"
 #include "compute/operation.h"
 #include "core/status.h"
+#include "tfmt/quantization.h"
 
 namespace tfmt {
 namespace {

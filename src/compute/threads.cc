@@ -7,13 +7,11 @@
 #include <atomic>
 #include <vector>
 
+#include "compute/tuning.h"
 #include "tfmt/runtime.h"
 
 namespace tfmt {
 namespace {
-
-// Below this much traffic each, waking a thread costs more than it saves.
-constexpr int64_t kBytesPerThread = int64_t{96} << 10;
 
 std::atomic<int> thread_count = 0;
 
@@ -40,7 +38,7 @@ int ThreadCount() {
 void SetParallelFor(ParallelFor parallel_for) { HostParallelFor() = std::move(parallel_for); }
 
 void ParallelRanges(int64_t count, int64_t bytes, absl::FunctionRef<void(int64_t, int64_t)> work) {
-  const int64_t worth = std::min(count, bytes / kBytesPerThread);
+  const int64_t worth = std::min(count, bytes / CurrentTuning().thread_traffic);
   const int parts = worth < 2 ? 1 : static_cast<int>(std::min<int64_t>(worth, ThreadCount()));
   if (parts == 1) return work(0, count);
   const auto start = [&](int part) {

@@ -14,6 +14,8 @@ struct Tuning {
   // Passes with more traffic than these prefetch, and write past the cache.
   int64_t prefetch_traffic;
   int64_t stream_traffic;
+  // Below this much traffic each, waking a thread costs more than it saves.
+  int64_t thread_traffic;
 };
 
 // Tests change it, while nothing runs, so that small tensors take every route.

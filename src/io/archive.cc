@@ -35,6 +35,7 @@ class Archive::Impl {
         verified_(catalog_.payloads.size()) {}
 
   const Catalog& catalog() const { return catalog_; }
+  bool Contains(std::string_view name) const { return by_name_.contains(name); }
 
   absl::Status CheckEntries() {
     for (size_t i = 0; i < catalog_.names.size(); ++i) {
@@ -122,6 +123,7 @@ absl::StatusOr<Archive> Archive::Open(const std::string& path, const OpenOptions
 
 const Metadata& Archive::metadata() const { return impl_->catalog().metadata; }
 const std::vector<std::string>& Archive::names() const { return impl_->catalog().names; }
+bool Archive::Contains(std::string_view name) const { return impl_->Contains(name); }
 bool Archive::has_checksums() const { return impl_->catalog().chunk_bytes > 0; }
 absl::Status Archive::Verify(std::string_view name) const { return impl_->VerifyAll(name); }
 

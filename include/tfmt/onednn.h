@@ -1,0 +1,92 @@
+// Tensors and archives with oneDNN 2.6 or 3.x. Link tfmt::onednn. What oneDNN's public API cannot
+// express is refused, and the error names it.
+
+#ifndef TFMT_ONEDNN_H_
+#define TFMT_ONEDNN_H_
+
+#include <oneapi/dnnl/dnnl.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tfmt/archive.h"
+#include "tfmt/tensor.h"
+
+namespace tfmt::onednn {
+
+// The descriptor of `layout`, for memory that starts at its first element.
+absl::StatusOr<dnnl::memory::desc> ToDesc(const Layout& layout);
+
+// Refuses opaque formats and weights with a compensation buffer; GetWeights loads those.
+absl::StatusOr<Layout> FromDesc(const dnnl::memory::desc& desc);
+
+// A dnnl::memory does not own the bytes that it wraps, so keep this while it is in use.
+struct Memory {
+  dnnl::memory memory;
+  Storage storage;
+  bool copied = false;
+};
+
+// The stored numbers of `tensor`, on a CPU engine. A view that has live neighbours where oneDNN
+// expects padding is copied.
+absl::StatusOr<Memory> ToMemory(const Tensor& tensor, const dnnl::engine& engine,
+                                Copying copying = Copying::kIfNeeded);
+
+// A tensor over the bytes of `memory`, which it keeps alive.
+absl::StatusOr<Tensor> FromMemory(const dnnl::memory& memory);
+
+// What weights are used for. Their shape is the one in model files: (out, in / groups, ...) for a
+// convolution, (out, in, ...) for an inner product, and (..., in, out) for a matmul.
+struct Problem {
+  enum class Kind { kConvolution, kInnerProduct, kMatMul };
+
+  Kind kind = Kind::kConvolution;
+  int64_t batch = 1;                       // For a matmul, the rows of its left side.
+  std::optional<DType> source_dtype = {};  // By default that of the weights, or u8 for s8.
+  // For a convolution, one number per spatial axis, or one for all.
+  Dims size = {};  // Of the source.
+  Dims stride = {1};
+  Dims padding = {0};
+  Dims dilation = {1};
+  int64_t groups = 1;
+};
+
+// The inference primitive for `problem` with every layout left to oneDNN. Its wish is
+// weights_desc(0), which changes with the problem, the version, the CPU and the thread count.
+absl::StatusOr<dnnl::primitive_desc> AskForWeights(const Problem& problem, DType dtype,
+                                                   DimSpan shape, const dnnl::engine& engine);
+
+// The same for weights that lie in `weights`. A layout that oneDNN has no kernel for gives its slow
+// reference code, with "ref" in impl_info_str().
+absl::StatusOr<dnnl::primitive_desc> PrimitiveFor(const Problem& problem, const Layout& weights,
+                                                  const dnnl::engine& engine);
+
+// A layout of such weights that keeps a JIT kernel over a wide range of input sizes, batches and
+// thread counts. NotFound if there is none, as for a dtype that the CPU cannot compute in.
+absl::StatusOr<Layout> PortableLayout(Problem::Kind kind, DType dtype, DimSpan shape);
+
+// Stores `weights` as `wanted` describes them. A form that no Layout can express is made by oneDNN,
+// and stored beside the plain values under oneDNN's version and ISA.
+absl::Status AddWeights(ArchiveWriter& writer, std::string_view name, const Tensor& weights,
+                        const dnnl::memory::desc& wanted);
+
+// The weights `name` as `wanted` describes them: the mapped file if it holds exactly that, and else
+// a reordered copy.
+//
+//   absl::StatusOr<Memory> weights = GetWeights(archive, "conv1", conv.weights_desc(0), engine);
+absl::StatusOr<Memory> GetWeights(const Archive& archive, std::string_view name,
+                                  const dnnl::memory::desc& wanted, const dnnl::engine& engine,
+                                  Copying copying = Copying::kIfNeeded);
+
+// Caps oneDNN's instruction set, at "avx2" or "avx512_core" for example, and refuses one that the
+// CPU lacks. oneDNN allows this once per process, before its first use.
+absl::Status SetIsa(std::string_view isa);
+
+// "oneDNN 3.13.4 on avx2"
+std::string Platform();
+
+}  // namespace tfmt::onednn
+
+#endif  // TFMT_ONEDNN_H_

@@ -1,0 +1,36 @@
+// What the files of this layer share.
+
+#ifndef TFMT_INTEROP_ONEDNN_SUPPORT_H_
+#define TFMT_INTEROP_ONEDNN_SUPPORT_H_
+
+#include "core/status.h"
+#include "interop/onednn/version.h"
+#include "tfmt/onednn.h"
+
+namespace tfmt::onednn {
+
+// Returns `call()`, which gives a status or a StatusOr, or the error that oneDNN threw.
+template <typename Call>
+auto Catching(Call call) -> decltype(call()) {
+  try {
+    return call();
+  } catch (const dnnl::error& error) {
+    const auto code = error.status == dnnl_unimplemented   ? absl::StatusCode::kUnimplemented
+                      : error.status == dnnl_out_of_memory ? absl::StatusCode::kResourceExhausted
+                                                           : absl::StatusCode::kInvalidArgument;
+    // The rest of its message is advice on oneDNN's own logging.
+    return absl::Status(code, Cat("oneDNN ", SplitText(error.what(), '.')[0]));
+  }
+}
+
+absl::StatusOr<DataType> ToDataType(DType dtype);
+absl::StatusOr<DType> FromDataType(DataType type);
+
+// `layout` under another shape, with the same padding; nothing if digits cannot say that.
+std::optional<Layout> Reshaped(const Layout& layout, DimSpan shape);
+
+const dnnl::engine& CpuEngine();
+
+}  // namespace tfmt::onednn
+
+#endif  // TFMT_INTEROP_ONEDNN_SUPPORT_H_

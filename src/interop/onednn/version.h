@@ -1,0 +1,73 @@
+// All that differs between oneDNN 2 and 3. These functions throw dnnl::error.
+
+#ifndef TFMT_INTEROP_ONEDNN_VERSION_H_
+#define TFMT_INTEROP_ONEDNN_VERSION_H_
+
+#include <oneapi/dnnl/dnnl.hpp>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tfmt/dtype.h"
+#include "tfmt/index_map.h"
+
+namespace tfmt::onednn {
+
+using Desc = dnnl::memory::desc;
+using DataType = dnnl::memory::data_type;
+
+// The fields of a descriptor in oneDNN's blocked format.
+struct Blocking {
+  // The positions along each axis that one step of its stride covers.
+  Dims BlockSizes() const;
+
+  DataType type;
+  dnnl::memory::dims dims = {};
+  dnnl::memory::dims padded = {};
+  dnnl::memory::dims strides = {};
+  std::vector<Block> blocks = {};
+  int64_t offset = 0;
+};
+
+absl::Span<const std::pair<DType, DataType>> DataTypes();
+absl::Span<const std::pair<std::string_view, dnnl::cpu_isa>> Isas();
+
+// The tags that this oneDNN enumerates, with their abstract names.
+std::vector<std::pair<std::string, dnnl::memory::format_tag>> EnumeratedTags();
+
+// Nothing for `any`, for an opaque format, and for padding before the first element.
+std::optional<Blocking> ReadBlocking(const Desc& desc);
+
+// The nearest that oneDNN can build, if anything. The caller checks what it got.
+std::optional<Desc> BuildDesc(const Blocking& blocking);
+
+dnnl::memory::dims DimsOf(const Desc& desc);
+DataType TypeOf(const Desc& desc);
+
+// Equal bytes mean equal descriptors, within one version. They are never turned back into one.
+std::string BytesOf(const Desc& desc);
+
+struct Operands {
+  Desc source;
+  Desc weights;
+  Desc destination;
+};
+
+// `dilation` counts from 0, as oneDNN's does.
+dnnl::primitive_desc Convolution(const Operands& operands, const dnnl::memory::dims& stride,
+                                 const dnnl::memory::dims& dilation,
+                                 const dnnl::memory::dims& padding, const dnnl::engine& engine);
+dnnl::primitive_desc InnerProduct(const Operands& operands, const dnnl::engine& engine);
+dnnl::primitive_desc MatMul(const Operands& operands, const dnnl::engine& engine);
+dnnl::primitive_desc Add(const Desc& a, const Desc& b, const Desc& sum, const dnnl::engine& engine);
+
+// Makes and runs a reorder, and waits for it.
+void RunReorder(dnnl::memory from, dnnl::memory to);
+
+// Empties oneDNN's caches of primitives and kernels, and keeps them empty.
+void TurnCachesOff();
+
+}  // namespace tfmt::onednn
+
+#endif  // TFMT_INTEROP_ONEDNN_VERSION_H_

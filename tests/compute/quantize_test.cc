@@ -1,0 +1,135 @@
+#include <cmath>
+
+#include "core/axis_map.h"
+#include "support/random.h"
+
+namespace tfmt {
+namespace {
+
+// Parameters of a random granularity, in any format.
+Tensor WithRandomQuantization(Random& random, const Tensor& tensor) {
+  Dims shape = tensor.layout().map().shape;
+  std::optional<Groups> groups;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (!groups && random.OneIn(3)) {
+      groups = {axis, random.Pick({2, 3, 8, 32})};
+      shape[axis] = (shape[axis] + groups->size - 1) / groups->size;
+    } else if (random.OneIn(2)) {
+      shape[axis] = 1;
+    }
+  }
+  const auto parameters = [&](DType dtype, double unit) {
+    Tensor result = random.AnyTensor(dtype, shape);
+    reference::ForEachElement({result.layout()}, [&](const int64_t* at) {
+      const Real value = static_cast<Real>(random.Between(1, 7)) * unit;
+      reference::StoreBits(result, at[0], reference::Encode(dtype, value));
+    });
+    return result;
+  };
+  Quantization quantization = {parameters(random.Pick({kF32, kF16}), 0.13), {}, groups};
+  if (!IsFloat(tensor.dtype()) && random.OneIn(2)) {
+    quantization.zero_points = parameters(random.Pick({kS32, kU8, kU4}), 1);
+  }
+  return Must(tensor.WithQuantization(quantization));
+}
+
+// The scale and the zero point of one element.
+std::pair<float, float> ParametersAt(const Tensor& tensor, Dims index) {
+  const Quantization& q = *tensor.quantization();
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    if (q.groups && q.groups->axis == axis) index[axis] /= q.groups->size;
+    if (q.scales.shape()[axis] == 1) index[axis] = 0;
+  }
+  const auto at = [&](const Tensor& part) {
+    const uint64_t bits = reference::LoadBits(part, Must(part.layout().OffsetOf(index)));
+    return static_cast<float>(reference::Decode(part.dtype(), bits));
+  };
+  return {at(q.scales), q.zero_points ? at(*q.zero_points) : 0};
+}
+
+TEST(Quantize, FusedIntoReorderAgreesWithTheFormulas) {
+  ForEachTrial(400, [](Random& random) {
+    const Dims shape = random.Shape(1000);
+    const auto any = [&](bool quantized) {
+      if (!quantized) return random.AnyTensor(random.Pick({kF32, kBF16, kF16}), shape);
+      const DType dtype = random.Pick({kS8, kU8, kS4, kU4, kS16, kF8E4M3});
+      return WithRandomQuantization(random, random.AnyTensor(dtype, shape));
+    };
+    const Tensor source = any(random.OneIn(2));
+    const Tensor out = any(source.quantization() == nullptr || random.OneIn(2));
+    const Tensor expected = Clone(out);
+    reference::Clear(expected);
+    Dims index(shape.size());
+    reference::ForEachElement({source.layout(), out.layout()}, [&](const int64_t* at) {
+      auto value = static_cast<float>(reference::Decode(source.dtype(), reference::LoadBits(source, at[0])));
+      if (source.quantization() != nullptr) {
+        const auto [scale, zero_point] = ParametersAt(source, index);
+        value = scale * (value - zero_point);
+      }
+      if (out.quantization() != nullptr) {
+        const auto [scale, zero_point] = ParametersAt(out, index);
+        value = IsFloat(out.dtype()) ? value / scale : std::rint(value / scale) + zero_point;
+      }
+      reference::StoreBits(expected, at[1], reference::Encode(out.dtype(), value));
+      NextIndex(index, shape);
+    });
+    Must(Reorder(source, out));
+    EXPECT_TRUE(SameBuffer(out, expected))
+        << source.layout().ToString() << " -> " << out.layout().ToString();
+  });
+}
+
+TEST(Quantize, ChoosesScalesThatLoseAtMostHalfAStep) {
+  Random random(9);
+  for (int trial = 0; trial < 400 && !HasFailure(); ++trial) {
+    const Tensor source = random.AnyTensor(kF32, random.Shape(300));
+    reference::ForEachElement({source.layout()}, [&](const int64_t* at) {
+      const Real value = static_cast<Real>(random.Between(-300, 1000)) / 77;
+      reference::StoreBits(source, at[0], reference::Encode(kF32, value));
+    });
+    QuantizeOptions options = {.rule = static_cast<ScaleRule>(random.Between(0, 2))};
+    if (source.rank() > 0 && !random.OneIn(3)) options.axis = random.Between(0, source.rank() - 1);
+    if (options.axis && random.OneIn(2)) options.group_size = random.Between(1, 20);
+    const DType dtype = random.Pick({kS8, kU8, kS4, kU4});
+    const Tensor q =
+        Must(Quantize(source, random.Contiguous(dtype, source.shape()).format(), dtype, options));
+    const Numbers before = ValuesOf(source);
+    const Numbers after = ValuesOf(Must(To(q, {}, kF32)));
+    Dims index(source.rank());
+    for (size_t i = 0; i < before.size(); ++i, NextIndex(index, source.shape())) {
+      const float scale = ParametersAt(q, index).first;
+      ASSERT_NEAR(after[i], before[i], scale * 0.501) << trial;
+      ASSERT_LE(scale, 2 * 13.0 / (BitWidth(dtype) == 8 ? 127 : 7));
+      if (int exponent = 0; options.rule == ScaleRule::kPowerOfTwo) {
+        ASSERT_EQ(std::frexp(scale, &exponent), 0.5F);
+      }
+    }
+  }
+  EXPECT_TRUE(Fails(Quantize(Make(L(kF32, {2}), {1, NAN}), {}, kS8), "NaN"));
+}
+
+TEST(Quantize, ComputesOnRealValues) {
+  const Tensor fixed =
+      Must(Make(L(kS16, {3}), {-6, 1, 20}).WithQuantization(Must(Quantization::PowerOfTwo(-2))));
+  EXPECT_EQ(ValuesOf(Must(Evaluate(fixed + 1))), (Numbers{-0.5, 1.25, 6}));
+  EXPECT_EQ(ValuesOf(Must(Sum(fixed))), Numbers{3.75});
+  EXPECT_EQ(Must(GetFlat<double>(fixed, 0)), -1.5);
+  const Tensor out = Must(Filled(L(kU8, {3}, "A4a"), 9)
+                              .WithQuantization(Must(Quantization::PerTensor(0.5F, 100))));
+  Must(Evaluate(Relu(fixed), out));
+  EXPECT_EQ(SlotsOf(out), (Numbers{100, 100, 110, 0}));
+  EXPECT_EQ(ValuesOf(Must(To(out, F("A8a")))), ValuesOf(out));
+}
+
+TEST(Quantize, RefusesParametersThatDoNotFit) {
+  const Tensor x = Iota(L(kS8, {2, 6}));
+  const Tensor three = Iota(L(kF32, {3}), 1);
+  EXPECT_TRUE(Fails(x.WithQuantization(Must(Quantization::PerAxis(2, 0, three))), "do not fit"));
+  EXPECT_TRUE(x.WithQuantization({three, {}, Groups{1, 2}}).ok());
+  EXPECT_TRUE(Fails(x.WithQuantization({three, {}, Groups{1, 4}}), "groups of 4"));
+  EXPECT_TRUE(Fails(three.WithQuantization({three}), "cannot be quantized"));
+  EXPECT_TRUE(Fails(Quantization::PerTensor(0), "not 0"));
+}
+
+}  // namespace
+}  // namespace tfmt

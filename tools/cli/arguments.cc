@@ -1,0 +1,67 @@
+#include "cli/arguments.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "absl/strings/cord.h"
+#include "absl/strings/str_replace.h"
+
+namespace tfmt::cli {
+namespace {
+
+constexpr char kUsageMark[] = "tfmt/usage";
+
+}  // namespace
+
+absl::Status Usage(std::string_view argument, const absl::Status& status) {
+  absl::Status marked = Within(argument, status);
+  marked.SetPayload(kUsageMark, absl::Cord());
+  return marked;
+}
+
+bool IsUsage(const absl::Status& status) { return status.GetPayload(kUsageMark).has_value(); }
+
+absl::StatusOr<Dims> ParseNumbers(std::string_view text) {
+  std::string_view inside = Trim(text);
+  if ((inside.starts_with('(') && inside.ends_with(')')) ||
+      (inside.starts_with('[') && inside.ends_with(']'))) {
+    inside = Trim(inside.substr(1, inside.size() - 2));
+  }
+  if (inside.size() > 1 && inside.ends_with(',')) inside.remove_suffix(1);
+  Dims numbers;
+  if (inside.empty()) return numbers;
+  const std::string list = absl::StrReplaceAll(
+      std::string(inside), {{"x", ","}, {"X", ","}, {"×", ","}, {"\u00A0", " "}, {"\u2212", "-"}});
+  const bool spaced = list.find(',') == std::string::npos;
+  for (const std::string_view part : SplitText(list, spaced ? ' ' : ',')) {
+    if (spaced && part.empty()) continue;
+    const std::optional<int64_t> number = ParseInteger(part);
+    if (!number) return Invalid(Quoted(text), " is not a list of whole numbers, such as 2,17,5,3");
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+RuleText RuleText::Split(std::string_view text) {
+  // The '=' of a glob comes before the brackets that end the value.
+  size_t end = text.size();
+  if (Trim(text).ends_with(')')) {
+    end = text.rfind(')');
+    for (int depth = 1; depth > 0 && end > 0;) {
+      --end;
+      depth += text[end] == ')' ? 1 : text[end] == '(' ? -1 : 0;
+    }
+  }
+  const size_t equals = text.substr(0, end).rfind('=');
+  const bool unclosed = std::count(text.begin(), text.end(), '(') > 0 && end == text.size() &&
+                        text.find(')') == std::string_view::npos;
+  if (equals == std::string_view::npos || unclosed) return {std::nullopt, std::string(text)};
+  return {std::string(text.substr(0, equals)), std::string(text.substr(equals + 1))};
+}
+
+bool RuleText::Matches(const std::string& name) const {
+  return *glob == name || fnmatch(std::string(Trim(*glob)).c_str(), name.c_str(), 0) == 0;
+}
+
+}  // namespace tfmt::cli

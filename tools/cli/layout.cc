@@ -1,0 +1,127 @@
+// tfmt formats, and tfmt layout.
+
+#include "absl/strings/str_join.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/drawing.h"
+#include "cli/terminal.h"
+#include "tfmt/image2d.h"
+
+namespace tfmt::cli {
+namespace {
+
+struct Explanation {
+  Layout layout;
+  std::vector<Dims> indices = {};
+  Dims offsets = {};
+};
+
+absl::StatusOr<Explanation> Explain(const Arguments& arguments) {
+  TFMT_ASSIGN_OR_RETURN(const Format format, Usage("FORMAT", ParseFormat(arguments.format)));
+  TFMT_ASSIGN_OR_RETURN(const DType dtype, Usage("--dtype", ParseDType(arguments.dtype)));
+  TFMT_ASSIGN_OR_RETURN(const Dims shape, Usage("--shape", ParseNumbers(arguments.shape)));
+  TFMT_ASSIGN_OR_RETURN(Layout layout, Layout::Create(dtype, shape, format));
+  if (arguments.strides) {
+    TFMT_ASSIGN_OR_RETURN(const Dims strides, Usage("--strides", ParseNumbers(*arguments.strides)));
+    TFMT_ASSIGN_OR_RETURN(layout, Layout::Create(dtype, shape, format, strides));
+  }
+  Explanation result = {std::move(layout)};
+  for (const std::string& text : arguments.at) {
+    TFMT_ASSIGN_OR_RETURN(const Dims index, Usage("--at", ParseNumbers(text)));
+    TFMT_ASSIGN_OR_RETURN(result.offsets.emplace_back(), result.layout.OffsetOf(index));
+    result.indices.push_back(index);
+  }
+  return result;
+}
+
+Json::Members AsJson(const Explanation& explanation) {
+  const Layout& layout = explanation.layout;
+  const Span span = layout.span();
+  const Layout collapsed = layout.Collapse();
+  Json::Members few = {{"shape", collapsed.shape()},
+                       {"strides", collapsed.strides()},
+                       {"format", collapsed.format().name()}};
+  if (const auto image = GetImageGeometry(collapsed); image.ok()) {
+    few.emplace_back("axis", image->axis);
+  }
+  Json::Members members = {{"format", layout.format().name()},
+                           {"dtype", layout.dtype()},
+                           {"shape", layout.shape()},
+                           {"strides", layout.strides()},
+                           {"padded_shape", layout.padded_shape()},
+                           {"size_bytes", layout.size_bytes()},
+                           {"contiguous", layout.is_contiguous()},
+                           {"span", Json::Object({{"low_elem", span.low_elem},
+                                                  {"high_elem", span.high_elem},
+                                                  {"low_byte", span.low_byte},
+                                                  {"high_byte", span.high_byte}})},
+                           {"collapsed", Json::Object(few)},
+                           {"offsets", explanation.offsets}};
+  if (const auto image = GetImageGeometry(layout); image.ok()) {
+    members.emplace_back("image", Json::Object({{"width", image->width},
+                                                {"height", image->height},
+                                                {"row_pitch", image->row_pitch}}));
+  }
+  return members;
+}
+
+void PrintText(const Explanation& explanation) {
+  const Layout& layout = explanation.layout;
+  const Span span = layout.span();
+  const Layout collapsed = layout.Collapse();
+  std::vector<std::vector<std::string>> rows = {
+      {"format", Printable(layout.format().name())},
+      {"dtype", Cat(layout.dtype())},
+      {"shape", Cat(layout.shape())},
+      {"padded shape", Cat(layout.padded_shape())},
+      {"strides", Cat(layout.strides())},
+      {"digits", Cat(layout.map().ToString(), "  as (axis,size,stride)")},
+      {"size", Cat(layout.size_bytes(), " bytes")},
+      {"contiguous", layout.is_contiguous() ? "yes" : "no"},
+      {"span", Cat("elements ", span.low_elem, " to ", span.high_elem, ", bytes ", span.low_byte,
+                   " to ", span.high_byte)},
+      {"collapsed", Cat(Printable(collapsed.format().name()), " ", collapsed.shape(), ", strides ",
+                        collapsed.strides())}};
+  if (const auto image = GetImageGeometry(layout); image.ok()) {
+    rows.push_back({"image", Cat(image->width, " pixels wide, ", image->height, " high, row pitch ",
+                                 image->row_pitch, " bytes")});
+  }
+  for (size_t i = 0; i < explanation.indices.size(); ++i) {
+    rows.push_back({Cat("at ", explanation.indices[i]), Cat("offset ", explanation.offsets[i])});
+  }
+  PrintTable(rows);
+}
+
+}  // namespace
+
+absl::Status ListFormats(const Arguments& arguments) {
+  std::vector<Json> kinds;
+  for (const FormatKind& kind : FormatKinds()) {
+    kinds.push_back(
+        Json::Object({{"name", kind.name},
+                      {"summary", kind.summary},
+                      {"examples", Json::List({kind.examples.begin(), kind.examples.end()})}}));
+    if (arguments.json) continue;
+    PrintLine(Printable(Cat(kind.name, ": ", kind.summary)));
+    if (!kind.examples.empty()) PrintLine(Printable("    " + absl::StrJoin(kind.examples, "  ")));
+  }
+  if (arguments.json) PrintJson({{"kinds", Json::List(kinds)}});
+  return absl::OkStatus();
+}
+
+absl::Status ExplainLayout(const Arguments& arguments) {
+  TFMT_ASSIGN_OR_RETURN(const Explanation explanation, Explain(arguments));
+  std::vector<std::string> drawing;
+  if (arguments.draw) drawing = DrawLayout(explanation.layout);
+  if (arguments.json) {
+    Json::Members members = AsJson(explanation);
+    if (arguments.draw) members.emplace_back("drawing", Json::List({drawing.begin(), drawing.end()}));
+    PrintJson(members);
+    return absl::OkStatus();
+  }
+  PrintText(explanation);
+  if (arguments.draw) PrintLine("\n" + absl::StrJoin(drawing, "\n"));
+  return absl::OkStatus();
+}
+
+}  // namespace tfmt::cli

@@ -1,0 +1,159 @@
+// The command line's grammar and help.
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/terminal.h"
+
+namespace tfmt::cli {
+namespace {
+
+using Command = absl::Status (*)(const Arguments&);
+
+class Grammar {
+ public:
+  Grammar() {
+    app_.footer("Run 'tfmt COMMAND --help' for examples.\n"
+                "Exit status: 0, 1 for bad data or a difference, 2 for bad usage.");
+    app_.set_version_flag("--version", "tfmt " TFMT_VERSION);
+    app_.add_flag("--json", arguments_.json, "Print the result as JSON");
+    app_.require_subcommand(0, 1);
+    Add("formats", "List the kinds of format, with examples", ListFormats, "tfmt formats");
+    AddLayout();
+    AddConvert();
+    AddPack();
+    AddInput(Add("inspect", "List a file's tensors and metadata", Inspect,
+                 "tfmt inspect model.tfmt --json"),
+             "FILE");
+    AddInput(Add("verify", "Check a file's structure and checksums", Verify,
+                 "tfmt verify model.tfmt"),
+             "FILE");
+    CLI::App* diff = Add("diff", "Compare two files' tensors by value, whatever their layouts", Diff,
+                         "tfmt diff model.safetensors packed.tfmt");
+    AddInput(diff, "A");
+    diff->add_option("B", arguments_.output, "The file to compare it with")->required();
+  }
+
+  // Returns the exit status.
+  int Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      PrintNote(Complaint(error, argv[1]));
+      return 2;
+    }
+    if (command_ == nullptr) {
+      std::fputs(app_.help().c_str(), stderr);
+      return 2;
+    }
+    absl::Status status = command_(arguments_);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      status.Update(absl::DataLossError("cannot write to standard output"));
+    }
+    if (status.ok()) return 0;
+    PrintNote(std::string(status.message()));
+    return IsUsage(status) ? 2 : 1;
+  }
+
+ private:
+  CLI::App* Add(const std::string& name, const std::string& summary, Command command,
+                const std::string& examples) {
+    names_.push_back(name);
+    CLI::App* sub = app_.add_subcommand(name, summary);
+    sub->add_flag("--json", json_after_command_, "Print the result as JSON");
+    sub->footer("Examples:\n  " + examples);
+    sub->callback([this, command] {
+      command_ = command;
+      arguments_.json = arguments_.json || json_after_command_;
+    });
+    return sub;
+  }
+
+  void AddInput(CLI::App* sub, const std::string& name) {
+    sub->add_option(name, arguments_.input, "A .tfmt or .safetensors file")->required();
+  }
+
+  // One value per use of the flag, so that it never takes the paths after it.
+  static void AddRepeated(CLI::App* sub, const std::string& flag, std::vector<std::string>& values,
+                          const std::string& form, const std::string& help) {
+    sub->add_option(flag, values, help)->allow_extra_args(false)->type_name(form);
+  }
+
+  void AddLayout() {
+    CLI::App* sub = Add("layout", "Explain where a format puts a shape's elements", ExplainLayout,
+                        "tfmt layout nChw16c --shape 2,17,5,3 --at 0,3,1,1\n"
+                        "  tfmt layout nChw4c --shape 1,5,2,2 --draw\n"
+                        "  tfmt layout 'image2d(axis=1,pitch_bytes=64)' --shape 5,12 --dtype u8");
+    sub->add_option("FORMAT", arguments_.format, "A format; see 'tfmt formats'")->required();
+    sub->add_option("--shape", arguments_.shape, "The logical shape; '' for a scalar")->required();
+    sub->add_option("--dtype", arguments_.dtype, "The element type (f32)");
+    sub->add_option("--strides", arguments_.strides, "One per axis, in elements");
+    AddRepeated(sub, "--at", arguments_.at, "INDEX", "Give the offset of this index");
+    sub->add_flag("--draw", arguments_.draw, "Draw which element lies where");
+  }
+
+  void AddConvert() {
+    CLI::App* sub =
+        Add("convert", "Change a file's type, formats or dtypes", Convert,
+            "tfmt convert model.safetensors model.tfmt --format OIhw16i16o --dtype bf16\n"
+            "  tfmt convert model.safetensors model.tfmt --format 'fc.weight=BA16a64b'\n"
+            "  tfmt convert model.safetensors int4.tfmt --dtype 's4(per=group,size=32)'\n"
+            "  tfmt convert model.tfmt model.safetensors");
+    AddInput(sub, "IN");
+    sub->add_option("OUT", arguments_.output, "The file to write; its extension gives its type")
+        ->required();
+    AddRepeated(sub, "--format", arguments_.format_rules, "[GLOB=]F",
+                "The format of the tensors that match, or of those of its rank");
+    AddRepeated(sub, "--dtype", arguments_.dtype_rules, "[GLOB=]T",
+                "The dtype of the tensors that match, or of the floating-point ones. To quantize,\n"
+                "write T(per=tensor|axis|group, axis=A, size=S,\n"
+                "        scale=symmetric|asymmetric|power_of_two)");
+  }
+
+  void AddPack() {
+    CLI::App* sub = Add("pack", "Store weights as oneDNN's kernels read them", Pack,
+                        "tfmt pack model.safetensors model.tfmt --for onednn\n"
+                        "  tfmt pack model.safetensors model.tfmt --for onednn:avx2 \\\n"
+                        "      --op 'conv1.weight=conv(size=224,stride=2,padding=3)' \\\n"
+                        "      --op '*.mlp.*.weight=matmul(rows=128)' --op 'embed*=none'");
+    AddInput(sub, "IN");
+    sub->add_option("OUT", arguments_.output, "The .tfmt file to write")->required();
+    sub->add_option("--for", arguments_.target, "onednn, or onednn:ISA such as onednn:avx2")
+        ->required();
+    AddRepeated(sub, "--op", arguments_.op_rules, "GLOB=OP",
+                "What the tensors that match are for: conv(size=,batch=,stride=,padding=,\n"
+                "dilation=,groups=), inner_product(batch=), matmul(rows=) or none. All take\n"
+                "source=DTYPE. Without brackets, the layout suits any size.");
+  }
+
+  std::string Complaint(const CLI::ParseError& error, const std::string& first) const {
+    const std::vector<CLI::App*> chosen = app_.get_subcommands();
+    if (!chosen.empty()) return Cat(error.what(), "; see 'tfmt ", chosen[0]->get_name(), " --help'");
+    const std::string suggestion = Suggestion(first, names_);
+    return Cat(first.starts_with('-') ? error.what() : "unknown command " + Quoted(first),
+               suggestion.empty() ? "; see 'tfmt --help'" : suggestion);
+  }
+
+  CLI::App app_{"Explains tensor layouts, and converts, packs and checks files of tensors.", "tfmt"};
+  Arguments arguments_;
+  bool json_after_command_ = false;
+  std::vector<std::string> names_;
+  Command command_ = nullptr;
+};
+
+}  // namespace
+}  // namespace tfmt::cli
+
+int main(int argc, char** argv) try {
+  // Past a file size limit, a write should fail like one to a full disk, and not kill the program.
+  std::signal(SIGXFSZ, SIG_IGN);
+  return tfmt::cli::Grammar().Run(argc, argv);
+} catch (const std::exception& error) {
+  const bool memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+  std::fprintf(stderr, "tfmt: %s\n", memory ? "out of memory" : error.what());
+  return 1;
+}

@@ -1,0 +1,64 @@
+#include "cli/operation.h"
+
+#include "cli/arguments.h"
+#include "formats/builtin.h"
+#include "formats/parse.h"
+
+namespace tfmt::cli {
+namespace {
+
+using Kind = onednn::Problem::Kind;
+
+absl::Status CheckKeys(Kind kind, const Call& call) {
+  if (kind == Kind::kMatMul) return CheckParamNames(call.name, call.params, {"rows", "source"});
+  if (kind == Kind::kInnerProduct) {
+    return CheckParamNames(call.name, call.params, {"batch", "source"});
+  }
+  TFMT_RETURN_IF_ERROR(CheckParamNames(
+      call.name, call.params,
+      {"size", "batch", "stride", "padding", "dilation", "groups", "source"}));
+  if (call.params.empty() || call.params.contains("size")) return absl::OkStatus();
+  return Invalid("conv needs the size of its input, as in conv(size=56x56,padding=1)");
+}
+
+absl::Status SetParameter(const Call& call, const std::string& key, onednn::Problem& problem) {
+  const std::string& value = call.params.at(key);
+  if (key == "source") {
+    TFMT_ASSIGN_OR_RETURN(problem.source_dtype, ParseDType(value));
+  } else if (key == "batch" || key == "rows" || key == "groups") {
+    TFMT_ASSIGN_OR_RETURN(key == "groups" ? problem.groups : problem.batch,
+                          IntegerParam(call.name, call.params, key, 1, INT32_MAX));
+  } else {
+    Dims& numbers = key == "size"      ? problem.size
+                    : key == "stride"  ? problem.stride
+                    : key == "padding" ? problem.padding
+                                       : problem.dilation;
+    TFMT_ASSIGN_OR_RETURN(numbers, Within(key, ParseNumbers(value)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string_view KindName(Kind kind) {
+  return kind == Kind::kConvolution ? "conv" : kind == Kind::kMatMul ? "matmul" : "inner_product";
+}
+
+absl::StatusOr<WeightUse> ParseWeightUse(std::string_view text) {
+  TFMT_ASSIGN_OR_RETURN(const Call call, ParseCall(text));
+  const std::string name = LowerCase(call.name);
+  if (name == "none" && call.params.empty()) return WeightUse{};
+  for (const Kind kind : {Kind::kConvolution, Kind::kInnerProduct, Kind::kMatMul}) {
+    if (name != KindName(kind) && (kind != Kind::kConvolution || name != "convolution")) continue;
+    TFMT_RETURN_IF_ERROR(CheckKeys(kind, call));
+    onednn::Problem problem = {kind};
+    for (const auto& [key, value] : call.params) {
+      TFMT_RETURN_IF_ERROR(SetParameter(call, key, problem));
+    }
+    return WeightUse{problem, !call.params.empty()};
+  }
+  return Invalid("unknown operation ", Quoted(call.name),
+                 "; use conv, inner_product, matmul or none");
+}
+
+}  // namespace tfmt::cli
