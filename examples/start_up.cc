@@ -134,9 +134,10 @@ bool Compare(const std::string& plain_path, const std::string& packed_path) {
     if (!(error <= worst)) worst = error;
   }
   const bool agree = worst < 1e-4;
-  std::printf("Every layer ran on the mapped bytes (the first with %s).\n"
-              "The results %s those on the plain weights: largest relative error %.1e.\n",
-              layers[0].primitive.impl_info_str(), agree ? "match" : "DIFFER from", worst);
+  std::printf(
+      "Every layer ran on the mapped bytes (the first with %s).\n"
+      "The results %s those on the plain weights: largest relative error %.1e.\n",
+      layers[0].primitive.impl_info_str(), agree ? "match" : "DIFFER from", worst);
   return agree;
 }
 

@@ -35,6 +35,7 @@ target_compile_features(tfmt_core PUBLIC cxx_std_20)
 # Fusing a multiply with an add would make results differ between SIMD targets.
 target_compile_options(tfmt_core PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math
                                          $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
+target_link_options(tfmt_core PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
 target_include_directories(
   tfmt_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
@@ -54,7 +55,7 @@ if(TFMT_WITH_ONEDNN)
   tfmt_add_layer(tfmt_onednn interop/onednn)
   target_include_directories(tfmt_onednn PRIVATE .)
   target_link_libraries(tfmt_onednn PUBLIC tfmt_core DNNL::dnnl
-                        PRIVATE absl::strings OpenMP::OpenMP_CXX)
+                        PRIVATE absl::strings absl::str_format OpenMP::OpenMP_CXX)
 endif()
 
 # For our own programs and tests, which also use the headers under src/.

@@ -5,6 +5,7 @@
 #define TFMT_ONEDNN_H_
 
 #include <oneapi/dnnl/dnnl.hpp>
+
 #include <optional>
 #include <string>
 #include <string_view>

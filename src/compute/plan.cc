@@ -6,7 +6,6 @@
 #include "tfmt/quantization.h"
 
 namespace tfmt {
-namespace {
 
 // What a tensor must be like to take another's place in a plan.
 class Signature {
@@ -38,8 +37,6 @@ class Signature {
   absl::InlinedVector<Layout, 1> parts_;
   std::optional<Groups> groups_;
 };
-
-}  // namespace
 
 struct Plan::Impl {
   Operation operation;

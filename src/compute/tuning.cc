@@ -25,7 +25,8 @@ Tuning& CurrentTuning() {
   static Tuning tuning = {.tile_bytes = 16 * kKilo,
                           .streamed_tile_bytes = 16 * kKilo,
                           .prefetch_traffic = 512 * kKilo,
-                          .stream_traffic = UsableCacheBytes(), .thread_traffic = 96 * kKilo};
+                          .stream_traffic = UsableCacheBytes(),
+                          .thread_traffic = 96 * kKilo};
   return tuning;
 }
 

@@ -189,9 +189,10 @@ absl::StatusOr<Tensor> Permute(const Tensor& tensor, std::string_view axis_names
   }
   TFMT_ASSIGN_OR_RETURN(const Tensor permuted, Permute(tensor, order));
   // Named axes in memory order are what a tag says.
-  const std::optional<Tag> tag = TagOfDigits(permuted.layout().map());
-  if (!tag) return permuted;
   Edit edit(permuted);
+  edit.map = PermuteAxes(tensor.layout().map(), order);
+  const std::optional<Tag> tag = TagOfDigits(edit.map);
+  if (!tag) return permuted;
   edit.format = FormatOfTag(*tag);
   return ViewOf(permuted, edit, [](const Tensor& parameters) { return parameters; });
 }

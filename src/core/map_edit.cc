@@ -51,12 +51,14 @@ struct Factor {
 };
 
 // Splits the flat index into factors, inner to outer, and moves constant parts into `offset`.
-absl::InlinedVector<Factor, 12> Factorize(const IndexMap& map, int64_t& offset) {
+absl::InlinedVector<Factor, 12> Factorize(const IndexMap& map, bool keep_padding, int64_t& offset) {
+  const Dims padded = map.PaddedShape();
   absl::InlinedVector<Factor, 12> factors;
   for (int a = map.rank() - 1; a >= 0; --a) {
     const int64_t extent = map.shape[a];
     const AxisMap axis = AxisMap::Of(map, a, extent);
-    if (axis.window != Window{} || extent % axis.places.back().value != 0) {
+    if (axis.window != Window{} || extent % axis.places.back().value != 0 ||
+        (keep_padding && extent > 1 && padded[a] != extent)) {
       factors.push_back({extent, 0, a});
       continue;
     }
@@ -73,6 +75,58 @@ absl::InlinedVector<Factor, 12> Factorize(const IndexMap& map, int64_t& offset) 
     }
   }
   return factors;
+}
+
+std::optional<IndexMap> Refactor(const IndexMap& map, DimSpan shape, bool keep_padding) {
+  IndexMap result;
+  result.shape.assign(shape.begin(), shape.end());
+  result.windows.resize(shape.size());
+  result.offset = map.offset;
+  auto factors = Factorize(map, keep_padding, result.offset);
+  auto factor = factors.begin();
+  absl::InlinedVector<Digit, 12> outer;  // Each axis's outermost digit, last axis first.
+  absl::InlinedVector<Digit, 12> inner;  // The others, least significant first.
+  for (int axis = result.rank() - 1; axis >= 0; --axis) {
+    const size_t before = inner.size();
+    for (int64_t left = shape[axis]; left > 1;) {
+      if (factor->axis >= 0) {
+        // It can only be a whole axis again.
+        if (factor->extent != shape[axis] || left != shape[axis]) return std::nullopt;
+        for (auto digit = map.digits.rbegin(); digit != map.digits.rend(); ++digit) {
+          if (digit->axis == factor->axis) inner.push_back({axis, digit->size, digit->stride});
+        }
+        result.windows[axis] = map.windows[(factor++)->axis];
+        break;
+      }
+      const int64_t size = std::min(left, factor->extent);
+      if (left % size != 0 || factor->extent % size != 0) return std::nullopt;
+      inner.push_back({axis, size, factor->stride});
+      left /= size;
+      *factor = {factor->extent / size, factor->stride * size};
+      if (factor->extent == 1) ++factor;
+    }
+    if (inner.size() == before) {
+      inner.push_back({axis, 1, outer.empty() ? 1 : outer.back().stride * outer.back().size});
+    }
+    outer.push_back(inner.back());
+    inner.pop_back();
+  }
+  // List the digits in memory order, where that keeps each axis's digits in order of significance.
+  const auto coarser = [](const Digit& a, const Digit& b) {
+    return std::abs(a.stride) > std::abs(b.stride);
+  };
+  std::stable_sort(outer.rbegin(), outer.rend(), coarser);
+  result.digits.assign(outer.rbegin(), outer.rend());
+  const auto blocks = std::ssize(result.digits);
+  for (auto digit = inner.rbegin(); digit != inner.rend(); ++digit) {
+    auto at = result.digits.end();
+    while (at != result.digits.begin() + blocks && at[-1].axis != digit->axis &&
+           coarser(*digit, at[-1])) {
+      --at;
+    }
+    result.digits.insert(at, *digit);
+  }
+  return result;
 }
 
 }  // namespace
@@ -140,55 +194,21 @@ std::optional<IndexMap> BroadcastMap(const IndexMap& map, DimSpan shape) {
 }
 
 std::optional<IndexMap> ReshapeMap(const IndexMap& map, DimSpan shape) {
-  IndexMap result;
-  result.shape.assign(shape.begin(), shape.end());
-  result.windows.resize(shape.size());
-  result.offset = map.offset;
-  auto factors = Factorize(map, result.offset);
-  auto factor = factors.begin();
-  absl::InlinedVector<Digit, 12> outer;  // Each axis's outermost digit, last axis first.
-  absl::InlinedVector<Digit, 12> inner;  // The others, least significant first.
-  for (int axis = result.rank() - 1; axis >= 0; --axis) {
-    const size_t before = inner.size();
-    for (int64_t left = shape[axis]; left > 1;) {
-      if (factor->axis >= 0) {
-        // It can only be a whole axis again.
-        if (factor->extent != shape[axis] || left != shape[axis]) return std::nullopt;
-        for (auto digit = map.digits.rbegin(); digit != map.digits.rend(); ++digit) {
-          if (digit->axis == factor->axis) inner.push_back({axis, digit->size, digit->stride});
-        }
-        result.windows[axis] = map.windows[(factor++)->axis];
-        break;
-      }
-      const int64_t size = std::min(left, factor->extent);
-      if (left % size != 0 || factor->extent % size != 0) return std::nullopt;
-      inner.push_back({axis, size, factor->stride});
-      left /= size;
-      *factor = {factor->extent / size, factor->stride * size};
-      if (factor->extent == 1) ++factor;
-    }
-    if (inner.size() == before) {
-      inner.push_back({axis, 1, outer.empty() ? 1 : outer.back().stride * outer.back().size});
-    }
-    outer.push_back(inner.back());
-    inner.pop_back();
+  std::optional<IndexMap> padded = Refactor(map, shape, true);
+  return padded ? padded : Refactor(map, shape, false);
+}
+
+void SimplifyAxis(IndexMap& map, int axis) {
+  const int64_t extent = map.shape[axis];
+  const AxisMap simplest = AxisMap::Of(map, axis, extent);
+  EraseDigits(map, axis);
+  int64_t end = extent == 0 ? 0 : std::max(simplest.Position(0), simplest.Position(extent - 1)) + 1;
+  for (auto place = simplest.places.rbegin(); place != simplest.places.rend(); ++place) {
+    map.digits.push_back({axis, CeilDiv(end, place->value), place->stride});
+    end = place->value;
   }
-  // List the digits in memory order, where that keeps each axis's digits in order of significance.
-  const auto coarser = [](const Digit& a, const Digit& b) {
-    return std::abs(a.stride) > std::abs(b.stride);
-  };
-  std::stable_sort(outer.rbegin(), outer.rend(), coarser);
-  result.digits.assign(outer.rbegin(), outer.rend());
-  const auto blocks = std::ssize(result.digits);
-  for (auto digit = inner.rbegin(); digit != inner.rend(); ++digit) {
-    auto at = result.digits.end();
-    while (at != result.digits.begin() + blocks && at[-1].axis != digit->axis &&
-           coarser(*digit, at[-1])) {
-      --at;
-    }
-    result.digits.insert(at, *digit);
-  }
-  return result;
+  map.windows[axis] = simplest.window;
+  map.offset += simplest.base;
 }
 
 int CollapseAxes(IndexMap& map, int begin, int end) {

@@ -27,6 +27,9 @@ std::optional<IndexMap> BroadcastMap(const IndexMap& map, DimSpan shape);
 // The same elements in the same logical order under `shape`, or nothing if digits can't say that.
 std::optional<IndexMap> ReshapeMap(const IndexMap& map, DimSpan shape);
 
+// Gives `axis` the fewest digits that reach the same addresses; its padding is forgotten.
+void SimplifyAxis(IndexMap& map, int axis);
+
 // Within the axes [begin, end), drops unit axes and merges neighbours that step as one, leaving at
 // least one axis. Blocked and padded axes stay. Returns the new end.
 int CollapseAxes(IndexMap& map, int begin, int end);

@@ -127,15 +127,22 @@ absl::StatusOr<Tensor> SpreadParameters(const Tensor& parameters, const Tensor& 
     const int axis = groups->axis;
     const int64_t extent = quantized.shape()[axis];
     const Window& window = groups->window;
-    if (map.windows[axis] != Window{} || !InLimit(window.origin) ||
-        !InLimit(CappedProduct(window.step, extent))) {
-      return misfit();
+    const int64_t reach = CappedProduct(window.step, extent);
+    if (!InLimit(window.origin) || !InLimit(window.step) || !InLimit(reach)) return misfit();
+    const auto [first, last] =
+        std::minmax({window.origin, window.origin + window.step * (extent - 1)});
+    if (extent > 0 && (first < 0 || last / groups->size + 1 != map.shape[axis])) return misfit();
+    SimplifyAxis(map, axis);
+    const Window own = map.windows[axis];
+    if (std::abs(own.step) != 1) {
+      return Invalid("the scales or zero points of groups cannot be a slice with a step through ",
+                     "blocks; copy them first");
     }
-    const int64_t last = std::max(window.origin, window.origin + window.step * (extent - 1));
-    if (extent > 0 && last / groups->size + 1 != map.shape[axis]) return misfit();
     map.digits.push_back({axis, groups->size, 0});
     map.shape[axis] = extent;
-    map.windows[axis] = window;
+    map.windows[axis] = {CappedProduct(own.origin + (own.step < 0 ? 1 : 0), groups->size) -
+                             (own.step < 0 ? 1 : 0) + own.step * window.origin,
+                         own.step * window.step};
     if (!CheckMap(map).ok()) return misfit();
   }
   const std::optional<IndexMap> spread = BroadcastMap(map, quantized.shape());

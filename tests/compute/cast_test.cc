@@ -16,8 +16,7 @@ void CheckCast(const Tensor& source, DType to) {
   const Tensor expected = Filled(L(to, source.shape()), 0);
   reference::Reorder(source, expected);
   ForEachTarget([&] {
-    EXPECT_TRUE(SameBuffer(Must(To(source, {}, to)), expected))
-        << Cat(source.dtype(), " to ", to);
+    EXPECT_TRUE(SameBuffer(Must(To(source, {}, to)), expected)) << Cat(source.dtype(), " to ", to);
   });
 }
 
@@ -88,7 +87,8 @@ TEST(Cast, SaturatesInTheBodyAndTheTail) {
     values.insert(values.end(), {-129, -128, 2.5, 127.5, 0x1p32});
     expected.insert(expected.end(), {-128, -128, 2, 127, 127});
   }
-  ForEachTarget([&] { EXPECT_EQ(ValuesOf(Must(To(Make(L(kF32, {205}), values), {}, kS8))), expected); });
+  ForEachTarget(
+      [&] { EXPECT_EQ(ValuesOf(Must(To(Make(L(kF32, {205}), values), {}, kS8))), expected); });
 }
 
 TEST(Cast, PacksTheLowNibbleFirst) {

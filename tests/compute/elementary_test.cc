@@ -57,7 +57,8 @@ TEST(Elementary, StaysWithinItsErrorBound) {
           return;
         }
         first_target = Clone(y);
-        largest = std::max(largest, LargestUlps(static_cast<float*>(y.data()), exact.data(), kBatch));
+        largest =
+            std::max(largest, LargestUlps(static_cast<float*>(y.data()), exact.data(), kBatch));
       });
     }
     if (step == 1) std::cout << function.name << ": " << largest << " ulp" << std::endl;

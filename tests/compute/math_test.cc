@@ -18,7 +18,9 @@ struct MathCase {
   double tolerance = 0;  // Relative, in f32.
 };
 
-Real NanOr(Real a, Real b, Real otherwise) { return std::isnan(a) || std::isnan(b) ? NAN : otherwise; }
+Real NanOr(Real a, Real b, Real otherwise) {
+  return std::isnan(a) || std::isnan(b) ? NAN : otherwise;
+}
 Real Truth(bool value) { return value ? 1 : 0; }
 
 uint64_t WrappingPower(uint64_t base, uint64_t exponent) {
@@ -57,7 +59,9 @@ const std::vector<MathCase>& MathCases() {
       {"where", 3, [](Args x) { return Where(x[2], x[0], x[1]); },
        [](Reals x) { return x[2] != 0 ? x[0] : x[1]; }},
       {"clamp", 3, [](Args x) { return Clamp(x[0], x[1], x[2]); },
-       [](Reals x) { return NanOr(x[0], NanOr(x[1], x[2], 0), std::min(std::max(x[0], x[1]), x[2])); }},
+       [](Reals x) {
+         return NanOr(x[0], NanOr(x[1], x[2], 0), std::min(std::max(x[0], x[1]), x[2]));
+       }},
       {"negate", 1, [](Args x) { return -x[0]; }, [](Reals x) { return -x[0]; },
        [](uint64_t a, uint64_t) { return -a; }},
       {"abs", 1, [](Args x) { return Abs(x[0]); }, [](Reals x) { return std::abs(x[0]); }},
@@ -77,7 +81,9 @@ const std::vector<MathCase>& MathCases() {
   return cases;
 }
 
-Real RoundedTo(DType dtype, Real x) { return reference::Decode(dtype, reference::Encode(dtype, x)); }
+Real RoundedTo(DType dtype, Real x) {
+  return reference::Decode(dtype, reference::Encode(dtype, x));
+}
 
 DType ComputedIn(DType dtype) { return IsFloat(dtype) && dtype != kF64 ? kF32 : dtype; }
 
@@ -101,7 +107,8 @@ Tensor MathOperand(Random& random, DType dtype, DimSpan shape) {
   reference::ForEachElement({tensor.layout()}, [&](const int64_t* at) {
     if (dtype != kBool && random.OneIn(5)) return;
     const Real value = static_cast<Real>(random.Between(-40, 40)) / (dtype == kBool ? 1 : 8);
-    reference::StoreBits(tensor, at[0], reference::Encode(dtype, dtype == kBool ? value > 0 : value));
+    reference::StoreBits(tensor, at[0],
+                         reference::Encode(dtype, dtype == kBool ? value > 0 : value));
   });
   return tensor;
 }
@@ -131,8 +138,8 @@ void CheckMath(const MathCase& op, Random& random) {
       result == kBool ? Must(Evaluate(Minimum(operands[0], operands[op.arity > 1 ? 1 : 0]))).dtype()
                       : result;
   const bool in_place = first->shape() == DimSpan(shape) && random.OneIn(4);
-  const Tensor out = in_place ? *first
-                              : random.AnyTensor(random.OneIn(4) ? random.AnyDType() : result, shape);
+  const Tensor out =
+      in_place ? *first : random.AnyTensor(random.OneIn(4) ? random.AnyDType() : result, shape);
   const Tensor expected = Clone(out);
   Must(Evaluate(expression, out));
   SCOPED_TRACE(Cat(trace, " -> ", out.layout().ToString()));
@@ -151,8 +158,8 @@ void CheckMath(const MathCase& op, Random& random) {
     const Real error = IsFloat(result) && slack > 0 && std::isfinite(want)
                            ? std::abs(want) * slack + (result == kF64 ? 1e-320L : 3e-45L)
                            : 0;
-    const bool close = got >= RoundedTo(out.dtype(), want - error) &&
-                       got <= RoundedTo(out.dtype(), want + error);
+    const bool close =
+        got >= RoundedTo(out.dtype(), want - error) && got <= RoundedTo(out.dtype(), want + error);
     const bool accept = close || (out.dtype() == kBool && std::abs(want) <= error);
     reference::StoreBits(expected, at[0], accept ? bits : reference::Encode(out.dtype(), want));
   });
@@ -161,8 +168,9 @@ void CheckMath(const MathCase& op, Random& random) {
 
 TEST(Math, AgreesWithTheReferenceOnRandomOperands) {
   size_t next = 0;
-  ForEachTrial(40 * static_cast<int>(MathCases().size()),
-               [&](Random& random) { CheckMath(MathCases()[next++ % MathCases().size()], random); });
+  ForEachTrial(40 * static_cast<int>(MathCases().size()), [&](Random& random) {
+    CheckMath(MathCases()[next++ % MathCases().size()], random);
+  });
 }
 
 TEST(Math, FusedChainsEqualTheirStepsOneByOne) {
@@ -201,7 +209,9 @@ TEST(Math, PromotesAsNumPyDoes) {
                                           "f64 f64 f64 f64 f64 f64 f64 f64 f64 f64 f64 f64"};
   const auto one = [](DType dtype) { return Make(L(dtype, {}), {1}); };
   const auto type = [](const Expr& x) { return Must(Evaluate(x)).dtype(); };
-  const auto cell = [&](size_t i, size_t j) { return Must(ParseDType(SplitText(table[i], ' ')[j])); };
+  const auto cell = [&](size_t i, size_t j) {
+    return Must(ParseDType(SplitText(table[i], ' ')[j]));
+  };
   for (size_t i = 0; i < table.size(); ++i) {
     for (size_t j = 0; j < table.size(); ++j) {
       EXPECT_EQ(type(one(cell(0, i)) + one(cell(0, j))), cell(i, j)) << i << " " << j;

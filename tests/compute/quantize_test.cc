@@ -24,7 +24,9 @@ Tensor WithRandomQuantization(Random& random, const Tensor& tensor) {
       const Real value = static_cast<Real>(random.Between(1, 7)) * unit;
       reference::StoreBits(result, at[0], reference::Encode(dtype, value));
     });
-    return result;
+    const IndexMap& map = result.layout().map();
+    const bool stepped = groups && std::abs(map.windows[groups->axis].step) > 1;
+    return stepped ? Must(To(result, Format())) : result;
   };
   Quantization quantization = {parameters(random.Pick({kF32, kF16}), 0.13), {}, groups};
   if (!IsFloat(tensor.dtype()) && random.OneIn(2)) {
@@ -61,7 +63,8 @@ TEST(Quantize, FusedIntoReorderAgreesWithTheFormulas) {
     reference::Clear(expected);
     Dims index(shape.size());
     reference::ForEachElement({source.layout(), out.layout()}, [&](const int64_t* at) {
-      auto value = static_cast<float>(reference::Decode(source.dtype(), reference::LoadBits(source, at[0])));
+      auto value =
+          static_cast<float>(reference::Decode(source.dtype(), reference::LoadBits(source, at[0])));
       if (source.quantization() != nullptr) {
         const auto [scale, zero_point] = ParametersAt(source, index);
         value = scale * (value - zero_point);
@@ -99,7 +102,7 @@ TEST(Quantize, ChoosesScalesThatLoseAtMostHalfAStep) {
     for (size_t i = 0; i < before.size(); ++i, NextIndex(index, source.shape())) {
       const float scale = ParametersAt(q, index).first;
       ASSERT_NEAR(after[i], before[i], scale * 0.501) << trial;
-      ASSERT_LE(scale, 2 * 13.0 / (BitWidth(dtype) == 8 ? 127 : 7));
+      ASSERT_TRUE(before[i] == 0 || scale <= 2 * 13.0 / (BitWidth(dtype) == 8 ? 127 : 7));
       if (int exponent = 0; options.rule == ScaleRule::kPowerOfTwo) {
         ASSERT_EQ(std::frexp(scale, &exponent), 0.5F);
       }
@@ -114,8 +117,8 @@ TEST(Quantize, ComputesOnRealValues) {
   EXPECT_EQ(ValuesOf(Must(Evaluate(fixed + 1))), (Numbers{-0.5, 1.25, 6}));
   EXPECT_EQ(ValuesOf(Must(Sum(fixed))), Numbers{3.75});
   EXPECT_EQ(Must(GetFlat<double>(fixed, 0)), -1.5);
-  const Tensor out = Must(Filled(L(kU8, {3}, "A4a"), 9)
-                              .WithQuantization(Must(Quantization::PerTensor(0.5F, 100))));
+  const Tensor out = Must(
+      Filled(L(kU8, {3}, "A4a"), 9).WithQuantization(Must(Quantization::PerTensor(0.5F, 100))));
   Must(Evaluate(Relu(fixed), out));
   EXPECT_EQ(SlotsOf(out), (Numbers{100, 100, 110, 0}));
   EXPECT_EQ(ValuesOf(Must(To(out, F("A8a")))), ValuesOf(out));

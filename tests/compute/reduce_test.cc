@@ -33,7 +33,8 @@ TEST(Reduce, AgreesWithTheReference) {
     const auto check = [&](const Tensor& got, Real start, Real (*fold)(Real, Real), bool mean) {
       Numbers expected;
       for (const std::vector<Real>& group : groups) {
-        const auto total = static_cast<double>(std::accumulate(group.begin(), group.end(), start, fold));
+        const auto total =
+            static_cast<double>(std::accumulate(group.begin(), group.end(), start, fold));
         expected.push_back(mean ? total / static_cast<double>(group.size()) : total);
       }
       EXPECT_TRUE(SameBuffer(got, Make(L(got.dtype(), shape), expected))) << mean << " " << start;
@@ -43,8 +44,10 @@ TEST(Reduce, AgreesWithTheReference) {
     check(Must(Sum(x, options)), 0, add, false);
     check(Must(Mean(x, options)), 0, add, true);
     if (x.layout().element_count() == 0) return;
-    check(Must(Min(x, options)), 99, [](Real a, Real b) { return a < b || a != a ? a : b; }, false);
-    check(Must(Max(x, options)), -99, [](Real a, Real b) { return a > b || a != a ? a : b; }, false);
+    check(
+        Must(Min(x, options)), 99, [](Real a, Real b) { return a < b || a != a ? a : b; }, false);
+    check(
+        Must(Max(x, options)), -99, [](Real a, Real b) { return a > b || a != a ? a : b; }, false);
   });
 }
 
@@ -53,7 +56,8 @@ TEST(Reduce, SumsAHundredMillionFloatsToTheNearestFloat) {
   Random random(8);
   Numbers values(10'000);
   Real exact = 0;
-  for (double& value : values) exact += value = static_cast<float>(random.Between(0, 1 << 24)) / 1e7F;
+  for (double& value : values)
+    exact += value = static_cast<float>(random.Between(0, 1 << 24)) / 1e7F;
   const Tensor x = Must(Broadcast(Make(L(kF32, {10'000}), values), {10'000, 10'000}));
   EXPECT_EQ(ValuesOf(Must(Sum(x)))[0], static_cast<float>(exact * 10'000));
 }

@@ -39,7 +39,8 @@ Tensor CheckedSlice(Random& random, const Tensor& tensor, int axis) {
   const int64_t extent = tensor.shape()[axis];
   const int64_t step = random.Pick({1, 1, 1, 2, 3, 8, -1, -2});
   const int64_t start = random.Between(0, extent - 1);
-  const int64_t count = random.Between(1, (step > 0 ? extent - 1 - start : start) / std::abs(step) + 1);
+  const int64_t count =
+      random.Between(1, (step > 0 ? extent - 1 - start : start) / std::abs(step) + 1);
   const int64_t stop = start + count * step;
   Tensor view = Must(Slice(tensor, axis, start - (random.OneIn(2) ? extent : 0),
                            stop < 0 ? std::nullopt : std::optional(stop), step));
@@ -129,8 +130,9 @@ TEST(View, ReshapesABlockedTensorForFree) {
   const Tensor pooled = Iota(L(kF32, {2, 17, 1, 1}, "nChw16c"));
   const Tensor flat = Must(Reshape(pooled, {2, -1}, Copying::kNever));
   EXPECT_EQ(flat.layout(), L(kF32, {2, 17}, "aB16b"));
-  EXPECT_TRUE(Fails(Reshape(pooled, {34}, Copying::kNever), "has no view"));
-  EXPECT_EQ(ValuesOf(Must(Reshape(pooled, {-1}))), ValuesOf(pooled));
+  const Tensor tall = Iota(L(kF32, {2, 17, 2, 1}, "nChw16c"));
+  EXPECT_TRUE(Fails(Reshape(tall, {68}, Copying::kNever), "has no view"));
+  EXPECT_EQ(ValuesOf(Must(Reshape(tall, {-1}))), ValuesOf(tall));
   EXPECT_TRUE(Fails(Reshape(pooled, {5, -1}), "do not fill"));
   EXPECT_FALSE(Reshape(pooled, {-1, -1}).ok());
 }

@@ -55,7 +55,8 @@ TEST(Layout, ComparesStructureFromAnAxisOn) {
 
 TEST(Layout, IgnoresTheStridesOfUnitAxes) {
   for (const char* format : {"nchw", "nhwc"}) {
-    EXPECT_TRUE(Must(Layout::Create(kF32, {1, 16, 1, 1}, F(format), {16, 1, 16, 16})).is_contiguous());
+    EXPECT_TRUE(
+        Must(Layout::Create(kF32, {1, 16, 1, 1}, F(format), {16, 1, 16, 16})).is_contiguous());
   }
 }
 

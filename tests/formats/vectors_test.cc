@@ -41,14 +41,16 @@ void CheckKey(element line, const Layout& layout, std::string_view key, element 
                                    number("high_byte")}));
   } else if (key == "collapsed") {
     EXPECT_EQ(layout.Collapse().map().shape, NumbersIn(value["shape"]));
-    EXPECT_EQ(layout.Collapse().strides(), NumbersIn(value["strides"]));
+    if (Has(value, "strides")) {
+      EXPECT_EQ(layout.Collapse().strides(), NumbersIn(value["strides"]));
+    }
     if (Has(value, "axis")) {
       EXPECT_EQ(Must(GetImageGeometry(layout.Collapse())).axis, number("axis"));
     }
   } else if (key == "image") {
     const ImageGeometry image = Must(GetImageGeometry(layout));
-    EXPECT_EQ(image, (ImageGeometry{image.axis, number("width"), number("height"),
-                                    number("row_pitch")}));
+    EXPECT_EQ(image,
+              (ImageGeometry{image.axis, number("width"), number("height"), number("row_pitch")}));
   } else {
     ASSERT_EQ(key, "offsets");
     Dims offsets;

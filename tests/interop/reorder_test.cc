@@ -127,7 +127,8 @@ void QuantizedReorder(const Tensor& from, const Tensor& to, const Tensor& quanti
     scales.push_back(static_cast<float>(quantizing ? 1 / scale : scale));
   }
   attributes.set_output_scales(mask, scales);
-  if (q.zero_points) attributes.set_zero_points(side, 0, {static_cast<int>(ValuesOf(*q.zero_points)[0])});
+  if (q.zero_points)
+    attributes.set_zero_points(side, 0, {static_cast<int>(ValuesOf(*q.zero_points)[0])});
 #endif
   dnnl::stream stream(CpuEngine());
   dnnl::reorder(wrap(from), wrap(to), attributes).execute(stream, arguments);

@@ -59,15 +59,20 @@ Archive Packed(const Folder& folder, const Tensor& weights, const Desc& wanted) 
 
 TEST(Weights, PortableLayoutsKeepAJitKernelOnUnseenProblems) {
   const int threads_before = omp_get_max_threads();
-  for (const Dims& shape : {Dims{64, 3, 7, 7}, {64, 64, 3, 3}, {256, 64, 1, 1}, {20, 36, 5, 5},
-                            {1000, 512}, {10, 84}}) {
+  for (const Dims& shape : {Dims{64, 3, 7, 7},
+                            {64, 64, 3, 3},
+                            {256, 64, 1, 1},
+                            {20, 36, 5, 5},
+                            {1000, 512},
+                            {10, 84}}) {
     const Kind kind = shape.size() == 4 ? Kind::kConvolution : Kind::kInnerProduct;
     const Layout layout = Must(PortableLayout(kind, kF32, shape));
     EXPECT_TRUE(kind != Kind::kConvolution || !layout.is_plain()) << layout.ToString();
     for (const int threads : {1, 2, 7, 64}) {
       omp_set_num_threads(threads);
       for (const int64_t size : {9, 28, 113}) {
-        const Problem problem = {kind, size % 5 + 1, {}, {size}, {size % 2 + 1}, {shape.back() / 2}};
+        const Problem problem = {kind,   size % 5 + 1,   {},
+                                 {size}, {size % 2 + 1}, {shape.back() / 2}};
         EXPECT_TRUE(IsJit(Must(PrimitiveFor(problem, layout, CpuEngine())))) << layout.ToString();
       }
     }
@@ -118,8 +123,8 @@ TEST(Weights, AnS8ConvolutionRunsOnCompensatedWeightsFromAnArchive) {
   const Folder folder;
   const Tensor weights = SmallNumbers(random, kS8, {32, 20, 3, 3});
   const Tensor source = SmallNumbers(random, kS8, {1, 20, 10, 10});
-  const auto convolution = Must(
-      AskForWeights({.source_dtype = kS8, .size = {10}}, kS8, weights.shape(), CpuEngine()));
+  const auto convolution =
+      Must(AskForWeights({.source_dtype = kS8, .size = {10}}, kS8, weights.shape(), CpuEngine()));
   EXPECT_TRUE(IsJit(convolution));
   const Desc wanted = convolution.weights_desc(0);
   const Archive archive = Packed(folder, weights, wanted);
@@ -133,7 +138,8 @@ TEST(Weights, AnS8ConvolutionRunsOnCompensatedWeightsFromAnArchive) {
   // Bytes from another platform are never used.
   ArchiveWriter writer = Must(ArchiveWriter::Create(folder / "other.tfmt"));
   Must(writer.Add("w", weights));
-  Must(writer.AddOpaque("w", "oneDNN 1.0.0 on avx", Filled(L(kU8, {mapped.storage.size_bytes}), 1).storage()));
+  Must(writer.AddOpaque("w", "oneDNN 1.0.0 on avx",
+                        Filled(L(kU8, {mapped.storage.size_bytes}), 1).storage()));
   Must(writer.Commit());
   const Archive other = Must(Archive::Open(folder / "other.tfmt"));
   EXPECT_TRUE(Fails(GetWeights(other, "w", wanted, CpuEngine(), Copying::kNever), "opaque"));
@@ -153,9 +159,11 @@ dnnl::lstm_forward::primitive_desc Int8Lstm(const dnnl::memory::dims& weights) {
   attributes.set_rnn_data_qparams(64, 128);
   attributes.set_rnn_weights_qparams(0, {32});
 #if DNNL_VERSION_MAJOR >= 3
-  return {CpuEngine(), inference, forward, steps, {}, {}, any, any, bias, steps, {}, {}, attributes};
+  return {CpuEngine(), inference, forward, steps, {}, {},        any,
+          any,         bias,      steps,   {},    {}, attributes};
 #else
-  return {{inference, forward, steps, {}, {}, any, any, bias, steps, {}, {}}, attributes, CpuEngine()};
+  return {
+      {inference, forward, steps, {}, {}, any, any, bias, steps, {}, {}}, attributes, CpuEngine()};
 #endif
 }
 

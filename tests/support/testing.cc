@@ -93,7 +93,8 @@ testing::AssertionResult SameBuffer(const Tensor& actual, const Tensor& expected
   for (int64_t i = 0; i < std::min(std::ssize(ours), std::ssize(theirs)); ++i) {
     if (std::isnan(ours[i]) && std::isnan(theirs[i])) continue;
     if (reference::LoadBits(actual, i) == reference::LoadBits(expected, i)) continue;
-    return testing::AssertionFailure() << "slot " << i << " is " << ours[i] << ", not " << theirs[i];
+    return testing::AssertionFailure()
+           << "slot " << i << " is " << ours[i] << ", not " << theirs[i];
   }
   return testing::AssertionFailure() << "the buffers differ in size or dtype";
 }

@@ -1,6 +1,7 @@
 // tfmt_bench: times cases beside oneDNN and a copy.
 
 #include <CLI/CLI.hpp>
+
 #include <cstdio>
 
 #include "bench/measure.h"

@@ -67,8 +67,7 @@ absl::Status CheckOutput(const Buffers& buffers) {
   } else {
     TFMT_ASSIGN_OR_RETURN(const Tensor a, Broadcast(buffers.inputs[0], output.shape()));
     TFMT_ASSIGN_OR_RETURN(const Tensor b, Broadcast(buffers.inputs[1], output.shape()));
-    const bool wraps =
-        !IsFloat(a.dtype()) && a.dtype() == b.dtype() && a.dtype() == output.dtype();
+    const bool wraps = !IsFloat(a.dtype()) && a.dtype() == b.dtype() && a.dtype() == output.dtype();
     reference::ForEachElement({a.layout(), b.layout(), output.layout()}, [&](const int64_t* at) {
       const uint64_t x = reference::LoadBits(a, at[0]);
       const uint64_t y = reference::LoadBits(b, at[1]);

@@ -78,7 +78,8 @@ absl::StatusOr<Layout> TargetLayout(const Layout& stored, const Format* format, 
   return Layout::FromMap(dtype, stored.map(), stored.format(), stored.owns_padding());
 }
 
-absl::StatusOr<std::vector<Target>> ChooseTargets(const Archive& input, const Arguments& arguments) {
+absl::StatusOr<std::vector<Target>> ChooseTargets(const Archive& input,
+                                                  const Arguments& arguments) {
   TFMT_ASSIGN_OR_RETURN(auto formats,
                         Rules<Format>::Parse("--format", arguments.format_rules, ParseFormat));
   TFMT_ASSIGN_OR_RETURN(auto dtypes,
@@ -118,12 +119,14 @@ absl::StatusOr<std::vector<Target>> ChooseTargets(const Archive& input, const Ar
   return targets;
 }
 
-absl::StatusOr<Tensor> Produce(const Archive& input, const std::string& name, const Target& target) {
+absl::StatusOr<Tensor> Produce(const Archive& input, const std::string& name,
+                               const Target& target) {
   TFMT_ASSIGN_OR_RETURN(const Tensor source, input.Get(name));
   const Layout& layout = target.layout;
   return Within(Cat("tensor ", Quoted(name)),
-                target.quantize ? Quantize(source, layout.format(), layout.dtype(), *target.quantize)
-                                : To(source, layout));
+                target.quantize
+                    ? Quantize(source, layout.format(), layout.dtype(), *target.quantize)
+                    : To(source, layout));
 }
 
 absl::Status WriteConverted(const Archive& input, const std::vector<Target>& targets,

@@ -61,11 +61,11 @@ absl::StatusOr<std::optional<Difference>> Compare(const Tensor& a, const Tensor&
   TFMT_ASSIGN_OR_RETURN(const Dims index, IndexOfError(a, b, error));
   const Json first = *GetElement<double>(a, index);
   const Json second = *GetElement<double>(b, index);
-  return Difference{"values",
-                    absl::StrFormat("%slargest error %g at %s: %.9g against %.9g", dtypes, error,
-                                    Cat(index), *GetElement<double>(a, index),
-                                    *GetElement<double>(b, index)),
-                    {{"max_error", error}, {"index", index}, {"a", first}, {"b", second}}};
+  return Difference{
+      "values",
+      absl::StrFormat("%slargest error %g at %s: %.9g against %.9g", dtypes, error, Cat(index),
+                      *GetElement<double>(a, index), *GetElement<double>(b, index)),
+      {{"max_error", error}, {"index", index}, {"a", first}, {"b", second}}};
 }
 
 using Differences = std::vector<std::pair<std::string, Difference>>;

@@ -34,8 +34,8 @@ absl::Status Inspect(const Arguments& arguments) {
   std::vector<std::vector<std::string>> rows = {{"name", "dtype", "shape", "format", "size"}};
   for (const std::string& name : archive.names()) rows.push_back(TableRow(archive, name));
   PrintTable(rows);
-  PrintLine(Cat(CountText(std::ssize(archive.names()), "tensor"), ", ",
-                SizeText(TotalBytes(archive))));
+  PrintLine(
+      Cat(CountText(std::ssize(archive.names()), "tensor"), ", ", SizeText(TotalBytes(archive))));
   for (const auto& [key, value] : archive.metadata()) {
     PrintLine(Cat("metadata ", Quoted(key), ": ", Quoted(value)));
   }

@@ -115,7 +115,8 @@ absl::Status ExplainLayout(const Arguments& arguments) {
   if (arguments.draw) drawing = DrawLayout(explanation.layout);
   if (arguments.json) {
     Json::Members members = AsJson(explanation);
-    if (arguments.draw) members.emplace_back("drawing", Json::List({drawing.begin(), drawing.end()}));
+    if (arguments.draw)
+      members.emplace_back("drawing", Json::List({drawing.begin(), drawing.end()}));
     PrintJson(members);
     return absl::OkStatus();
   }

@@ -1,6 +1,7 @@
 // The command line's grammar and help.
 
 #include <CLI/CLI.hpp>
+
 #include <csignal>
 #include <cstdio>
 
@@ -16,8 +17,9 @@ using Command = absl::Status (*)(const Arguments&);
 class Grammar {
  public:
   Grammar() {
-    app_.footer("Run 'tfmt COMMAND --help' for examples.\n"
-                "Exit status: 0, 1 for bad data or a difference, 2 for bad usage.");
+    app_.footer(
+        "Run 'tfmt COMMAND --help' for examples.\n"
+        "Exit status: 0, 1 for bad data or a difference, 2 for bad usage.");
     app_.set_version_flag("--version", "tfmt " TFMT_VERSION);
     app_.add_flag("--json", arguments_.json, "Print the result as JSON");
     app_.require_subcommand(0, 1);
@@ -28,11 +30,11 @@ class Grammar {
     AddInput(Add("inspect", "List a file's tensors and metadata", Inspect,
                  "tfmt inspect model.tfmt --json"),
              "FILE");
-    AddInput(Add("verify", "Check a file's structure and checksums", Verify,
-                 "tfmt verify model.tfmt"),
-             "FILE");
-    CLI::App* diff = Add("diff", "Compare two files' tensors by value, whatever their layouts", Diff,
-                         "tfmt diff model.safetensors packed.tfmt");
+    AddInput(
+        Add("verify", "Check a file's structure and checksums", Verify, "tfmt verify model.tfmt"),
+        "FILE");
+    CLI::App* diff = Add("diff", "Compare two files' tensors by value, whatever their layouts",
+                         Diff, "tfmt diff model.safetensors packed.tfmt");
     AddInput(diff, "A");
     diff->add_option("B", arguments_.output, "The file to compare it with")->required();
   }
@@ -132,13 +134,15 @@ class Grammar {
 
   std::string Complaint(const CLI::ParseError& error, const std::string& first) const {
     const std::vector<CLI::App*> chosen = app_.get_subcommands();
-    if (!chosen.empty()) return Cat(error.what(), "; see 'tfmt ", chosen[0]->get_name(), " --help'");
+    if (!chosen.empty())
+      return Cat(error.what(), "; see 'tfmt ", chosen[0]->get_name(), " --help'");
     const std::string suggestion = Suggestion(first, names_);
     return Cat(first.starts_with('-') ? error.what() : "unknown command " + Quoted(first),
                suggestion.empty() ? "; see 'tfmt --help'" : suggestion);
   }
 
-  CLI::App app_{"Explains tensor layouts, and converts, packs and checks files of tensors.", "tfmt"};
+  CLI::App app_{"Explains tensor layouts, and converts, packs and checks files of tensors.",
+                "tfmt"};
   Arguments arguments_;
   bool json_after_command_ = false;
   std::vector<std::string> names_;

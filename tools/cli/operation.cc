@@ -14,9 +14,9 @@ absl::Status CheckKeys(Kind kind, const Call& call) {
   if (kind == Kind::kInnerProduct) {
     return CheckParamNames(call.name, call.params, {"batch", "source"});
   }
-  TFMT_RETURN_IF_ERROR(CheckParamNames(
-      call.name, call.params,
-      {"size", "batch", "stride", "padding", "dilation", "groups", "source"}));
+  TFMT_RETURN_IF_ERROR(
+      CheckParamNames(call.name, call.params,
+                      {"size", "batch", "stride", "padding", "dilation", "groups", "source"}));
   if (call.params.empty() || call.params.contains("size")) return absl::OkStatus();
   return Invalid("conv needs the size of its input, as in conv(size=56x56,padding=1)");
 }

@@ -12,7 +12,8 @@ struct WeightUse {
   bool exact = false;                      // If not, only the kind of problem is known.
 };
 
-// "conv", "conv(size=56,stride=2,padding=1)", "inner_product(batch=64)", "matmul(rows=128)", "none".
+// "conv", "conv(size=56,stride=2,padding=1)", "inner_product(batch=64)", "matmul(rows=128)",
+// "none".
 absl::StatusOr<WeightUse> ParseWeightUse(std::string_view text);
 
 std::string_view KindName(onednn::Problem::Kind kind);

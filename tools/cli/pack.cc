@@ -43,10 +43,11 @@ class Packer {
     if (!use.problem) return std::nullopt;
     const Kind kind = use.problem->kind;
     if (use.exact) {
-      TFMT_ASSIGN_OR_RETURN(const dnnl::primitive_desc primitive,
-                            onednn::AskForWeights(*use.problem, layout.dtype(), layout.shape(),
-                                                  onednn::CpuEngine()));
-      ++counts_[Cat("packed for the stated ", KindName(kind), " (", primitive.impl_info_str(), ")")];
+      TFMT_ASSIGN_OR_RETURN(
+          const dnnl::primitive_desc primitive,
+          onednn::AskForWeights(*use.problem, layout.dtype(), layout.shape(), onednn::CpuEngine()));
+      ++counts_[Cat("packed for the stated ", KindName(kind), " (", primitive.impl_info_str(),
+                    ")")];
       return primitive.weights_desc(0);
     }
     const std::string key = Cat(KindName(kind), layout.dtype(), layout.shape());

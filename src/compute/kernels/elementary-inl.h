@@ -20,13 +20,17 @@ namespace tfmt::HWY_NAMESPACE {
 inline constexpr float kLn2High = 0x1.62ep-1F;
 inline constexpr float kLn2Low = 0.6931471805599453 - kLn2High;
 
+// Not fused, so that every target gives the same bits.
+HWY_INLINE Floats TimesPlus(Floats a, Floats b, Floats c) { return a * b + c; }
+HWY_INLINE Floats MinusTimes(Floats a, Floats b, Floats c) { return c - a * b; }
+
 // first + x * (second + x * ...)
 template <typename... Rest>
 HWY_INLINE Floats Polynomial(Floats x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
     return Splat(first);
   } else {
-    return hn::MulAdd(Polynomial(x, rest...), x, Splat(first));
+    return TimesPlus(Polynomial(x, rest...), x, Splat(first));
   }
 }
 
@@ -38,14 +42,13 @@ HWY_INLINE Floats KeepNan(Floats x, Floats result) {
 // e^(x + tail) is 2^n * (1 + the result), for |x| up to about 150 and a small tail.
 HWY_INLINE Floats ReducedExp(Floats x, Floats tail, Ints& n) {
   const Floats shifter = Splat(0x1.8p23F);
-  const Floats shifted = hn::MulAdd(x + tail, Splat(1.44269504F), shifter);
+  const Floats shifted = TimesPlus(x + tail, Splat(1.44269504F), shifter);
   n = BitsOf(shifted) - BitsOf(shifter);
   const Floats whole = shifted - shifter;
-  const Floats r =
-      hn::NegMulAdd(whole, Splat(kLn2High), x) + hn::NegMulAdd(whole, Splat(kLn2Low), tail);
+  const Floats r = MinusTimes(whole, Splat(kLn2High), x) + MinusTimes(whole, Splat(kLn2Low), tail);
   // Taylor's series, for |r| <= ln 2 / 2.
-  return hn::MulAdd(r * r,
-                    Polynomial(r, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040), r);
+  return TimesPlus(r * r,
+                   Polynomial(r, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040), r);
 }
 
 // In two halves, so that results near the ends of the range overflow or fade as they should.
@@ -70,8 +73,8 @@ HWY_INLINE Floats LogLanes(Floats x) {
   // log(1 + f) = 2 atanh(s), and 2 s = f - s f.
   const Floats s = f / (f + Splat(2.F));
   const Floats series = s * s * Polynomial(s * s, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9);
-  const Floats small = hn::NegMulAdd(s, f - series, n * Splat(kLn2Low)) + f;
-  Floats result = hn::MulAdd(n, Splat(kLn2High), small);
+  const Floats small = MinusTimes(s, f - series, n * Splat(kLn2Low)) + f;
+  Floats result = TimesPlus(n, Splat(kLn2High), small);
   result = hn::IfThenElse(hn::Lt(x, Splat(INFINITY)), result, x);
   result = hn::IfThenElse(hn::Lt(x, Splat(0.F)), Splat(NAN), result);
   return hn::IfThenElse(hn::Eq(x, Splat(0.F)), Splat(-INFINITY), result);
@@ -86,7 +89,7 @@ HWY_INLINE Floats TanhLanes(Floats x) {
   const Floats size = hn::Min(hn::Abs(x), Splat(10.F));
   Ints n;
   const Floats rest = ReducedExp(size + size, Splat(0.F), n);
-  const Floats less_one = hn::MulAdd(rest, PowerOfTwo(n), PowerOfTwo(n) - Splat(1.F));
+  const Floats less_one = TimesPlus(rest, PowerOfTwo(n), PowerOfTwo(n) - Splat(1.F));
   return KeepNan(x, hn::CopySignToAbs(less_one / (less_one + Splat(2.F)), x));
 }
 
@@ -103,7 +106,7 @@ HWY_INLINE Floats GeluLanes(Floats x) {
   Ints n;
   const Floats rest =
       ReducedExp(high * high * Splat(-0.5F), (a - high) * (a + high) * Splat(-0.5F), n);
-  const Floats tail = TimesPowerOfTwo(hn::MulAdd(rest, factor, factor) * a, n);
+  const Floats tail = TimesPowerOfTwo(TimesPlus(rest, factor, factor) * a, n);
   return hn::CopySign(hn::IfThenElse(hn::Lt(x, Splat(0.F)), tail, x - tail), x);
 }
 

@@ -168,9 +168,9 @@ absl::StatusOr<Memory> ToMemory(const Tensor& tensor, const dnnl::engine& engine
       !layout.owns_padding() && !layout.is_plain() && layout.padded_shape() != layout.shape();
   if (odd_nibble || foreign_padding) {
     if (copying == Copying::kNever) {
-      return absl::FailedPreconditionError(
-          Cat("oneDNN needs a copy of ", layout.ToString(), ", which shares blocks or bytes with ",
-              "its neighbours"));
+      return absl::FailedPreconditionError(Cat("oneDNN needs a copy of ", layout.ToString(),
+                                               ", which shares blocks or bytes with ",
+                                               "its neighbours"));
     }
     const Format format = layout.format() == Format::Mapped() ? Format() : layout.format();
     TFMT_ASSIGN_OR_RETURN(const Layout own, Layout::Create(layout.dtype(), layout.shape(), format));

@@ -142,8 +142,9 @@ std::optional<Blocking> ReadBlocking(const Desc& desc) {
   for (const int64_t before : desc.get_padded_offsets()) {
     if (before != 0) return std::nullopt;
   }
-  Blocking blocking = {desc.get_data_type(), desc.get_dims(), desc.get_padded_dims(),
-                       desc.get_strides(),   {},              desc.get_submemory_offset()};
+  Blocking blocking = {
+      desc.get_data_type(),       desc.get_dims(), desc.get_padded_dims(), desc.get_strides(), {},
+      desc.get_submemory_offset()};
   const dnnl::memory::dims axes = desc.get_inner_idxs();
   const dnnl::memory::dims sizes = desc.get_inner_blks();
   for (size_t i = 0; i < axes.size(); ++i) {

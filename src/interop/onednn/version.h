@@ -4,6 +4,7 @@
 #define TFMT_INTEROP_ONEDNN_VERSION_H_
 
 #include <oneapi/dnnl/dnnl.hpp>
+
 #include <optional>
 #include <string>
 #include <utility>

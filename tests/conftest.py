@@ -1,0 +1,62 @@
+"""Fixtures for the tests that run the built programs. TFMT_BUILD names the build folder."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+ROOT = Path(__file__).parent.parent
+BUILD = ROOT / os.environ.get("TFMT_BUILD", "build/release")
+
+
+class Tfmt:
+    """Runs the command line in the test's own folder."""
+
+    path = BUILD / "bin/tfmt"
+
+    def run(self, *arguments, **options):
+        command = [self.path, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+    def __call__(self, *arguments):
+        result = self.run(*arguments)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json"))
+
+    def tensors(self, file, *flags):
+        return {tensor["name"]: tensor for tensor in self.json("inspect", file, *flags)["tensors"]}
+
+    def error(self, status, *arguments, **options):
+        """The one line that a failing command prints."""
+        result = self.run(*arguments, **options)
+        assert result.returncode == status, result.stderr
+        assert result.stderr.count("\n") == 1, result.stderr
+        return result.stderr
+
+
+@pytest.fixture
+def tfmt(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Tfmt()
+
+
+@pytest.fixture
+def model(tfmt):
+    """Writes model.safetensors with the safetensors package, and gives its arrays."""
+    random = np.random.default_rng(0)
+    arrays = {
+        "conv1.weight": random.standard_normal((20, 3, 7, 7), np.float32),
+        "conv2.weight": random.standard_normal((24, 20, 3, 3), np.float32),
+        "conv2.bias": random.standard_normal(24, np.float32),
+        "fc.weight": random.standard_normal((70, 130), np.float32),
+        "steps": np.array(7, np.int64),
+    }
+    save_file(arrays, "model.safetensors", metadata={"format": "pt"})
+    return arrays
