@@ -28,10 +28,11 @@ int64_t TileFold::scratch_bytes() const {
 
 void TileFold::Run(const uint8_t* values, uint8_t* accumulators, uint8_t* scratch) const {
   uint8_t* row = scratch;
+  Prefetcher idle;
   uint8_t* partials = row + width_ * fold_.accumulator_bytes;
   uint8_t* spare = partials + partials_.size();
   // Only this tile's accumulators may be read: other threads are writing the rest.
-  load_.Run({accumulators, row, accumulators}, spare);
+  load_.Run({accumulators, row, accumulators, &idle}, spare);
   if (partials_.empty()) {
     fold_.values(values, count_, row, width_);
   } else {
@@ -40,7 +41,7 @@ void TileFold::Run(const uint8_t* values, uint8_t* accumulators, uint8_t* scratc
     fold_.values(values, count_, partials, wide);
     fold_.accumulators(partials, wide, row, width_);
   }
-  store_.Run({row, accumulators, partials}, spare);
+  store_.Run({row, accumulators, partials, &idle}, spare);
 }
 
 }  // namespace tfmt

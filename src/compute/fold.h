@@ -26,6 +26,7 @@ class TileFold {
 
   void Run(const uint8_t* values, uint8_t* accumulators, uint8_t* scratch) const;
   int64_t scratch_bytes() const;
+  int64_t value_bytes() const { return fold_.value_bytes; }
 
  private:
   Fold fold_;

@@ -34,11 +34,30 @@ void Simplify(Nest& nest) {
   loops.resize(kept);
 }
 
+int64_t RunLength(const Nest& nest) {
+  const bool contiguous = !nest.loops.empty() && nest.loops[0].from == 1 && nest.loops[0].to == 1;
+  return contiguous ? nest.loops[0].size : 1;
+}
+
 Nest Reversed(Nest nest) {
   std::swap(nest.start.from, nest.start.to);
   for (Loop& loop : nest.loops) loop = {loop.size, loop.to, loop.from};
   Simplify(nest);
   return nest;
+}
+
+std::pair<Nest, Nest> SplitAtBuffer(const Nest& nest) {
+  Nest in = {{nest.start.from, 0}, {}};
+  Nest out = {{0, nest.start.to}, {}};
+  int64_t stride = 1;
+  for (const Loop& loop : nest.loops) {
+    in.loops.push_back({loop.size, loop.from, stride});
+    out.loops.push_back({loop.size, stride, loop.to, loop.padding});
+    stride *= loop.size;
+  }
+  Simplify(in);
+  Simplify(out);
+  return {in, out};
 }
 
 std::vector<Offsets> Unroll(Offsets start, absl::Span<const Loop> loops) {

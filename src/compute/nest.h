@@ -4,6 +4,7 @@
 #define TFMT_COMPUTE_NEST_H_
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -36,8 +37,15 @@ struct Nest {
 // that step as one on both sides.
 void Simplify(Nest& nest);
 
+// The elements that are contiguous on both sides of a simplified nest.
+int64_t RunLength(const Nest& nest);
+
 // The nest with its sides swapped, simplified.
 Nest Reversed(Nest nest);
+
+// Two simplified nests that do the same by way of a buffer, in which the loops lie in their present
+// order.
+std::pair<Nest, Nest> SplitAtBuffer(const Nest& nest);
 
 // Every pair of offsets, the first loop changing fastest.
 std::vector<Offsets> Unroll(Offsets start, absl::Span<const Loop> loops);

@@ -57,6 +57,8 @@ class Pass {
   PerOperand buffer_at_;
   int64_t temporaries_at_ = 0;
   int64_t transfer_at_ = 0;
+  int64_t lines_at_ = 0;
+
   int64_t scratch_bytes_ = 0;
 };
 

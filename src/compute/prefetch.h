@@ -1,4 +1,5 @@
-// Fetching the next tile's inputs, a little at a time, while this tile is worked on.
+// Fetching the next tile's cache lines, a few at a time, while this tile is worked on. A burst of
+// prefetches would stall until it had drained, and so overlap with nothing.
 
 #ifndef TFMT_COMPUTE_PREFETCH_H_
 #define TFMT_COMPUTE_PREFETCH_H_
@@ -6,65 +7,62 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "absl/container/inlined_vector.h"
-#include "absl/types/span.h"
-
 namespace tfmt {
 
 inline constexpr int64_t kLineBytes = 64;
 
 class Prefetcher {
  public:
-  void Clear() {
-    lists_.clear();
-    current_ = {};
-    total_ = 0;
-  }
+  // Lines are fetched after each this many bytes of work.
+  static constexpr int64_t kBatchBytes = 512;
 
-  // Queues the cache lines at `offsets` from `base`.
-  void Add(const uint8_t* base, absl::Span<const int64_t> offsets) {
-    lists_.push_back({reinterpret_cast<uintptr_t>(base), offsets.begin(), offsets.end()});
-    total_ += std::ssize(offsets);
-  }
+  Prefetcher() = default;
+  // Spreads the addresses [first, last), which need not be inside a buffer, over `work` bytes.
+  Prefetcher(const uintptr_t* first, const uintptr_t* last, int64_t work)
+      : next_(first), last_(last), rate_((last - first) * kBatchBytes * kOne / work + 1) {}
 
-  // Spreads the queued lines evenly over `work` units, of any kind.
-  void Pace(int64_t work) {
-    rate_ = (total_ << kFractionBits) / work + 1;
-    owed_ = 0;
-  }
+  bool idle() const { return next_ == last_; }
 
-  // Reports `work` units as done.
-  void Advance(int64_t work) {
-    owed_ += work * rate_;
-    int64_t lines = owed_ >> kFractionBits;
-    owed_ -= lines << kFractionBits;
-    while (true) {
-      const int64_t now = std::min<int64_t>(lines, current_.end - current_.next);
-      for (int64_t i = 0; i < now; ++i) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): the address need not be inside the buffer.
-        __builtin_prefetch(reinterpret_cast<const void*>(current_.base + current_.next[i]), 0, 2);
-      }
-      current_.next += now;
-      lines -= now;
-      if (lines == 0 || lists_.empty()) return;
-      current_ = lists_.back();
-      lists_.pop_back();
+  // Counts a kernel's work in a register. One that is not `kActive` costs nothing.
+  template <bool kActive = true>
+  class Meter {
+   public:
+    explicit Meter(Prefetcher& prefetcher) : prefetcher_(prefetcher), credit_(prefetcher.credit_) {}
+    Meter(const Meter&) = delete;
+    Meter& operator=(const Meter&) = delete;
+    ~Meter() {
+      if constexpr (kActive) prefetcher_.credit_ = credit_;
     }
-  }
 
- private:
-  static constexpr int kFractionBits = 16;
-  struct List {
-    uintptr_t base = 0;
-    const int64_t* next = nullptr;
-    const int64_t* end = nullptr;
+    // Reports that `bytes` are being moved or computed.
+    [[gnu::always_inline]] void Advance(int64_t bytes) {
+      if constexpr (kActive) {
+        for (credit_ -= bytes; credit_ < 0; credit_ += kBatchBytes) prefetcher_.FetchBatch();
+      }
+    }
+
+   private:
+    Prefetcher& prefetcher_;
+    int64_t credit_;
   };
 
-  absl::InlinedVector<List, 4> lists_;
-  List current_;
-  int64_t total_ = 0;
-  int64_t rate_ = 0;
-  int64_t owed_ = 0;
+ private:
+  static constexpr uint64_t kOne = 1 << 12;
+
+  [[gnu::always_inline]] void FetchBatch() {
+    const uint64_t owed = owed_ + rate_;
+    const uintptr_t* line = next_;
+    const uintptr_t* end = next_ += std::min<uint64_t>(owed / kOne, last_ - line);
+    owed_ = owed % kOne;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    for (; line != end; ++line) __builtin_prefetch(reinterpret_cast<const void*>(*line), 0, 2);
+  }
+
+  const uintptr_t* next_ = nullptr;
+  const uintptr_t* last_ = nullptr;
+  uint64_t rate_ = 0;
+  uint64_t owed_ = 0;
+  int64_t credit_ = 0;
 };
 
 }  // namespace tfmt

@@ -15,6 +15,16 @@ void Program::BindSlots(uint8_t** slots, uint8_t* scratch) const {
   for (int i = 0; i < temporaries; ++i) *slots++ = scratch + i * kChunkBytes;
 }
 
+bool Program::KeepsZero(int64_t result_bytes) const {
+  std::vector<uint8_t> memory((2 + temporaries) * kChunkBytes);
+  uint8_t* result = &memory[kChunkBytes];
+  std::vector<uint8_t*> slots(slot_count(), memory.data());
+  slots[0] = result;
+  BindSlots(slots.data(), result + kChunkBytes);
+  Run(slots.data(), kStepGrain);
+  return std::count(result, result + result_bytes, 0) == result_bytes;
+}
+
 ProgramBuilder::Value ProgramBuilder::NewValue(Role role, int index, DType dtype) {
   program_.chunk = std::min(program_.chunk, kChunkBytes / BufferBytes(BitWidth(dtype)));
   nodes_.push_back({role, index});
@@ -35,8 +45,8 @@ ProgramBuilder::Value ProgramBuilder::Constant(DType dtype, const void* element)
   return NewValue(Role::kConstant, index, dtype);
 }
 
-ProgramBuilder::Value ProgramBuilder::AddStep(StepKernel kernel, std::string_view name,
-                                              absl::Span<const Value> in, DType result) {
+ProgramBuilder::Value ProgramBuilder::Apply(StepKernel kernel, std::string_view name,
+                                            absl::Span<const Value> in, DType result) {
   const Value out = NewValue(Role::kTemporary, -1, result);
   Program::Step step = {kernel, name, {}, out.id};
   for (size_t i = 0; i < step.in.size(); ++i) step.in[i] = in[std::min(i, in.size() - 1)].id;
@@ -47,15 +57,9 @@ ProgramBuilder::Value ProgramBuilder::AddStep(StepKernel kernel, std::string_vie
 ProgramBuilder::Value ProgramBuilder::Cast(Value value, DType dtype) {
   if (value.dtype == dtype) return value;
   if (CastKernel(value.dtype, dtype) == nullptr) {
-    value = AddStep(CastToF32Kernel(value.dtype), "cast", {value}, DType::kF32);
+    value = Apply(CastToF32Kernel(value.dtype), "cast", {value}, DType::kF32);
   }
-  return AddStep(CastKernel(value.dtype, dtype), "cast", {value}, dtype);
-}
-
-ProgramBuilder::Value ProgramBuilder::Apply(StepKernel kernel, std::string_view name,
-                                            absl::Span<const Value> in, DType result) {
-  program_.keeps_zero = false;
-  return AddStep(kernel, name, in, result);
+  return Apply(CastKernel(value.dtype, dtype), "cast", {value}, dtype);
 }
 
 Program ProgramBuilder::Finish(Value result) && {

@@ -29,20 +29,24 @@ struct Program {
   // Makes a table of slots whose temporaries lie in `scratch`, which has temporaries * kChunkBytes.
   // The caller sets the result and the inputs.
   void BindSlots(uint8_t** slots, uint8_t* scratch) const;
+  int64_t widest_bytes() const { return kChunkBytes / chunk; }
   int slot_count() const { return 1 + inputs + constant_count() + temporaries; }
   int constant_count() const { return static_cast<int>(constants.size() / kChunkBytes); }
 
-  // `count` is a multiple of kStepGrain, and at most `chunk`.
+  // `count` is a multiple of kStepGrain, and at most `chunk` if there are constants or temporaries.
   void Run(uint8_t* const* slots, int64_t count) const {
     for (const Step& step : steps) {
       step.kernel(slots[step.in[0]], slots[step.in[1]], slots[step.in[2]], slots[step.out], count);
     }
   }
 
+  // Whether inputs of zero bytes give a result, of `result_bytes`, of zero bytes.
+  bool KeepsZero(int64_t result_bytes) const;
+
   int inputs = 0;
   int temporaries = 0;
   int64_t chunk = kChunkBytes;
-  bool keeps_zero = true;  // Whether inputs of zero bytes give zero bytes.
+
   std::vector<Step> steps;
   std::vector<uint8_t> constants;  // A chunk each.
 };
@@ -74,7 +78,6 @@ class ProgramBuilder {
   };
 
   Value NewValue(Role role, int index, DType dtype);
-  Value AddStep(StepKernel kernel, std::string_view name, absl::Span<const Value> in, DType result);
 
   Program program_;  // Its steps name nodes until Finish.
   std::vector<Node> nodes_;

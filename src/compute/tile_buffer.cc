@@ -31,20 +31,25 @@ Nest NestOfPiece(const Piece& piece, const Range& range, const AxisMap& from, co
 
 }  // namespace
 
-TileBuffer ArrangeBuffer(const Space& space, const Box& box) {
+std::optional<TileBuffer> ArrangeBuffer(const Space& space, const Box& box, int pivot) {
   struct AxisLoop {
     int axis;
     IndexLoop indices;
-    int64_t stride;
+    int64_t stride;  // In the destination.
+    int64_t pivot_stride;
   };
   TileBuffer buffer;
   absl::InlinedVector<AxisLoop, 12> loops;
   for (int a = 0; a < std::ssize(box); ++a) {
     const auto [start, count, valid] = box[a];
     const AxisMap& map = space.axes[a].maps[0];
-    const Pieces whole = Refine({&map}, start, count);
+    const AxisMap& order = space.axes[a].maps[pivot];
+    const Pieces whole = Refine({&map, &order}, start, count);
+    if (whole.size() > 1) return std::nullopt;
     for (const IndexLoop& loop : whole[0].loops) {
-      if (loop.size > 1) loops.push_back({a, loop, map.At(start + loop.step) - map.At(start)});
+      if (loop.size == 1) continue;
+      loops.push_back({a, loop, map.At(start + loop.step) - map.At(start),
+                       order.At(start + loop.step) - order.At(start)});
     }
     buffer.has_padding = buffer.has_padding || valid < count;
     AxisMap& arranged = buffer.maps.emplace_back();
@@ -54,7 +59,8 @@ TileBuffer ArrangeBuffer(const Space& space, const Box& box) {
   const auto rank = [&](const AxisLoop& loop) {
     // Among still loops, the first input's order makes the longest runs.
     const AxisMap& input = space.axes[loop.axis].maps.back();
-    return std::tuple(loop.stride == 0, std::abs(loop.stride), std::abs(input.stride()), loop.axis);
+    return std::tuple(loop.pivot_stride == 0, std::abs(loop.pivot_stride), std::abs(input.stride()),
+                      loop.axis);
   };
   std::sort(loops.begin(), loops.end(),
             [&](const AxisLoop& a, const AxisLoop& b) { return rank(a) < rank(b); });
@@ -104,9 +110,9 @@ Transfer GatherTransfer(const std::vector<Nest>& nests, int64_t bits) {
   return transfer;
 }
 
-std::vector<int64_t> LinesRead(const std::vector<Nest>& nests, int64_t bits) {
+Stretches StretchesRead(const std::vector<Nest>& nests, int64_t bits) {
   const auto bytes = [&](int64_t offset) { return FloorBytes(offset, static_cast<int>(bits)); };
-  std::vector<std::pair<int64_t, int64_t>> runs;  // First and last byte.
+  Stretches runs;
   for (const Nest& nest : nests) {
     // Loops that skip less than a line make one run.
     const Nest by_source = Reversed(nest);
@@ -122,16 +128,13 @@ std::vector<int64_t> LinesRead(const std::vector<Nest>& nests, int64_t bits) {
     }
   }
   std::sort(runs.begin(), runs.end());
-  std::vector<int64_t> lines;
-  for (size_t i = 0; i < runs.size(); ++i) {
-    auto [first, last] = runs[i];
-    while (i + 1 < runs.size() && runs[i + 1].first <= last + kLineBytes) {
-      last = std::max(last, runs[++i].second);
-    }
-    for (int64_t at = first; at < last; at += kLineBytes) lines.push_back(at);
-    lines.push_back(last);  // Runs need not start on a line.
+  Stretches joined;
+  for (const auto& [first, last] : runs) {
+    if (joined.empty() || first > joined.back().second + kLineBytes)
+      joined.emplace_back(first, last);
+    joined.back().second = std::max(joined.back().second, last);
   }
-  return lines;
+  return joined;
 }
 
 }  // namespace tfmt

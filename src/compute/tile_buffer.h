@@ -3,6 +3,7 @@
 #ifndef TFMT_COMPUTE_TILE_BUFFER_H_
 #define TFMT_COMPUTE_TILE_BUFFER_H_
 
+#include <optional>
 #include <vector>
 
 #include "compute/nest.h"
@@ -11,7 +12,7 @@
 
 namespace tfmt {
 
-// A tile in the destination's order, padding included, with no gaps.
+// A tile in one operand's order, with the destination's padding and no gaps.
 struct TileBuffer {
   int64_t elements = 1;
   bool has_padding = false;
@@ -19,8 +20,9 @@ struct TileBuffer {
   Nest to_destination;                   // In buffer order, and not simplified.
 };
 
-// Loops along which the destination does not move, as in a reduction, go outermost.
-TileBuffer ArrangeBuffer(const Space& space, const Box& box);
+// In the order of operand `pivot`. Loops along which that does not move, as in a reduction, go
+// outermost. Nothing if an input's blocks cut the tile unevenly.
+std::optional<TileBuffer> ArrangeBuffer(const Space& space, const Box& box, int pivot);
 
 // Simplified nests that take the values of input `operand` in `box` to `buffer`, or if that is null
 // to the destination. Offsets count elements from the tile's first.
@@ -33,8 +35,10 @@ Transfer GatherTransfer(const std::vector<Nest>& nests, int64_t bits);
 // Bytes per element in a buffer.
 constexpr int64_t BufferBytes(int64_t bits) { return bits < 8 ? 1 : bits / 8; }
 
-// The byte offsets of the cache lines that `nests` read, in ascending order.
-std::vector<int64_t> LinesRead(const std::vector<Nest>& nests, int64_t bits);
+// The first and last byte of each stretch that `nests` read, in ascending order. Gaps of less than
+// a cache line do not end a stretch.
+using Stretches = std::vector<std::pair<int64_t, int64_t>>;
+Stretches StretchesRead(const std::vector<Nest>& nests, int64_t bits);
 
 }  // namespace tfmt
 

@@ -33,7 +33,9 @@ std::vector<uint8_t> ValueMask(const Space& space, const Box& box, const TileBuf
   std::vector<uint8_t> mask(RoundUp(buffer.elements, kStepGrain) * bytes);
   std::array<uint8_t, sizeof(uint64_t)> ones = {};
   ones.fill(0xFF);
-  GatherTransfer(nests, 8 * bytes).Run({ones.data(), mask.data(), ones.data() + bytes}, nullptr);
+  Prefetcher idle;
+  GatherTransfer(nests, 8 * bytes)
+      .Run({ones.data(), mask.data(), ones.data() + bytes, &idle}, nullptr);
   return mask;
 }
 
@@ -42,20 +44,115 @@ bool HasPadding(const Box& box) {
                      [](const Range& range) { return range.valid < range.count; });
 }
 
+// `nests` read from the operand.
+void PlanPrefetch(const std::vector<Nest>& nests, int64_t bits, int operand,
+                  const TilePolicy& policy, TilePlan& tile) {
+  if (!policy.prefetch || (operand == 0 && !policy.stream)) return;
+  std::vector<int64_t>& lines = tile.operands[operand].lines;
+  for (const auto& [first, last] : StretchesRead(nests, bits)) {
+    if (operand == 0) {
+      tile.edges.insert(tile.edges.end(), {first, last + bits / 8});
+      continue;
+    }
+    for (int64_t at = first; at < last; at += kLineBytes) lines.push_back(at);
+    lines.push_back(last);  // Stretches need not start on a line.
+  }
+}
+
+Transfer::Mode OutputMode(const Space& space, const TilePolicy& policy) {
+  using enum Transfer::Mode;
+  return space.bits[0] < 8 ? kPack : policy.stream ? kStream : kCopy;
+}
+
 // Plans a copy with no buffer, unless it is better off with one.
 bool PlanStraight(const Space& space, const Box& box, const TilePolicy& policy, TilePlan& tile) {
   if (policy.fold || space.bits[0] < 8 || HasPadding(box)) return false;
-  const int64_t bytes = space.bits[0] / 8;
   const std::vector<Nest> nests = GatherNests(space, box, 1, nullptr);
-  if (policy.stream && (nests.size() > 1 || RunLength(nests[0]) * bytes < 1024)) return false;
+  if (policy.stream && nests.size() > 1) return false;
   tile.straight = true;
-  for (const Nest& nest : nests) {
-    tile.elements += nest.Count();
-    tile.operands[0].transfer.Add(nest, bytes,
-                                  policy.stream ? Transfer::Mode::kStream : Transfer::Mode::kCopy);
-  }
-  if (policy.prefetch) tile.operands[1].lines = LinesRead(nests, space.bits[1]);
+  Transfer& transfer = tile.operands[0].transfer;
+  for (const Nest& nest : nests) transfer.Add(nest, space.bits[0] / 8, OutputMode(space, policy));
+  tile.work = transfer.work();
+  PlanPrefetch(nests, space.bits[1], 1, policy, tile);
+  if (policy.stream) PlanPrefetch({Reversed(nests[0])}, space.bits[0], 0, policy, tile);
   return true;
+}
+
+// How the operands reach buffers of one order.
+struct Staging {
+  TileBuffer buffer;
+  std::vector<std::vector<Nest>> nests = {};  // For each operand, from it to the buffer.
+  std::vector<TilePlan::Operand> operands = {};
+  int64_t row_length = 0;
+  double cycles = 0;
+};
+
+// Whether rows of `row` elements can be worked on where they lie.
+bool SkipsBuffer(int operand, int64_t row, bool has_padding, const Program& program,
+                 const TilePolicy& policy) {
+  if (program.steps.empty() || (operand == 0 ? policy.stream || policy.fold : has_padding))
+    return false;
+  // Calls that overlap would read their own results if the destination were also an input.
+  const bool may_overlap = !has_padding && !policy.may_alias;
+  return row >= std::max(kStepGrain, kShortestRowBytes / program.widest_bytes()) &&
+         (row % kStepGrain == 0 || may_overlap);
+}
+
+std::optional<Staging> Stage(const Space& space, const Box& box, const Program& program,
+                             const TilePolicy& policy, int pivot) {
+  std::optional<TileBuffer> arranged = ArrangeBuffer(space, box, pivot);
+  if (!arranged) return std::nullopt;
+  Staging staging = {*std::move(arranged)};
+  const TileBuffer& buffer = staging.buffer;
+  staging.row_length = buffer.elements;
+  staging.operands.resize(space.operands());
+  for (int i = 0; i < space.operands(); ++i) {
+    const std::vector<Nest>& nests =
+        staging.nests.emplace_back(i == 0 ? std::vector{Reversed(buffer.to_destination)}
+                                          : GatherNests(space, box, i, &buffer));
+    TilePlan::Operand& operand = staging.operands[i];
+    const int64_t row = std::gcd(staging.row_length, nests.size() == 1 ? RunLength(nests[0]) : 1);
+    if (space.bits[i] >= 8 && SkipsBuffer(i, row, buffer.has_padding, program, policy)) {
+      operand.buffered = false;
+      staging.row_length = row;
+    } else if (i > 0) {
+      operand.transfer = GatherTransfer(nests, space.bits[i]);
+    } else if (!policy.fold) {
+      operand.transfer.Add(Reversed(nests[0]), BufferBytes(space.bits[0]),
+                           OutputMode(space, policy));
+    }
+    staging.cycles += operand.transfer.Cycles();
+  }
+  constexpr int64_t kCyclesPerRow = 12;
+  staging.cycles += static_cast<double>(buffer.elements) / staging.row_length * kCyclesPerRow;
+  return staging;
+}
+
+// Buffers have room to spare, so a last call may go past their end. A row in place ends with a call
+// that overlaps the one before.
+void PlanCalls(const Space& space, const Staging& staging, int64_t chunk, TilePlan& tile) {
+  std::vector<std::vector<int64_t>> rows(space.operands());
+  int64_t length = RoundUp(tile.row_length, kStepGrain);
+  for (int i = 0; i < space.operands(); ++i) {
+    if (tile.operands[i].buffered) continue;
+    length = tile.row_length;
+    rows[i] = RowOffsets(staging.nests[i][0], length, BufferBytes(space.bits[i]));
+  }
+  const int64_t whole = length / kStepGrain * kStepGrain;
+
+  for (int64_t row = 0; row * length < tile.elements; ++row) {
+    const auto add_call = [&](int64_t at, int64_t count) {
+      tile.calls.push_back(count);
+      for (int i = 0; i < space.operands(); ++i) {
+        const int64_t bytes =
+            i == 0 && tile.fold ? tile.fold->value_bytes() : BufferBytes(space.bits[i]);
+        tile.calls.push_back((tile.operands[i].buffered ? row * length * bytes : rows[i][row]) +
+                             at * bytes);
+      }
+    };
+    for (int64_t at = 0; at < whole; at += chunk) add_call(at, std::min(chunk, whole - at));
+    if (whole < length) add_call(length - kStepGrain, kStepGrain);
+  }
 }
 
 }  // namespace
@@ -66,50 +163,37 @@ TilePlan PlanTile(const Space& space, const Box& box, const Program& program,
   tile.operands.resize(space.operands());
   if (program.steps.empty() && PlanStraight(space, box, policy, tile)) return tile;
 
-  const TileBuffer buffer = ArrangeBuffer(space, box);
-  tile.elements = tile.row_length = buffer.elements;
+  Staging staging = *Stage(space, box, program, policy, 0);
+
+  const bool free = policy.any_order && !program.steps.empty() && !staging.buffer.has_padding;
+  for (int pivot = 1; free && pivot < space.operands(); ++pivot) {
+    std::optional<Staging> other = Stage(space, box, program, policy, pivot);
+    if (other && other->cycles < staging.cycles) staging = *std::move(other);
+  }
+  const TileBuffer& buffer = staging.buffer;
+  tile.elements = buffer.elements;
+  tile.row_length = staging.row_length;
   tile.has_padding = buffer.has_padding;
-  // For each operand, the nests from it to the buffer.
-  std::vector<std::vector<Nest>> nests = {{Reversed(buffer.to_destination)}};
-  for (int i = 1; i < space.operands(); ++i) nests.push_back(GatherNests(space, box, i, &buffer));
-
-  std::vector<bool> in_place(space.operands());
-  for (int i = 0; i < space.operands() && !program.steps.empty(); ++i) {
-    if (space.bits[i] < 8 || nests[i].size() != 1) continue;
-    if (i == 0 ? policy.stream || policy.fold : tile.has_padding) continue;
-    const int64_t row = std::gcd(tile.row_length, RunLength(nests[i][0]));
-    const int64_t shortest = kShortestRowBytes * program.chunk / kChunkBytes;
-    if (row % kStepGrain != 0 || row < std::min(shortest, tile.elements)) continue;
-    in_place[i] = true;
-    tile.row_length = row;
-  }
-
+  if (!program.steps.empty()) tile.work = tile.elements * program.widest_bytes();
+  tile.operands = std::move(staging.operands);
+  if (policy.fold) tile.fold.emplace(*policy.fold, buffer.to_destination);
   for (int i = 0; i < space.operands(); ++i) {
-    TilePlan::Operand& operand = tile.operands[i];
-    const int64_t bytes = BufferBytes(space.bits[i]);
-    if (in_place[i]) {
-      operand.rows = RowOffsets(nests[i][0], tile.row_length, bytes);
-    } else if (i > 0) {
-      operand.transfer = GatherTransfer(nests[i], space.bits[i]);
-    } else if (policy.fold) {
-      tile.fold.emplace(*policy.fold, buffer.to_destination);
-    } else {
-      using Mode = Transfer::Mode;
-      operand.transfer.Add(Reversed(nests[0][0]), bytes,
-                           space.bits[0] < 8 ? Mode::kPack
-                           : policy.stream   ? Mode::kStream
-                                             : Mode::kCopy);
-    }
-    if (i > 0 && policy.prefetch) operand.lines = LinesRead(nests[i], space.bits[i]);
+    tile.work += tile.operands[i].transfer.work();
+    PlanPrefetch(staging.nests[i], space.bits[i], i, policy, tile);
   }
-  if (tile.has_padding && !program.keeps_zero) tile.mask = ValueMask(space, box, buffer);
+  if (program.steps.empty()) return tile;
+  int64_t chunk = program.temporaries + program.constant_count() > 0 ? program.chunk : kMaxElements;
+  if (policy.prefetch) chunk = std::min(chunk, Prefetcher::kBatchBytes / program.widest_bytes());
+  PlanCalls(space, staging, chunk, tile);
+  if (tile.has_padding && !program.KeepsZero(BufferBytes(space.bits[0])))
+    tile.mask = ValueMask(space, box, buffer);
   return tile;
 }
 
 std::string TilePlan::ToString() const {
   if (straight) return operands[0].transfer.ToString();
   const auto route = [&](const Operand& operand) {
-    return operand.buffered() ? operand.transfer.ToString() : Cat("rows of ", row_length);
+    return operand.buffered ? operand.transfer.ToString() : Cat("rows of ", row_length);
   };
   std::string text;
   for (size_t i = 1; i < operands.size(); ++i) text += Cat("in: ", route(operands[i]), "; ");

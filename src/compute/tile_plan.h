@@ -15,30 +15,38 @@
 namespace tfmt {
 
 struct TilePolicy {
-  bool stream = false;            // Write past the cache.
-  bool prefetch = false;          // Fetch the next tile's inputs.
+  bool stream = false;     // Write past the cache.
+  bool prefetch = false;   // Fetch the next tile's lines.
+  bool may_alias = false;  // An input lies as the destination does, so it might be the destination.
+  bool any_order = false;  // Try computing in each input's order too.
   std::optional<Fold> fold = {};  // Combine results with the destination, not replace it.
 };
 
-// Inputs are moved into buffers in the destination's order, the program runs on those, and its
-// result is moved out. An operand that already has long rows in that order skips its buffer, and a
-// tile with nothing to compute may go straight from source to destination.
+// Inputs are moved into buffers of one order, the program runs on those, and its result is moved
+// out. An operand that already has long rows in that order skips its buffer, and a tile with
+// nothing to compute may go straight from source to destination.
 struct TilePlan {
   struct Operand {
-    bool buffered() const { return rows.empty(); }
-
+    bool buffered = true;
     Transfer transfer;           // Into the buffer, or for the destination out of it.
-    std::vector<int64_t> rows;   // Or, with no buffer, the byte offset of each row.
-    std::vector<int64_t> lines;  // To prefetch.
+    std::vector<int64_t> lines;  // The byte offsets to prefetch.
   };
 
   std::string ToString() const;
 
   bool straight = false;  // The destination's transfer reads the input itself.
   bool has_padding = false;
+
   int64_t elements = 0;
   int64_t row_length = 0;
+  int64_t work = 0;  // The bytes that all its moves and steps report to a prefetcher.
   std::vector<Operand> operands;
+  // The program's calls: for each, its count, and then per operand a byte offset, in its buffer if
+  // it has one. Every count is a multiple of kStepGrain.
+  std::vector<int64_t> calls;
+
+  // Where the streamed runs start and end. A line that is cut there is written through the cache.
+  std::vector<int64_t> edges;
   std::optional<TileFold> fold;  // In place of the destination's transfer.
   std::vector<uint8_t> mask;     // Clears the padding of a result, if the program would dirty it.
 };

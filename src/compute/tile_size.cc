@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compute/kernels/step.h"
+#include "compute/prefetch.h"
 #include "compute/refine.h"
 #include "core/arithmetic.h"
 
@@ -72,9 +74,23 @@ int64_t NextExtent(const SpaceAxis& axis, int64_t extent) {
   return 2 * axis.padded <= 3 * next ? axis.padded : next;
 }
 
+// Near `extent`, so that the tiles along the axis are even, and no large power of two: lines of a
+// buffer that far apart would compete for one set of the cache.
+int64_t EvenExtent(const SpaceAxis& axis, int64_t extent, int64_t granule) {
+  for (const AxisMap& map : axis.maps) {
+    const int64_t period = PeriodOfBlock(map, map.places.back().value);
+    if (extent % period != 0) return extent;
+    granule = std::lcm(granule, period);
+  }
+  if (extent >= axis.padded || extent < 4 * granule) return extent;
+  const int64_t granules = CeilDiv(CeilDiv(axis.padded, CeilDiv(axis.padded, extent)), granule);
+  return (granules | (granules % 4 == 0 ? 1 : 0)) * granule;
+}
+
 }  // namespace
 
-Dims ChooseTileSize(const Space& space, int64_t elements, double destination_weight) {
+Dims ChooseTileSize(const Space& space, const TileGoal& goal) {
+  const int64_t elements = goal.elements;
   Dims tile;
   int64_t size = 1;
   for (const SpaceAxis& axis : space.axes) size *= tile.emplace_back(axis.padded);
@@ -88,7 +104,9 @@ Dims ChooseTileSize(const Space& space, int64_t elements, double destination_wei
   const auto grow = [&](int axis) {
     const int64_t next = NextExtent(space.axes[axis], tile[axis]);
     const int64_t grown = size / tile[axis] * next;
-    if (next == tile[axis] || 2 * grown > 3 * elements) {
+    // Taking all of an axis makes runs much longer, which is worth a larger tile.
+    const int64_t limit = next == space.axes[axis].padded ? goal.most_elements : elements * 3 / 2;
+    if (next == tile[axis] || grown > limit) {
       full |= uint64_t{1} << axis;
     } else {
       size = grown;
@@ -102,8 +120,8 @@ Dims ChooseTileSize(const Space& space, int64_t elements, double destination_wei
     for (int i = 0; i < space.operands(); ++i) {
       const Run run = RunInTile(chains[i], tile);
       if (run.limiting_axis < 0 || (full >> run.limiting_axis & 1) != 0) continue;
-      const double length =
-          static_cast<double>(run.elements * space.bits[i]) / (i == 0 ? destination_weight : 1);
+      auto length = static_cast<double>(run.elements * space.bits[i]) / 8;
+      if (i == 0 && length >= kLineBytes) length /= goal.destination_weight;
       if (axis < 0 || length < shortest) {
         axis = run.limiting_axis;
         shortest = length;
@@ -115,6 +133,12 @@ Dims ChooseTileSize(const Space& space, int64_t elements, double destination_wei
   // Room may be left: for axes that no operand steps along, or after a block too large to take.
   for (int axis = static_cast<int>(tile.size()) - 1; axis >= 0; --axis) {
     while (4 * size <= elements && (full >> axis & 1) == 0) grow(axis);
+  }
+  const int64_t narrowest = *std::min_element(space.bits.begin(), space.bits.end());
+  for (size_t axis = 0; axis < tile.size(); ++axis) {
+    const int64_t granule = std::max(8 * kLineBytes / narrowest, kStepGrain);
+    tile[axis] =
+        std::min(EvenExtent(space.axes[axis], tile[axis], granule), space.axes[axis].padded);
   }
   return tile;
 }

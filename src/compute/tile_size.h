@@ -7,10 +7,16 @@
 
 namespace tfmt {
 
-// The extents of a tile of about `elements`, in which every operand has long contiguous runs. The
-// destination's runs count as `destination_weight` times shorter than they are. Any choice gives
-// right results; extents that nest with the operands' blocks give few, regular tiles.
-Dims ChooseTileSize(const Space& space, int64_t elements, double destination_weight);
+struct TileGoal {
+  int64_t elements;
+  int64_t most_elements;  // For a tile that takes a whole axis by growing past `elements`.
+  // Beyond one cache line, the destination's runs should be this many times as long as the inputs'.
+  double destination_weight;
+};
+
+// The extents of a tile in which every operand has long contiguous runs. Any choice gives right
+// results; extents that nest with the operands' blocks give few, regular tiles.
+Dims ChooseTileSize(const Space& space, const TileGoal& goal);
 
 }  // namespace tfmt
 

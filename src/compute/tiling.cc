@@ -22,6 +22,19 @@ int64_t RegularCount(const AxisMap& map, int64_t start, int64_t count) {
   }
 }
 
+// How many indices from `start` the next tile takes. Padding makes a tile go through buffers, so a
+// last block that has some is parted from the many before it.
+int64_t TileCount(const SpaceAxis& axis, int64_t start, int64_t tile_size) {
+  const int64_t count = RegularCount(axis.maps[0], start, std::min(tile_size, axis.padded - start));
+  const int64_t block = axis.maps[0].places.back().value;
+  const int64_t whole_blocks = (axis.extent - start) / block;
+  constexpr int64_t kManyBlocks = 4;
+  const bool padded = start + count > axis.extent;
+  return padded && block > 1 && start % block == 0 && whole_blocks >= kManyBlocks
+             ? whole_blocks * block
+             : count;
+}
+
 // How many tiles like `range` follow each other at a constant distance in every operand.
 int64_t Repeats(const SpaceAxis& axis, const Range& range) {
   int64_t indices = (range.valid > 0 ? axis.extent : axis.padded) - range.start;
@@ -58,8 +71,7 @@ Tiling::CutAxis Tiling::Cut(const SpaceAxis& axis, int number, int64_t tile_size
   CutAxis cut = {number};
   std::map<Dims, int64_t> kinds;
   for (int64_t start = 0; start < axis.padded;) {
-    const int64_t count =
-        RegularCount(axis.maps[0], start, std::min(tile_size, axis.padded - start));
+    const int64_t count = TileCount(axis, start, tile_size);
     const Range range = {start, count, std::clamp<int64_t>(axis.extent - start, 0, count)};
     const auto [kind, is_new] = kinds.try_emplace(KindKey(axis, range), kinds.size());
     if (is_new) cut.kinds.push_back(range);
@@ -83,7 +95,7 @@ Tiling::Tiling(const Space& space, DimSpan tile_size, absl::Span<const int> orde
   for (const SpaceAxis& axis : space.axes) whole_.push_back({0, axis.padded, axis.extent});
   for (auto number = order.rbegin(); number != order.rend(); ++number) {
     const SpaceAxis& axis = space.axes[*number];
-    if (RegularCount(axis.maps[0], 0, tile_size[*number]) == axis.padded) continue;
+    if (TileCount(axis, 0, tile_size[*number]) == axis.padded) continue;
     const CutAxis& cut = cuts_.emplace_back(Cut(axis, *number, tile_size[*number], kind_count_));
     tile_count_ *= cut.tiles;
     kind_count_ *= std::ssize(cut.kinds);

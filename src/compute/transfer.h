@@ -1,4 +1,4 @@
-// Turning loop nests into calls of the move kernels.
+// Sequences of moves.
 
 #ifndef TFMT_COMPUTE_TRANSFER_H_
 #define TFMT_COMPUTE_TRANSFER_H_
@@ -16,7 +16,7 @@ class Transfer {
  public:
   enum class Mode {
     kCopy,
-    kStream,  // Past the cache, where runs are long enough.
+    kStream,  // Past the cache, where runs in the destination are a line or more.
     kUnpack,  // From nibbles to bytes.
     kPack,    // From bytes to nibbles.
   };
@@ -38,18 +38,19 @@ class Transfer {
   }
 
   int64_t scratch_bytes() const { return scratch_bytes_; }
+  // The bytes that a run reports to its prefetcher.
+  int64_t work() const { return work_; }
+  double Cycles() const;
   std::string ToString() const;
 
  private:
-  // Moves `nest` by way of a scratch buffer in which its loops lie in their present order.
-  void AddThroughScratch(const Nest& nest, int64_t bytes, Mode first_mode);
+  // Moves `in` to the scratch buffer, and `out` on from there.
+  void AddThroughScratch(Move in, const Nest& out, int64_t bytes, Mode mode);
 
   std::vector<Move> moves_;
   int64_t scratch_bytes_ = 0;
+  int64_t work_ = 0;
 };
-
-// The elements that are contiguous on both sides of a simplified nest.
-int64_t RunLength(const Nest& nest);
 
 }  // namespace tfmt
 

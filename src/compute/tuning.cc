@@ -22,9 +22,8 @@ int64_t UsableCacheBytes() {
 }  // namespace
 
 Tuning& CurrentTuning() {
-  static Tuning tuning = {.tile_bytes = 16 * kKilo,
-                          .streamed_tile_bytes = 16 * kKilo,
-                          .prefetch_traffic = 512 * kKilo,
+  static Tuning tuning = {.tile_bytes = 64 * kKilo,
+
                           .stream_traffic = UsableCacheBytes(),
                           .thread_traffic = 96 * kKilo};
   return tuning;

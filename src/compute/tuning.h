@@ -10,9 +10,9 @@ namespace tfmt {
 struct Tuning {
   // Bytes of a tile's widest operand.
   int64_t tile_bytes;
-  int64_t streamed_tile_bytes;
-  // Passes with more traffic than these prefetch, and write past the cache.
-  int64_t prefetch_traffic;
+
+  // Passes with more traffic than this prefetch, and write past the cache.
+
   int64_t stream_traffic;
   // Below this much traffic each, waking a thread costs more than it saves.
   int64_t thread_traffic;

@@ -149,9 +149,9 @@ void ForEachTrial(int count, const std::function<void(Random&)>& trial) {
       Random random(++seed);
       Tuning& tuning = CurrentTuning() = usual;
       if (!random.OneIn(3)) {
-        tuning.tile_bytes = tuning.streamed_tile_bytes = random.Pick({64, 256, 1024, 4096});
+        tuning.tile_bytes = random.Pick({32, 128, 512, 2048, 8192});
       }
-      if (random.OneIn(3)) tuning.prefetch_traffic = tuning.stream_traffic = 0;
+      if (random.OneIn(3)) tuning.stream_traffic = 0;
       if (random.OneIn(3)) tuning.thread_traffic = 1;
       // Backwards, so that a task that writes another's share is not covered up.
       SetParallelFor([](int tasks, const auto& task) {

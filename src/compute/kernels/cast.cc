@@ -22,13 +22,18 @@ namespace {
 
 using enum DType;
 
+// bf16 holds every 8-bit integer, so nothing is rounded.
+struct ExactBF16 {
+  using Stored = int16_t;
+  static HWY_INLINE Ints Encode(Floats v) { return hn::ShiftRight<16>(BitsOf(v)); }
+};
+
 template <DType kFrom, DType kTo>
 void CastLanes(const uint8_t* a, const uint8_t* /*b*/, const uint8_t* /*c*/, uint8_t* out,
                int64_t count) {
-#pragma GCC unroll 2
-  for (int64_t i = 0; i < count; i += kFloatLanes) {
-    Lanes<kTo>::Store(Lanes<kFrom>::Load(a, i), out, i);
-  }
+  constexpr bool kExact = kTo == kBF16 && (kFrom == kS8 || kFrom == kU8);
+  StoreEach<std::conditional_t<kExact, ExactBF16, Lanes<kTo>>>(
+      [a](int64_t i) HWY_ATTR { return Lanes<kFrom>::Load(a, i); }, out, count);
 }
 
 template <typename From, typename To>
@@ -68,6 +73,7 @@ HWY_INLINE float RoundedToOdd(From value) {
 template <typename From, typename To, To (*kConvert)(From)>
 void CastEach(const uint8_t* a, const uint8_t* /*b*/, const uint8_t* /*c*/, uint8_t* out,
               int64_t count) {
+  count &= -kStepGrain;  // It is a multiple already; saying so spares the compiler a tail.
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) StoreOne(kConvert(LoadOne<From>(a, i)), out, i);
 }
@@ -91,6 +97,10 @@ StepKernel CommonCast(DType from, DType to) {
     return Common::For(to, []<typename To>(To /*to*/) -> StepKernel {
       if constexpr (From::value == To::value) {
         return nullptr;
+      } else if constexpr (From::value == kS8 && To::value == kU8) {
+        return CastEach<int8_t, uint8_t, Saturated<int8_t, uint8_t>>;
+      } else if constexpr (From::value == kU8 && To::value == kS8) {
+        return CastEach<uint8_t, int8_t, Saturated<uint8_t, int8_t>>;
       } else {
         return CastLanes<From::value, To::value>;
       }

@@ -20,7 +20,7 @@ namespace tfmt::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-using FloatTag = hn::CappedTag<float, kStepGrain>;
+using FloatTag = hn::CappedTag<float, 16>;
 using IntTag = hn::RebindToSigned<FloatTag>;
 using Floats = hn::Vec<FloatTag>;
 using Ints = hn::Vec<IntTag>;
@@ -72,12 +72,45 @@ HWY_INLINE Ints LoadInts(const uint8_t* array, int64_t i) {
   return hn::PromoteTo(IntTag(), LoadLanes(hn::Rebind<T, IntTag>(), array, i));
 }
 
-// Each lane of `v` is a value of T.
+#if HWY_TARGET == HWY_AVX2
+
+// AVX2 narrows two vectors for the price of one, which Highway 1.0 has no operation for.
 template <typename T>
-HWY_INLINE void StoreInts(Ints v, uint8_t* array, int64_t i) {
-  const hn::Rebind<T, IntTag> d;
-  StoreLanes(hn::DemoteTo(d, v), d, array, i);
+inline constexpr int kVectorsPerStore = 4 / sizeof(T);
+
+// Stores lanes as T, saturated.
+template <typename T>
+HWY_INLINE void StoreInts(const Ints (&v)[kVectorsPerStore<T>], uint8_t* array, int64_t i) {
+  __m256i all = v[0].raw;
+  if constexpr (sizeof(T) == 2) {
+    all = std::is_signed_v<T> ? _mm256_packs_epi32(all, v[1].raw)
+                              : _mm256_packus_epi32(all, v[1].raw);
+    all = _mm256_permute4x64_epi64(all, 0xD8);
+  } else if constexpr (sizeof(T) == 1) {
+    const __m256i low = _mm256_packs_epi32(all, v[1].raw);
+    const __m256i high = _mm256_packs_epi32(v[2].raw, v[3].raw);
+    all = std::is_signed_v<T> ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
+    all = _mm256_permutevar8x32_epi32(all, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  }
+  StoreLanes(Ints{all}, IntTag(), array + i * sizeof(T), 0);
 }
+
+#else
+
+template <typename T>
+inline constexpr int kVectorsPerStore = 1;
+
+template <typename T>
+HWY_INLINE void StoreInts(const Ints (&v)[1], uint8_t* array, int64_t i) {
+  const hn::Rebind<T, IntTag> d;
+  if constexpr (sizeof(T) == 4) {
+    StoreLanes(v[0], d, array, i);
+  } else {
+    StoreLanes(hn::DemoteTo(d, v[0]), d, array, i);
+  }
+}
+
+#endif
 
 // To the nearest whole number, ties to even.
 HWY_INLINE Floats RoundEven(Floats v) {
@@ -86,7 +119,7 @@ HWY_INLINE Floats RoundEven(Floats v) {
   return hn::IfThenElse(hn::Lt(size, whole), hn::CopySignToAbs(size + whole - whole, v), v);
 }
 
-// Lanes<dtype> has Load(array, i) and Store(v, array, i).
+// Lanes<dtype> has Load(array, i), and Encode(v), whose lanes are stored as its type Stored.
 template <DType kType>
 struct Lanes;
 
@@ -95,9 +128,8 @@ struct Lanes<DType::kF32> {
   static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
     return LoadLanes(FloatTag(), array, i);
   }
-  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
-    StoreLanes(v, FloatTag(), array, i);
-  }
+  using Stored = int32_t;
+  static HWY_INLINE Ints Encode(Floats v) { return BitsOf(v); }
 };
 
 // An integer of kBits, held in a T.
@@ -111,12 +143,20 @@ struct IntegerLanes {
     return hn::ConvertTo(FloatTag(), v);
   }
 
-  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
-    v = hn::IfThenElseZero(hn::Eq(v, v), v);
-    v = hn::Min(hn::Max(v, Splat(float{kLowest})), Splat(float{kLowest + (1 << kBits) - 1}));
+  using Stored = T;
+  static HWY_INLINE Ints Encode(Floats v) {
+    const Floats highest = Splat(float{kLowest + (1 << kBits) - 1});
+#if HWY_TARGET == HWY_AVX2
+    // Here the minimum passes NaN on, and NaN and overflow convert to the lowest int.
+    if constexpr (kBits >= 8) {
+      if constexpr (kLowest < 0) v = hn::IfThenElseZero(hn::Eq(v, v), v);
+      return Ints{_mm256_cvtps_epi32(_mm256_min_ps(highest.raw, v.raw))};
+    }
+#endif
+    v = hn::Min(hn::Max(hn::IfThenElseZero(hn::Eq(v, v), v), Splat(float{kLowest})), highest);
     // Adding this leaves the rounded number in the low bits.
     const Floats shifter = Splat(0x1.8p23F);
-    StoreInts<T>(BitsOf(v + shifter) - BitsOf(shifter), array, i);
+    return BitsOf(v + shifter) - BitsOf(shifter);
   }
 };
 
@@ -138,9 +178,8 @@ struct Lanes<DType::kBool> {
   static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
     return hn::ConvertTo(FloatTag(), hn::Min(LoadInts<uint8_t>(array, i), Splat(1)));
   }
-  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
-    StoreInts<uint8_t>(hn::Min(BitsOf(hn::Abs(v)), Splat(1)), array, i);
-  }
+  using Stored = uint8_t;
+  static HWY_INLINE Ints Encode(Floats v) { return hn::Min(BitsOf(hn::Abs(v)), Splat(1)); }
 };
 
 template <>
@@ -154,12 +193,13 @@ struct Lanes<DType::kS32> {
     return hn::ConvertTo(FloatTag(), hn::IfThenElse(large, odd, v));
   }
 
-  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
+  using Stored = int32_t;
+  static HWY_INLINE Ints Encode(Floats v) {
     v = hn::IfThenElseZero(hn::Eq(v, v), v);
     const Floats inside = hn::Min(hn::Max(v, Splat(-0x1p31F)), Splat(0x1.fffffep30F));
     const auto above = hn::RebindMask(IntTag(), hn::Gt(v, inside));
     const Ints whole = hn::ConvertTo(IntTag(), RoundEven(inside));
-    StoreLanes(hn::IfThenElse(above, Splat(INT32_MAX), whole), IntTag(), array, i);
+    return hn::IfThenElse(above, Splat(INT32_MAX), whole);
   }
 };
 
@@ -169,11 +209,10 @@ HWY_INLINE Ints ShiftDown(Ints v) {
   return hn::BitCast(IntTag(), hn::ShiftRight<kShift>(hn::BitCast(d, v)));
 }
 
-// `bits` without their lowest kShift, to nearest even.
+// `bits` rounded to nearest even at bit kShift. The bits below that are left meaningless.
 template <int kShift>
-HWY_INLINE Ints RoundOff(Ints bits) {
-  const Ints odd = hn::And(ShiftDown<kShift>(bits), Splat(1));
-  return ShiftDown<kShift>(bits + odd + Splat((1 << (kShift - 1)) - 1));
+HWY_INLINE Ints RoundAt(Ints bits) {
+  return bits + hn::And(ShiftDown<kShift>(bits), Splat(1)) + Splat((1 << (kShift - 1)) - 1);
 }
 
 template <>
@@ -181,9 +220,9 @@ struct Lanes<DType::kBF16> {
   static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
     return FromBits(hn::ShiftLeft<16>(LoadInts<uint16_t>(array, i)));
   }
-  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
-    const Ints quiet = hn::Or(ShiftDown<16>(BitsOf(v)), Splat(0x40));
-    StoreInts<uint16_t>(hn::IfThenElse(IsNan(v), quiet, RoundOff<16>(BitsOf(v))), array, i);
+  using Stored = int16_t;
+  static HWY_INLINE Ints Encode(Floats v) {
+    return hn::ShiftRight<16>(hn::Or(RoundAt<16>(BitsOf(v)), hn::VecFromMask(IntTag(), IsNan(v))));
   }
 };
 
@@ -208,15 +247,17 @@ struct SmallFloatLanes {
     return FromBits(hn::Or(bits, hn::ShiftLeft<31>(ShiftDown<kSignBit>(code))));
   }
 
-  static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
+  using Stored = T;
+  static HWY_INLINE Ints Encode(Floats v) {
     const Ints size = BitsOf(hn::Abs(v));
     // The last bit of this number is worth the smallest subnormal.
     const Ints shifter = Splat(kSmallestBits + (23 << 23));
     const Ints subnormal = BitsOf(hn::Abs(v) + FromBits(shifter)) - shifter;
-    const Ints normal = hn::Min(RoundOff<kShift>(size - Splat(kRebias)), Splat(kTop));
+    const Ints normal =
+        hn::Min(ShiftDown<kShift>(RoundAt<kShift>(size - Splat(kRebias))), Splat(kTop));
     Ints code = hn::IfThenElse(hn::Lt(size, Splat(kRebias + (1 << 23))), subnormal, normal);
     code = hn::IfThenElse(IsNan(v), Splat(kNan), code);
-    StoreInts<T>(hn::Or(code, hn::ShiftLeft<kSignBit>(ShiftDown<31>(BitsOf(v)))), array, i);
+    return hn::Or(code, hn::ShiftLeft<kSignBit>(ShiftDown<31>(BitsOf(v))));
   }
 };
 
@@ -232,6 +273,7 @@ struct Lanes<DType::kF16> {
   static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
     return hn::PromoteTo(FloatTag(), LoadLanes(Halves(), array, i));
   }
+  // In place of Encode.
   static HWY_INLINE void Store(Floats v, uint8_t* array, int64_t i) {
     StoreLanes(hn::DemoteTo(Halves(), v), Halves(), array, i);
   }
@@ -240,6 +282,24 @@ struct Lanes<DType::kF16> {
 template <>
 struct Lanes<DType::kF16> : SmallFloatLanes<uint16_t, 10, 0x7C00, 0x7C00, 0x7E00> {};
 #endif
+
+// Stores `source(i)`, the lanes from element i on, for all of `count` elements.
+template <class To, class Source>
+HWY_INLINE void StoreEach(const Source& source, uint8_t* array, int64_t count) {
+  if constexpr (requires { typename To::Stored; }) {
+    constexpr int kVectors = kVectorsPerStore<typename To::Stored>;
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < count; i += kVectors * kFloatLanes) {
+      Ints v[kVectors];
+#pragma GCC unroll 4
+      for (int k = 0; k < kVectors; ++k) v[k] = To::Encode(source(i + k * kFloatLanes));
+      StoreInts<typename To::Stored>(v, array, i);
+    }
+  } else {
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < count; i += kFloatLanes) To::Store(source(i), array, i);
+  }
+}
 
 }  // namespace tfmt::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -35,13 +35,29 @@ template <class Def, DType kType>
 HWY_FLATTEN void VectorLoop(const uint8_t* a, const uint8_t* b, const uint8_t* /*c*/, uint8_t* out,
                             int64_t count) {
   using Io = Lanes<kType>;
-#pragma GCC unroll 2
-  for (int64_t i = 0; i < count; i += kFloatLanes) {
+  const auto result = [a, b](int64_t i) HWY_ATTR {
     if constexpr (BinaryVector<Def>) {
-      Io::Store(Def::Vector(Io::Load(a, i), Io::Load(b, i)), out, i);
+      return Def::Vector(Io::Load(a, i), Io::Load(b, i));
     } else {
-      Io::Store(Def::Vector(Io::Load(a, i)), out, i);
+      return Def::Vector(Io::Load(a, i));
     }
+  };
+  StoreEach<Io>(result, out, count);
+}
+
+// A 32-bit lane holds two bf16 values, which part and join with no shuffle. A NaN made from them
+// has no low bits, so rounding keeps it.
+template <class Def>
+HWY_FLATTEN void BF16Loop(const uint8_t* a, const uint8_t* b, const uint8_t* /*c*/, uint8_t* out,
+                          int64_t count) {
+  const Ints upper = Splat(-(1 << 16));
+  for (int64_t i = 0; i < count / 2; i += kFloatLanes) {
+    const Ints x = LoadLanes(IntTag(), a, i);
+    const Ints y = LoadLanes(IntTag(), b, i);
+    const Floats odd = Def::Vector(FromBits(hn::And(x, upper)), FromBits(hn::And(y, upper)));
+    const Floats even = Def::Vector(FromBits(hn::ShiftLeft<16>(x)), FromBits(hn::ShiftLeft<16>(y)));
+    StoreLanes(hn::OrAnd(ShiftDown<16>(RoundAt<16>(BitsOf(even))), RoundAt<16>(BitsOf(odd)), upper),
+               IntTag(), out, i);
   }
 }
 
@@ -77,7 +93,7 @@ StepKernel KernelOf(DType dtype) {
   using enum DType;
   if constexpr (BinaryVector<Def>) {
     if (dtype == kF16) return VectorLoop<Def, kF16>;
-    if (dtype == kBF16) return VectorLoop<Def, kBF16>;
+    if (dtype == kBF16) return BF16Loop<Def>;
   }
   return ForNativeType(dtype, []<typename T>(T /*type*/) -> StepKernel {
     if constexpr (std::is_same_v<T, float> && (UnaryVector<Def> || BinaryVector<Def>)) {

@@ -19,8 +19,8 @@ struct MoveArgs {
   const uint8_t* from;
   uint8_t* to;
   const uint8_t* from_end;  // A kernel may load bytes that it does not need, up to here.
+  Prefetcher* prefetcher;   // Kernels report the bytes that they store.
   int odd = 0;              // 1 if the 4-bit side starts at the high half of its byte.
-  Prefetcher* prefetcher = nullptr;
 };
 
 struct Move;
@@ -32,26 +32,46 @@ struct Move {
   const char* name = "";
   bool from_scratch = false;  // For moves done in two steps.
   bool to_scratch = false;
-  std::vector<Offsets> starts;
+  std::vector<Offsets> starts = {};
+  double cycles = 0;  // A rough cost with all data in the cache, to choose among moves.
 
-  // Runs: `length` contiguous bytes or nibbles, at each step of two loops.
-  // Weaves: `length` elements of each row or column; `inner` gives their strides.
-  // Transposes: `length` bytes may be stored per column, zeros following the last row.
+  // Runs: `length` contiguous bytes or nibbles, for each of a group, at each step of two loops.
+  // Weaves: `length` elements of each row or column, at each step of `outer`; `inner` gives the
+  // elements' strides. Transposes: `group` counts the rows and `inner` the columns. `length` bytes
+  // may be stored per
+  // column, zeros following the last row.
   int64_t length = 0;
-  Loop inner;
-  Loop outer;
+  Loop group = {};
+  Loop inner = {};
+  Loop outer = {};
 
   // Transposes and weaves move element c of source row r to element r of destination column c.
-  std::vector<int64_t> rows;
-  std::vector<int64_t> columns;
-  int64_t reach = 0;              // The end of the furthest load from a start.
-  std::vector<uint8_t> shuffles;  // For weaves by table: [output][input][byte].
+  // The tables are empty where a stride serves.
+  std::vector<int64_t> rows = {};
+  std::vector<int64_t> columns = {};
+  int64_t reach = 0;                   // The end of the furthest load from a start.
+  std::vector<uint8_t> shuffles = {};  // For weaves by table: [output][input][byte].
+};
+
+// A kernel in two forms, so that a pass that does not prefetch pays nothing for it.
+template <MoveKernel kSilent, MoveKernel kReports>
+void Reporting(const Move& move, const MoveArgs& args) {
+  args.prefetcher->idle() ? kSilent(move, args) : kReports(move, args);
+}
+
+struct MatrixShape {
+  int64_t rows;
+  int64_t columns;
+  // Whether they are a constant stride apart. A kernel that needs tables clears these.
+  bool even_rows;
+  bool even_columns;
 };
 
 // The kernels of the current SIMD target. `bytes` is the size of an element: 1, 2, 4 or 8.
 
-MoveKernel CopyRunsKernel(int64_t length);
-// Bypasses the cache for whole lines, and prefetches as it goes. Follow it with FinishStreaming.
+// `group` is 1, or for runs of 4 to 64 bytes that are a power of two, 2 or 4.
+MoveKernel CopyRunsKernel(int64_t length, int64_t group);
+// Bypasses the cache for whole lines. Follow it with FinishStreaming.
 MoveKernel StreamRunsKernel();
 void FinishStreaming();
 // Repeats one source element along each run, of a block or more.
@@ -61,12 +81,16 @@ MoveKernel UnpackRunsKernel();
 MoveKernel PackRunsKernel();
 
 // These are null where the target has no vectors.
-MoveKernel TransposeKernel(int64_t bytes, int64_t rows, int64_t columns);
+MoveKernel TransposeKernel(int64_t bytes, MatrixShape& shape);
 // Weave interleaves `ways` rows (missing ones are zeros) into one contiguous run, and unweave takes
-// one apart. `ways` is at most 8 and fewer than a block's elements, and `length` at least as many.
+// one apart. `ways` is at most 8 and at most a block's elements, and `length` at least a block's.
 // Where `ways` is no power of two they need `shuffles`.
 MoveKernel WeaveKernel(int64_t bytes, int64_t ways, int64_t length);
 MoveKernel UnweaveKernel(int64_t bytes, int64_t ways, int64_t length);
+
+// Runs of one block, each made from loads at `rows` by one of `shuffles` each. Null for over 4
+// loads.
+MoveKernel GatherKernel(int64_t loads);
 
 }  // namespace tfmt
 

@@ -42,23 +42,39 @@ HWY_INLINE void CopyEnds(const uint8_t* from, uint8_t* to, int64_t length) {
   CopyFixed<kBytes>(from + length - kBytes, to + length - kBytes);
 }
 
-// Calls `Run::Do` with the two offsets of each run.
-template <class Run>
-void Runs(const Move& move, const MoveArgs& move_args) {
+// Calls `Run::Do` with the two offsets of each run. A long run takes the meter, to report as it
+// goes.
+template <class Run, int kGroup, bool kReport>
+HWY_NOINLINE void EachRun(const Move& move, const MoveArgs& move_args) {
   const MoveArgs args = move_args;
+  const Loop group = move.group;
   const Loop inner = move.inner;
   const Loop outer = move.outer;
   const int64_t length = move.length;
+  Prefetcher::Meter<kReport> meter(*args.prefetcher);
   for (Offsets row : move.starts) {
     for (int64_t j = outer.size; j > 0; --j, row.from += outer.from, row.to += outer.to) {
       Offsets at = row;
-#pragma GCC unroll 2
       for (int64_t i = inner.size; i > 0; --i, at.from += inner.from, at.to += inner.to) {
-        Run::Do(args, at, length);
+        if constexpr (requires { Run::Do(args, at, length, meter); }) {
+          Run::Do(args, at, length, meter);
+        } else {
+          meter.Advance(kGroup * length);
+#pragma GCC unroll 4
+          for (int k = 0; k < kGroup; ++k) {
+            Run::Do(args, {at.from + k * group.from, at.to + k * group.to}, length);
+          }
+        }
       }
     }
   }
 }
+
+template <class Run, int kGroup = 1>
+constexpr MoveKernel kRuns = Reporting<EachRun<Run, kGroup, false>, EachRun<Run, kGroup, true>>;
+// For kernels that gain nothing from a second form.
+template <class Run>
+constexpr MoveKernel kSlowRuns = EachRun<Run, 1, true>;
 
 template <size_t kBytes>
 struct Exact {
@@ -75,11 +91,16 @@ struct Ends {
 };
 
 struct Long {
-  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
+  template <class Meter>
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length, Meter& meter) {
     const uint8_t* from = args.from + at.from;
     uint8_t* to = args.to + at.to;
     const int64_t last = length - kLineBytes;
-    for (int64_t i = 0; i < last; i += kLineBytes) CopyFixed<kLineBytes>(from + i, to + i);
+    for (int64_t i = 0; i < last; i += kLineBytes) {
+      meter.Advance(kLineBytes);
+      CopyFixed<kLineBytes>(from + i, to + i);
+    }
+    meter.Advance(length % kLineBytes == 0 ? kLineBytes : length % kLineBytes);
     CopyFixed<kLineBytes>(from + last, to + last);
   }
 };
@@ -105,19 +126,16 @@ HWY_INLINE void StreamLine(const uint8_t* from, uint8_t* to) {
 }
 
 struct Streamed {
-  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
+  template <class Meter>
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length, Meter& meter) {
     const uint8_t* from = args.from + at.from;
     uint8_t* to = args.to + at.to;
-    const int64_t head = std::min<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLineBytes, length);
-    const int64_t end = head + (length - head) / kLineBytes * kLineBytes;
+    const int64_t head = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
+    const int64_t end = head + ((length - head) & -kLineBytes);
     CopyShort(from, to, head);
-    constexpr int64_t kBurst = 4 * kLineBytes;
-    for (int64_t i = head; i < end;) {
-      const int64_t stop = std::min(i + kBurst, end);
-      if (args.prefetcher != nullptr) args.prefetcher->Advance(stop - i);
-      for (; i < stop; i += kLineBytes) {
-        StreamLine(from + i, to + i);
-      }
+    for (int64_t i = head; i < end; i += kLineBytes) {
+      meter.Advance(kLineBytes);
+      StreamLine(from + i, to + i);
     }
     CopyShort(from + end, to + end, length - end);
   }
@@ -189,24 +207,33 @@ struct Pack {
   }
 };
 
-MoveKernel PickCopy(int64_t length) {
-  constexpr MoveKernel kExact[] = {Runs<Exact<1>>,  Runs<Exact<2>>,  Runs<Exact<4>>, Runs<Exact<8>>,
-                                   Runs<Exact<16>>, Runs<Exact<32>>, Runs<Exact<64>>};
-  constexpr MoveKernel kEnds[] = {nullptr,        Runs<Ends<2>>,  Runs<Ends<4>>, Runs<Ends<8>>,
-                                  Runs<Ends<16>>, Runs<Ends<32>>, Runs<Ends<64>>};
-  if (length == 2 * kLineBytes) return Runs<Ends<64>>;
-  if (length > 2 * kLineBytes) return Runs<Long>;
-  const auto size = static_cast<uint64_t>(length);
-  return (std::has_single_bit(size) ? kExact : kEnds)[std::bit_width(size) - 1];
+template <size_t kBytes>
+MoveKernel ExactOf(int64_t group) {
+  if constexpr (kBytes >= 4) {
+    if (group > 1) return group == 2 ? kRuns<Exact<kBytes>, 2> : kRuns<Exact<kBytes>, 4>;
+  }
+  return kRuns<Exact<kBytes>>;
 }
 
-MoveKernel PickStream() { return Runs<Streamed>; }
-MoveKernel PickUnpack() { return Runs<Unpack>; }
-MoveKernel PickPack() { return Runs<Pack>; }
+MoveKernel PickCopy(int64_t length, int64_t group) {
+  constexpr decltype(&ExactOf<1>) kExact[] = {ExactOf<1>,  ExactOf<2>,  ExactOf<4>, ExactOf<8>,
+                                              ExactOf<16>, ExactOf<32>, ExactOf<64>};
+  constexpr MoveKernel kEnds[] = {nullptr,         kRuns<Ends<2>>,  kRuns<Ends<4>>, kRuns<Ends<8>>,
+                                  kRuns<Ends<16>>, kRuns<Ends<32>>, kRuns<Ends<64>>};
+  if (length == 2 * kLineBytes) return kRuns<Ends<64>>;
+  if (length > 2 * kLineBytes) return kRuns<Long>;
+  const auto size = static_cast<uint64_t>(length);
+  const auto power = std::bit_width(size) - 1;
+  return std::has_single_bit(size) ? kExact[power](group) : kEnds[power];
+}
+
+MoveKernel PickStream() { return kSlowRuns<Streamed>; }
+MoveKernel PickUnpack() { return kSlowRuns<Unpack>; }
+MoveKernel PickPack() { return kSlowRuns<Pack>; }
 
 MoveKernel PickSplat(int64_t bytes) {
-  constexpr MoveKernel kKernels[] = {Runs<Splat<uint8_t>>, Runs<Splat<uint16_t>>,
-                                     Runs<Splat<uint32_t>>, Runs<Splat<uint64_t>>};
+  constexpr MoveKernel kKernels[] = {kSlowRuns<Splat<uint8_t>>, kSlowRuns<Splat<uint16_t>>,
+                                     kSlowRuns<Splat<uint32_t>>, kSlowRuns<Splat<uint64_t>>};
   return kKernels[std::countr_zero(static_cast<uint64_t>(bytes))];
 }
 
@@ -217,7 +244,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tfmt {
 
-MoveKernel CopyRunsKernel(int64_t length) { return TFMT_DISPATCH(PickCopy)(length); }
+MoveKernel CopyRunsKernel(int64_t length, int64_t group) {
+  return TFMT_DISPATCH(PickCopy)(length, group);
+}
 MoveKernel StreamRunsKernel() { return TFMT_DISPATCH(PickStream)(); }
 void FinishStreaming() { hwy::FlushStream(); }
 MoveKernel SplatRunsKernel(int64_t bytes) { return TFMT_DISPATCH(PickSplat)(bytes); }

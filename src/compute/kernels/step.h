@@ -10,7 +10,7 @@
 namespace tfmt {
 
 // Every count is a multiple of this, so no kernel has a tail that could differ from its body.
-inline constexpr int64_t kStepGrain = 16;
+inline constexpr int64_t kStepGrain = 32;
 
 // Pointers need no alignment. `out` may be an input of the same width.
 using StepKernel = void (*)(const uint8_t* a, const uint8_t* b, const uint8_t* c, uint8_t* out,

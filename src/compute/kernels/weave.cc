@@ -1,0 +1,239 @@
+// Moves whose innermost loops fit in a block on one side: weaves, unweaves and gathers.
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "compute/kernels/dispatch.h"
+#include "compute/kernels/move.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "compute/kernels/weave.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "compute/kernels/blocks-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tfmt::HWY_NAMESPACE {
+namespace {
+
+#if HWY_TARGET == HWY_SCALAR
+
+MoveKernel PickWeave(bool /*apart*/, int64_t /*bytes*/, int64_t /*ways*/, int64_t /*length*/) {
+  return nullptr;
+}
+MoveKernel PickGather(int64_t /*loads*/) { return nullptr; }
+
+#else
+
+// Block `block` of `first`, followed by that of `second` if a vector has two.
+template <int kBlocks>
+HWY_INLINE Vector<kBlocks> JoinBlocks(Vector<kBlocks> first, Vector<kBlocks> second, int block) {
+  if constexpr (kBlocks == 1) {
+    return first;
+  } else {
+    const Bytes<kBlocks> d;
+    return block == 0 ? hn::ConcatLowerLower(d, second, first)
+                      : hn::ConcatUpperUpper(d, second, first);
+  }
+}
+
+// Any rearrangement of the bytes in kCount blocks.
+template <int kBlocks, int kCount>
+HWY_INLINE void Shuffle(Vector<kBlocks> (&v)[kCount], const uint8_t* HWY_RESTRICT shuffles) {
+  const Bytes<kBlocks> d;
+  Vector<kBlocks> result[kCount];
+  TFMT_UNROLL for (int out = 0; out < kCount; ++out) {
+    result[out] = hn::Zero(d);
+    TFMT_UNROLL for (int in = 0; in < kCount; ++in) {
+      const auto indices = hn::LoadDup128(d, shuffles + (out * kCount + in) * kBlockBytes);
+      result[out] = hn::Or(result[out], hn::TableLookupBytesOr0(v[in], indices));
+    }
+  }
+  TFMT_UNROLL for (int i = 0; i < kCount; ++i) v[i] = result[i];
+}
+
+// kBytes is 0 for a weave by table, which serves every size of element.
+template <int kBytes, int kWays, int kBlocks, bool kReport>
+HWY_NOINLINE void Weave(const Move& move, const MoveArgs& args) {
+  constexpr int64_t kStep = kBlocks * kBlockBytes;
+  const Bytes<kBlocks> d;
+  const int64_t row_count = std::ssize(move.rows);
+  const int64_t last = move.length * move.inner.from - kStep;
+  const Loop outer = move.outer;
+  const uint8_t* HWY_RESTRICT shuffles = move.shuffles.data();
+  Prefetcher::Meter<kReport> meter(*args.prefetcher);
+  int64_t row[kWays];
+  for (int i = 0; i < kWays; ++i) row[i] = i < row_count ? move.rows[i] : 0;
+  const auto weave = [&](const uint8_t* from, uint8_t* to) TFMT_INLINE_LAMBDA {
+    meter.Advance(kStep * kWays);
+    Vector<kBlocks> v[kWays];
+    TFMT_UNROLL for (int i = 0; i < kWays; ++i) {
+      v[i] = i == 0 || HWY_LIKELY(i < row_count) ? hn::LoadU(d, from + row[i]) : hn::Zero(d);
+    }
+    if constexpr (kBytes == 0) {
+      Shuffle<kBlocks>(v, shuffles);
+    } else {
+      Zip<kBytes, kWays, kBlocks>(v);
+    }
+    if constexpr (kWays % kBlocks == 0) {
+      TFMT_UNROLL for (int i = 0; i < kBlocks * kWays; i += kBlocks) {
+        hn::StoreU(JoinBlocks<kBlocks>(v[i % kWays], v[i % kWays + kBlocks - 1], i / kWays), d,
+                   to + i * kBlockBytes);
+      }
+    } else {
+      TFMT_UNROLL for (int i = 0; i < kBlocks * kWays; ++i) {
+        hn::StoreU(BlockOf<kBlocks>(v[i % kWays], i / kWays), Bytes<1>(), to + i * kBlockBytes);
+      }
+    }
+  };
+  for (const Offsets start : move.starts) {
+    const uint8_t* from = args.from + start.from;
+    uint8_t* to = args.to + start.to;
+    for (int64_t j = 0; j < outer.size; ++j) {
+      for (int64_t at = 0; at < last; at += kStep) {
+        weave(from + j * outer.from + at, to + j * outer.to + at * kWays);
+      }
+      weave(from + j * outer.from + last, to + j * outer.to + last * kWays);
+    }
+  }
+}
+
+// The elements from `first` on, where unused ways would be loaded from past the end of the source.
+HWY_NOINLINE void UnweaveSingly(const Move& move, const uint8_t* from, uint8_t* to, int64_t first) {
+  for (int64_t i = first; i < move.length; ++i) {
+    for (int64_t c = 0; c < std::ssize(move.columns); ++c) {
+      std::memcpy(to + move.columns[c] + i * move.inner.to,
+                  from + i * move.inner.from + c * move.inner.to, move.inner.to);
+    }
+  }
+}
+
+template <int kBytes, int kWays, int kBlocks, bool kReport>
+HWY_NOINLINE void Unweave(const Move& move, const MoveArgs& args) {
+  constexpr int64_t kStep = kBlocks * kBlockBytes;
+  const Bytes<kBlocks> d;
+  const int64_t column_count = std::ssize(move.columns);
+  const int64_t whole = move.length * move.inner.to;
+  const Loop outer = move.outer;
+  const uint8_t* from_end = args.from_end;
+  const uint8_t* HWY_RESTRICT shuffles = move.shuffles.data();
+  Prefetcher::Meter<kReport> meter(*args.prefetcher);
+  int64_t column[kWays];
+  for (int i = 0; i < kWays; ++i) column[i] = i < column_count ? move.columns[i] : 0;
+  const auto unweave = [&](const uint8_t* from, uint8_t* to) TFMT_INLINE_LAMBDA {
+    meter.Advance(kStep * column_count);
+    Vector<kBlocks> v[kWays];
+    TFMT_UNROLL for (int i = 0; i < kWays; ++i) {
+      v[i] = LoadBlocks<kBlocks>(from + i * kBlockBytes,
+                                 from + (i + (kBlocks - 1) * kWays) * kBlockBytes);
+    }
+    if constexpr (kBytes == 0) {
+      Shuffle<kBlocks>(v, shuffles);
+    } else {
+      Zip<kBytes, kBlockBytes / kBytes, kBlocks>(v);
+    }
+    TFMT_UNROLL for (int i = 0; i < kWays; ++i) {
+      if (i == 0 || HWY_LIKELY(i < column_count)) hn::StoreU(v[i], d, to + column[i]);
+    }
+  };
+  for (const Offsets start : move.starts) {
+    for (int64_t j = 0; j < outer.size; ++j) {
+      const uint8_t* from = args.from + start.from + j * outer.from;
+      uint8_t* to = args.to + start.to + j * outer.to;
+      int64_t last = whole - kStep;
+      if (HWY_UNLIKELY(whole * kWays > from_end - from)) {
+        last -= move.inner.to;
+        UnweaveSingly(move, from, to, last < 0 ? 0 : move.length - 1);
+        if (last < 0) continue;
+      }
+      for (int64_t at = 0; at < last; at += kStep) unweave(from + at * kWays, to + at);
+      unweave(from + last * kWays, to + last);
+    }
+  }
+}
+
+template <int kLoads>
+void Gather(const Move& move, const MoveArgs& args) {
+  const Bytes<1> d;
+  const Loop inner = move.inner;
+  const Loop outer = move.outer;
+  Prefetcher::Meter meter(*args.prefetcher);
+  int64_t load[kLoads];
+  Vector<1> shuffle[kLoads];
+  for (int k = 0; k < kLoads; ++k) {
+    load[k] = move.rows[k];
+    shuffle[k] = hn::LoadU(d, &move.shuffles[k * kBlockBytes]);
+  }
+  for (const Offsets start : move.starts) {
+    for (int64_t j = 0; j < outer.size; ++j) {
+      const uint8_t* from = args.from + start.from + j * outer.from;
+      uint8_t* to = args.to + start.to + j * outer.to;
+      for (int64_t i = 0; i < inner.size; ++i) {
+        meter.Advance(kBlockBytes);
+        Vector<1> block = hn::Zero(d);
+        TFMT_UNROLL for (int k = 0; k < kLoads; ++k) {
+          const Vector<1> loaded = hn::LoadU(d, from + i * inner.from + load[k]);
+          block = hn::Or(block, hn::TableLookupBytesOr0(loaded, shuffle[k]));
+        }
+        hn::StoreU(block, d, to + i * inner.to);
+      }
+    }
+  }
+}
+
+MoveKernel PickGather(int64_t loads) {
+  constexpr MoveKernel kKernels[] = {Gather<1>, Gather<2>, Gather<3>, Gather<4>};
+  return loads <= std::ssize(kKernels) ? kKernels[loads - 1] : nullptr;
+}
+
+template <int kBytes, int kWays, int kBlocks>
+MoveKernel WeaveOfWidth(bool apart) {
+  return apart ? Reporting<Unweave<kBytes, kWays, kBlocks, false>,
+                           Unweave<kBytes, kWays, kBlocks, true> >
+               : Reporting<Weave<kBytes, kWays, kBlocks, false>,
+                           Weave<kBytes, kWays, kBlocks, true> >;
+}
+
+template <int kBytes, int kWays>
+MoveKernel WeaveOf(bool apart, bool wide) {
+  return wide ? WeaveOfWidth<kBytes, kWays, kMostBlocks>(apart)
+              : WeaveOfWidth<kBytes, kWays, 1>(apart);
+}
+
+MoveKernel PickWeave(bool apart, int64_t bytes, int64_t ways, int64_t length) {
+  using Picker = MoveKernel (*)(bool, bool);
+  // By the ways, from 2, and then by the size of an element.
+  constexpr Picker kPickers[][4] = {{WeaveOf<1, 2>, WeaveOf<2, 2>, WeaveOf<4, 2>, WeaveOf<8, 2>},
+                                    {WeaveOf<0, 3>, WeaveOf<0, 3>, WeaveOf<0, 3>},
+                                    {WeaveOf<1, 4>, WeaveOf<2, 4>, WeaveOf<4, 4>},
+                                    {WeaveOf<0, 5>, WeaveOf<0, 5>},
+                                    {WeaveOf<0, 6>, WeaveOf<0, 6>},
+                                    {WeaveOf<0, 7>, WeaveOf<0, 7>},
+                                    {WeaveOf<1, 8>, WeaveOf<2, 8>}};
+  return kPickers[ways - 2][std::countr_zero(static_cast<uint64_t>(bytes))](
+      apart, length * bytes >= kMostBlocks * kBlockBytes);
+}
+
+#endif
+
+}  // namespace
+}  // namespace tfmt::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tfmt {
+
+MoveKernel WeaveKernel(int64_t bytes, int64_t ways, int64_t length) {
+  return TFMT_DISPATCH(PickWeave)(false, bytes, ways, length);
+}
+
+MoveKernel GatherKernel(int64_t loads) { return TFMT_DISPATCH(PickGather)(loads); }
+
+MoveKernel UnweaveKernel(int64_t bytes, int64_t ways, int64_t length) {
+  return TFMT_DISPATCH(PickWeave)(true, bytes, ways, length);
+}
+
+}  // namespace tfmt
+#endif
