@@ -4,9 +4,9 @@
 # Debian 12's packages. oneDNN's CMake package needs the OpenCL one, and does not say so.
 debian_build=(g++ cmake ninja-build pkg-config libabsl-dev libhwy-dev libflatbuffers-dev
   flatbuffers-compiler libxxhash-dev libsimdjson-dev libcli11-dev libdnnl-dev ocl-icd-opencl-dev
-  libgtest-dev)
+  libgtest-dev libzip-dev)
 conda_build=(cxx-compiler cmake ninja pkg-config libabseil libhwy flatbuffers xxhash simdjson cli11
-  'onednn=*=omp*' gtest python)
+  'onednn=*=omp*' gtest libzip python)
 
 say() { printf '== %s\n' "$*" >&2; }
 

@@ -28,7 +28,7 @@ TilePolicy ChoosePolicy(const Space& space, int64_t traffic, const std::optional
   return {.stream = traffic > tuning.stream_traffic && space.bits[0] >= 8 && !fold,
           .prefetch = traffic > tuning.stream_traffic,
           .may_alias = MayAlias(space),
-          .any_order = traffic > tuning.tile_bytes && space.bits[0] >= 8 && !fold,
+          .any_order = traffic > 2 * tuning.tile_traffic && space.bits[0] >= 8 && !fold,
           .fold = fold};
 }
 
@@ -41,12 +41,13 @@ bool HasSkewedRows(const Space& space) {
 }
 
 Dims TileSizeFor(const Space& space, const TilePolicy& policy) {
-  const int64_t widest = BufferBytes(*std::max_element(space.bits.begin(), space.bits.end()));
-  const int64_t elements = std::max<int64_t>(CurrentTuning().tile_bytes / widest, 1);
+  int64_t traffic = 0;
+  for (const int64_t bits : space.bits) traffic += BufferBytes(bits);
+  const int64_t elements = std::max<int64_t>(CurrentTuning().tile_traffic / traffic, 1);
   // Within the cache, stores do not wait for their lines as loads do, so reading gets the long
   // runs.
   if (!policy.stream) return ChooseTileSize(space, {elements, 3 * elements, 0.25});
-  return ChooseTileSize(space, {elements, 3 * elements / 2, HasSkewedRows(space) ? 4.0 : 1.0});
+  return ChooseTileSize(space, {elements, 2 * elements, HasSkewedRows(space) ? 4.0 : 1.0});
 }
 
 }  // namespace

@@ -59,6 +59,20 @@ void PlanPrefetch(const std::vector<Nest>& nests, int64_t bits, int operand,
   }
 }
 
+// The hardware's own prefetcher keeps more lines in flight than ours can, but only of a few long
+// runs that are read in order, and only while little else is done between the reads.
+bool ReadsFewLongRuns(const Nest& nest, int64_t bits) {
+  constexpr int64_t kMostRuns = 16;
+  constexpr int64_t kLongRunBytes = 2048;
+  int64_t run = 1;
+  int64_t side_by_side = 1;
+  for (const Loop& loop : nest.loops) {
+    if (run * bits / 8 >= kLongRunBytes) break;
+    (loop.from == run ? run : side_by_side) *= loop.size;
+  }
+  return run * bits / 8 >= kLongRunBytes && side_by_side <= kMostRuns;
+}
+
 Transfer::Mode OutputMode(const Space& space, const TilePolicy& policy) {
   using enum Transfer::Mode;
   return space.bits[0] < 8 ? kPack : policy.stream ? kStream : kCopy;
@@ -73,7 +87,10 @@ bool PlanStraight(const Space& space, const Box& box, const TilePolicy& policy, 
   Transfer& transfer = tile.operands[0].transfer;
   for (const Nest& nest : nests) transfer.Add(nest, space.bits[0] / 8, OutputMode(space, policy));
   tile.work = transfer.work();
-  PlanPrefetch(nests, space.bits[1], 1, policy, tile);
+  if (RunLength(nests[0]) * space.bits[1] / 8 >= kLineBytes ||
+      !ReadsFewLongRuns(nests[0], space.bits[1])) {
+    PlanPrefetch(nests, space.bits[1], 1, policy, tile);
+  }
   if (policy.stream) PlanPrefetch({Reversed(nests[0])}, space.bits[0], 0, policy, tile);
   return true;
 }
@@ -176,14 +193,21 @@ TilePlan PlanTile(const Space& space, const Box& box, const Program& program,
   tile.has_padding = buffer.has_padding;
   if (!program.steps.empty()) tile.work = tile.elements * program.widest_bytes();
   tile.operands = std::move(staging.operands);
+  const bool only_computes =
+      tile.row_length == tile.elements && program.steps.size() == 1 &&
+      RunLength(staging.nests[0][0]) == tile.elements &&
+      std::none_of(tile.operands.begin() + 1, tile.operands.end(),
+                   [](const TilePlan::Operand& input) { return input.buffered; });
   if (policy.fold) tile.fold.emplace(*policy.fold, buffer.to_destination);
   for (int i = 0; i < space.operands(); ++i) {
     tile.work += tile.operands[i].transfer.work();
+    if (i > 0 && only_computes && ReadsFewLongRuns(staging.nests[i][0], space.bits[i])) continue;
     PlanPrefetch(staging.nests[i], space.bits[i], i, policy, tile);
   }
   if (program.steps.empty()) return tile;
   int64_t chunk = program.temporaries + program.constant_count() > 0 ? program.chunk : kMaxElements;
-  if (policy.prefetch) chunk = std::min(chunk, Prefetcher::kBatchBytes / program.widest_bytes());
+  if (policy.prefetch && !only_computes)
+    chunk = std::min(chunk, Prefetcher::kBatchBytes / program.widest_bytes());
   PlanCalls(space, staging, chunk, tile);
   if (tile.has_padding && !program.KeepsZero(BufferBytes(space.bits[0])))
     tile.mask = ValueMask(space, box, buffer);

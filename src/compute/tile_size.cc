@@ -82,7 +82,7 @@ int64_t EvenExtent(const SpaceAxis& axis, int64_t extent, int64_t granule) {
     if (extent % period != 0) return extent;
     granule = std::lcm(granule, period);
   }
-  if (extent >= axis.padded || extent < 4 * granule) return extent;
+  if (extent >= axis.padded || extent < 8 * granule) return extent;
   const int64_t granules = CeilDiv(CeilDiv(axis.padded, CeilDiv(axis.padded, extent)), granule);
   return (granules | (granules % 4 == 0 ? 1 : 0)) * granule;
 }

@@ -22,7 +22,7 @@ int64_t UsableCacheBytes() {
 }  // namespace
 
 Tuning& CurrentTuning() {
-  static Tuning tuning = {.tile_bytes = 64 * kKilo,
+  static Tuning tuning = {.tile_traffic = 128 * kKilo,
 
                           .stream_traffic = UsableCacheBytes(),
                           .thread_traffic = 96 * kKilo};

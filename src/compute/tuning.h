@@ -8,8 +8,8 @@
 namespace tfmt {
 
 struct Tuning {
-  // Bytes of a tile's widest operand.
-  int64_t tile_bytes;
+  // Bytes of all operands in a tile. It is meant for the second-level cache.
+  int64_t tile_traffic;
 
   // Passes with more traffic than this prefetch, and write past the cache.
 

@@ -149,7 +149,7 @@ void ForEachTrial(int count, const std::function<void(Random&)>& trial) {
       Random random(++seed);
       Tuning& tuning = CurrentTuning() = usual;
       if (!random.OneIn(3)) {
-        tuning.tile_bytes = random.Pick({32, 128, 512, 2048, 8192});
+        tuning.tile_traffic = random.Pick({64, 256, 1024, 4096, 16384});
       }
       if (random.OneIn(3)) tuning.stream_traffic = 0;
       if (random.OneIn(3)) tuning.thread_traffic = 1;

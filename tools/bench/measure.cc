@@ -132,12 +132,15 @@ absl::StatusOr<Result> Measure(const Case& test, const Options& options) {
                                        Copy(buffers.block, test.Traffic() / 2, options.threads)};
   const std::optional<Rival> rival =
       options.quick ? std::nullopt : OneDnnRoute(buffers.inputs, output);
-  if (rival) contenders.push_back(rival->run);
+  // oneDNN's scalar fallback takes seconds on a large case, and counts in no ratio.
+  const double first_run = rival ? Race({rival->run}, 1)[0] : 0;
+  const bool hopeless = first_run > 0.1 && first_run > 50 * Race({contenders[1]}, 1)[0];
+  if (rival && !hopeless) contenders.push_back(rival->run);
   const std::vector<double> seconds = Race(contenders, options.rounds);
   result.tfmt_seconds = seconds[0];
   result.copy_seconds = seconds[1];
   if (!rival) return result;
-  result.onednn_seconds = seconds[2];
+  result.onednn_seconds = hopeless ? first_run : seconds[2];
   result.onednn_impl = rival->implementation;
   if (!reorder || test.Traffic() > kTinyTraffic) return result;
   const std::vector<double> cold =

@@ -99,7 +99,8 @@ absl::StatusOr<Rival> FindRoute(absl::Span<const Tensor> inputs, const Tensor& o
   const auto is_reference = [](const Route& route) { return route.name().ends_with("ref:any"); };
   if (!std::all_of(routes.begin(), routes.end(), is_reference)) std::erase_if(routes, is_reference);
   if (routes.empty()) return Invalid("there is no route");
-  const std::vector<double> seconds = Race({routes.begin(), routes.end()}, 3);
+  const std::vector<double> seconds =
+      Race({routes.begin(), routes.end()}, is_reference(routes[0]) ? 1 : 3);
   const Route& best = routes[std::min_element(seconds.begin(), seconds.end()) - seconds.begin()];
   return Rival{best.name(), best, nullptr};
 }

@@ -20,14 +20,14 @@ double TimeBatch(const Contender& contender, int64_t calls) {
 std::vector<double> Race(const std::vector<Contender>& contenders, int rounds) {
   std::vector<int64_t> calls(contenders.size(), 1);
   std::vector<std::vector<double>> times(contenders.size());
-  for (const Contender& contender : contenders) contender();
-  for (int round = 0; round < rounds; ++round) {
+  // The first round warms up, unless it is the only one.
+  for (int round = rounds > 1 ? -1 : 0; round < rounds; ++round) {
     for (size_t i = 0; i < contenders.size(); ++i) {
       double seconds = 0;
       while ((seconds = TimeBatch(contenders[i], calls[i])) < kShortestBatch) {
         calls[i] += calls[i] / 2 + 1;
       }
-      times[i].push_back(seconds / static_cast<double>(calls[i]));
+      if (round >= 0) times[i].push_back(seconds / static_cast<double>(calls[i]));
     }
   }
   std::vector<double> medians;

@@ -46,31 +46,43 @@ template <bool kEven, typename Byte>
 class Lines {
  public:
   Lines(Byte* first, int64_t stride, const int64_t* table)
-      : at_(first), stride_(stride), table_(table) {}
+      : at_(first), stride_(stride), triple_(Opaque(3 * stride)), table_(table) {}
 
-  // Returns the next one.
-  HWY_INLINE Byte* Take() {
-    if constexpr (!kEven) return at_ + *table_++;
-    Byte* line = at_;
-    at_ += stride_;
-    // Otherwise the compiler keeps a pointer for each line, and runs out of registers.
-    asm("" : "+r"(at_));
-    return line;
+  // Returns line i, for i = 0, 1, 2 ... in turn.
+  HWY_INLINE Byte* Take(int i) {
+    if constexpr (!kEven) return at_ + table_[i];
+    // Four lines are within reach of an address mode.
+    if (i % 4 == 0) at_ = Opaque(at_ + (i > 0 ? 4 * stride_ : 0));
+    return at_ + (i % 4 == 3 ? triple_ : i % 4 * stride_);
   }
 
-  HWY_INLINE void Skip(int64_t lines) {
+  HWY_INLINE Lines Skipped(int64_t lines) const {
+    Lines later = *this;
     if constexpr (kEven) {
-      at_ += lines * stride_;
+      later.at_ += lines * stride_;
     } else {
-      table_ += lines;
+      later.table_ += lines;
     }
+    return later;
   }
 
-  HWY_INLINE Lines Shifted(int64_t bytes) const { return {at_ + bytes, stride_, table_}; }
+  HWY_INLINE Lines Shifted(int64_t bytes) const {
+    Lines shifted = *this;
+    shifted.at_ += bytes;
+    return shifted;
+  }
 
  private:
+  // Otherwise the compiler keeps a pointer for each line, and runs out of registers.
+  template <typename T>
+  static HWY_INLINE T Opaque(T value) {
+    asm("" : "+r"(value));
+    return value;
+  }
+
   Byte* at_;
   int64_t stride_;
+  int64_t triple_;
   const int64_t* table_;
 };
 
@@ -102,22 +114,22 @@ struct Steps {
   int column_blocks;
   int few_columns = 0;
   bool few_rows = false;
+  int stacked = 1;  // Steps done one below the other, to write a whole line of each column at once.
 };
 
 template <int kBytes, Steps kSteps, class Rows, class Columns>
-HWY_INLINE void TransposeStep(Rows rows, Columns& columns, int64_t row_count, int64_t column_count,
+HWY_INLINE void TransposeStep(Rows rows, Columns columns, int64_t row_count, int64_t column_count,
                               int64_t length) {
   constexpr int kSide = kBlockBytes / kBytes;
   constexpr int kBlocks = kSteps.row_blocks * kSteps.column_blocks;
   const Bytes<kBlocks> d;
   Vector<kBlocks> v[kSide];
-  Rows lower = rows;
-  lower.Skip(kSide);
+  Rows lower = rows.Skipped(kSide);
   TFMT_UNROLL for (int i = 0; i < kSide; ++i) {
     if constexpr (kSteps.row_blocks == 2) {
-      v[i] = LoadBlocks<kBlocks>(rows.Take(), lower.Take());
+      v[i] = LoadBlocks<kBlocks>(rows.Take(i), lower.Take(i));
     } else {
-      v[i] = !kSteps.few_rows || i < row_count ? hn::LoadU(d, rows.Take()) : hn::Zero(d);
+      v[i] = !kSteps.few_rows || i < row_count ? hn::LoadU(d, rows.Take(i)) : hn::Zero(d);
     }
   }
   Zip<kBytes, kSide, kBlocks>(v);
@@ -126,9 +138,9 @@ HWY_INLINE void TransposeStep(Rows rows, Columns& columns, int64_t row_count, in
   TFMT_UNROLL for (int i = 0; i < kColumns; ++i) {
     if (kSteps.few_columns > 0 && i >= column_count) break;
     if constexpr (kSteps.row_blocks == 2) {
-      hn::StoreU(v[i], d, columns.Take());
+      hn::StoreU(v[i], d, columns.Take(i));
     } else {
-      StoreFirst(BlockOf<kBlocks>(v[i % kSide], i / kSide), columns.Take(),
+      StoreFirst(BlockOf<kBlocks>(v[i % kSide], i / kSide), columns.Take(i),
                  kSteps.few_rows ? length : kBlockBytes);
     }
   }
@@ -137,7 +149,8 @@ HWY_INLINE void TransposeStep(Rows rows, Columns& columns, int64_t row_count, in
 // A last step that would not fit overlaps the one before it.
 template <int kBytes, Steps kSteps, bool kEvenRows, bool kEvenColumns, bool kReport>
 HWY_NOINLINE void Transpose(const Move& move, const MoveArgs& args) {
-  constexpr int64_t kRowStep = kBlockBytes / kBytes * kSteps.row_blocks;
+  constexpr int64_t kStepRows = kBlockBytes / kBytes * kSteps.row_blocks;
+  constexpr int64_t kRowStep = kStepRows * kSteps.stacked;
   constexpr int64_t kColumnStep = kBlockBytes / kBytes * kSteps.column_blocks;
   const int64_t row_count = move.group.size;
   const int64_t column_count = move.inner.size;
@@ -158,19 +171,24 @@ HWY_NOINLINE void Transpose(const Move& move, const MoveArgs& args) {
                                          std::max<int64_t>(band_end - kRowStep, 0), band_end);
       for (int64_t left = column_count - kColumnStep; !done; left -= kColumnStep) {
         meter.Advance(std::min(column_count, kColumnStep) * kRowStep * kBytes);
-        TransposeStep<kBytes, kSteps>(source, columns, row_count, column_count, length);
+        TFMT_UNROLL for (int k = 0; k < kSteps.stacked; ++k) {
+          TransposeStep<kBytes, kSteps>(source.Skipped(k * kStepRows),
+                                        columns.Shifted(k * kStepRows * kBytes), row_count,
+                                        column_count, length);
+        }
         if (kSteps.few_columns > 0) break;
         source = source.Shifted(kColumnStep * kBytes);
+        columns = columns.Skipped(kColumnStep);
         if (HWY_LIKELY(left >= kColumnStep)) continue;
         if (left == 0) break;
         source = source.Shifted((left - kColumnStep) * kBytes);
-        columns.Skip(left - kColumnStep);
+        columns = columns.Skipped(left - kColumnStep);
         left = kColumnStep;
       }
       if (rows_left <= 0) break;
       const int64_t down = std::min(rows_left, kRowStep);
       rows_left -= down;
-      rows.Skip(down);
+      rows = rows.Skipped(down);
       first_column = first_column.Shifted(down * kBytes);
     }
   }
@@ -206,6 +224,11 @@ template <int kBytes>
 MoveKernel TransposeOf(MatrixShape& shape) {
   constexpr int kSide = kBlockBytes / kBytes;
   constexpr int kWide = kSide * kMostBlocks;
+  if constexpr (kBytes >= 4) {
+    const bool whole_lines = shape.rows % (2 * kWide) == 0 && shape.even_rows && shape.even_columns;
+    if (whole_lines && shape.columns >= 16 * kSide)
+      return kTranspose<kBytes, Steps{kMostBlocks, 1, 0, false, 2}, true, true>;
+  }
   if (shape.rows >= kWide) {
     if (shape.columns >= kSide) return WithStrides<kBytes, Steps{kMostBlocks, 1}>(shape);
     if (shape.columns > kSide / 2)
