@@ -7,6 +7,7 @@ option(TFMT_BUILD_TOOLS "Build the command line, the benchmark and the examples"
 # Plug-ins that are loaded at run time need the shared library.
 option(BUILD_SHARED_LIBS "Build shared libraries" ${PROJECT_IS_TOP_LEVEL})
 option(TFMT_BUILD_TESTS "Build the tests" OFF)
+option(TFMT_LIBFUZZER "Build the fuzzers for Clang's libFuzzer" OFF)
 option(TFMT_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -30,6 +30,11 @@ endforeach()
 # Kernel files include themselves once per SIMD target, so they stay apart.
 file(GLOB kernels CONFIGURE_DEPENDS compute/kernels/*.cc)
 target_sources(tfmt_core PRIVATE ${kernels})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(tfmt_core PRIVATE io/avx2/checksum.cc)
+  set_source_files_properties(io/avx2/checksum.cc PROPERTIES COMPILE_OPTIONS -mavx2)
+  target_compile_definitions(tfmt_core PRIVATE TFMT_HAS_AVX2_CHECKSUM)
+endif()
 
 target_compile_features(tfmt_core PUBLIC cxx_std_20)
 # Fusing a multiply with an add would make results differ between SIMD targets.
@@ -47,7 +52,7 @@ target_link_libraries(
   tfmt_core
   PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
   PRIVATE absl::strings absl::str_format hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash
-          OpenMP::OpenMP_CXX)
+          PkgConfig::tfmt_zip OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 if(TFMT_WITH_ONEDNN)
   add_library(tfmt_onednn)

@@ -9,7 +9,7 @@ PUBLIC_HEADERS = {
     "core": "dtype index_map format layout tensor quantization tensor_set",
     "formats": "image2d",
     "compute": "runtime plan reorder expr view reduce element quantize sequence",
-    "io": "archive tfmt",
+    "io": "archive plugin tfmt",
     "interop": "onednn",
 }
 LAYER_OF_HEADER = {

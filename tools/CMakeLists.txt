@@ -18,3 +18,6 @@ tfmt_add_program(tfmt_cli cli tfmt::onednn absl::cord)
 set_target_properties(tfmt_cli PROPERTIES OUTPUT_NAME tfmt)
 target_compile_definitions(tfmt_cli PRIVATE TFMT_VERSION="${PROJECT_VERSION}")
 tfmt_add_program(tfmt_bench bench tfmt::onednn simdjson::simdjson OpenMP::OpenMP_CXX)
+
+add_executable(tfmt_file_bench file_bench/main.cc)
+target_link_libraries(tfmt_file_bench PRIVATE tfmt_internal tfmt::onednn)

@@ -1,4 +1,5 @@
-// Files of named tensors: .tfmt archives, which keep each tensor's layout, and safetensors.
+// Files of named tensors: .tfmt archives, which keep each tensor's layout, and safetensors, npy and
+// npz. docs/archives.md has the rules and the limits.
 
 #ifndef TFMT_ARCHIVE_H_
 #define TFMT_ARCHIVE_H_
@@ -14,7 +15,10 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tfmt/quantization.h"
+#include "tfmt/sequence.h"
 #include "tfmt/tensor.h"
+#include "tfmt/tensor_set.h"
 #include "tfmt/view.h"
 
 namespace tfmt {
@@ -23,61 +27,101 @@ namespace tfmt {
 using Metadata = std::map<std::string, std::string>;
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
-// When payloads are checked against their checksums. safetensors files have none.
+enum class FileType { kTfmt, kSafetensors, kNpy, kNpz };
+
+// When payloads are checked against their checksums. safetensors and npy files have none, and an
+// npz file's are checked whenever it is read.
 enum class Checksums { kOnFirstAccess, kAtOpen, kNever };
 
 struct OpenOptions {
   Checksums checksums = Checksums::kOnFirstAccess;
+  // If not, tensors are read into memory of their own. That suits network file systems, where a
+  // mapped file that fails or is cut short would crash the program.
+  bool map = true;
+  // If not, a payload that is misaligned for its dtype is handed out as it lies. tfmt's own
+  // operations take those.
+  bool align = true;
 };
 
-// What the index says of a tensor.
-struct StoredTensor {
+struct StoredVariant {
   Layout layout;
-  int64_t offset = 0;  // The payload's place in the file.
+  int64_t offset = 0;  // The payload's place in its file, or in the shards end to end.
   int64_t size_bytes = 0;
+};
+
+// What the index says of a tensor: its first variant, and more.
+struct StoredTensor : StoredVariant {
+  enum class Kind { kTensor, kSequences, kSet };
+
+  std::vector<StoredVariant> other_variants = {};
+  std::vector<std::string> opaque_keys = {};  // See ArchiveWriter::AddOpaque.
   bool quantized = false;
+  Kind kind = Kind::kTensor;
 };
 
 struct LoadedTensor {
   Tensor tensor;
-  bool copied = false;  // If not, the tensor is the mapped file.
+  bool copied = false;  // If not, the tensor is a stored variant as it lies.
 };
 
-// A mapped file. Copies share it, and many threads may read it. Tensors from it are read-only and
-// keep the mapping alive, even after the file is replaced or deleted.
+// The arguments of Slice for one axis.
+struct AxisSlice {
+  std::optional<int64_t> start = {};
+  std::optional<int64_t> stop = {};
+  int64_t step = 1;
+};
+
+// An open file, or several that make one. Copies share it, and many threads may read it. Tensors
+// that are not copies are read-only and stay valid, even after the file is replaced or deleted.
 //
 //   absl::StatusOr<Archive> archive = Archive::Open("model.tfmt");
 //   absl::StatusOr<Tensor> weights = archive->Get("conv1.weight");
 class Archive {
  public:
   // Tells the type of file from its content, and checks the index and every layout against the
-  // file's size. It touches no payload unless asked to, and runs no code from the file.
+  // file's size. It touches no payload unless asked to, and runs no code from the file. The path
+  // may be that of a sharded archive, or of a model.safetensors.index.json.
   static absl::StatusOr<Archive> Open(const std::string& path, const OpenOptions& options = {});
+  // The same for a whole file in memory, which its tensors then share.
+  static absl::StatusOr<Archive> FromBytes(const Storage& bytes, const OpenOptions& options = {});
 
+  FileType type() const;
   const Metadata& metadata() const;
-  // In the order of the file.
+  // In the order of the file. An npy file's tensor is named after the file.
   const std::vector<std::string>& names() const;
   bool Contains(std::string_view name) const;
   absl::StatusOr<StoredTensor> Describe(std::string_view name) const;
 
-  // The tensor as stored, with no copy (unless a safetensors payload is misaligned).
+  // The tensor's first variant.
   absl::StatusOr<Tensor> Get(std::string_view name) const;
 
-  // The tensor in the layout `wanted`: with no copy if the stored one has those addresses, else by
-  // one reorder, which Copying::kNever refuses.
+  // The tensor in the layout `wanted`: with no copy if a variant has those addresses, else by one
+  // reorder, which Copying::kNever refuses.
   absl::StatusOr<LoadedTensor> Get(std::string_view name, const Layout& wanted,
                                    Copying copying = Copying::kIfNeeded) const;
   absl::StatusOr<LoadedTensor> Get(std::string_view name, Format wanted,
                                    std::optional<DType> dtype = {},
                                    Copying copying = Copying::kIfNeeded) const;
 
-  // The keys given to ArchiveWriter::AddOpaque for this tensor, and the bytes stored under one.
-  absl::StatusOr<std::vector<std::string>> OpaqueKeys(std::string_view name) const;
+  // A view of the tensor, sliced along its first axes. Only the chunks of the file that hold its
+  // elements are read and checked.
+  absl::StatusOr<Tensor> GetSlice(std::string_view name, absl::Span<const AxisSlice> slices) const;
+
+  // Reorders the tensor into `destination`, of any layout and dtype.
+  absl::Status ReadInto(std::string_view name, const Tensor& destination) const;
+
+  absl::StatusOr<SequenceBatch> GetSequences(std::string_view name) const;
+  // A set and its buffer.
+  absl::StatusOr<std::pair<TensorSet, Storage>> GetSet(std::string_view name) const;
   absl::StatusOr<Storage> GetOpaque(std::string_view name, std::string_view key) const;
+
+  // Asks the system to start reading a tensor, or to take its pages out of this process. Tensors in
+  // use stay valid: their pages come back when touched.
+  absl::Status Prefetch(std::string_view name) const;
+  absl::Status Release(std::string_view name) const;
 
   // Checks all that is stored for a tensor against its checksums, whatever the options say.
   absl::Status Verify(std::string_view name) const;
-  bool has_checksums() const;
 
  private:
   class Impl;
@@ -86,11 +130,22 @@ class Archive {
   std::shared_ptr<const Impl> impl_;
 };
 
+// What to make of a tensor while it is written, a few megabytes at a time.
+struct StoreAs {
+  // One variant each, all of one dtype. By default the tensor's own layout.
+  std::vector<Layout> layouts = {};
+  // Quantizes it. Without this, a quantized tensor stays so unless its dtype changes.
+  std::optional<Quantization> quantization = {};
+};
+
 // Writes a .tfmt archive one tensor at a time. The file at the path stays as it was until Commit
 // succeeds, and is then replaced whole. For use by one thread at a time.
 class ArchiveWriter {
  public:
-  static absl::StatusOr<ArchiveWriter> Create(const std::string& path, Metadata metadata = {});
+  // With `shard_bytes` (64 KiB or more), the tensors go into files of at most that size beside the
+  // path, which holds only the index.
+  static absl::StatusOr<ArchiveWriter> Create(const std::string& path, Metadata metadata = {},
+                                              std::optional<int64_t> shard_bytes = {});
   ArchiveWriter(ArchiveWriter&&) noexcept;
   ArchiveWriter& operator=(ArchiveWriter&&) noexcept;
   ~ArchiveWriter();
@@ -98,7 +153,10 @@ class ArchiveWriter {
   // Writes the tensor now, with its attributes. Dense permutations and row pitches are kept, other
   // views are compacted, and padding is written as zeros. A tensor with the memory, layout and
   // values of an earlier one is stored once.
-  absl::Status Add(std::string_view name, const Tensor& tensor);
+  absl::Status Add(std::string_view name, const Tensor& tensor, const StoreAs& as = {});
+  absl::Status AddSequences(std::string_view name, const SequenceBatch& batch,
+                            const StoreAs& as = {});
+  absl::Status AddSet(std::string_view name, const TensorSet& set, const Storage& buffer);
 
   // Stores, beside the tensor `name`, bytes that only another library can read. `key` must say all
   // that their meaning depends on.
@@ -113,13 +171,17 @@ class ArchiveWriter {
   std::unique_ptr<Impl> impl_;
 };
 
-// Saves atomically: as safetensors, in row-major order, if the path ends in ".safetensors", and
-// else as a .tfmt archive. What safetensors cannot hold (4-bit dtypes, quantization) is refused.
+// Saves atomically. A path that ends in .safetensors, .npy or .npz gives that type of file, in
+// row-major order, and any other a .tfmt archive. Scales, or a dtype that the type lacks, are
+// refused. npy and npz have no place for metadata.
 absl::Status Save(const std::string& path, const NamedTensors& tensors,
                   const Metadata& metadata = {});
 
-// A layout with its format, as a FlatBuffer of schema/layout.fbs. If the format's kind is not
-// registered where it is read, the layout keeps its addresses and is `strided` or `mapped`.
+// 32 hex digits that depend on the dtype, shape, quantization and stored numbers, and not on the
+// layout. It detects accidents; it is no cryptographic hash.
+absl::StatusOr<std::string> ContentHash(const Tensor& tensor);
+
+// A layout with its format, as a FlatBuffer of schema/layout.fbs.
 std::string SerializeLayout(const Layout& layout);
 absl::StatusOr<Layout> DeserializeLayout(std::string_view bytes);
 

@@ -24,6 +24,7 @@ class Layout;
 class TensorFormat;
 
 using FormatParams = std::map<std::string, std::string>;
+using OffsetFunction = std::function<int64_t(int64_t)>;
 
 // The memory that a layout covers, relative to its first element. The high ends are exclusive, and
 // all four are 0 for an empty tensor.
@@ -58,7 +59,7 @@ class Format {
 
  private:
   friend class TensorFormat;
-  friend Format InternFormat(std::unique_ptr<TensorFormat> format);
+  friend Format InternFormat(std::unique_ptr<TensorFormat> format, std::string identity);
   explicit Format(const TensorFormat* format) : format_(format) {}
 
   const TensorFormat* format_;
@@ -79,6 +80,11 @@ class TensorFormat {
 
   // The contiguous arrangement of `shape`, whose rank and extents are already checked.
   virtual absl::StatusOr<IndexMap> Lower(DType dtype, DimSpan shape) const = 0;
+
+  // For what digits cannot express: a function that takes each offset of the lowering to where the
+  // element really is. It must permute the offsets from 0 to the end of the span, and is called
+  // from many threads, once per element. Files in such a format need its plug-in.
+  virtual OffsetFunction MakeOffsetFunction(DType dtype, DimSpan shape) const;
 
   // The only rank that the format takes, if there is just one.
   virtual std::optional<int> rank() const { return std::nullopt; }
@@ -106,7 +112,7 @@ class TensorFormat {
 
  private:
   friend class Format;
-  friend Format InternFormat(std::unique_ptr<TensorFormat> format);
+  friend Format InternFormat(std::unique_ptr<TensorFormat> format, std::string identity);
 
   std::string name_;
 };

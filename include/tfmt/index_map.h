@@ -40,6 +40,8 @@ struct Block {
   friend bool operator==(const Block&, const Block&) = default;
 };
 
+struct Swizzle;
+
 // An element's offset is `offset` plus, over all axes, each digit of its position times that
 // digit's stride. Positions that no index reaches are padding.
 //
@@ -68,6 +70,8 @@ struct IndexMap {
   absl::InlinedVector<Window, 8> windows;  // One per axis.
   absl::InlinedVector<Digit, 12> digits;   // At least one per axis, the most significant first.
   int64_t offset = 0;
+  // Set by tfmt for a format with an offset function, through which the sum then goes.
+  const Swizzle* swizzle = nullptr;
 };
 
 }  // namespace tfmt

@@ -65,7 +65,7 @@ class Layout {
   // Whether elements and padded positions fill the span, each slot once.
   bool is_dense() const;
   // Whether strides alone describe it: no axis is split into blocks.
-  bool is_plain() const { return map_.digits.size() == map_.shape.size(); }
+  bool is_plain() const;
   bool is_padded(int axis) const;
   // Operations zero the padding of a layout that owns it; in a contiguous layout that includes the
   // gaps between rows. A view that drops elements may have live neighbours there, and does not.

@@ -26,6 +26,8 @@ class TensorSet {
                                           int64_t alignment = 64);
 
   DimSpan grid() const { return grid_; }
+  const std::vector<std::optional<Layout>>& layouts() const { return layouts_; }
+  int64_t alignment() const { return alignment_; }
   int64_t size_bytes() const { return size_bytes_; }
 
   // These give a NotFound error for an absent entry.
@@ -41,6 +43,7 @@ class TensorSet {
   Dims grid_;
   std::vector<std::optional<Layout>> layouts_;
   std::vector<int64_t> offsets_;
+  int64_t alignment_ = 1;
   int64_t size_bytes_ = 0;
 };
 

@@ -12,6 +12,7 @@
 #include "tfmt/index_map.h"
 #include "tfmt/layout.h"
 #include "tfmt/plan.h"
+#include "tfmt/plugin.h"
 #include "tfmt/quantization.h"
 #include "tfmt/quantize.h"
 #include "tfmt/reduce.h"

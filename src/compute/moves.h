@@ -19,6 +19,9 @@ Move StreamingMove(const Nest& nest, int64_t bytes);
 Move PackingMove(const Nest& nest);
 Move UnpackingMove(const Nest& nest);
 
+// From elements that lie through `swizzle`, or with `store` to them.
+Move SwizzledMove(Nest nest, const Swizzle& swizzle, bool store);
+
 std::string Describe(const Move& move);
 
 }  // namespace tfmt

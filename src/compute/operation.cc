@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/status.h"
+#include "core/swizzle.h"
 #include "tfmt/tensor.h"
 
 namespace tfmt {
@@ -26,6 +27,7 @@ IndexMap GapMap(int64_t offset, int64_t length, absl::Span<const Digit> loops) {
 Pass ZeroingPass(const IndexMap& gap, DType dtype) {
   IndexMap zero = gap;
   zero.offset = 0;
+  zero.swizzle = nullptr;
   for (Digit& digit : zero.digits) digit.stride = 0;
   ProgramBuilder builder;
   const ProgramBuilder::Value input = builder.Input(dtype);
@@ -98,8 +100,12 @@ absl::StatusOr<Operation> Operation::Create(const Layout& destination,
   };
   add(destination);
   for (const Layout& input : inputs) add(input);
+  for (const Operand& operand : operands) {
+    if (operand.map->swizzle != nullptr) TFMT_RETURN_IF_ERROR(operand.map->swizzle->CheckUsable());
+  }
   operation.pass_.emplace(operands, written, std::move(program));
-  for (const IndexMap& gap : GapsOf(destination)) {
+  for (IndexMap& gap : GapsOf(destination)) {
+    gap.swizzle = destination.map().swizzle;
     operation.gaps_.push_back(ZeroingPass(gap, destination.dtype()));
   }
   return operation;

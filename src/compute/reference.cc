@@ -6,6 +6,8 @@
 #include <limits>
 #include <vector>
 
+#include "core/swizzle.h"
+
 namespace tfmt::reference {
 namespace {
 
@@ -60,6 +62,8 @@ void ForEachIndex(absl::Span<const Layout> layouts, DimSpan counts,
     for (size_t i = 0; i < layouts.size(); ++i) {
       offsets[i] = layouts[i].map().offset;
       for (size_t axis = 0; axis < index.size(); ++axis) offsets[i] += tables[i][axis][index[axis]];
+      if (const Swizzle* swizzle = layouts[i].map().swizzle)
+        offsets[i] = swizzle->function(offsets[i]);
     }
     visit(offsets.data());
     more = false;

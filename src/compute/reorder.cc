@@ -58,12 +58,14 @@ absl::StatusOr<Tensor> Filled(const Tensor& source, absl::StatusOr<Tensor> desti
 
 }  // namespace
 
+bool CanShare(const Layout& stored, const Layout& wanted) {
+  return stored.dtype() == wanted.dtype() && stored.shape() == wanted.shape() &&
+         SameAddresses(stored.map(), wanted.map(), wanted.shape()) && HasPaddingOf(stored, wanted);
+}
+
 std::optional<Tensor> ShareAs(const Tensor& source, const Layout& layout) {
   const Layout& stored = source.layout();
-  if (stored.dtype() != layout.dtype() || stored.shape() != layout.shape() ||
-      !SameAddresses(stored.map(), layout.map(), layout.shape()) || !HasPaddingOf(stored, layout)) {
-    return std::nullopt;
-  }
+  if (!CanShare(stored, layout)) return std::nullopt;
   if (stored == layout) return source;
   // The layout keeps its offset, so the buffer's start moves.
   const int64_t bits = layout.element_count() == 0

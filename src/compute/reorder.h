@@ -9,6 +9,9 @@
 
 namespace tfmt {
 
+// Whether memory that lies as `stored` also lies as `wanted`, padding included.
+bool CanShare(const Layout& stored, const Layout& wanted);
+
 // `source` as a tensor of `layout` over the same memory, if its addresses and padding allow that.
 std::optional<Tensor> ShareAs(const Tensor& source, const Layout& layout);
 

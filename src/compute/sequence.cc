@@ -1,4 +1,4 @@
-#include "tfmt/sequence.h"
+#include "compute/sequence.h"
 
 #include <algorithm>
 #include <numeric>
@@ -142,6 +142,8 @@ absl::StatusOr<SequenceBatch> Convert(const SequenceBatch& batch, SequenceOrder 
 }
 
 }  // namespace
+
+absl::Status CheckSequences(const SequenceBatch& batch) { return CheckBatch(batch).status(); }
 
 absl::StatusOr<SequenceBatch> ConvertSequences(const SequenceBatch& batch, SequenceOrder order,
                                                std::optional<int64_t> time_steps) {

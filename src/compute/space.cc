@@ -33,6 +33,7 @@ Space MakeSpace(absl::Span<const Operand> operands, DimSpan padded) {
   for (const Operand& operand : operands) {
     space.first.push_back(operand.map->offset);
     space.bits.push_back(operand.bits);
+    space.swizzles.push_back(operand.map->swizzle);
   }
   space.axes.reserve(padded.size());
   for (int a = 0; a < std::ssize(padded); ++a) {

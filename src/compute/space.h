@@ -30,6 +30,7 @@ struct Space {
   std::vector<SpaceAxis> axes;
   PerOperand first;  // The offset of each operand's first element.
   PerOperand bits;
+  absl::InlinedVector<const Swizzle*, 4> swizzles;
 };
 
 // Drops unit axes and fuses those that step as one in every operand. `padded` is the shape that the

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compute/moves.h"
 #include "compute/tile_buffer.h"
 #include "core/arithmetic.h"
 #include "core/text.h"
@@ -81,6 +82,7 @@ Transfer::Mode OutputMode(const Space& space, const TilePolicy& policy) {
 // Plans a copy with no buffer, unless it is better off with one.
 bool PlanStraight(const Space& space, const Box& box, const TilePolicy& policy, TilePlan& tile) {
   if (policy.fold || space.bits[0] < 8 || HasPadding(box)) return false;
+  if (space.swizzles[0] != nullptr || space.swizzles[1] != nullptr) return false;
   const std::vector<Nest> nests = GatherNests(space, box, 1, nullptr);
   if (policy.stream && nests.size() > 1) return false;
   tile.straight = true;
@@ -129,7 +131,10 @@ std::optional<Staging> Stage(const Space& space, const Box& box, const Program& 
                                           : GatherNests(space, box, i, &buffer));
     TilePlan::Operand& operand = staging.operands[i];
     const int64_t row = std::gcd(staging.row_length, nests.size() == 1 ? RunLength(nests[0]) : 1);
-    if (space.bits[i] >= 8 && SkipsBuffer(i, row, buffer.has_padding, program, policy)) {
+    if (const Swizzle* swizzle = space.swizzles[i]) {
+      for (const Nest& nest : nests)
+        operand.transfer.Add(SwizzledMove(i == 0 ? Reversed(nest) : nest, *swizzle, i == 0));
+    } else if (space.bits[i] >= 8 && SkipsBuffer(i, row, buffer.has_padding, program, policy)) {
       operand.buffered = false;
       staging.row_length = row;
     } else if (i > 0) {
@@ -201,6 +206,7 @@ TilePlan PlanTile(const Space& space, const Box& box, const Program& program,
   if (policy.fold) tile.fold.emplace(*policy.fold, buffer.to_destination);
   for (int i = 0; i < space.operands(); ++i) {
     tile.work += tile.operands[i].transfer.work();
+    if (space.swizzles[i] != nullptr) continue;
     if (i > 0 && only_computes && ReadsFewLongRuns(staging.nests[i][0], space.bits[i])) continue;
     PlanPrefetch(staging.nests[i], space.bits[i], i, policy, tile);
   }

@@ -24,6 +24,8 @@ class Transfer {
   // Adds a simplified nest whose offsets count elements of `bytes` each.
   void Add(const Nest& nest, int64_t bytes, Mode mode);
 
+  void Add(Move move) { moves_.push_back(std::move(move)); }
+
   // `scratch` has scratch_bytes().
   void Run(const MoveArgs& args, uint8_t* scratch) const {
     for (const Move& move : moves_) {

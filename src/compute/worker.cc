@@ -38,7 +38,7 @@ class Pass::Worker {
  private:
   struct Address {
     uint8_t* byte = nullptr;
-    int odd = 0;
+    int64_t skew = 0;
     bool operator==(const Address&) const = default;
   };
   struct Whereabouts {
@@ -49,8 +49,10 @@ class Pass::Worker {
   };
 
   Address Locate(const Tiling::Cursor& cursor, size_t operand) const {
+    if (pass_.space_.swizzles[operand] != nullptr)
+      return {buffers_[operand].data, cursor.offsets()[operand]};
     const int64_t bit = cursor.offsets()[operand] * pass_.space_.bits[operand];
-    return {buffers_[operand].data + (bit >> 3), static_cast<int>(bit >> 2 & 1)};
+    return {buffers_[operand].data + (bit >> 3), bit >> 2 & 1};
   }
 
   uint8_t* BufferOf(size_t operand) const { return scratch_ + pass_.buffer_at_[operand]; }
@@ -93,7 +95,7 @@ class Pass::Worker {
     if (computes) Compute(tile);
     const uint8_t* result = BufferOf(computes ? 0 : 1);
     if (tile.fold) return tile.fold->Run(result, out.byte, spare);
-    output.Run({result, out.byte, scratch_ + pass_.scratch_bytes_, &prefetcher_, out.odd}, spare);
+    output.Run({result, out.byte, scratch_ + pass_.scratch_bytes_, &prefetcher_, out.skew}, spare);
   }
 
   // A broadcast input often has the same elements as in the last tile.
@@ -111,7 +113,7 @@ class Pass::Worker {
     place.held = place.now;
     place.held_kind = &tile;
     tile.operands[operand].transfer.Run(
-        {place.now.byte, BufferOf(operand), buffers_[operand].end, &prefetcher_, place.now.odd},
+        {place.now.byte, BufferOf(operand), buffers_[operand].end, &prefetcher_, place.now.skew},
         scratch_ + pass_.transfer_at_);
   }
 

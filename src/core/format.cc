@@ -10,15 +10,16 @@
 
 namespace tfmt {
 
-Format InternFormat(std::unique_ptr<TensorFormat> format) {
+Format InternFormat(std::unique_ptr<TensorFormat> format, std::string identity) {
   struct Table {
     std::mutex mutex;
-    std::map<std::pair<std::string, FormatParams>, std::unique_ptr<TensorFormat>> formats;
+    std::map<std::tuple<std::string, FormatParams, std::string>, std::unique_ptr<TensorFormat>>
+        formats;
   };
   // Never destroyed, so handles stay valid in other objects' destructors.
   static auto& table = *new Table;
   format->name_ = format->Spelling();
-  std::pair key(format->kind(), format->params());
+  std::tuple key(format->kind(), format->params(), std::move(identity));
   const std::lock_guard lock(table.mutex);
   return Format(table.formats.try_emplace(std::move(key), std::move(format)).first->second.get());
 }
@@ -39,6 +40,10 @@ std::string TensorFormat::Spelling() const {
   std::string list;
   for (const auto& [key, value] : params()) list += Cat(list.empty() ? "" : ",", key, "=", value);
   return list.empty() ? kind() : Cat(kind(), "(", list, ")");
+}
+
+OffsetFunction TensorFormat::MakeOffsetFunction(DType /*dtype*/, DimSpan /*shape*/) const {
+  return nullptr;
 }
 
 absl::Status TensorFormat::CheckStrides(DType /*dtype*/, const IndexMap& /*map*/) const {

@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/map_checks.h"
 #include "core/status.h"
+#include "core/swizzle.h"
 
 namespace tfmt {
 
@@ -59,7 +60,7 @@ int64_t IndexMap::OffsetOf(DimSpan index) const {
     result += position[digit->axis] % digit->size * digit->stride;
     position[digit->axis] /= digit->size;
   }
-  return result;
+  return swizzle != nullptr ? swizzle->function(result) : result;
 }
 
 std::string IndexMap::ToString() const {
@@ -75,6 +76,7 @@ std::string IndexMap::ToString() const {
                 window.step, "i");
   }
   if (offset != 0) text += Cat(" offset ", offset);
+  if (swizzle != nullptr) text += Cat(" through ", swizzle->format.name());
   return text.empty() ? "()" : text.substr(1);
 }
 

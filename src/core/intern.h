@@ -9,8 +9,11 @@
 
 namespace tfmt {
 
-// The handle of the format with this one's kind and parameters.
-Format InternFormat(std::unique_ptr<TensorFormat> format);
+// The handle of the format with this one's kind and parameters, and with this `identity`.
+Format InternFormat(std::unique_ptr<TensorFormat> format, std::string identity);
+inline Format InternFormat(std::unique_ptr<TensorFormat> format) {
+  return InternFormat(std::move(format), {});
+}
 
 std::unique_ptr<TensorFormat> NewStridedFormat();
 std::unique_ptr<TensorFormat> NewMappedFormat();

@@ -6,6 +6,7 @@
 #include "core/axis_map.h"
 #include "core/map_checks.h"
 #include "core/status.h"
+#include "core/swizzle.h"
 
 namespace tfmt {
 namespace {
@@ -23,6 +24,7 @@ absl::StatusOr<IndexMap> LowerChecked(DType dtype, DimSpan shape, Format format)
   if (map.shape != shape || !std::all_of(map.windows.begin(), map.windows.end(), whole)) {
     return absl::InternalError(Cat("format ", format.name(), " changed the shape ", shape));
   }
+  map.swizzle = Swizzle::Of(format, dtype, map);
   return map;
 }
 
@@ -31,6 +33,10 @@ absl::StatusOr<IndexMap> LowerWithStrides(DType dtype, DimSpan shape, Format for
   TFMT_ASSIGN_OR_RETURN(IndexMap map, LowerChecked(dtype, shape, format));
   if (strides.size() != shape.size()) {
     return Invalid("strides ", strides, " and shape ", shape, " differ in length");
+  }
+  if (map.swizzle != nullptr && (strides != map.Strides() || offset != map.offset)) {
+    return Invalid("format ", format.name(),
+                   " has an offset function, and so only its own strides");
   }
   uint64_t seen = 0;
   for (Digit& digit : map.digits) {
@@ -69,15 +75,18 @@ Layout::Layout(DType dtype, Format format, IndexMap map, bool owns_padding, bool
       format_(format),
       map_(std::move(map)),
       owns_padding_(owns_padding),
-      contiguous_(contiguous),
-      first_(FirstOffset(map_)) {
+      contiguous_(contiguous) {
   for (const int64_t extent : map_.shape) element_count_ *= extent;
+  if (element_count_ == 0) map_.swizzle = nullptr;
+  first_ = FirstOffset(map_);
   if (element_count_ == 0) {
     owns_padding_ = contiguous_ = true;
     return;
   }
   auto [low, high] = OffsetRange(map_, owns_padding_ ? padded_shape() : map_.shape);
-  span_ = {low - first_, format_->SpanEnd(dtype_, map_, high - first_)};
+  if (map_.swizzle != nullptr) std::tie(low, high) = std::pair(0, map_.swizzle->slots);
+  span_ = {low - first_,
+           map_.swizzle != nullptr ? high - first_ : format_->SpanEnd(dtype_, map_, high - first_)};
   const bool has_gaps = contiguous_ && span_.second - span_.first != element_count_;
   if (!has_gaps && padded_element_count() == element_count_ &&
       std::all_of(map_.windows.begin(), map_.windows.end(),
@@ -106,13 +115,24 @@ absl::StatusOr<Layout> Layout::FromMap(DType dtype, const IndexMap& map, Format 
   TFMT_RETURN_IF_ERROR(CheckMap(map));
   for (const Window& window : map.windows) owns_padding = owns_padding && window == Window{};
   const Dims padded = map.PaddedShape();
+  if (const Swizzle* swizzle = map.swizzle) {
+    TFMT_ASSIGN_OR_RETURN(Layout whole, Create(swizzle->dtype, swizzle->shape, swizzle->format));
+    if (owns_padding && dtype == whole.dtype() && map == whole.map()) return whole;
+    if (std::find(map.shape.begin(), map.shape.end(), 0) != map.shape.end())
+      return Create(dtype, map.shape);
+    const auto [low, high] = OffsetRange(map, owns_padding ? padded : map.shape);
+    if (dtype != whole.dtype() || low < 0 || high > swizzle->slots) {
+      return Invalid("this map does not fit the offset function of ", whole.ToString());
+    }
+    return Layout(dtype, Format::Mapped(), map, owns_padding, false);
+  }
   const bool keep_padding = owns_padding && padded != map.shape;
   const std::pair<Format, Dims> candidates[] = {{hint, map.Strides()},
                                                 {Format(), StridesOfIndices(map)}};
   for (const auto& [relative, strides] : candidates) {
     const Format format = relative->FormatOfView(map);
     auto spelt = LowerWithStrides(dtype, map.shape, format, strides, FirstOffset(map));
-    if (!spelt.ok()) continue;
+    if (!spelt.ok() || spelt->swizzle != nullptr) continue;
     const bool same_padding = spelt->PaddedShape() == padded;
     if (keep_padding && !same_padding) continue;
     if (!SameAddresses(*spelt, map, keep_padding ? padded : map.shape)) continue;
@@ -142,6 +162,10 @@ int64_t Layout::size_bytes() const {
   return covered.high_byte - covered.low_byte;
 }
 
+bool Layout::is_plain() const {
+  return map_.digits.size() == map_.shape.size() && map_.swizzle == nullptr;
+}
+
 bool Layout::is_dense() const {
   const int64_t slots = owns_padding_ ? padded_element_count() : element_count_;
   return span_.second - span_.first == slots &&
@@ -154,6 +178,7 @@ bool Layout::is_padded(int axis) const {
 
 absl::StatusOr<int64_t> Layout::OffsetOf(DimSpan index) const {
   TFMT_RETURN_IF_ERROR(CheckIndex(index, shape(), "shape"));
+  if (map_.swizzle != nullptr) TFMT_RETURN_IF_ERROR(map_.swizzle->CheckUsable());
   return map_.OffsetOf(index);
 }
 
@@ -175,7 +200,7 @@ absl::StatusOr<int64_t> Layout::OffsetOfBlock(DimSpan block) const {
   const Dims steps = strides();
   int64_t offset = map_.offset;
   for (int axis = 0; axis < rank(); ++axis) offset += index[axis] * steps[axis];
-  return offset;
+  return map_.swizzle != nullptr ? map_.swizzle->function(offset) : offset;
 }
 
 absl::StatusOr<Dims> Layout::IndexOfFlat(int64_t flat) const {
@@ -192,7 +217,7 @@ absl::StatusOr<Dims> Layout::IndexOfFlat(int64_t flat) const {
 
 absl::StatusOr<int64_t> Layout::OffsetOfFlat(int64_t flat) const {
   TFMT_ASSIGN_OR_RETURN(const Dims index, IndexOfFlat(flat));
-  return map_.OffsetOf(index);
+  return OffsetOf(index);
 }
 
 bool Layout::SameStructure(const Layout& other, const StructureOptions& options) const {
@@ -212,7 +237,7 @@ std::string Layout::ToString() const {
   if (format_ == Format::Mapped()) return Cat(text, " ", map_.ToString());
   const absl::StatusOr<IndexMap> own = format_->Lower(dtype_, shape());
   if (!own.ok() || own->Strides() != strides()) text += Cat(" strides ", strides());
-  if (first_ != 0) text += Cat(" offset ", first_);
+  if (first_ != 0 && map_.swizzle == nullptr) text += Cat(" offset ", first_);
   return owns_padding_ ? text : text + " (view)";
 }
 

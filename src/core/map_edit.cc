@@ -82,6 +82,7 @@ std::optional<IndexMap> Refactor(const IndexMap& map, DimSpan shape, bool keep_p
   result.shape.assign(shape.begin(), shape.end());
   result.windows.resize(shape.size());
   result.offset = map.offset;
+  result.swizzle = map.swizzle;
   auto factors = Factorize(map, keep_padding, result.offset);
   auto factor = factors.begin();
   absl::InlinedVector<Digit, 12> outer;  // Each axis's outermost digit, last axis first.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/allocation.h"
 #include "core/arithmetic.h"
 #include "core/status.h"
 #include "tfmt/tensor.h"
@@ -23,8 +24,14 @@ Storage Storage::Adopt(void* data, int64_t size_bytes, std::function<void(void*)
   return storage;
 }
 
+std::function<absl::StatusOr<Storage>(int64_t)>& LargeAllocator() {
+  static auto& allocator = *new std::function<absl::StatusOr<Storage>(int64_t)>;
+  return allocator;
+}
+
 absl::StatusOr<Storage> Storage::Allocate(int64_t size_bytes) {
   if (size_bytes < 0) return Invalid("cannot allocate ", size_bytes, " bytes");
+  if (size_bytes > kLargeBytes && LargeAllocator()) return LargeAllocator()(size_bytes);
   // With 4 kB pages, the faults on a large fresh buffer cost several times what filling it does.
   constexpr int64_t kHugePage = int64_t{2} << 20;
   const bool huge = size_bytes >= 2 * kHugePage;

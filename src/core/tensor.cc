@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "core/arithmetic.h"
 #include "core/status.h"
+#include "core/swizzle.h"
 
 namespace tfmt {
 
@@ -12,6 +13,7 @@ Tensor::Tensor(Layout layout, Storage storage)
     : layout_(std::move(layout)), storage_(std::move(storage)) {}
 
 absl::StatusOr<Tensor> Tensor::Empty(const Layout& layout) {
+  if (layout.map().swizzle != nullptr) TFMT_RETURN_IF_ERROR(layout.map().swizzle->CheckUsable());
   const Span span = layout.span();
   if (layout.offset() + span.low_elem != 0) {
     IndexMap map = layout.map();
@@ -36,6 +38,7 @@ absl::StatusOr<Tensor> Tensor::Zeros(const Layout& layout) {
 }
 
 absl::StatusOr<Tensor> Tensor::Wrap(const Layout& layout, Storage storage) {
+  if (layout.map().swizzle != nullptr) TFMT_RETURN_IF_ERROR(layout.map().swizzle->CheckUsable());
   const auto [low, high] = layout.byte_range();
   if (low < 0 || high > storage.size_bytes) {
     return absl::OutOfRangeError(Cat(layout.ToString(), " needs bytes ", low, " to ", high,

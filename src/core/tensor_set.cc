@@ -20,6 +20,7 @@ absl::StatusOr<TensorSet> TensorSet::Create(DimSpan grid,
     return Invalid("TensorSet: the alignment must be a power of two, not ", alignment);
   }
   TensorSet set;
+  set.alignment_ = alignment;
   set.grid_.assign(grid.begin(), grid.end());
   for (const std::optional<Layout>& layout : layouts) {
     set.offsets_.push_back(RoundUp(set.size_bytes_, alignment));

@@ -33,7 +33,7 @@ class LowbitFormat final : public TensorFormat {
       const Digit& digit = map.digits[i];
       aligned = aligned && (digit.size <= 1 || digit.stride % Alignment(dtype) == 0);
     }
-    if (aligned) return absl::OkStatus();
+    if (aligned || map.shape.back() == 0) return absl::OkStatus();
     return Invalid("strides ", map.Strides(), " do not fit ", Spelling(),
                    ": rows need stride 1, and must start at multiples of ", Alignment(dtype));
   }

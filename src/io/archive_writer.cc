@@ -3,88 +3,105 @@
 #include <unordered_map>
 
 #include "compute/compile.h"
-#include "compute/reorder.h"
-#include "core/arithmetic.h"
-#include "core/status.h"
-#include "io/file.h"
-#include "io/safetensors.h"
+#include "compute/sequence.h"
+#include "io/checksum.h"
+#include "io/file_limits.h"
+#include "io/index_codec.h"
+#include "io/payload_writer.h"
 #include "io/tfmt_file.h"
-#include "tfmt/archive.h"
+#include "tfmt/reorder.h"
 
 namespace tfmt {
 namespace {
 
-// Small enough to be hashed and then written while it is still in the cache.
-constexpr int64_t kChecksumChunkBytes = int64_t{256} << 10;
-
-// The layout in which a tensor is stored. It starts at the start of its payload.
-absl::StatusOr<Layout> StoredLayout(const Layout& layout) {
-  if (layout.owns_padding() && (layout.is_contiguous() || layout.is_dense())) {
-    IndexMap map = layout.map();
-    map.offset -= layout.offset() + layout.span().low_elem;
-    return Layout::FromMap(layout.dtype(), map, layout.format(), true);
-  }
-  const absl::StatusOr<Layout> own =
-      Layout::Create(layout.dtype(), layout.shape(), layout.format());
-  return own.ok() ? own : Layout::Create(layout.dtype(), layout.shape());
+absl::StatusOr<Tensor> BytesAsTensor(const Storage& bytes) {
+  TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(DType::kU8, {bytes.size_bytes}));
+  return Tensor::Wrap(layout, bytes);
 }
 
-// The bytes of `tensor` in `stored`. They are its own if nothing but its elements lies among them.
-absl::StatusOr<Storage> StoredBytes(const Tensor& tensor, const Layout& stored) {
-  const Layout& layout = tensor.layout();
-  const auto [low, high] = layout.byte_range();
-  if ((high - low) * 8 == layout.element_count() * BitWidth(layout.dtype()) &&
-      stored.size_bytes() == high - low && stored.SameStructure(layout)) {
-    return Storage{tensor.storage().data + low, high - low, false, tensor.storage().owner};
+// The layouts of the variants, each once.
+absl::StatusOr<std::vector<Layout>> VariantLayouts(const Tensor& tensor, const StoreAs& as) {
+  std::vector<Layout> layouts;
+  for (const Layout& asked :
+       as.layouts.empty() ? absl::MakeConstSpan(&tensor.layout(), 1) : as.layouts) {
+    TFMT_ASSIGN_OR_RETURN(Layout stored, StoredLayout(asked));
+    if (stored.shape() != tensor.shape() ||
+        (!layouts.empty() && stored.dtype() != layouts[0].dtype())) {
+      return Invalid("the variant ", stored.ToString(), " differs in shape or dtype from ",
+                     (layouts.empty() ? tensor.layout() : layouts[0]).ToString());
+    }
+    if (std::count(layouts.begin(), layouts.end(), stored) == 0)
+      layouts.push_back(std::move(stored));
+    TFMT_RETURN_IF_ERROR(CheckLimit(layouts.size(), kMaxVariants, "variants"));
   }
-  TFMT_ASSIGN_OR_RETURN(const Tensor clean, CopyAs(tensor.WithoutQuantization(), stored));
-  return clean.storage();
+  return layouts;
 }
 
 }  // namespace
 
 class ArchiveWriter::Impl {
  public:
-  Impl(std::unique_ptr<AtomicFile> file, Metadata metadata) : file_(std::move(file)) {
+  Impl(std::unique_ptr<AtomicFile> file, Metadata metadata, std::optional<int64_t> shard_bytes)
+      : file_(std::move(file)), stream_(*file_, shard_bytes) {
     catalog_.chunk_bytes = kChecksumChunkBytes;
     catalog_.metadata = std::move(metadata);
   }
 
-  absl::Status Add(std::string_view name, const Tensor& tensor) {
-    TFMT_RETURN_IF_ERROR(CheckText("name", name));
+  absl::StatusOr<Catalog::Entry*> Add(std::string_view name, const Tensor& tensor,
+                                      const StoreAs& as) {
+    TFMT_RETURN_IF_ERROR(CheckName(name));
+    TFMT_RETURN_IF_ERROR(CheckLimit(catalog_.names.size() + 1, kMaxTensors, "tensors"));
     if (by_name_.contains(std::string(name)))
       return Invalid("the name ", Quoted(name), " is taken");
-    Catalog::Entry entry = {{}, {}, tensor.axis_names()};
-    for (const Tensor* part : PartsOf(tensor)) {
-      TFMT_ASSIGN_OR_RETURN(Catalog::Array array, WriteArray(*part));
-      entry.arrays.push_back(std::move(array));
-    }
-    if (tensor.quantization() != nullptr) entry.groups = tensor.quantization()->groups;
-    if (tensor.compute_dtype() != tensor.dtype()) entry.compute_dtype = tensor.compute_dtype();
+    absl::StatusOr<Catalog::Entry> entry = WriteEntry(tensor, as);
+    if (!entry.ok()) return Within(Cat("tensor ", Quoted(name)), entry.status());
     by_name_.emplace(name, catalog_.entries.size());
     catalog_.names.emplace_back(name);
-    catalog_.entries.push_back(std::move(entry));
+    return &catalog_.entries.emplace_back(*std::move(entry));
+  }
+
+  absl::Status AddSet(std::string_view name, const TensorSet& set, const Storage& buffer) {
+    TFMT_RETURN_IF_ERROR(
+        CheckLimit(members_ + set.layouts().size(), kMaxSetMembers, "members of sets"));
+    // A copy, since the gaps between the members may hold anything.
+    TFMT_ASSIGN_OR_RETURN(const Layout bytes, Layout::Create(DType::kU8, {set.size_bytes()}));
+    TFMT_ASSIGN_OR_RETURN(const Tensor clean, Tensor::Zeros(bytes));
+    TFMT_ASSIGN_OR_RETURN(const Layout grid, Layout::Create(DType::kU8, set.grid()));
+    for (int64_t cell = 0; cell < grid.element_count(); ++cell) {
+      if (!set.layouts()[cell]) continue;
+      const Dims index = *grid.IndexOfFlat(cell);
+      TFMT_ASSIGN_OR_RETURN(const Tensor member, set.Get(buffer, index));
+      TFMT_RETURN_IF_ERROR(Reorder(member, *set.Get(clean.storage(), index)));
+    }
+    TFMT_ASSIGN_OR_RETURN(Catalog::Entry * entry, Add(name, clean, {}));
+    entry->EditAttributes().set = set;
+    members_ += set.layouts().size();
     return absl::OkStatus();
   }
 
   absl::Status AddOpaque(std::string_view name, std::string_view key, const Storage& bytes) {
-    TFMT_RETURN_IF_ERROR(CheckText("key", key));
+    TFMT_RETURN_IF_ERROR(CheckName(key));
     const auto found = by_name_.find(std::string(name));
     if (found == by_name_.end())
       return Invalid("add tensor ", Quoted(name), " before its opaque form");
-    auto& opaque = catalog_.entries[found->second].opaque;
+    auto& opaque = catalog_.entries[found->second].EditAttributes().opaque;
+    TFMT_RETURN_IF_ERROR(CheckLimit(opaque.size() + 1, kMaxVariants, "opaque forms"));
     for (const auto& [taken, payload] : opaque) {
       if (taken == key) return Invalid("tensor ", Quoted(name), " already has ", Quoted(key));
     }
-    TFMT_ASSIGN_OR_RETURN(const size_t payload, WritePayload(bytes));
+    TFMT_ASSIGN_OR_RETURN(const Tensor tensor, BytesAsTensor(bytes));
+    TFMT_ASSIGN_OR_RETURN(const size_t payload, WritePayload({tensor, tensor.layout()}));
     opaque.emplace_back(key, payload);
     return absl::OkStatus();
   }
 
   absl::Status Commit() {
+    TFMT_RETURN_IF_ERROR(stream_.Align().status());
+    catalog_.shards.clear();
+    for (const auto& shard : file_->shards())
+      catalog_.shards.push_back({shard->file_name(), shard->size()});
     TFMT_ASSIGN_OR_RETURN(const std::string index, EncodeIndex(catalog_));
-    TFMT_RETURN_IF_ERROR(file_->Align(kPayloadAlignment));
-    const std::string header = EncodeHeader(file_->size(), index);
+    const std::string header = EncodeHeader(file_->size(), index, !catalog_.shards.empty());
     TFMT_RETURN_IF_ERROR(file_->Append(index.data(), std::ssize(index)));
     TFMT_RETURN_IF_ERROR(file_->WriteAt(0, header.data(), kHeaderBytes));
     return file_->Commit();
@@ -98,49 +115,84 @@ class ArchiveWriter::Impl {
     size_t payload;
   };
 
-  absl::StatusOr<size_t> WritePayload(const Storage& bytes) {
-    TFMT_RETURN_IF_ERROR(file_->Align(kPayloadAlignment));
-    Catalog::Payload payload = {file_->size(), bytes.size_bytes};
-    for (int64_t at = 0; at < bytes.size_bytes; at += kChecksumChunkBytes) {
-      const int64_t length = std::min(kChecksumChunkBytes, bytes.size_bytes - at);
-      payload.checksums.push_back(Checksum(bytes.data + at, length));
-      TFMT_RETURN_IF_ERROR(file_->Append(bytes.data + at, length));
+  absl::StatusOr<Catalog::Entry> WriteEntry(const Tensor& tensor, const StoreAs& as) {
+    TFMT_ASSIGN_OR_RETURN(const std::vector<Layout> layouts, VariantLayouts(tensor, as));
+    const Quantization* quantization =
+        layouts[0].dtype() == tensor.dtype() ? tensor.quantization() : nullptr;
+    std::optional<Tensor> outline;
+    if (as.quantization) {
+      TFMT_ASSIGN_OR_RETURN(outline, Outline(layouts[0]));
+      TFMT_ASSIGN_OR_RETURN(outline, outline->WithQuantization(*as.quantization));
+      quantization = outline->quantization();
     }
+    Catalog::Entry entry;
+    for (const Layout& layout : layouts) {
+      TFMT_ASSIGN_OR_RETURN(entry.variants.emplace_back(),
+                            WriteArray(tensor, layout, as.quantization ? quantization : nullptr));
+    }
+    if (quantization != nullptr) {
+      const auto parts = PartsOf(outline ? *outline : tensor);
+      for (size_t i = 1; i < parts.size(); ++i) {
+        TFMT_ASSIGN_OR_RETURN(const Layout stored, StoredLayout(parts[i]->layout()));
+        TFMT_ASSIGN_OR_RETURN(entry.EditAttributes().parameters.emplace_back(),
+                              WriteArray(*parts[i], stored, nullptr));
+      }
+      entry.EditAttributes().groups = quantization->groups;
+    }
+    if (!tensor.axis_names().empty()) entry.EditAttributes().axis_names = tensor.axis_names();
+    if (tensor.compute_dtype() != tensor.dtype())
+      entry.EditAttributes().compute_dtype = tensor.compute_dtype();
+    return entry;
+  }
+
+  absl::StatusOr<size_t> WritePayload(Slabs slabs) {
+    TFMT_ASSIGN_OR_RETURN(const int64_t offset, stream_.Align());
+    Catalog::Payload payload = {offset, 0, 0, catalog_.checksums.size()};
+    TFMT_RETURN_IF_ERROR(ForEachChunk(std::move(slabs), [&](const std::byte* chunk, int64_t size) {
+      catalog_.checksums.push_back(Checksum(chunk, size));
+      payload.size += size;
+      return stream_.Append(chunk, size);
+    }));
     catalog_.payloads.push_back(std::move(payload));
     return catalog_.payloads.size() - 1;
   }
 
   // The caller may have changed the memory since it was written, so its place alone proves nothing.
-  bool StillHolds(const Origin& origin, const Storage& bytes) const {
-    const Catalog::Payload& payload = catalog_.payloads[origin.payload];
-    if ((origin.owned && origin.owner.expired()) || payload.size != bytes.size_bytes) return false;
-    for (int64_t at = 0; at < bytes.size_bytes; at += kChecksumChunkBytes) {
-      const int64_t length = std::min(kChecksumChunkBytes, bytes.size_bytes - at);
-      if (Checksum(bytes.data + at, length) != payload.checksums[at / kChecksumChunkBytes]) {
-        return false;
-      }
-    }
-    return true;
+  bool StillHolds(const Origin& origin, Slabs slabs) const {
+    if (origin.owned && origin.owner.expired()) return false;
+    size_t next = catalog_.payloads[origin.payload].first_checksum;
+    const auto compare = [&](const std::byte* chunk, int64_t size) {
+      return Checksum(chunk, size) == catalog_.checksums[next++] ? absl::OkStatus()
+                                                                 : absl::CancelledError();
+    };
+    return ForEachChunk(std::move(slabs), compare).ok();
   }
 
-  absl::StatusOr<Catalog::Array> WriteArray(const Tensor& tensor) {
-    TFMT_ASSIGN_OR_RETURN(Layout stored, StoredLayout(tensor.layout()));
-    TFMT_ASSIGN_OR_RETURN(const Storage bytes, StoredBytes(tensor, stored));
-    const std::pair<const void*, int64_t> place = {tensor.data(), bytes.size_bytes};
-    const auto earlier = origins_.find(place);
-    if (earlier != origins_.end() && StillHolds(earlier->second, bytes)) {
-      return Catalog::Array{std::move(stored), earlier->second.payload};
+  absl::StatusOr<Catalog::Array> WriteArray(const Tensor& tensor, const Layout& stored,
+                                            const Quantization* quantization) {
+    std::shared_ptr<const Layout>& layout =
+        layouts_[Cat(stored.ToString(), stored.map().ToString())];
+    if (layout == nullptr || *layout != stored) layout = std::make_shared<Layout>(stored);
+    std::vector<Origin>& earlier = origins_[{tensor.data(), stored.size_bytes()}];
+    for (const Origin& origin : earlier) {
+      if (StillHolds(origin, {tensor, stored, quantization}))
+        return Catalog::Array{layout, origin.payload};
     }
-    TFMT_ASSIGN_OR_RETURN(const size_t payload, WritePayload(bytes));
+    TFMT_ASSIGN_OR_RETURN(const size_t payload, WritePayload({tensor, stored, quantization}));
+    // A buffer that is filled again and again must not make each tensor slower to add.
+    if (std::ssize(earlier) == kMaxVariants) earlier.clear();
     const std::shared_ptr<void>& owner = tensor.storage().owner;
-    origins_[place] = {owner.use_count() > 0, owner, payload};
-    return Catalog::Array{std::move(stored), payload};
+    earlier.push_back({owner.use_count() > 0, owner, payload});
+    return Catalog::Array{layout, payload};
   }
 
   std::unique_ptr<AtomicFile> file_;
+  PayloadStream stream_;
   Catalog catalog_;
+  size_t members_ = 0;
   std::unordered_map<std::string, size_t> by_name_;
-  std::map<std::pair<const void*, int64_t>, Origin> origins_;
+  std::unordered_map<std::string, std::shared_ptr<const Layout>> layouts_;
+  std::map<std::pair<const void*, int64_t>, std::vector<Origin>> origins_;
 };
 
 ArchiveWriter::ArchiveWriter(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -148,16 +200,36 @@ ArchiveWriter::ArchiveWriter(ArchiveWriter&&) noexcept = default;
 ArchiveWriter& ArchiveWriter::operator=(ArchiveWriter&&) noexcept = default;
 ArchiveWriter::~ArchiveWriter() = default;
 
-absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Metadata metadata) {
+absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Metadata metadata,
+                                                    std::optional<int64_t> shard_bytes) {
   TFMT_RETURN_IF_ERROR(CheckMetadata(metadata));
+  if (shard_bytes) {
+    if (*shard_bytes < kShardGranule)
+      return Invalid("a shard must have room for ", kShardGranule, " bytes");
+    shard_bytes = *shard_bytes / kShardGranule * kShardGranule;
+  }
   TFMT_ASSIGN_OR_RETURN(std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
   const char blank_header[kHeaderBytes] = {};
   TFMT_RETURN_IF_ERROR(file->Append(blank_header, kHeaderBytes));
-  return ArchiveWriter(std::make_unique<Impl>(std::move(file), std::move(metadata)));
+  return ArchiveWriter(std::make_unique<Impl>(std::move(file), std::move(metadata), shard_bytes));
 }
 
-absl::Status ArchiveWriter::Add(std::string_view name, const Tensor& tensor) {
-  return impl_->Add(name, tensor);
+absl::Status ArchiveWriter::Add(std::string_view name, const Tensor& tensor, const StoreAs& as) {
+  return impl_->Add(name, tensor, as).status();
+}
+
+absl::Status ArchiveWriter::AddSequences(std::string_view name, const SequenceBatch& batch,
+                                         const StoreAs& as) {
+  TFMT_RETURN_IF_ERROR(Within(Cat("tensor ", Quoted(name)), CheckSequences(batch)));
+  TFMT_ASSIGN_OR_RETURN(Catalog::Entry * entry, impl_->Add(name, batch.data, as));
+  entry->EditAttributes().sequences = {batch.order, batch.lengths, batch.beams,
+                                       batch.padding_value};
+  return absl::OkStatus();
+}
+
+absl::Status ArchiveWriter::AddSet(std::string_view name, const TensorSet& set,
+                                   const Storage& buffer) {
+  return impl_->AddSet(name, set, buffer);
 }
 
 absl::Status ArchiveWriter::AddOpaque(std::string_view name, std::string_view key,
@@ -166,16 +238,5 @@ absl::Status ArchiveWriter::AddOpaque(std::string_view name, std::string_view ke
 }
 
 absl::Status ArchiveWriter::Commit() { return impl_->Commit(); }
-
-absl::Status Save(const std::string& path, const NamedTensors& tensors, const Metadata& metadata) {
-  if (HasSafetensorsExtension(path)) {
-    std::vector<std::pair<std::string, Layout>> declared;
-    for (const auto& [name, tensor] : tensors) declared.emplace_back(name, tensor.layout());
-    return WriteSafetensors(path, declared, metadata, [&](size_t i) { return tensors[i].second; });
-  }
-  TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, ArchiveWriter::Create(path, metadata));
-  for (const auto& [name, tensor] : tensors) TFMT_RETURN_IF_ERROR(writer.Add(name, tensor));
-  return writer.Commit();
-}
 
 }  // namespace tfmt

@@ -1,44 +1,127 @@
 #include "io/catalog.h"
 
-#include "core/status.h"
+#include "compute/sequence.h"
+#include "core/arithmetic.h"
+#include "io/file_limits.h"
 
 namespace tfmt {
+namespace {
 
-Storage PayloadIn(const Storage& file, const Catalog::Payload& payload) {
-  return {file.data + payload.offset, payload.size, file.writable, file.owner};
+absl::Status CheckArray(const Catalog& catalog, const Catalog::Array& array) {
+  const Layout& layout = *array.layout;
+  const int64_t size = catalog.payloads[array.payload].size;
+  // Strides of 0 would let a small file pose as a huge tensor.
+  if (layout.byte_range().first < 0 || layout.byte_range().second > size ||
+      CeilBytes(layout.padded_element_count(), BitWidth(layout.dtype())) > size) {
+    return Damaged(layout.ToString(), " does not fit its payload of ", size, " bytes");
+  }
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Tensor> TensorIn(const Storage& file, const Catalog& catalog,
-                                const Catalog::Entry& entry) {
-  const auto part = [&](size_t i) {
-    const Catalog::Array& array = entry.arrays[i];
-    return Tensor::Wrap(array.layout, PayloadIn(file, catalog.payloads[array.payload]));
-  };
-  TFMT_ASSIGN_OR_RETURN(Tensor tensor, part(0));
-  if (!entry.axis_names.empty()) {
-    TFMT_ASSIGN_OR_RETURN(tensor, tensor.WithAxisNames(entry.axis_names));
-  }
-  if (entry.compute_dtype) tensor = tensor.WithComputeDType(*entry.compute_dtype);
-  if (entry.arrays.size() == 1) return tensor;
-  TFMT_ASSIGN_OR_RETURN(Tensor scales, part(1));
-  Quantization quantization = {std::move(scales), {}, entry.groups};
-  if (entry.arrays.size() > 2) {
-    TFMT_ASSIGN_OR_RETURN(quantization.zero_points, part(2));
-  }
+absl::StatusOr<Tensor> WithAttributes(const Catalog::Attributes& attributes,
+                                      absl::Span<const Tensor> parts) {
+  TFMT_ASSIGN_OR_RETURN(Tensor tensor, parts[0].WithAxisNames(attributes.axis_names));
+  if (attributes.compute_dtype) tensor = tensor.WithComputeDType(*attributes.compute_dtype);
+  if (parts.size() == 1) return tensor;
+  Quantization quantization = {parts[1], {}, attributes.groups};
+  if (parts.size() > 2) quantization.zero_points = parts[2];
   return tensor.WithQuantization(quantization);
 }
 
-absl::Status CheckText(std::string_view what, std::string_view text) {
-  return IsUtf8(text) ? absl::OkStatus()
-                      : Invalid("the ", what, " ", Quoted(text), " is not UTF-8");
+}  // namespace
+
+const Catalog::Attributes& Catalog::Entry::attributes() const {
+  static const auto& none = *new Attributes;
+  return optional_attributes != nullptr ? *optional_attributes : none;
+}
+
+Catalog::Attributes& Catalog::Entry::EditAttributes() {
+  if (optional_attributes == nullptr) optional_attributes = std::make_shared<Attributes>();
+  return *optional_attributes;
+}
+
+std::vector<size_t> Catalog::Entry::AllPayloads() const {
+  std::vector<size_t> all;
+  for (const Array& array : variants) all.push_back(array.payload);
+  for (const Array& array : attributes().parameters) all.push_back(array.payload);
+  for (const auto& [key, payload] : attributes().opaque) all.push_back(payload);
+  return all;
+}
+
+void Catalog::Add(std::string name, std::shared_ptr<const Layout> layout, Payload payload) {
+  names.push_back(std::move(name));
+  entries.push_back({{{std::move(layout), payloads.size()}}});
+  payloads.push_back(std::move(payload));
+}
+
+absl::StatusOr<Tensor> Assemble(const Catalog::Entry& entry, size_t variant,
+                                absl::Span<const Storage> buffers) {
+  if (entry.optional_attributes == nullptr) {
+    return Tensor::Wrap(*entry.variants[variant].layout, buffers[0]);
+  }
+  std::vector<Tensor> parts;
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const Catalog::Array& array =
+        i == 0 ? entry.variants[variant] : entry.attributes().parameters[i - 1];
+    TFMT_ASSIGN_OR_RETURN(Tensor part, Tensor::Wrap(*array.layout, buffers[i]));
+    parts.push_back(std::move(part));
+  }
+  return WithAttributes(entry.attributes(), parts);
+}
+
+absl::StatusOr<Tensor> Outline(const Layout& layout) {
+  static constexpr uint64_t kElement = 0;
+  TFMT_ASSIGN_OR_RETURN(const Layout still,
+                        Layout::Create(layout.dtype(), layout.shape(), {}, Dims(layout.rank())));
+  return Tensor::Wrap(still, Storage::BorrowReadOnly(&kElement, sizeof kElement));
+}
+
+absl::Status CheckEntry(const Catalog& catalog, const Catalog::Entry& entry) {
+  if (entry.variants.empty()) return Damaged("it has no values");
+  const Layout& first = *entry.variants[0].layout;
+  for (const Catalog::Array& variant : entry.variants) {
+    TFMT_RETURN_IF_ERROR(CheckArray(catalog, variant));
+    if (variant.layout->dtype() != first.dtype() || variant.layout->shape() != first.shape()) {
+      return Invalid("its variants ", first.ToString(), " and ", variant.layout->ToString(),
+                     " differ in dtype or shape");
+    }
+  }
+  if (entry.optional_attributes == nullptr) return absl::OkStatus();
+  const Catalog::Attributes& attributes = entry.attributes();
+  TFMT_ASSIGN_OR_RETURN(const Tensor values, Outline(first));
+  std::vector<Tensor> parts = {values};
+  for (const Catalog::Array& parameter : attributes.parameters) {
+    TFMT_RETURN_IF_ERROR(CheckArray(catalog, parameter));
+    TFMT_ASSIGN_OR_RETURN(Tensor part, Outline(*parameter.layout));
+    parts.push_back(std::move(part));
+  }
+  TFMT_RETURN_IF_ERROR(WithAttributes(attributes, parts).status());
+  if (attributes.set &&
+      attributes.set->size_bytes() > catalog.payloads[entry.variants[0].payload].size) {
+    return Damaged("its set does not fit its payload");
+  }
+  if (const auto& s = attributes.sequences)
+    return CheckSequences({values, s->order, s->lengths, s->beams});
+  return absl::OkStatus();
+}
+
+absl::Status CheckName(std::string_view name) {
+  TFMT_RETURN_IF_ERROR(CheckNameLength(name.size()));
+  return IsUtf8(name) ? absl::OkStatus() : Invalid("the name ", Quoted(name), " is not UTF-8");
 }
 
 absl::Status CheckMetadata(const Metadata& metadata) {
   for (const auto& [key, value] : metadata) {
-    TFMT_RETURN_IF_ERROR(CheckText("metadata key", key));
-    TFMT_RETURN_IF_ERROR(CheckText("metadata value", value));
+    TFMT_RETURN_IF_ERROR(Within("metadata", CheckName(key)));
+    if (!IsUtf8(value)) return Invalid("the metadata value of ", Quoted(key), " is not UTF-8");
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckFileSize(uint64_t actual, uint64_t expected) {
+  if (actual == expected) return absl::OkStatus();
+  return Damaged("the file ", actual < expected ? "is cut off" : "has bytes after its end",
+                 ": it has ", actual, " bytes, and its header says ", expected);
 }
 
 }  // namespace tfmt

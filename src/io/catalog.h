@@ -3,12 +3,15 @@
 #ifndef TFMT_IO_CATALOG_H_
 #define TFMT_IO_CATALOG_H_
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "core/text.h"
+#include "io/source.h"
 #include "tfmt/archive.h"
-#include "tfmt/quantization.h"
 
 namespace tfmt {
 
@@ -16,39 +19,79 @@ struct Catalog {
   struct Payload {
     int64_t offset = 0;
     int64_t size = 0;
-    std::vector<uint64_t> checksums = {};
+    size_t source = 0;
+    size_t first_checksum = 0;
+    // For bytes that cannot be used as they lie; `size` is that of the result.
+    std::function<absl::StatusOr<Storage>()> decode = {};
   };
 
+  // Large files have few different layouts, so they are shared.
   struct Array {
-    Layout layout;
+    std::shared_ptr<const Layout> layout;
     size_t payload;  // Its place in `payloads`.
   };
 
-  struct Entry {
-    std::vector<Array> arrays;  // The values, then the scales and zero points if there are any.
+  struct Sequences {
+    SequenceOrder order;
+    std::vector<int64_t> lengths;
+    std::optional<int64_t> beams;
+    double padding_value;
+  };
+
+  struct Attributes {
+    std::vector<Array> parameters = {};  // The scales, then the zero points.
     std::optional<Groups> groups = {};
     std::string axis_names = {};
     std::optional<DType> compute_dtype = {};
     std::vector<std::pair<std::string, size_t>> opaque = {};  // Key and payload.
+    std::optional<Sequences> sequences = {};
+    std::optional<TensorSet> set = {};
   };
 
+  struct Entry {
+    const Attributes& attributes() const;
+    Attributes& EditAttributes();
+    // Of the variants, the parameters and the opaque forms.
+    std::vector<size_t> AllPayloads() const;
+
+    absl::InlinedVector<Array, 1> variants;
+    std::shared_ptr<Attributes> optional_attributes = {};
+  };
+
+  void Add(std::string name, std::shared_ptr<const Layout> layout, Payload payload);
+
+  FileType type = FileType::kTfmt;
   int64_t chunk_bytes = 0;  // 0 if there are no checksums.
+  std::vector<std::shared_ptr<const Source>> sources;
+  std::vector<Source::File> shards;  // By file name. If any, they make the only source.
   std::vector<Payload> payloads;
+  std::vector<uint64_t> checksums;
   std::vector<std::string> names;
   std::vector<Entry> entries;  // One per name.
   Metadata metadata;
 };
 
-// The payload's part of a mapped `file`.
-Storage PayloadIn(const Storage& file, const Catalog::Payload& payload);
+// Variant `variant` of `entry`, over `buffers`: one for the values and one per parameter.
+absl::StatusOr<Tensor> Assemble(const Catalog::Entry& entry, size_t variant,
+                                absl::Span<const Storage> buffers);
 
-// The tensor of `entry` over a mapped `file`. It reads no payload.
-absl::StatusOr<Tensor> TensorIn(const Storage& file, const Catalog& catalog,
-                                const Catalog::Entry& entry);
+// A tensor of the layout's dtype and shape, for checks that read no element.
+absl::StatusOr<Tensor> Outline(const Layout& layout);
 
-// Refuses a name, key or value that is not UTF-8.
-absl::Status CheckText(std::string_view what, std::string_view text);
+// Checks all that an entry says against itself and the sizes of its payloads.
+absl::Status CheckEntry(const Catalog& catalog, const Catalog::Entry& entry);
+
+// Refuses a name or key that is not UTF-8, or is too long.
+absl::Status CheckName(std::string_view name);
 absl::Status CheckMetadata(const Metadata& metadata);
+
+template <typename... Parts>
+absl::Status Damaged(const Parts&... parts) {
+  return absl::DataLossError(Cat(parts...));
+}
+
+// Refuses a file that has another size than its header gives.
+absl::Status CheckFileSize(uint64_t actual, uint64_t expected);
 
 }  // namespace tfmt
 

@@ -27,8 +27,8 @@ template <typename Root>
 const Root* VerifiedRoot(const void* bytes, size_t size) {
   constexpr int kMaxDepth = 16;
   if (size < sizeof(uint64_t) || size >= FLATBUFFERS_MAX_BUFFER_SIZE) return nullptr;
-  // No honest buffer has more tables than this.
-  const auto max_tables = static_cast<flatbuffers::uoffset_t>(size / 4);
+  // Tables may be shared, and count each time; no honest buffer has more than this.
+  const auto max_tables = static_cast<flatbuffers::uoffset_t>(size);
   flatbuffers::Verifier verifier(static_cast<const uint8_t*>(bytes), size, kMaxDepth, max_tables);
   return verifier.VerifyBuffer<Root>(nullptr) ? flatbuffers::GetRoot<Root>(bytes) : nullptr;
 }

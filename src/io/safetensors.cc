@@ -5,19 +5,16 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <numeric>
-#include <set>
+#include <map>
 
 #include "core/arithmetic.h"
 #include "core/status.h"
-#include "io/file.h"
-#include "tfmt/reorder.h"
+#include "io/file_limits.h"
 
 namespace tfmt {
 namespace {
 
 constexpr int64_t kLengthBytes = 8;
-constexpr int64_t kMaxJsonBytes = 100'000'000;  // The limit of the safetensors library.
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 constexpr auto kSafetensorsTypes = std::to_array<std::pair<DType, std::string_view>>({
@@ -40,10 +37,36 @@ constexpr auto kSafetensorsTypes = std::to_array<std::pair<DType, std::string_vi
 
 struct JsonTensor {
   std::string name;
-  Layout layout;
+  std::shared_ptr<const Layout> layout;
   int64_t begin;
   int64_t end;
 };
+
+using LayoutCache = std::map<std::pair<DType, Dims>, std::shared_ptr<const Layout>>;
+
+// The parser takes many times the header's size, so the limits are checked on the text first.
+absl::Status CheckJsonLimits(std::string_view json) {
+  int64_t depth = 0;
+  int64_t tensors = 0;
+  int64_t commas = 0;
+  for (size_t i = 0; i < json.size(); ++i) {
+    const char c = json[i];
+    if (c == '"') {
+      const size_t open = i;
+      for (++i; i < json.size() && json[i] != '"'; ++i) i += json[i] == '\\' ? 1 : 0;
+      // An escape takes up to 6 bytes for one.
+      if (depth == 1 && i - open > 6 * kMaxNameBytes) return CheckNameLength(i - open - 1);
+    } else if (c == '{' || c == '[') {
+      tensors += ++depth == 2 ? 1 : 0;
+      commas = 0;
+    } else if (c == '}' || c == ']') {
+      if (depth-- == 3 && c == ']') TFMT_RETURN_IF_ERROR(CheckLimit(commas + 1, kMaxRank, "axes"));
+    } else if (c == ',') {
+      ++commas;
+    }
+  }
+  return CheckLimit(tensors, kMaxTensors + 1, "tensors");
+}
 
 absl::StatusOr<Dims> ReadNumbers(simdjson::dom::element tensor, std::string_view key) {
   simdjson::dom::array array;
@@ -57,7 +80,9 @@ absl::StatusOr<Dims> ReadNumbers(simdjson::dom::element tensor, std::string_view
   return numbers;
 }
 
-absl::StatusOr<JsonTensor> ReadJsonTensor(std::string_view name, simdjson::dom::element json) {
+absl::StatusOr<JsonTensor> ReadJsonTensor(std::string_view name, simdjson::dom::element json,
+                                          LayoutCache& layouts) {
+  TFMT_RETURN_IF_ERROR(CheckNameLength(name.size()));
   std::string_view type;
   if (json["dtype"].get(type) != simdjson::SUCCESS) return Invalid("it has no dtype");
   const auto* known = std::find_if(kSafetensorsTypes.begin(), kSafetensorsTypes.end(),
@@ -67,12 +92,17 @@ absl::StatusOr<JsonTensor> ReadJsonTensor(std::string_view name, simdjson::dom::
   }
   TFMT_ASSIGN_OR_RETURN(const Dims shape, ReadNumbers(json, "shape"));
   TFMT_ASSIGN_OR_RETURN(const Dims offsets, ReadNumbers(json, "data_offsets"));
-  TFMT_ASSIGN_OR_RETURN(Layout layout, Layout::Create(known->first, shape));
+  std::shared_ptr<const Layout>& cached = layouts[{known->first, shape}];
+  if (cached == nullptr) {
+    TFMT_ASSIGN_OR_RETURN(Layout made, Layout::Create(known->first, shape));
+    cached = std::make_shared<Layout>(std::move(made));
+  }
+  const Layout& layout = *cached;
   if (offsets.size() != 2 || offsets[1] - offsets[0] != layout.size_bytes()) {
     return Invalid(layout.dtype(), " ", shape, " takes ", layout.size_bytes(),
                    " bytes, which its data_offsets do not give");
   }
-  return JsonTensor{std::string(name), std::move(layout), offsets[0], offsets[1]};
+  return JsonTensor{std::string(name), cached, offsets[0], offsets[1]};
 }
 
 absl::Status ReadJsonMetadata(simdjson::dom::element json, Metadata& metadata) {
@@ -84,6 +114,7 @@ absl::Status ReadJsonMetadata(simdjson::dom::element json, Metadata& metadata) {
     if (value.get(text) != simdjson::SUCCESS) {
       return Invalid("the metadata value of ", Quoted(key), " is not a string");
     }
+    TFMT_RETURN_IF_ERROR(CheckNameLength(key.size()));
     metadata[std::string(key)] = text;
   }
   return absl::OkStatus();
@@ -103,18 +134,14 @@ absl::Status AddPayloads(std::vector<JsonTensor> tensors, int64_t start, int64_t
                                      end));
     }
     end = tensor.end;
-    catalog.names.push_back(std::move(tensor.name));
-    catalog.entries.push_back({{{std::move(tensor.layout), catalog.payloads.size()}}});
-    catalog.payloads.push_back({start + std::min(tensor.begin, available), end - tensor.begin});
+    catalog.Add(std::move(tensor.name), std::move(tensor.layout),
+                {start + std::min(tensor.begin, available), end - tensor.begin});
   }
-  if (end == available) return absl::OkStatus();
-  return absl::DataLossError(
-      Cat("the file ", end > available ? "is cut off" : "has bytes after its end", ": it has ",
-          available, " bytes of data, and its header says ", end));
+  return CheckFileSize(start + available, static_cast<uint64_t>(start) + end);
 }
 
-absl::StatusOr<std::string> JsonHeader(const std::vector<std::pair<std::string, Layout>>& declared,
-                                       const std::vector<size_t>& order, const Metadata& metadata) {
+absl::StatusOr<std::string> JsonHeader(const std::vector<const Export*>& tensors,
+                                       const Metadata& metadata) {
   TFMT_RETURN_IF_ERROR(CheckMetadata(metadata));
   std::string json = "{";
   const auto comma = [&] { return json.back() == '{' ? "" : ","; };
@@ -125,18 +152,17 @@ absl::StatusOr<std::string> JsonHeader(const std::vector<std::pair<std::string, 
     }
     json += "}";
   }
-  std::set<std::string_view> names = {kMetadataKey};
   int64_t offset = 0;
-  for (const size_t i : order) {
-    const auto& [name, layout] = declared[i];
+  for (const Export* tensor : tensors) {
+    const std::string& name = tensor->name;
+    const Layout& layout = tensor->layout;
     const DType dtype = layout.dtype();
-    TFMT_RETURN_IF_ERROR(CheckText("name", name));
-    if (!names.insert(name).second) return Invalid("the name ", Quoted(name), " is taken");
+    if (name == kMetadataKey)
+      return Invalid("safetensors keeps the name ", Quoted(name), " for itself");
     const auto* known = std::find_if(kSafetensorsTypes.begin(), kSafetensorsTypes.end(),
                                      [&](const auto& pair) { return pair.first == dtype; });
     if (known == kSafetensorsTypes.end()) {
-      return Invalid("safetensors has no dtype ", dtype, " for tensor ", Quoted(name),
-                     "; cast it to a wider one (--dtype)");
+      return LacksDType("safetensors", *tensor);
     }
     const int64_t end = offset + CeilBytes(layout.element_count(), BitWidth(dtype));
     json += Cat(comma(), JsonString(name), R"(:{"dtype":")", known->second, R"(","shape":)",
@@ -145,84 +171,71 @@ absl::StatusOr<std::string> JsonHeader(const std::vector<std::pair<std::string, 
   }
   json += "}";
   json.resize(RoundUp(std::ssize(json), kLengthBytes), ' ');
-  if (std::ssize(json) <= kMaxJsonBytes) return json;
-  return Invalid("the header would be past safetensors' limit of ", kMaxJsonBytes, " bytes");
+  TFMT_RETURN_IF_ERROR(CheckLimit(json.size(), kMaxJsonBytes, "bytes of safetensors header"));
+  return json;
 }
 
 }  // namespace
 
-bool LooksLikeSafetensors(const Storage& file) {
-  if (file.size_bytes <= kLengthBytes) return false;
-  // The upper half of the length is zero, and JSON follows.
-  const std::string_view text(reinterpret_cast<const char*>(file.data), file.size_bytes);
-  constexpr size_t kLongestIndent = 64;
-  return text.substr(4, 4) == std::string_view("\0\0\0\0", 4) &&
-         Trim(text.substr(kLengthBytes, kLongestIndent)).starts_with('{');
+bool LooksLikeSafetensors(std::string_view start) {
+  if (start.size() <= kLengthBytes) return false;
+  const std::string_view json = Trim(start.substr(kLengthBytes));
+  // A real length has an upper half of zeros. Without that, it takes more than a brace to be sure.
+  const bool short_length = start.substr(4, 4) == std::string_view("\0\0\0\0", 4);
+  return short_length
+             ? json.starts_with('{')
+             : start.substr(kLengthBytes).starts_with("{\"") && !Trim(start).starts_with('{');
 }
 
-absl::StatusOr<Catalog> ReadSafetensorsCatalog(const Storage& file) {
+absl::StatusOr<Catalog> ReadSafetensorsCatalog(const std::shared_ptr<const Source>& file) {
+  TFMT_ASSIGN_OR_RETURN(const Storage head, file->Read(0, kLengthBytes));
   int64_t length = 0;
-  std::memcpy(&length, file.data, kLengthBytes);
-  if (length > kMaxJsonBytes) {
-    return Invalid("the header of ", length, " bytes is past the limit of ", kMaxJsonBytes);
-  }
-  if (length > file.size_bytes - kLengthBytes) {
-    return absl::DataLossError("the file is cut off inside its header");
-  }
+  std::memcpy(&length, head.data, kLengthBytes);
+  TFMT_RETURN_IF_ERROR(CheckLimit(length, kMaxJsonBytes, "bytes of safetensors header"));
+  if (length > file->size() - kLengthBytes) return Damaged("the file is cut off inside its header");
+  TFMT_ASSIGN_OR_RETURN(const Storage header, file->Read(kLengthBytes, length));
+  const std::string_view json = TextOf(header);
+  TFMT_RETURN_IF_ERROR(CheckJsonLimits(json));
   simdjson::dom::parser parser;
   simdjson::dom::object root;
-  const auto* json = reinterpret_cast<const char*>(file.data) + kLengthBytes;
-  if (const auto error = parser.parse(json, length).get(root); error != simdjson::SUCCESS) {
-    return absl::DataLossError(
-        Cat("the header is not valid JSON: ", simdjson::error_message(error)));
+  if (const auto error = parser.parse(json.data(), length).get(root); error != simdjson::SUCCESS) {
+    if (error == simdjson::MEMALLOC)
+      return absl::ResourceExhaustedError("out of memory for the header");
+    return Damaged("the header is not valid JSON: ", simdjson::error_message(error));
   }
+  LayoutCache layouts;
   Catalog catalog;
+  catalog.type = FileType::kSafetensors;
+  catalog.sources = {file};
   std::vector<JsonTensor> tensors;
   for (const auto [name, value] : root) {
     if (name == kMetadataKey) {
       TFMT_RETURN_IF_ERROR(ReadJsonMetadata(value, catalog.metadata));
       continue;
     }
-    absl::StatusOr<JsonTensor> tensor = ReadJsonTensor(name, value);
+    absl::StatusOr<JsonTensor> tensor = ReadJsonTensor(name, value, layouts);
     if (!tensor.ok()) return Within(Cat("tensor ", Quoted(name)), tensor.status());
     tensors.push_back(*std::move(tensor));
   }
   const int64_t start = kLengthBytes + length;
-  TFMT_RETURN_IF_ERROR(AddPayloads(std::move(tensors), start, file.size_bytes - start, catalog));
+  TFMT_RETURN_IF_ERROR(AddPayloads(std::move(tensors), start, file->size() - start, catalog));
   return catalog;
 }
 
-bool HasSafetensorsExtension(std::string_view path) {
-  return LowerCase(path).ends_with(".safetensors");
-}
-
-absl::Status WriteSafetensors(const std::string& path,
-                              const std::vector<std::pair<std::string, Layout>>& declared,
-                              const Metadata& metadata,
-                              absl::FunctionRef<absl::StatusOr<Tensor>(size_t)> produce) {
+absl::Status WriteSafetensors(AtomicFile& file, const std::vector<Export>& tensors,
+                              const Metadata& metadata) {
+  std::vector<const Export*> order;
+  for (const Export& tensor : tensors) order.push_back(&tensor);
   // There may be no gaps, so putting wide elements first is what aligns every payload.
-  std::vector<size_t> order(declared.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) {
-    return BitWidth(declared[a].second.dtype()) > BitWidth(declared[b].second.dtype());
+  std::stable_sort(order.begin(), order.end(), [](const Export* a, const Export* b) {
+    return BitWidth(a->layout.dtype()) > BitWidth(b->layout.dtype());
   });
-  TFMT_ASSIGN_OR_RETURN(const std::string json, JsonHeader(declared, order, metadata));
-  TFMT_ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
+  TFMT_ASSIGN_OR_RETURN(const std::string json, JsonHeader(order, metadata));
   const int64_t length = std::ssize(json);
-  TFMT_RETURN_IF_ERROR(file->Append(&length, kLengthBytes));
-  TFMT_RETURN_IF_ERROR(file->Append(json.data(), length));
-  for (const size_t i : order) {
-    const auto& [name, layout] = declared[i];
-    TFMT_ASSIGN_OR_RETURN(const Tensor tensor, produce(i));
-    if (tensor.quantization() != nullptr) {
-      return Invalid("safetensors cannot hold the scales of tensor ", Quoted(name),
-                     "; dequantize it (--dtype f32)");
-    }
-    TFMT_ASSIGN_OR_RETURN(const Layout row_major, Layout::Create(layout.dtype(), layout.shape()));
-    TFMT_ASSIGN_OR_RETURN(const Tensor plain, To(tensor, row_major));
-    TFMT_RETURN_IF_ERROR(file->Append(plain.data(), row_major.size_bytes()));
-  }
-  return file->Commit();
+  TFMT_RETURN_IF_ERROR(file.Append(&length, kLengthBytes));
+  TFMT_RETURN_IF_ERROR(file.Append(json.data(), length));
+  for (const Export* tensor : order) TFMT_RETURN_IF_ERROR(tensor->AppendTo(file));
+  return absl::OkStatus();
 }
 
 }  // namespace tfmt

@@ -6,21 +6,19 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "io/catalog.h"
+#include "io/export.h"
 
 namespace tfmt {
 
-bool LooksLikeSafetensors(const Storage& file);
-absl::StatusOr<Catalog> ReadSafetensorsCatalog(const Storage& file);
+bool LooksLikeSafetensors(std::string_view start);
+absl::StatusOr<Catalog> ReadSafetensorsCatalog(const std::shared_ptr<const Source>& file);
 
-bool HasSafetensorsExtension(std::string_view path);
+// A model.safetensors.index.json, with the files that it names.
+absl::StatusOr<Catalog> ReadSafetensorsIndex(const Source& file, const std::string& path);
 
-// The header comes first, so all tensors are declared before `produce(i)` is asked for each, once.
-absl::Status WriteSafetensors(const std::string& path,
-                              const std::vector<std::pair<std::string, Layout>>& declared,
-                              const Metadata& metadata,
-                              absl::FunctionRef<absl::StatusOr<Tensor>(size_t)> produce);
+absl::Status WriteSafetensors(AtomicFile& file, const std::vector<Export>& tensors,
+                              const Metadata& metadata);
 
 }  // namespace tfmt
 

@@ -1,16 +1,14 @@
 #include "io/tfmt_file.h"
 
-#include <xxhash.h>
-
 #include <bit>
 #include <cstddef>
 #include <cstring>
 
-#include "archive_generated.h"
+#include "absl/strings/str_format.h"
 #include "core/arithmetic.h"
-#include "core/map_checks.h"
-#include "core/status.h"
-#include "io/layout_codec.h"
+#include "io/checksum.h"
+#include "io/file_limits.h"
+#include "io/index_codec.h"
 
 namespace tfmt {
 namespace {
@@ -18,13 +16,12 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "payloads are used as they lie");
 
 constexpr uint32_t kVersion = 1;
-// Half of what a FlatBuffer may take, so that one more tensor never passes that.
-constexpr int64_t kMaxIndexBytes = int64_t{1} << 30;
+constexpr uint32_t kShardsFeature = 1;
 
 struct Header {
   char magic[8];
   uint32_t version;
-  uint32_t required_features;  // None are defined.
+  uint32_t required_features;
   uint64_t index_offset;
   uint64_t index_size;
   uint64_t index_checksum;
@@ -33,179 +30,54 @@ struct Header {
 };
 static_assert(sizeof(Header) == kHeaderBytes);
 
-template <typename... Parts>
-absl::Status Damaged(const Parts&... parts) {
-  return absl::DataLossError(Cat(parts...));
-}
-
-absl::StatusOr<Header> ReadHeader(const Storage& file) {
-  if (file.size_bytes < kHeaderBytes) return Damaged("the file is cut off inside its header");
+absl::StatusOr<Header> ReadHeader(const Source& file) {
+  if (file.size() < kHeaderBytes) return Damaged("the file is cut off inside its header");
+  TFMT_ASSIGN_OR_RETURN(const Storage bytes, file.Read(0, kHeaderBytes));
   Header header;
-  std::memcpy(&header, file.data, sizeof header);
-  if (header.checksum != Checksum(&header, offsetof(Header, checksum))) {
-    return Damaged("the header is damaged: its checksum does not match");
-  }
-  if (header.version != kVersion || header.required_features != 0) {
+  std::memcpy(&header, bytes.data, sizeof header);
+  const bool whole = header.checksum == Checksum(&header, offsetof(Header, checksum));
+  if (header.version > kVersion) {
     return absl::UnimplementedError(Cat("the file has format version ", header.version,
-                                        " and required features ", header.required_features,
-                                        ", and this tfmt reads version ", kVersion,
-                                        " with none; use a newer tfmt"));
+                                        ", which needs a newer tfmt than this one (version ",
+                                        kVersion, ")", whole ? "" : ", or its header is damaged"));
   }
-  const auto size = static_cast<uint64_t>(file.size_bytes);
-  if (header.index_size > kMaxIndexBytes || header.index_offset > kMaxElements ||
-      header.index_offset < kHeaderBytes || header.index_offset % kPayloadAlignment != 0) {
+  if (const uint32_t unknown = header.required_features & ~kShardsFeature) {
+    return absl::UnimplementedError(Cat("the file requires feature ", std::countr_zero(unknown),
+                                        ", which needs a newer tfmt",
+                                        whole ? "" : ", or its header is damaged"));
+  }
+  if (!whole || header.version == 0)
+    return Damaged("the header is damaged: its checksum does not match");
+  TFMT_RETURN_IF_ERROR(CheckLimit(header.index_size, kMaxIndexBytes, "bytes of index"));
+  if (header.index_offset > kMaxElements || header.index_offset < kHeaderBytes ||
+      header.index_offset % kPayloadAlignment != 0) {
     return Damaged("the header gives an impossible place for the index");
   }
-  const uint64_t end = header.index_offset + header.index_size;
-  if (end != size) {
-    return Damaged("the file ", end > size ? "is cut off" : "has bytes after its end", ": it has ",
-                   size, " bytes, and its header says ", end);
-  }
+  TFMT_RETURN_IF_ERROR(CheckFileSize(file.size(), header.index_offset + header.index_size));
   return header;
 }
 
-class IndexReader {
- public:
-  explicit IndexReader(uint64_t payloads_end) : payloads_end_(payloads_end) {}
-
-  absl::StatusOr<Catalog> Read(const fbs::Index& index) && {
-    if (index.chunk_bytes() == 0 || index.chunk_bytes() > kMaxElements) {
-      return Damaged("the index gives chunks of ", index.chunk_bytes(), " bytes");
-    }
-    catalog_.chunk_bytes = static_cast<int64_t>(index.chunk_bytes());
-    catalog_.metadata = DecodePairs(index.metadata());
-    for (const fbs::Tensor* tensor : *index.tensors()) {
-      const std::string& name = catalog_.names.emplace_back(tensor->name()->str());
-      absl::StatusOr<Catalog::Entry> entry = ReadEntry(*tensor);
-      if (!entry.ok()) return Within(Cat("tensor ", Quoted(name)), entry.status());
-      catalog_.entries.push_back(*std::move(entry));
-    }
-    return std::move(catalog_);
+absl::StatusOr<Catalog> ReadIndex(const Source& file, const Header& header) {
+  TFMT_ASSIGN_OR_RETURN(Storage index, file.Read(header.index_offset, header.index_size));
+  if (header.index_checksum != Checksum(index.data, index.size_bytes)) {
+    return Damaged("the index is damaged: its checksum does not match");
   }
-
- private:
-  absl::StatusOr<size_t> ReadPayload(const fbs::Payload& table) {
-    const auto [known, is_new] = payloads_.try_emplace(&table, catalog_.payloads.size());
-    if (!is_new) return known->second;
-    if (table.offset() < kHeaderBytes || table.offset() % kPayloadAlignment != 0 ||
-        table.offset() > payloads_end_ || table.size() > payloads_end_ - table.offset()) {
-      return Damaged("its payload lies outside the file's data");
-    }
-    Catalog::Payload payload = {static_cast<int64_t>(table.offset()),
-                                static_cast<int64_t>(table.size())};
-    if (table.checksums()->size() != CeilDiv(payload.size, catalog_.chunk_bytes)) {
-      return Damaged("it has ", table.checksums()->size(), " checksums for ", payload.size,
-                     " bytes");
-    }
-    for (size_t i = 0; i < table.checksums()->size(); ++i) {
-      payload.checksums.push_back(ElementOf<uint64_t>(*table.checksums(), i));
-    }
-    catalog_.payloads.push_back(std::move(payload));
-    return known->second;
+  if (reinterpret_cast<uintptr_t>(index.data) % alignof(uint64_t) != 0) {
+    TFMT_ASSIGN_OR_RETURN(const Storage aligned, Storage::Allocate(index.size_bytes));
+    std::memcpy(aligned.data, index.data, index.size_bytes);
+    index = aligned;
   }
-
-  absl::Status ReadArray(const fbs::Array& table, Catalog::Entry& entry) {
-    TFMT_ASSIGN_OR_RETURN(Layout layout, DecodeLayout(*table.layout()));
-    TFMT_ASSIGN_OR_RETURN(const size_t payload, ReadPayload(*table.payload()));
-    // Strides of 0 would let a small file pose as a huge tensor.
-    if (CeilBytes(layout.element_count(), BitWidth(layout.dtype())) >
-        catalog_.payloads[payload].size) {
-      return Damaged(layout.ToString(), " has more elements than its payload");
-    }
-    entry.arrays.push_back({std::move(layout), payload});
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<Catalog::Entry> ReadEntry(const fbs::Tensor& table) {
-    Catalog::Entry entry;
-    TFMT_RETURN_IF_ERROR(ReadArray(*table.values(), entry));
-    if (table.axis_names() != nullptr) entry.axis_names = table.axis_names()->str();
-    if (table.compute_dtype() >= 0) {
-      entry.compute_dtype = static_cast<DType>(std::min<int>(table.compute_dtype(), UINT8_MAX));
-      TFMT_RETURN_IF_ERROR(CheckDType(*entry.compute_dtype));
-    }
-    if (const fbs::Quantization* q = table.quantization()) {
-      TFMT_RETURN_IF_ERROR(ReadArray(*q->scales(), entry));
-      if (q->zero_points() != nullptr) TFMT_RETURN_IF_ERROR(ReadArray(*q->zero_points(), entry));
-      if (q->group_axis() >= 0) {
-        entry.groups = {q->group_axis(), q->group_size(), {q->group_origin(), q->group_step()}};
-      }
-    }
-    if (table.opaque() == nullptr) return entry;
-    for (const fbs::Opaque* opaque : *table.opaque()) {
-      TFMT_ASSIGN_OR_RETURN(const size_t payload, ReadPayload(*opaque->payload()));
-      entry.opaque.emplace_back(opaque->key()->str(), payload);
-    }
-    return entry;
-  }
-
-  uint64_t payloads_end_;
-  Catalog catalog_;
-  std::map<const fbs::Payload*, size_t> payloads_;
-};
-
-flatbuffers::Offset<fbs::Tensor> EncodeEntry(
-    flatbuffers::FlatBufferBuilder& builder, const std::string& name, const Catalog::Entry& entry,
-    const std::vector<flatbuffers::Offset<fbs::Payload>>& payloads) {
-  flatbuffers::Offset<fbs::Array> arrays[3];
-  for (size_t i = 0; i < entry.arrays.size(); ++i) {
-    const auto layout = EncodeLayout(builder, entry.arrays[i].layout);
-    arrays[i] = fbs::CreateArray(builder, layout, payloads[entry.arrays[i].payload]);
-  }
-  flatbuffers::Offset<fbs::Quantization> quantization;
-  if (entry.arrays.size() > 1) {
-    const Groups groups = entry.groups.value_or(Groups{-1});
-    quantization = fbs::CreateQuantization(builder, arrays[1], arrays[2], groups.axis, groups.size,
-                                           groups.window.origin, groups.window.step);
-  }
-  std::vector<flatbuffers::Offset<fbs::Opaque>> opaque;
-  opaque.reserve(entry.opaque.size());
-  for (const auto& [key, payload] : entry.opaque) {
-    opaque.push_back(fbs::CreateOpaque(builder, builder.CreateString(key), payloads[payload]));
-  }
-  const auto opaque_at = opaque.empty() ? 0 : builder.CreateVector(opaque);
-  const auto axis_names = entry.axis_names.empty() ? 0 : builder.CreateString(entry.axis_names);
-  const auto compute_dtype =
-      entry.compute_dtype ? static_cast<int16_t>(*entry.compute_dtype) : int16_t{-1};
-  return fbs::CreateTensor(builder, builder.CreateString(name), arrays[0], axis_names,
-                           compute_dtype, quantization, opaque_at);
+  const bool sharded = (header.required_features & kShardsFeature) != 0;
+  return DecodeIndex(index, sharded ? std::nullopt : std::optional(header.index_offset));
 }
 
 }  // namespace
 
-uint64_t Checksum(const void* data, int64_t bytes) { return XXH3_64bits(data, bytes); }
-
-absl::StatusOr<std::string> EncodeIndex(const Catalog& catalog) {
-  const auto too_large = [] {
-    return absl::ResourceExhaustedError("the index would be past its limit of 1 GiB");
-  };
-  int64_t text_bytes = 0;
-  for (const auto& [key, value] : catalog.metadata)
-    text_bytes += std::ssize(key) + std::ssize(value);
-  for (const std::string& name : catalog.names) text_bytes += std::ssize(name);
-  if (text_bytes > kMaxIndexBytes / 2) return too_large();
-  flatbuffers::FlatBufferBuilder builder;
-  std::vector<flatbuffers::Offset<fbs::Payload>> payloads;
-  payloads.reserve(catalog.payloads.size());
-  for (const Catalog::Payload& payload : catalog.payloads) {
-    const auto checksums = builder.CreateVector(payload.checksums);
-    payloads.push_back(fbs::CreatePayload(builder, payload.offset, payload.size, checksums));
-  }
-  std::vector<flatbuffers::Offset<fbs::Tensor>> tensors;
-  for (size_t i = 0; i < catalog.entries.size() && builder.GetSize() <= kMaxIndexBytes; ++i) {
-    tensors.push_back(EncodeEntry(builder, catalog.names[i], catalog.entries[i], payloads));
-  }
-  const auto tensors_at = builder.CreateVector(tensors);
-  const auto metadata = EncodePairs(builder, catalog.metadata);
-  builder.Finish(fbs::CreateIndex(builder, catalog.chunk_bytes, tensors_at, metadata));
-  if (builder.GetSize() > kMaxIndexBytes) return too_large();
-  return std::string(reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize());
-}
-
-std::string EncodeHeader(int64_t index_offset, std::string_view index) {
+std::string EncodeHeader(int64_t index_offset, std::string_view index, bool sharded) {
   Header header = {};
   kTfmtMagic.copy(header.magic, sizeof header.magic);
   header.version = kVersion;
+  header.required_features = sharded ? kShardsFeature : 0;
   header.index_offset = index_offset;
   header.index_size = index.size();
   header.index_checksum = Checksum(index.data(), std::ssize(index));
@@ -213,15 +85,30 @@ std::string EncodeHeader(int64_t index_offset, std::string_view index) {
   return {reinterpret_cast<const char*>(&header), sizeof header};
 }
 
-absl::StatusOr<Catalog> ReadTfmtCatalog(const Storage& file) {
+absl::StatusOr<Catalog> ReadTfmtCatalog(const Source& file) {
   TFMT_ASSIGN_OR_RETURN(const Header header, ReadHeader(file));
-  const std::byte* bytes = file.data + header.index_offset;
-  if (header.index_checksum != Checksum(bytes, static_cast<int64_t>(header.index_size))) {
-    return Damaged("the index is damaged: its checksum does not match");
+  return ReadIndex(file, header);
+}
+
+std::string ShardName(const std::string& manifest, const std::string& token, int64_t number) {
+  return Cat(manifest, ".", token, absl::StrFormat("-%05d", number), kShardExtension);
+}
+
+std::string_view ManifestOfShard(std::string_view name) {
+  if (!name.ends_with(kShardExtension)) return {};
+  name.remove_suffix(kShardExtension.size());
+  return name.substr(0, name.rfind('.'));
+}
+
+std::vector<std::string> ShardsListedIn(const std::string& path) {
+  std::vector<std::string> names;
+  const auto file = Source::Open({{path}}, false);
+  const absl::StatusOr<Header> header = file.ok() ? ReadHeader(**file) : file.status();
+  if (!header.ok() || (header->required_features & kShardsFeature) == 0) return names;
+  if (const absl::StatusOr<Catalog> catalog = ReadIndex(**file, *header); catalog.ok()) {
+    for (const Source::File& shard : catalog->shards) names.push_back(shard.path);
   }
-  const auto* index = VerifiedRoot<fbs::Index>(bytes, header.index_size);
-  if (index == nullptr) return Damaged("the index is not a valid FlatBuffer");
-  return IndexReader(header.index_offset).Read(*index);
+  return names;
 }
 
 }  // namespace tfmt

@@ -39,7 +39,7 @@ def test_pack_takes_exact_problems(tfmt):
         *("pack", "q.tfmt", "p.tfmt", "--for", "onednn"),
         *("--op", "conv1.*=conv(size=224x224,stride=2,padding=3)"),
         *("--op", "conv2.weight=conv(size=14,source=s8)", "--op", "fc.*=matmul(rows=128)"),
-    )["notes"]
+    )["targets"][0]["notes"]
     assert all("stated" in note and "ref" not in note for note in notes), notes
     tfmt("diff", "q.tfmt", "p.tfmt")
     pack = ("pack", "q.tfmt", "p.tfmt", "--for")
@@ -158,3 +158,21 @@ def test_progress_shows_only_on_a_terminal(tfmt):
         while chunk := os.read(ours, 4096):
             shown += chunk
     assert b"converting [" in shown
+
+
+def test_variants_add_up_and_hash_alike(tfmt):
+    def formats(file):
+        return [each["format"] for each in tfmt.tensors(file)["conv2.weight"]["variants"]]
+
+    both = ("--for", "onednn:sse41", "--for", "onednn", "--op", "conv2.w*=conv(size=14)")
+    targets = tfmt.json("pack", "model.safetensors", "p.tfmt", *both)["targets"]
+    assert targets[0]["platform"].endswith("sse41")
+    assert targets[1]["platform"] != targets[0]["platform"]
+    tfmt("convert", "model.safetensors", "v.tfmt", "--format", "hwio", "--variant", "nChw4c")
+    assert formats("v.tfmt") == ["hwio", "nChw4c"]
+    tfmt("pack", "v.tfmt", "v.tfmt", "--for", "onednn:sse41", "--add")
+    assert formats("v.tfmt") == ["hwio", "nChw4c", "OIhw8i8o"]
+    files = ("model.safetensors", "p.tfmt", "v.tfmt")
+    hashes = [{n: t["content_hash"] for n, t in tfmt.tensors(f, "--hash").items()} for f in files]
+    assert hashes[0] == hashes[1] == hashes[2]
+    assert len(set(hashes[0].values())) == len(hashes[0])

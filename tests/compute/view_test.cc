@@ -85,7 +85,7 @@ Tensor CheckedView(Random& random, const Tensor& tensor) {
     };
   } else {
     const Dims shape = RandomFactors(random, tensor.layout().element_count());
-    const Tensor reshaped = kind == 5 ? Must(Squeeze(tensor)) : Must(Reshape(tensor, shape));
+    Tensor reshaped = kind == 5 ? Must(Squeeze(tensor)) : Must(Reshape(tensor, shape));
     EXPECT_TRUE(Dequantized(reshaped) == Dequantized(tensor)) << reshaped.layout().ToString();
     return reshaped;
   }

@@ -99,7 +99,7 @@ TEST(Layout, SpanAndCollapseAgreeWithAWalkOverAllAddresses) {
     EXPECT_GT(layout.span().high_elem, *high - offsets[0]);
     EXPECT_LE(layout.byte_range().first, *low * bits / 8);
     EXPECT_GT(layout.byte_range().second, *high * bits / 8);
-    if (!layout.owns_padding()) {
+    if (!layout.owns_padding() && layout.map().swizzle == nullptr) {
       EXPECT_EQ(layout.byte_range(), std::pair(*low * bits / 8, ((*high + 1) * bits + 7) / 8));
     }
   }

@@ -133,7 +133,7 @@ TEST(Weights, AnS8ConvolutionRunsOnCompensatedWeightsFromAnArchive) {
   // CPUs that multiply s8 by s8 need no compensation.
   if (FromDesc(wanted).ok()) return;
   EXPECT_TRUE(Fails(FromDesc(wanted), "compensation"));
-  EXPECT_TRUE(Must(archive.OpaqueKeys("w")).at(0).starts_with(Platform()));
+  EXPECT_TRUE(Must(archive.Describe("w")).opaque_keys.at(0).starts_with(Platform()));
 
   // Bytes from another platform are never used.
   ArchiveWriter writer = Must(ArchiveWriter::Create(folder / "other.tfmt"));

@@ -10,6 +10,16 @@
 
 namespace tfmt {
 
+Random::Random(uint64_t seed) : engine_(seed) {
+#ifdef TFMT_PLUGINS
+  [[maybe_unused]] static const bool loaded = [] {
+    Must(LoadPlugin(TFMT_PLUGINS "/libmorton.so"));
+    Must(LoadPlugin(TFMT_PLUGINS "/libxor_swizzle.so"));
+    return true;
+  }();
+#endif
+}
+
 std::vector<int> Random::Permutation(int rank) {
   std::vector<int> order(rank);
   std::iota(order.begin(), order.end(), 0);

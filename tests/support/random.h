@@ -12,7 +12,8 @@ namespace tfmt {
 
 class Random {
  public:
-  explicit Random(uint64_t seed) : engine_(seed) {}
+  // Loads the example plug-ins, if they were built, so that their formats are drawn too.
+  explicit Random(uint64_t seed);
 
   uint64_t Bits() { return engine_(); }
   int64_t Between(int64_t low, int64_t high) {

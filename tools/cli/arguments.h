@@ -25,6 +25,9 @@ absl::StatusOr<T> Usage(std::string_view argument, absl::StatusOr<T> result) {
 // "2,17,5,3", "2x17x5x3", "2 17 5 3", "(2, 17, 5, 3)" or "[2,17,5,3]"; nothing for a 0-d shape.
 absl::StatusOr<Dims> ParseNumbers(std::string_view text);
 
+// "65536", "500MB", "2 GiB", "1.5G"
+absl::StatusOr<int64_t> ParseSize(std::string_view text);
+
 // "GLOB=VALUE" or a bare "VALUE", where a value may be "name(key=value,...)".
 struct RuleText {
   static RuleText Split(std::string_view text);
@@ -53,12 +56,18 @@ class Rules {
 
   const T* Find(const std::string& name, absl::FunctionRef<bool(const T&)> bare_rule_fits) {
     const Rule* chosen = nullptr;
-    for (Rule& rule : rules_) {
-      if (rule.text.glob ? !rule.text.Matches(name) : !bare_rule_fits(rule.value)) continue;
-      rule.used = true;
-      if (rule.text.glob || chosen == nullptr || !chosen->text.glob) chosen = &rule;
+    for (const Rule* rule : Match(name, bare_rule_fits)) {
+      if (rule->text.glob || chosen == nullptr || !chosen->text.glob) chosen = rule;
     }
     return chosen == nullptr ? nullptr : &chosen->value;
+  }
+
+  // For a flag whose rules add up.
+  std::vector<T> FindAll(const std::string& name,
+                         absl::FunctionRef<bool(const T&)> bare_rule_fits) {
+    std::vector<T> values;
+    for (const Rule* rule : Match(name, bare_rule_fits)) values.push_back(rule->value);
+    return values;
   }
 
   // After Find has seen all `names`. `bare_scope` says what a bare rule applies to.
@@ -80,6 +89,17 @@ class Rules {
     T value;
     bool used = false;
   };
+
+  std::vector<const Rule*> Match(const std::string& name,
+                                 absl::FunctionRef<bool(const T&)> bare_rule_fits) {
+    std::vector<const Rule*> matches;
+    for (Rule& rule : rules_) {
+      if (rule.text.glob ? !rule.text.Matches(name) : !bare_rule_fits(rule.value)) continue;
+      rule.used = true;
+      matches.push_back(&rule);
+    }
+    return matches;
+  }
 
   std::vector<Rule> rules_;
 };

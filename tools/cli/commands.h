@@ -14,6 +14,8 @@ namespace tfmt::cli {
 // All arguments, as they were typed. Each command reads its own.
 struct Arguments {
   bool json = false;
+  bool no_map = false;
+  std::vector<std::string> plugins;
   std::string input;
   std::string output;  // For diff, the second file.
 
@@ -26,7 +28,13 @@ struct Arguments {
 
   std::vector<std::string> format_rules;
   std::vector<std::string> dtype_rules;
-  std::string target;
+  std::vector<std::string> variant_rules;
+  std::vector<std::string> only;
+  bool drop_attributes = false;
+  std::optional<std::string> shard_size;
+  std::vector<std::string> targets;
+  bool add = false;
+  bool hash = false;
   std::vector<std::string> op_rules;
 };
 

@@ -73,20 +73,23 @@ using Differences = std::vector<std::pair<std::string, Difference>>;
 absl::StatusOr<Differences> CompareFiles(const Archive& a, const Archive& b,
                                          const Arguments& arguments) {
   Differences differences;
+  // An npy file's tensor has no name of its own.
+  const bool nameless = (a.type() == FileType::kNpy || b.type() == FileType::kNpy) &&
+                        a.names().size() == 1 && b.names().size() == 1;
   Progress progress("comparing", TotalBytes(a));
   for (const std::string& name : a.names()) {
     progress.Advance(a.Describe(name)->size_bytes);
-    if (!b.Contains(name)) {
+    if (!nameless && !b.Contains(name)) {
       differences.push_back({name, {"only_in_a", "only in " + Quoted(arguments.input)}});
       continue;
     }
     TFMT_ASSIGN_OR_RETURN(const Tensor ours, a.Get(name));
-    TFMT_ASSIGN_OR_RETURN(const Tensor theirs, b.Get(name));
+    TFMT_ASSIGN_OR_RETURN(const Tensor theirs, b.Get(nameless ? b.names()[0] : name));
     TFMT_ASSIGN_OR_RETURN(std::optional<Difference> difference, Compare(ours, theirs));
     if (difference) differences.emplace_back(name, *std::move(difference));
   }
   for (const std::string& name : b.names()) {
-    if (a.Contains(name)) continue;
+    if (nameless || a.Contains(name)) continue;
     differences.push_back({name, {"only_in_b", "only in " + Quoted(arguments.output)}});
   }
   return differences;
@@ -95,8 +98,8 @@ absl::StatusOr<Differences> CompareFiles(const Archive& a, const Archive& b,
 }  // namespace
 
 absl::Status Diff(const Arguments& arguments) {
-  TFMT_ASSIGN_OR_RETURN(const Archive a, Archive::Open(arguments.input));
-  TFMT_ASSIGN_OR_RETURN(const Archive b, Archive::Open(arguments.output));
+  TFMT_ASSIGN_OR_RETURN(const Archive a, OpenInput(arguments.input, arguments));
+  TFMT_ASSIGN_OR_RETURN(const Archive b, OpenInput(arguments.output, arguments));
   TFMT_ASSIGN_OR_RETURN(Differences differences, CompareFiles(a, b, arguments));
   const bool same_metadata = a.metadata() == b.metadata();
   if (arguments.json) {

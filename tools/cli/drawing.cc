@@ -28,7 +28,8 @@ class Labeller {
   void Visit(size_t next, int64_t slot) {
     // Overlapping strides could reach each slot in very many ways.
     if (++visits_ > kMostSlots * kMostSlots) return;
-    if (next == map_.digits.size()) return Label(cells_[slot]);
+    if (next == map_.digits.size())
+      return Label(cells_[map_.swizzle != nullptr ? map_.OffsetOf(position_) : slot]);
     const Digit& digit = map_.digits[next];
     const int64_t before = position_[digit.axis];
     const int64_t steps = digit.stride == 0 ? std::min<int64_t>(digit.size, 2) : digit.size;
@@ -73,6 +74,9 @@ std::vector<std::string> DrawLayout(const Layout& layout) {
   const Span span = layout.span();
   const int64_t all = span.high_elem - span.low_elem;
   if (all == 0) return {"There are no elements to draw."};
+  const Swizzle* swizzle = layout.map().swizzle;
+  if (swizzle != nullptr && all > kMostSlots)
+    return {Cat("A format with an offset function is drawn up to ", kMostSlots, " slots.")};
   const std::vector<std::string> cells = Labeller(layout, std::min(all, kMostSlots)).Take();
   size_t width = 1;
   for (const std::string& cell : cells) width = std::max(width, cell.size());

@@ -1,9 +1,68 @@
 #include "cli/files.h"
 
+#include <filesystem>
+
+#include "cli/arguments.h"
 #include "cli/terminal.h"
-#include "core/status.h"
+#include "core/allocation.h"
+#include "io/export.h"
 
 namespace tfmt::cli {
+
+absl::StatusOr<Archive> OpenInput(const std::string& path, const Arguments& arguments) {
+  return Archive::Open(path, {.map = !arguments.no_map, .align = false});
+}
+
+absl::StatusOr<FileType> PrepareOutput(const Arguments& arguments) {
+  const std::optional<FileType> type = TypeOfPath(arguments.output);
+  if (!type && std::filesystem::path(arguments.output).has_extension()) {
+    return Usage(
+        "OUT", Invalid(Quoted(arguments.output), " must end in .tfmt, .safetensors, .npy or .npz"));
+  }
+  if (arguments.shard_size && type.value_or(FileType::kTfmt) != FileType::kTfmt) {
+    return Usage("--shard-size", Invalid("only a .tfmt file has shards"));
+  }
+  LargeAllocator() = [directory = DirectoryOf(FollowLinks(arguments.output))](int64_t bytes) {
+    return AllocateOnDisk(directory, bytes);
+  };
+  return type.value_or(FileType::kTfmt);
+}
+
+absl::StatusOr<ArchiveWriter> CreateWriter(const Arguments& arguments, const Metadata& metadata) {
+  std::optional<int64_t> shard_bytes;
+  if (arguments.shard_size) {
+    TFMT_ASSIGN_OR_RETURN(shard_bytes, Usage("--shard-size", ParseSize(*arguments.shard_size)));
+  }
+  return ArchiveWriter::Create(arguments.output, metadata, shard_bytes);
+}
+
+std::vector<Layout> LayoutsOf(const StoredTensor& stored) {
+  std::vector<Layout> layouts = {stored.layout};
+  for (const StoredVariant& variant : stored.other_variants) layouts.push_back(variant.layout);
+  return layouts;
+}
+
+absl::Status CopyTensor(const Archive& input, const std::string& name, const StoreAs& as,
+                        ArchiveWriter& writer) {
+  const StoredTensor::Kind kind = input.Describe(name)->kind;
+  if (kind == StoredTensor::Kind::kSet) {
+    TFMT_ASSIGN_OR_RETURN(const auto set, input.GetSet(name));
+    return writer.AddSet(name, set.first, set.second);
+  }
+  if (kind == StoredTensor::Kind::kSequences) {
+    TFMT_ASSIGN_OR_RETURN(const SequenceBatch batch, input.GetSequences(name));
+    return writer.AddSequences(name, batch, as);
+  }
+  TFMT_ASSIGN_OR_RETURN(const Tensor tensor, input.Get(name));
+  TFMT_RETURN_IF_ERROR(writer.Add(name, tensor, as));
+  return input.Release(name);
+}
+
+absl::Status CopyOpaque(const Archive& input, const std::string& name, const std::string& key,
+                        ArchiveWriter& writer) {
+  TFMT_ASSIGN_OR_RETURN(const Storage bytes, input.GetOpaque(name, key));
+  return writer.AddOpaque(name, key, bytes);
+}
 
 int64_t TotalBytes(const Archive& archive) {
   int64_t bytes = 0;
@@ -13,16 +72,28 @@ int64_t TotalBytes(const Archive& archive) {
 
 Json::Members DescribeTensor(const Archive& archive, const std::string& name) {
   const StoredTensor stored = *archive.Describe(name);
-  const std::vector<std::string> opaque = *archive.OpaqueKeys(name);
-  return {{"name", name},
-          {"dtype", stored.layout.dtype()},
-          {"shape", stored.layout.shape()},
-          {"format", stored.layout.format().name()},
-          {"strides", stored.layout.strides()},
-          {"offset", stored.offset},
-          {"size_bytes", stored.size_bytes},
-          {"quantized", stored.quantized},
-          {"opaque", Json::List({opaque.begin(), opaque.end()})}};
+  const auto place = [&](const StoredVariant& variant) {
+    // An npz file's members are not used where they lie.
+    const bool lies = archive.type() != FileType::kNpz;
+    return Json::Members{{"format", variant.layout.format().name()},
+                         {"strides", variant.layout.strides()},
+                         {"offset", lies ? Json(variant.offset) : Json()},
+                         {"size_bytes", variant.size_bytes}};
+  };
+  std::vector<Json> variants = {Json::Object(place(stored))};
+  for (const StoredVariant& variant : stored.other_variants)
+    variants.push_back(Json::Object(place(variant)));
+  const std::vector<std::string>& opaque = stored.opaque_keys;
+  constexpr const char* kKinds[] = {"tensor", "sequences", "set"};
+  Json::Members members = place(stored);
+  members.insert(
+      members.begin(),
+      {{"name", name}, {"dtype", stored.layout.dtype()}, {"shape", stored.layout.shape()}});
+  members.insert(members.end(), {{"kind", kKinds[static_cast<int>(stored.kind)]},
+                                 {"quantized", stored.quantized},
+                                 {"variants", Json::List(variants)},
+                                 {"opaque", Json::List({opaque.begin(), opaque.end()})}});
+  return members;
 }
 
 absl::Status ReportWritten(const std::string& path, bool json, Json::Members more) {

@@ -8,6 +8,7 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "tfmt/plugin.h"
 
 namespace tfmt::cli {
 namespace {
@@ -21,15 +22,17 @@ class Grammar {
         "Run 'tfmt COMMAND --help' for examples.\n"
         "Exit status: 0, 1 for bad data or a difference, 2 for bad usage.");
     app_.set_version_flag("--version", "tfmt " TFMT_VERSION);
-    app_.add_flag("--json", arguments_.json, "Print the result as JSON");
+    AddCommonOptions(&app_, arguments_);
     app_.require_subcommand(0, 1);
     Add("formats", "List the kinds of format, with examples", ListFormats, "tfmt formats");
     AddLayout();
     AddConvert();
     AddPack();
-    AddInput(Add("inspect", "List a file's tensors and metadata", Inspect,
-                 "tfmt inspect model.tfmt --json"),
-             "FILE");
+    CLI::App* inspect = Add("inspect", "List a file's tensors and metadata", Inspect,
+                            "tfmt inspect model.tfmt --hash");
+    AddInput(inspect, "FILE");
+    inspect->add_flag("--hash", arguments_.hash,
+                      "Add each tensor's hash, which is the same in any layout");
     AddInput(
         Add("verify", "Check a file's structure and checksums", Verify, "tfmt verify model.tfmt"),
         "FILE");
@@ -52,7 +55,9 @@ class Grammar {
       std::fputs(app_.help().c_str(), stderr);
       return 2;
     }
-    absl::Status status = command_(arguments_);
+    absl::Status status;
+    for (const std::string& plugin : arguments_.plugins) status.Update(LoadPlugin(plugin));
+    if (status.ok()) status = command_(arguments_);
     if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
       status.Update(absl::DataLossError("cannot write to standard output"));
     }
@@ -66,17 +71,33 @@ class Grammar {
                 const std::string& examples) {
     names_.push_back(name);
     CLI::App* sub = app_.add_subcommand(name, summary);
-    sub->add_flag("--json", json_after_command_, "Print the result as JSON");
+    AddCommonOptions(sub, after_command_);
     sub->footer("Examples:\n  " + examples);
     sub->callback([this, command] {
       command_ = command;
-      arguments_.json = arguments_.json || json_after_command_;
+      arguments_.json = arguments_.json || after_command_.json;
+      arguments_.no_map = arguments_.no_map || after_command_.no_map;
+      for (const std::string& plugin : after_command_.plugins) arguments_.plugins.push_back(plugin);
     });
     return sub;
   }
 
+  // These may come before or after the command.
+  static void AddCommonOptions(CLI::App* app, Arguments& arguments) {
+    app->add_flag("--json", arguments.json, "Print the result as JSON");
+    AddRepeated(app, "--plugin", arguments.plugins, "LIB", "Load formats from a shared library");
+    app->add_flag("--no-map", arguments.no_map, "Read files without mapping them");
+  }
+
+  void AddShardSize(CLI::App* sub) {
+    sub->add_option("--shard-size", arguments_.shard_size,
+                    "Split OUT into files of this size, as in 2GB");
+  }
+
   void AddInput(CLI::App* sub, const std::string& name) {
-    sub->add_option(name, arguments_.input, "A .tfmt or .safetensors file")->required();
+    sub->add_option(name, arguments_.input,
+                    "A .tfmt, safetensors, npy or npz file, or a safetensors index")
+        ->required();
   }
 
   // One value per use of the flag, so that it never takes the paths after it.
@@ -114,6 +135,13 @@ class Grammar {
                 "The dtype of the tensors that match, or of the floating-point ones. To quantize,\n"
                 "write T(per=tensor|axis|group, axis=A, size=S,\n"
                 "        scale=symmetric|asymmetric|power_of_two)");
+    AddRepeated(sub, "--variant", arguments_.variant_rules, "[GLOB=]F",
+                "Store those tensors in this format as well");
+    AddRepeated(sub, "--only", arguments_.only, "GLOB",
+                "Leave out the tensors that match no --only");
+    sub->add_flag("--drop-attributes", arguments_.drop_attributes,
+                  "Export sequences, sets, axis names and compute dtypes as bare tensors");
+    AddShardSize(sub);
   }
 
   void AddPack() {
@@ -124,8 +152,11 @@ class Grammar {
                         "      --op '*.mlp.*.weight=matmul(rows=128)' --op 'embed*=none'");
     AddInput(sub, "IN");
     sub->add_option("OUT", arguments_.output, "The .tfmt file to write")->required();
-    sub->add_option("--for", arguments_.target, "onednn, or onednn:ISA such as onednn:avx2")
-        ->required();
+    AddRepeated(sub, "--for", arguments_.targets, "onednn[:ISA]",
+                "What to pack for. Each use adds a variant.");
+    sub->get_option("--for")->required();
+    sub->add_flag("--add", arguments_.add, "Keep the variants that IN has");
+    AddShardSize(sub);
     AddRepeated(sub, "--op", arguments_.op_rules, "GLOB=OP",
                 "What the tensors that match are for: conv(size=,batch=,stride=,padding=,\n"
                 "dilation=,groups=), inner_product(batch=), matmul(rows=) or none. All take\n"
@@ -144,7 +175,7 @@ class Grammar {
   CLI::App app_{"Explains tensor layouts, and converts, packs and checks files of tensors.",
                 "tfmt"};
   Arguments arguments_;
-  bool json_after_command_ = false;
+  Arguments after_command_;
   std::vector<std::string> names_;
   Command command_ = nullptr;
 };

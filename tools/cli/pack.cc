@@ -1,132 +1,81 @@
 // tfmt pack.
 
-#include <map>
+#include <set>
 
-#include "cli/arguments.h"
-#include "cli/commands.h"
 #include "cli/files.h"
-#include "cli/operation.h"
+#include "cli/packer.h"
 #include "cli/terminal.h"
-#include "interop/onednn/support.h"
-#include "io/safetensors.h"
+#include "io/system.h"
 
 namespace tfmt::cli {
 namespace {
 
-using Kind = onednn::Problem::Kind;
-
-absl::Status ChooseIsa(const std::string& target) {
-  const std::vector<std::string_view> parts = SplitText(target, ':');
-  if (LowerCase(parts[0]) != "onednn" || parts.size() > 2) {
-    return Usage("--for", Invalid(Quoted(target), " is not onednn or onednn:ISA"));
+absl::Status WritePackedTensor(const Archive& input, size_t number,
+                               const std::vector<PackPlan>& plans, bool add,
+                               ArchiveWriter& writer) {
+  const std::string& name = input.names()[number];
+  const StoredTensor stored = *input.Describe(name);
+  StoreAs as;
+  for (const PackPlan& plan : plans) {
+    if (plan.packings[number].layout) as.layouts.push_back(*plan.packings[number].layout);
   }
-  if (parts.size() == 1) return absl::OkStatus();
-  const absl::Status status = onednn::SetIsa(parts[1]);
-  return absl::IsInvalidArgument(status) ? Usage("--for", status) : status;
+  const bool keep = add || as.layouts.empty();
+  if (keep) {
+    const std::vector<Layout> old = LayoutsOf(stored);
+    as.layouts.insert(as.layouts.begin(), old.begin(), old.end());
+  }
+  TFMT_RETURN_IF_ERROR(CopyTensor(input, name, as, writer));
+  std::set<std::string> keys = {""};
+  for (const PackPlan& plan : plans) {
+    const onednn::Packing& packing = plan.packings[number];
+    if (!keys.insert(packing.opaque_key).second) continue;
+    TFMT_RETURN_IF_ERROR(writer.AddOpaque(name, packing.opaque_key, packing.opaque));
+  }
+  for (const std::string& key : stored.opaque_keys) {
+    if (keep && keys.insert(key).second) TFMT_RETURN_IF_ERROR(CopyOpaque(input, name, key, writer));
+  }
+  return absl::OkStatus();
 }
 
-// What a tensor is taken to be when no rule says.
-WeightUse Assume(const Layout& layout) {
-  const bool weights = (IsFloat(layout.dtype()) || layout.dtype() == DType::kS8) &&
-                       layout.element_count() > 0 && (layout.rank() == 4 || layout.rank() == 2);
-  if (!weights) return {};
-  return {onednn::Problem{layout.rank() == 4 ? Kind::kConvolution : Kind::kInnerProduct}};
-}
-
-// Decides how tensors are stored, and keeps count for the report.
-class Packer {
- public:
-  // Nothing if the tensor stays as it is.
-  absl::StatusOr<std::optional<dnnl::memory::desc>> Choose(const Layout& layout,
-                                                           const WeightUse* rule) {
-    const WeightUse use = rule != nullptr ? *rule : Assume(layout);
-    if (!use.problem) return std::nullopt;
-    const Kind kind = use.problem->kind;
-    if (use.exact) {
-      TFMT_ASSIGN_OR_RETURN(
-          const dnnl::primitive_desc primitive,
-          onednn::AskForWeights(*use.problem, layout.dtype(), layout.shape(), onednn::CpuEngine()));
-      ++counts_[Cat("packed for the stated ", KindName(kind), " (", primitive.impl_info_str(),
-                    ")")];
-      return primitive.weights_desc(0);
-    }
-    const std::string key = Cat(KindName(kind), layout.dtype(), layout.shape());
-    if (!portable_.contains(key)) {
-      portable_[key] = onednn::PortableLayout(kind, layout.dtype(), layout.shape());
-    }
-    const absl::StatusOr<Layout>& portable = portable_[key];
-    if (absl::IsNotFound(portable.status())) {
-      ++counts_[Cat("left unpacked: there is no JIT ", KindName(kind), " for ", layout.dtype())];
-      return std::nullopt;
-    }
-    TFMT_RETURN_IF_ERROR(portable.status());
-    ++counts_[rule != nullptr ? Cat("packed for any ", KindName(kind))
-              : kind == Kind::kConvolution
-                  ? "of rank 4, assumed to be a convolution's, packed for any input size"
-                  : "of rank 2, assumed to be an inner product's, packed for any batch"];
-    return onednn::ToDesc(*portable);
+absl::Status ReportPacked(const std::vector<PackPlan>& plans, const Arguments& arguments) {
+  std::vector<Json> targets;
+  for (const PackPlan& plan : plans) {
+    targets.push_back(
+        Json::Object({{"platform", plan.platform},
+                      {"notes", Json::List({plan.notes.begin(), plan.notes.end()})}}));
+    if (arguments.json) continue;
+    PrintLine(Cat("for ", plan.platform, " (--op states what a tensor is for):"));
+    for (const std::string& note : plan.notes) PrintLine("  " + note);
+    if (plan.notes.empty()) PrintLine("  no tensor looks like weights");
   }
-
-  std::vector<std::string> Report() const {
-    std::vector<std::string> lines;
-    for (const auto& [what, count] : counts_) {
-      lines.push_back(Cat(CountText(count, "tensor"), " ", what));
-    }
-    return lines;
-  }
-
- private:
-  std::map<std::string, absl::StatusOr<Layout>> portable_;
-  std::map<std::string, int64_t> counts_;
-};
-
-using Choices = std::vector<std::optional<dnnl::memory::desc>>;
-
-absl::Status WritePacked(const Archive& input, const Choices& choices, const std::string& path) {
-  Progress progress("packing", TotalBytes(input));
-  TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, ArchiveWriter::Create(path, input.metadata()));
-  for (size_t i = 0; i < choices.size(); ++i) {
-    const std::string& name = input.names()[i];
-    TFMT_ASSIGN_OR_RETURN(const Tensor tensor, input.Get(name));
-    TFMT_RETURN_IF_ERROR(choices[i] ? onednn::AddWeights(writer, name, tensor, *choices[i])
-                                    : writer.Add(name, tensor));
-    progress.Advance(input.Describe(name)->size_bytes);
-  }
-  return writer.Commit();
+  return ReportWritten(arguments.output, arguments.json, {{"targets", Json::List(targets)}});
 }
 
 }  // namespace
 
 absl::Status Pack(const Arguments& arguments) {
-  TFMT_RETURN_IF_ERROR(ChooseIsa(arguments.target));
-  TFMT_ASSIGN_OR_RETURN(auto rules,
+  TFMT_ASSIGN_OR_RETURN(const auto rules,
                         Rules<WeightUse>::Parse("--op", arguments.op_rules, ParseWeightUse));
-  if (HasSafetensorsExtension(arguments.output)) {
-    return Usage("OUT", Invalid("safetensors cannot hold packed weights; write a .tfmt file"));
+  TFMT_ASSIGN_OR_RETURN(const FileType type, PrepareOutput(arguments));
+  if (type != FileType::kTfmt)
+    return Usage("OUT", Invalid("only a .tfmt file holds packed weights"));
+  TFMT_ASSIGN_OR_RETURN(const Archive input, OpenInput(arguments.input, arguments));
+  TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, CreateWriter(arguments, input.metadata()));
+  std::vector<PackPlan> plans;
+  for (const std::string& target : arguments.targets) {
+    TFMT_ASSIGN_OR_RETURN(
+        plans.emplace_back(),
+        PlanPacking(input, target, rules, DirectoryOf(FollowLinks(arguments.output))));
   }
-  TFMT_ASSIGN_OR_RETURN(const Archive input, Archive::Open(arguments.input));
-  Packer packer;
-  Choices choices;
-  for (const std::string& name : input.names()) {
-    const Layout layout = input.Describe(name)->layout;
-    const WeightUse* rule = rules.Find(name, [&](const WeightUse& use) {
-      return Assume(layout).problem &&
-             (!use.problem || (use.problem->kind == Kind::kConvolution) == (layout.rank() == 4));
-    });
-    TFMT_ASSIGN_OR_RETURN(choices.emplace_back(),
-                          Within(Cat("tensor ", Quoted(name)), packer.Choose(layout, rule)));
+  {
+    Progress progress("packing", TotalBytes(input));
+    for (size_t i = 0; i < input.names().size(); ++i) {
+      TFMT_RETURN_IF_ERROR(WritePackedTensor(input, i, plans, arguments.add, writer));
+      progress.Advance(input.Describe(input.names()[i])->size_bytes);
+    }
+    TFMT_RETURN_IF_ERROR(writer.Commit());
   }
-  TFMT_RETURN_IF_ERROR(rules.CheckAllUsed(input.names(), "weights of rank 4 for conv, else 2"));
-  TFMT_RETURN_IF_ERROR(WritePacked(input, choices, arguments.output));
-  const std::vector<std::string> report = packer.Report();
-  if (!arguments.json) {
-    PrintLine(Cat("for ", onednn::Platform(), " (--op states what a tensor is for):"));
-    for (const std::string& line : report) PrintLine("  " + line);
-    if (report.empty()) PrintLine("  no tensor looks like weights");
-  }
-  return ReportWritten(arguments.output, arguments.json,
-                       {{"platforms", Json::List({Json(onednn::Platform())})},
-                        {"notes", Json::List({report.begin(), report.end()})}});
+  return ReportPacked(plans, arguments);
 }
 
 }  // namespace tfmt::cli

@@ -35,7 +35,7 @@ template <class Def, DType kType>
 HWY_FLATTEN void VectorLoop(const uint8_t* a, const uint8_t* b, const uint8_t* /*c*/, uint8_t* out,
                             int64_t count) {
   using Io = Lanes<kType>;
-  const auto result = [a, b](int64_t i) HWY_ATTR {
+  const auto result = [&](int64_t i) HWY_ATTR {
     if constexpr (BinaryVector<Def>) {
       return Def::Vector(Io::Load(a, i), Io::Load(b, i));
     } else {

@@ -20,9 +20,11 @@ struct MoveArgs {
   uint8_t* to;
   const uint8_t* from_end;  // A kernel may load bytes that it does not need, up to here.
   Prefetcher* prefetcher;   // Kernels report the bytes that they store.
-  int odd = 0;              // 1 if the 4-bit side starts at the high half of its byte.
+  // Elements from the pointer to the first, on a side that is 4-bit (0 or 1) or swizzled.
+  int64_t skew = 0;
 };
 
+struct Swizzle;
 struct Move;
 using MoveKernel = void (*)(const Move&, const MoveArgs&);
 
@@ -34,6 +36,8 @@ struct Move {
   bool to_scratch = false;
   std::vector<Offsets> starts = {};
   double cycles = 0;  // A rough cost with all data in the cache, to choose among moves.
+
+  const Swizzle* swizzle = nullptr;
 
   // Runs: `length` contiguous bytes or nibbles, for each of a group, at each step of two loops.
   // Weaves: `length` elements of each row or column, at each step of `outer`; `inner` gives the

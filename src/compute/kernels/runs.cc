@@ -1,11 +1,11 @@
 // Moves whose innermost loop is contiguous on both sides.
 
-#include <atomic>
 #include <bit>
 #include <cstring>
 
 #include "compute/kernels/dispatch.h"
 #include "compute/kernels/move.h"
+#include "compute/kernels/nibble.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "compute/kernels/runs.cc"
@@ -165,7 +165,7 @@ struct Splat {
 
 struct Unpack {
   static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
-    const int64_t first = at.from + args.odd;
+    const int64_t first = at.from + args.skew;
     const uint8_t* HWY_RESTRICT from = args.from + (first >> 1);
     uint8_t* HWY_RESTRICT to = args.to + at.to;
     if ((first & 1) != 0) {
@@ -182,15 +182,8 @@ struct Unpack {
 };
 
 struct Pack {
-  // The other half of the byte may be another thread's, or another tensor's.
-  static HWY_INLINE void SetNibble(uint8_t& byte, int shift, uint8_t value) {
-    const std::atomic_ref shared(byte);
-    const int change = (shared.load(std::memory_order_relaxed) ^ value << shift) & 0xF << shift;
-    if (change != 0) shared.fetch_xor(change, std::memory_order_relaxed);
-  }
-
   static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
-    const int64_t first = at.to + args.odd;
+    const int64_t first = at.to + args.skew;
     const uint8_t* HWY_RESTRICT from = args.from + at.from;
     uint8_t* HWY_RESTRICT to = args.to + (first >> 1);
     if ((first & 1) != 0) {

@@ -169,6 +169,7 @@ HWY_NOINLINE void Transpose(const Move& move, const MoveArgs& args) {
       const bool done = HWY_UNLIKELY(at_end) &&
                         TransposeNearEnd(move, from, to, args.from_end, kBytes,
                                          std::max<int64_t>(band_end - kRowStep, 0), band_end);
+      // NOLINTNEXTLINE(bugprone-infinite-loop): it ends with a break.
       for (int64_t left = column_count - kColumnStep; !done; left -= kColumnStep) {
         meter.Advance(std::min(column_count, kColumnStep) * kRowStep * kBytes);
         TFMT_UNROLL for (int k = 0; k < kSteps.stacked; ++k) {

@@ -3,6 +3,7 @@
 #ifndef TFMT_INTEROP_ONEDNN_SUPPORT_H_
 #define TFMT_INTEROP_ONEDNN_SUPPORT_H_
 
+#include "absl/functional/function_ref.h"
 #include "core/status.h"
 #include "interop/onednn/version.h"
 #include "tfmt/onednn.h"
@@ -30,6 +31,17 @@ absl::StatusOr<DType> FromDataType(DataType type);
 std::optional<Layout> Reshaped(const Layout& layout, DimSpan shape);
 
 const dnnl::engine& CpuEngine();
+
+// How weights are stored for a descriptor: in a layout, or else as opaque bytes.
+struct Packing {
+  std::optional<Layout> layout;
+  std::string opaque_key = {};
+  Storage opaque = {};
+};
+
+// Calls `load` for the values only if oneDNN must pack them.
+absl::StatusOr<Packing> PackingFor(const Layout& weights, const Desc& wanted,
+                                   absl::FunctionRef<absl::StatusOr<Tensor>()> load);
 
 }  // namespace tfmt::onednn
 

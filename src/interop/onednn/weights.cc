@@ -3,7 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "compute/reorder.h"
 #include "interop/onednn/support.h"
-#include "io/tfmt_file.h"
+#include "io/checksum.h"
 
 namespace tfmt::onednn {
 namespace {
@@ -70,19 +70,27 @@ absl::StatusOr<Memory> LoadWeights(const Archive& archive, std::string_view name
 
 }  // namespace
 
+absl::StatusOr<Packing> PackingFor(const Layout& weights, const Desc& wanted,
+                                   absl::FunctionRef<absl::StatusOr<Tensor>()> load) {
+  return Catching([&]() -> absl::StatusOr<Packing> {
+    TFMT_RETURN_IF_ERROR(CheckWeightShape(weights, wanted));
+    const absl::StatusOr<Layout> layout = FromDesc(wanted);
+    if (auto own = layout.ok() ? Reshaped(*layout, weights.shape()) : std::nullopt)
+      return Packing{own};
+    TFMT_ASSIGN_OR_RETURN(const Tensor values, load());
+    TFMT_ASSIGN_OR_RETURN(Storage packed, PackByOneDnn(values, wanted));
+    return Packing{std::nullopt, OpaqueKey(wanted), std::move(packed)};
+  });
+}
+
 absl::Status AddWeights(ArchiveWriter& writer, std::string_view name, const Tensor& weights,
                         const Desc& wanted) {
-  return Catching([&]() -> absl::Status {
-    TFMT_RETURN_IF_ERROR(Within(Quoted(name), CheckWeightShape(weights.layout(), wanted)));
-    const absl::StatusOr<Layout> layout = FromDesc(wanted);
-    if (const auto own = layout.ok() ? Reshaped(*layout, weights.shape()) : std::nullopt) {
-      TFMT_ASSIGN_OR_RETURN(const Tensor packed, To(weights, *own));
-      return writer.Add(name, packed);
-    }
-    TFMT_ASSIGN_OR_RETURN(const Storage packed, PackByOneDnn(weights, wanted));
-    TFMT_RETURN_IF_ERROR(writer.Add(name, weights));
-    return writer.AddOpaque(name, OpaqueKey(wanted), packed);
-  });
+  TFMT_ASSIGN_OR_RETURN(
+      const Packing packing,
+      Within(Quoted(name), PackingFor(weights.layout(), wanted, [&] { return weights; })));
+  if (packing.layout) return writer.Add(name, weights, {{*packing.layout}});
+  TFMT_RETURN_IF_ERROR(writer.Add(name, weights));
+  return writer.AddOpaque(name, packing.opaque_key, packing.opaque);
 }
 
 absl::StatusOr<Memory> GetWeights(const Archive& archive, std::string_view name, const Desc& wanted,

@@ -1,0 +1,112 @@
+// CheckFormat.
+
+#include <algorithm>
+#include <random>
+
+#include "compute/reference.h"
+#include "core/status.h"
+#include "tfmt/tfmt.h"
+
+namespace tfmt {
+namespace {
+
+std::vector<int64_t> AllOffsets(const Layout& layout) {
+  std::vector<int64_t> offsets;
+  reference::ForEachElement({layout}, [&](const int64_t* at) { offsets.push_back(at[0]); });
+  return offsets;
+}
+
+absl::Status CheckAddresses(const Layout& layout) {
+  IndexMap whole = layout.map();
+  whole.shape = layout.padded_shape();
+  TFMT_ASSIGN_OR_RETURN(const Layout padded,
+                        Layout::FromMap(layout.dtype(), whole, Format::Mapped(), false));
+  std::vector<int64_t> offsets = AllOffsets(layout.element_count() > 0 ? padded : layout);
+  std::sort(offsets.begin(), offsets.end());
+  if (const auto twice = std::adjacent_find(offsets.begin(), offsets.end());
+      twice != offsets.end()) {
+    return Invalid("two positions share offset ", *twice);
+  }
+  const Span span = layout.span();
+  if (!offsets.empty() && (offsets[0] < std::max<int64_t>(layout.offset() + span.low_elem, 0) ||
+                           offsets.back() >= layout.offset() + span.high_elem)) {
+    return Invalid("offsets ", offsets[0], " to ", offsets.back(), " leave the span");
+  }
+  if (AllOffsets(layout.Collapse()) != AllOffsets(layout)) {
+    return Invalid("collapse changes the addresses or their order");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckRoundTrips(const Layout& layout) {
+  const Format format = layout.format();
+  if (ParseFormat(format.name()).value_or(Format::Mapped()) != format ||
+      MakeFormat(format->kind(), format->params()).value_or(Format::Mapped()) != format) {
+    return Invalid("its name, or its kind with its parameters, does not give the format back");
+  }
+  const absl::StatusOr<Layout> again =
+      Layout::Create(layout.dtype(), layout.shape(), format, layout.strides(), layout.map().offset);
+  if (!again.ok() || *again != layout)
+    return Invalid("its own strides are refused or not contiguous");
+  TFMT_ASSIGN_OR_RETURN(const Layout read, DeserializeLayout(SerializeLayout(layout)));
+  return read == layout ? absl::OkStatus() : Invalid("it is ", read.ToString(), " once serialized");
+}
+
+absl::Status CheckReorders(const Layout& layout, std::mt19937& random) {
+  const auto noise = [&](const Layout& of) {
+    absl::StatusOr<Tensor> tensor = Tensor::Empty(of);
+    if (!tensor.ok()) return tensor;
+    std::generate_n(tensor->storage().data, tensor->storage().size_bytes,
+                    [&] { return static_cast<std::byte>(random()); });
+    return tensor;
+  };
+  TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(layout.dtype(), layout.shape()));
+  for (const auto& [from, to] : {std::pair(plain, layout), std::pair(layout, plain)}) {
+    TFMT_ASSIGN_OR_RETURN(const Tensor source, noise(from));
+    TFMT_ASSIGN_OR_RETURN(const Tensor actual, noise(to));
+    TFMT_ASSIGN_OR_RETURN(const Tensor expected, Tensor::Empty(to));
+    std::copy_n(actual.storage().data, actual.storage().size_bytes, expected.storage().data);
+    reference::Reorder(source, expected);
+    TFMT_RETURN_IF_ERROR(Reorder(source, actual));
+    if (!reference::SameUpToNan(actual, expected)) {
+      return Invalid("the reorder to ", to.format().name(), " differs from the reference");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckFormat(Format format) {
+  constexpr int kTrials = 300;
+  constexpr int64_t kMostSlots = 1 << 16;
+  constexpr int64_t kExtents[] = {0, 1, 1, 2, 3, 4, 5, 7, 8, 8, 9, 16, 16, 17, 32, 33, 64};
+  constexpr DType kTypes[] = {DType::kF32, DType::kU8, DType::kF16, DType::kF64, DType::kS4};
+  std::mt19937 random(kTrials);
+  absl::Status refusal = Invalid("every layout is too large to check");
+  bool checked = false;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    Dims shape(format->rank().value_or(trial % 6));
+    for (int64_t& extent : shape) extent = kExtents[random() % std::size(kExtents)];
+    const DType dtype = kTypes[random() % std::size(kTypes)];
+    absl::StatusOr<Layout> layout = Layout::Create(dtype, shape, format);
+    while (layout.ok() && layout->span().high_elem > kMostSlots) {
+      int64_t& longest = *std::max_element(shape.begin(), shape.end());
+      if (shape.empty() || longest == 1) break;
+      longest /= 2;
+      layout = Layout::Create(dtype, shape, format);
+    }
+    // A format may refuse shapes and dtypes, but not break the rules of a lowering.
+    if (absl::IsInternal(layout.status())) return layout.status();
+    if (!layout.ok()) refusal = layout.status();
+    if (!layout.ok() || layout->span().high_elem > 256 * kMostSlots) continue;
+    checked = checked || layout->element_count() > 0;
+    absl::Status status = CheckAddresses(*layout);
+    if (status.ok()) status = CheckRoundTrips(*layout);
+    if (status.ok()) status = CheckReorders(*layout, random);
+    TFMT_RETURN_IF_ERROR(Within(layout->ToString(), status));
+  }
+  return checked ? absl::OkStatus() : Within(Cat(format.name(), " takes no shape tried"), refusal);
+}
+
+}  // namespace tfmt

@@ -1,0 +1,132 @@
+#include "targets.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "core/text.h"
+#include "io/checksum.h"
+#include "tfmt/tfmt.h"
+
+namespace tfmt {
+namespace {
+
+void Require(bool condition) {
+  if (!condition) std::abort();
+}
+
+void Use(const Tensor& tensor) {
+  if (tensor.layout().element_count() > 1 << 14) return;
+  Require(ContentHash(tensor).ok());
+  Require(To(tensor, Format(), DType::kF64).ok());
+  Require(DeserializeLayout(SerializeLayout(tensor.layout().Collapse())).ok());
+}
+
+bool FuzzFile(std::string_view input) {
+  // A block of its own, so that a read past its end is caught.
+  const std::vector<char> bytes(input.begin(), input.end());
+  const absl::StatusOr<Archive> archive = Archive::FromBytes(
+      Storage::BorrowReadOnly(bytes.data(), std::ssize(bytes)), {.checksums = Checksums::kNever});
+  if (!archive.ok()) return false;
+  for (const std::string& name : archive->names()) {
+    archive->Verify(name).IgnoreError();
+    const StoredTensor stored = archive->Describe(name).value();
+    if (stored.size_bytes > 1 << 20) continue;
+    if (const auto tensor = archive->Get(name); tensor.ok()) Use(*tensor);
+    if (const auto part = archive->GetSlice(name, {{1, {}, 2}}); part.ok()) Use(*part);
+    for (const StoredVariant& variant : stored.other_variants) {
+      if (const auto loaded = archive->Get(name, variant.layout); loaded.ok()) Use(loaded->tensor);
+    }
+    if (const auto set = archive->GetSet(name); set.ok()) {
+      const auto first = set->first.Get(set->second, Dims(set->first.grid().size()));
+      if (first.ok()) Use(*first);
+    }
+  }
+  return true;
+}
+
+// No mutation would get past the checksums, so they are made right again.
+std::string WithRightChecksums(std::string file) {
+  uint64_t header[8];
+  if (file.size() < sizeof header) return file;
+  std::memcpy(header, file.data(), sizeof header);
+  if (header[2] <= file.size()) {
+    header[3] = file.size() - header[2];
+    header[4] = Checksum(file.data() + header[2], static_cast<int64_t>(header[3]));
+  }
+  header[7] = Checksum(header, 56);
+  std::memcpy(file.data(), header, sizeof header);
+  return file;
+}
+
+bool FuzzFormat(std::string_view text) {
+  const absl::StatusOr<Format> format = ParseFormat(text);
+  if (!format.ok()) return false;
+  Require(ParseFormat(format->name()).value() == *format);
+  const auto layout = Layout::Create(DType::kU4, Dims((*format)->rank().value_or(3), 2), *format);
+  if (!layout.ok()) return true;
+  Require(DeserializeLayout(SerializeLayout(*layout)).value() == *layout);
+  if (layout->size_bytes() < 1 << 14) Use(Tensor::Zeros(*layout).value());
+  return true;
+}
+
+Tensor Sample(DType dtype, DimSpan shape, const char* format = "strided") {
+  return Tensor::Zeros(Layout::Create(dtype, shape, ParseFormat(format).value()).value()).value();
+}
+
+template <typename Write>
+std::string Written(const char* extension, Write write) {
+  const std::string path =
+      std::filesystem::temp_directory_path() / Cat("tfmt-seed-", getpid(), extension);
+  Require(write(path).ok());
+  std::ostringstream bytes;
+  bytes << std::ifstream(path, std::ios::binary).rdbuf();
+  std::filesystem::remove(path);
+  return bytes.str();
+}
+
+absl::Status WriteRichArchive(const std::string& path) {
+  ArchiveWriter writer = ArchiveWriter::Create(path, {{"k", "v"}}).value();
+  const Tensor x = Sample(DType::kF16, {2, 5}).WithAxisNames("NC").value();
+  const Layout image = Sample(DType::kF16, {2, 5}, "image2d(axis=1,pitch_bytes=32)").layout();
+  const TensorSet set = TensorSet::Create({2}, {image, std::nullopt}).value();
+  absl::Status status = writer.Add("x", x, {{image, Sample(DType::kF16, {2, 5}, "aB4b").layout()}});
+  status.Update(writer.AddOpaque("x", "key", x.storage()));
+  status.Update(writer.AddSequences("s", {x, SequenceOrder::kBatchMajor, {1, 5}}));
+  status.Update(writer.AddSet("set", set, Sample(DType::kU8, {set.size_bytes()}).storage()));
+  status.Update(writer.Commit());
+  return status;
+}
+
+}  // namespace
+
+bool Fuzz(std::string_view parser, std::string_view input) {
+  if (parser == "format") return FuzzFormat(input);
+  return parser == "archive" ? FuzzFile(WithRightChecksums(std::string(input))) : FuzzFile(input);
+}
+
+std::vector<std::string> Seeds(std::string_view parser) {
+  const auto saved = [](const char* extension, const NamedTensors& tensors) {
+    return Written(extension, [&](const std::string& path) { return Save(path, tensors); });
+  };
+  const NamedTensors plain = {{"a", Sample(DType::kF32, {2, 3})}, {"b", Sample(DType::kBool, {})}};
+  if (parser == "safetensors") return {saved(".safetensors", plain)};
+  if (parser == "npy") return {saved(".npy", {plain[0]}), saved(".npz", plain)};
+  if (parser == "archive") {
+    const Tensor q =
+        Quantize(plain[0].second, {}, DType::kU4, {.axis = 1, .group_size = 2}).value();
+    return {saved(".tfmt", {plain[0]}), saved(".tfmt", {{"q", q}}),
+            Written(".tfmt", WriteRichArchive)};
+  }
+  std::vector<std::string> names;
+  for (const FormatKind& kind : FormatKinds()) {
+    names.insert(names.end(), kind.examples.begin(), kind.examples.end());
+  }
+  return names;
+}
+
+}  // namespace tfmt
