@@ -51,6 +51,7 @@ class Image2DFormat final : public TensorFormat {
     for (const Digit& digit : map.digits) {
       if (digit.stride < 0) return refuse("an image has no negative strides");
     }
+    if (std::count(map.shape.begin(), map.shape.end(), 0) > 0) return absl::OkStatus();
     if (map.digits.back().stride != 1) return refuse("the lanes of a pixel need stride 1");
     const int64_t pitch = Pitch(dtype, map);
     if (pitch % Alignment(dtype) != 0) {

@@ -172,7 +172,11 @@ class ArchiveWriter::Impl {
                                             const Quantization* quantization) {
     std::shared_ptr<const Layout>& layout =
         layouts_[Cat(stored.ToString(), stored.map().ToString())];
-    if (layout == nullptr || *layout != stored) layout = std::make_shared<Layout>(stored);
+    if (layout == nullptr || *layout != stored) {
+      // A plug-in's layout might be one that no reader takes.
+      TFMT_RETURN_IF_ERROR(DeserializeLayout(SerializeLayout(stored)).status());
+      layout = std::make_shared<Layout>(stored);
+    }
     std::vector<Origin>& earlier = origins_[{tensor.data(), stored.size_bytes()}];
     for (const Origin& origin : earlier) {
       if (StillHolds(origin, {tensor, stored, quantization}))
@@ -209,6 +213,8 @@ absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Met
     shard_bytes = *shard_bytes / kShardGranule * kShardGranule;
   }
   TFMT_ASSIGN_OR_RETURN(std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
+  // The index holds the shards' names, which start with this one.
+  if (shard_bytes) TFMT_RETURN_IF_ERROR(Within("a sharded archive", CheckName(file->file_name())));
   const char blank_header[kHeaderBytes] = {};
   TFMT_RETURN_IF_ERROR(file->Append(blank_header, kHeaderBytes));
   return ArchiveWriter(std::make_unique<Impl>(std::move(file), std::move(metadata), shard_bytes));

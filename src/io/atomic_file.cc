@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <random>
@@ -117,7 +118,12 @@ void AtomicFile::RemoveLeftovers() const {
     // from removing the same name.
     if (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) continue;
     if (!IsNamed(file, slot)) continue;
-    for (const std::string& shard : OwnShardsListedIn(slot)) unlink(shard.c_str());
+    // A copy of the folder may have turned a link to the live manifest into a file of its own.
+    const std::vector<std::string> live = ShardsListedIn(target_);
+    for (const std::string& shard : OwnShardsListedIn(slot)) {
+      if (std::count(live.begin(), live.end(), shard.substr(shard.rfind('/') + 1)) == 0)
+        unlink(shard.c_str());
+    }
     unlink(slot.c_str());
   }
 }
@@ -186,9 +192,10 @@ void AtomicFile::SyncDirectory() const {
 absl::Status AtomicFile::Commit() {
   // The manifest gets its temporary name first, so that it lists any shards that a kill leaves.
   TFMT_RETURN_IF_ERROR(Seal());
-  for (const auto& shard : shards_) {
-    TFMT_RETURN_IF_ERROR(status_ = shard->Seal());
-    TFMT_RETURN_IF_ERROR(status_ = shard->Rename());
+  // Last to first, so that the temporary names in use have no gaps.
+  for (auto shard = shards_.rbegin(); shard != shards_.rend(); ++shard) {
+    TFMT_RETURN_IF_ERROR(status_ = (*shard)->Seal());
+    TFMT_RETURN_IF_ERROR(status_ = (*shard)->Rename());
   }
   if (!shards_.empty()) SyncDirectory();
   const std::vector<std::string> old_shards = OwnShardsListedIn(target_);

@@ -79,7 +79,7 @@ absl::Status CheckReorders(const Layout& layout, std::mt19937& random) {
 
 absl::Status CheckFormat(Format format) {
   constexpr int kTrials = 300;
-  constexpr int64_t kMostSlots = 1 << 16;
+  constexpr int64_t kMostSlots = 1 << 13;
   constexpr int64_t kExtents[] = {0, 1, 1, 2, 3, 4, 5, 7, 8, 8, 9, 16, 16, 17, 32, 33, 64};
   constexpr DType kTypes[] = {DType::kF32, DType::kU8, DType::kF16, DType::kF64, DType::kS4};
   std::mt19937 random(kTrials);

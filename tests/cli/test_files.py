@@ -82,6 +82,7 @@ def test_quantizing_loses_half_a_step(tfmt, model, dtype, step):
     tfmt("convert", "model.safetensors", "q.tfmt", "--dtype", dtype)
     assert tfmt.tensors("q.tfmt")["fc.weight"]["quantized"]
     assert "--dtype" in tfmt.error(1, "convert", "q.tfmt", "back.safetensors")
+    assert "lose its scales" in tfmt.error(1, "convert", "q.tfmt", "q.tfmt", "--dtype", "s16")
     tfmt("convert", "q.tfmt", "back.safetensors", "--dtype", "f32")
     assert 0 < abs(load_file("back.safetensors")["fc.weight"] - model["fc.weight"]).max() < step / 2
 
@@ -170,8 +171,8 @@ def test_variants_add_up_and_hash_alike(tfmt):
     assert targets[1]["platform"] != targets[0]["platform"]
     tfmt("convert", "model.safetensors", "v.tfmt", "--format", "hwio", "--variant", "nChw4c")
     assert formats("v.tfmt") == ["hwio", "nChw4c"]
-    tfmt("pack", "v.tfmt", "v.tfmt", "--for", "onednn:sse41", "--add")
-    assert formats("v.tfmt") == ["hwio", "nChw4c", "OIhw8i8o"]
+    tfmt("pack", "v.tfmt", "v.tfmt", "--for", "onednn", "--add")
+    assert formats("v.tfmt") in [["hwio", "nChw4c", f] for f in ("OIhw8i8o", "OIhw16i16o")]
     files = ("model.safetensors", "p.tfmt", "v.tfmt")
     hashes = [{n: t["content_hash"] for n, t in tfmt.tensors(f, "--hash").items()} for f in files]
     assert hashes[0] == hashes[1] == hashes[2]

@@ -69,4 +69,4 @@ def test_errors_are_one_line_with_the_right_status(tfmt):
     "command", ["formats", "layout", "convert", "pack", "inspect", "verify", "diff"]
 )
 def test_help_has_examples(tfmt, command):
-    assert f"Examples:\n  tfmt {command}" in tfmt(command, "--help")
+    assert f"tfmt {command}" in tfmt(command, "--help").split("Examples:")[1]

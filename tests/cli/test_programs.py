@@ -27,3 +27,19 @@ def test_the_benchmark_reports_every_case(tfmt):
 def test_layers_run_on_mapped_weights(tfmt, model):
     tfmt("pack", "model.safetensors", "packed.tfmt", "--for", "onednn")
     assert "The results match" in run("start_up", "model.safetensors", "packed.tfmt")
+
+
+def test_convert_keeps_ties_sets_and_sequences(tfmt):
+    run("fuzz_driver", "seeds")
+    tfmt("convert", "seeds/archive/2", "copy.tfmt", "--no-map")
+    assert Path("copy.tfmt").read_bytes() == Path("seeds/archive/2").read_bytes()
+    tensors = tfmt.tensors("copy.tfmt")
+    assert (tensors["s"]["kind"], tensors["set"]["kind"]) == ("sequences", "set")
+    assert tensors["tied"]["offset"] == tensors["s"]["offset"]
+    tfmt("diff", "copy.tfmt", "seeds/archive/2")
+    assert "--drop-attributes" in tfmt.error(1, "convert", "copy.tfmt", "bare.npz")
+    tfmt("convert", "copy.tfmt", "bare.npz", "--drop-attributes")
+    found = json.loads(tfmt.run("diff", "copy.tfmt", "bare.npz", "--json").stdout)["differences"]
+    assert {each["name"]: each["reason"] for each in found} == dict.fromkeys(
+        ("s", "set"), "structure"
+    )

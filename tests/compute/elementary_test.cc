@@ -1,4 +1,4 @@
-// The error bounds in docs/compute.md. With TFMT_EXHAUSTIVE set, on every f32.
+// The error bounds in docs/compute.md. TFMT_F32_STEP=N tries every Nth f32, and prints the errors.
 
 #include <bit>
 #include <cmath>
@@ -35,7 +35,8 @@ TEST(Elementary, StaysWithinItsErrorBound) {
       {"sigmoid", Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 3},
       {"tanh", Tanh, [](double x) { return std::tanh(x); }, 3},
       {"gelu", Gelu, [](double x) { return x < -40 ? 0 : x / 2 * std::erfc(-x * M_SQRT1_2); }, 8}};
-  const uint64_t step = std::getenv("TFMT_EXHAUSTIVE") != nullptr ? 1 : 16411;
+  const char* asked = std::getenv("TFMT_F32_STEP");
+  const uint64_t step = ParseInteger(asked != nullptr ? asked : "").value_or(16411);
   constexpr int64_t kBatch = 1 << 18;
   const Tensor x = Filled(L(kF32, {kBatch}), 0);
   const Tensor y = Filled(x.layout(), 0);
@@ -61,7 +62,7 @@ TEST(Elementary, StaysWithinItsErrorBound) {
             std::max(largest, LargestUlps(static_cast<float*>(y.data()), exact.data(), kBatch));
       });
     }
-    if (step == 1) std::cout << function.name << ": " << largest << " ulp" << std::endl;
+    if (asked != nullptr) std::cout << function.name << ": " << largest << " ulp" << std::endl;
     EXPECT_LE(largest, function.bound) << function.name;
   }
 }

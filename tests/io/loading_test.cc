@@ -128,6 +128,7 @@ TEST(Shards, OpenAsOneArchiveAndReplaceTheOldOnes) {
   const Archive mapped = Must(Archive::Open(folder / "a.tfmt"));
   const Archive read = Must(Archive::Open(folder / "a.tfmt", {.map = false}));
   EXPECT_TRUE(Fails(Archive::Open(folder / first[2]), "one shard"));
+  EXPECT_TRUE(Fails(ArchiveWriter::Create(folder / "\xe9.tfmt", {}, 100'000), "not UTF-8"));
 
   // A copy of the manifest does not own the shards.
   std::filesystem::copy_file(folder / "a.tfmt", folder / "b.tfmt");

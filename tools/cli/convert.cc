@@ -49,6 +49,11 @@ class TargetChooser {
     });
     const DType dtype = retyping != nullptr ? retyping->dtype : layout.dtype();
     Target target = {name, {}, retyping != nullptr ? retyping->quantize : std::nullopt};
+    if (stored.quantized && !IsFloat(dtype) && dtype != layout.dtype() && !target.quantize) {
+      return Invalid("a cast to ", dtype,
+                     " would lose its scales; quantize it again, as in --dtype '", dtype,
+                     "(per=axis)'");
+    }
     rounded_ += IsFloat(layout.dtype()) && !IsFloat(dtype) && !target.quantize ? 1 : 0;
 
     const auto fits = [&](Format rule) {
@@ -115,6 +120,7 @@ absl::Status WriteArchive(const Archive& input, const std::vector<Target>& targe
                           const Arguments& arguments) {
   Progress progress("converting", TotalBytes(input));
   TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, CreateWriter(arguments, input.metadata()));
+  Copier copier(input, writer);
   for (const Target& target : targets) {
     const StoredTensor stored = *input.Describe(target.name);
     const DType dtype = target.layouts[0].dtype();
@@ -125,11 +131,11 @@ absl::Status WriteArchive(const Archive& input, const std::vector<Target>& targe
                             Within(Cat("tensor ", Quoted(target.name)),
                                    ChooseQuantization(source, dtype, *target.quantize)));
     }
-    TFMT_RETURN_IF_ERROR(CopyTensor(input, target.name, as, writer));
+    TFMT_RETURN_IF_ERROR(copier.Copy(target.name, as));
     progress.Advance(stored.size_bytes);
     if (target.quantize || dtype != stored.layout.dtype()) continue;
     for (const std::string& key : stored.opaque_keys) {
-      TFMT_RETURN_IF_ERROR(CopyOpaque(input, target.name, key, writer));
+      TFMT_RETURN_IF_ERROR(copier.CopyOpaque(target.name, key));
     }
   }
   return writer.Commit();
@@ -177,9 +183,10 @@ absl::Status Convert(const Arguments& arguments) {
                         SelectNames(input.names(), arguments.only));
   std::vector<Target> targets;
   for (const std::string& name : names) {
-    TFMT_ASSIGN_OR_RETURN(targets.emplace_back(), Within(Cat("tensor ", Quoted(name)),
-                                                         chooser.Choose(name, *input.Describe(name),
-                                                                        names.size() == 1, type)));
+    TFMT_ASSIGN_OR_RETURN(
+        targets.emplace_back(),
+        Within(Cat("tensor ", Quoted(name)),
+               chooser.Choose(name, *input.Describe(name), input.names().size() == 1, type)));
   }
   TFMT_RETURN_IF_ERROR(chooser.Finish(names));
   TFMT_RETURN_IF_ERROR(type == FileType::kTfmt ? WriteArchive(input, targets, arguments)
@@ -188,7 +195,7 @@ absl::Status Convert(const Arguments& arguments) {
     PrintNote(Cat("rounded ", CountText(chooser.rounded(), "tensor"), " to whole numbers with no ",
                   "scale; to quantize, write the dtype as in 's8(per=axis)'"));
   }
-  return ReportWritten(arguments.output, arguments.json);
+  return ReportWritten(arguments);
 }
 
 }  // namespace tfmt::cli

@@ -68,6 +68,50 @@ absl::StatusOr<std::optional<Difference>> Compare(const Tensor& a, const Tensor&
       {{"max_error", error}, {"index", index}, {"a", first}, {"b", second}}};
 }
 
+absl::StatusOr<std::optional<Difference>> CompareSets(const Archive& a, const Archive& b,
+                                                      const std::string& name) {
+  TFMT_ASSIGN_OR_RETURN(const auto ours, a.GetSet(name));
+  TFMT_ASSIGN_OR_RETURN(const auto theirs, b.GetSet(name));
+  if (ours.first.grid() != theirs.first.grid())
+    return Difference{"structure", "the sets' grids differ"};
+  const Layout grid = *Layout::Create(DType::kU8, ours.first.grid());
+  for (int64_t cell = 0; cell < grid.element_count(); ++cell) {
+    const Dims index = *grid.IndexOfFlat(cell);
+    const bool present = ours.first.layouts()[cell].has_value();
+    if (present != theirs.first.layouts()[cell].has_value()) {
+      return Difference{"structure", Cat("only one set has member ", index)};
+    }
+    if (!present) continue;
+    TFMT_ASSIGN_OR_RETURN(const Tensor first, ours.first.Get(ours.second, index));
+    TFMT_ASSIGN_OR_RETURN(const Tensor second, theirs.first.Get(theirs.second, index));
+    TFMT_ASSIGN_OR_RETURN(std::optional<Difference> difference, Compare(first, second));
+    if (!difference) continue;
+    difference->text = Cat("member ", index, ": ", difference->text);
+    return difference;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<std::optional<Difference>> CompareEntries(const Archive& a, const std::string& name,
+                                                         const Archive& b,
+                                                         const std::string& other) {
+  const StoredTensor::Kind kind = a.Describe(name)->kind;
+  if (kind != b.Describe(other)->kind) {
+    return Difference{"structure", "one is a set or a batch of sequences, and the other is not"};
+  }
+  if (kind == StoredTensor::Kind::kSet) return CompareSets(a, b, name);
+  if (kind == StoredTensor::Kind::kSequences) {
+    TFMT_ASSIGN_OR_RETURN(const SequenceBatch x, a.GetSequences(name));
+    TFMT_ASSIGN_OR_RETURN(const SequenceBatch y, b.GetSequences(other));
+    if (std::tie(x.order, x.lengths, x.beams) != std::tie(y.order, y.lengths, y.beams)) {
+      return Difference{"structure", "the sequences differ in order, lengths or beams"};
+    }
+  }
+  TFMT_ASSIGN_OR_RETURN(const Tensor ours, a.Get(name));
+  TFMT_ASSIGN_OR_RETURN(const Tensor theirs, b.Get(other));
+  return Compare(ours, theirs);
+}
+
 using Differences = std::vector<std::pair<std::string, Difference>>;
 
 absl::StatusOr<Differences> CompareFiles(const Archive& a, const Archive& b,
@@ -83,9 +127,8 @@ absl::StatusOr<Differences> CompareFiles(const Archive& a, const Archive& b,
       differences.push_back({name, {"only_in_a", "only in " + Quoted(arguments.input)}});
       continue;
     }
-    TFMT_ASSIGN_OR_RETURN(const Tensor ours, a.Get(name));
-    TFMT_ASSIGN_OR_RETURN(const Tensor theirs, b.Get(nameless ? b.names()[0] : name));
-    TFMT_ASSIGN_OR_RETURN(std::optional<Difference> difference, Compare(ours, theirs));
+    TFMT_ASSIGN_OR_RETURN(std::optional<Difference> difference,
+                          CompareEntries(a, name, b, nameless ? b.names()[0] : name));
     if (difference) differences.emplace_back(name, *std::move(difference));
   }
   for (const std::string& name : b.names()) {

@@ -42,26 +42,33 @@ std::vector<Layout> LayoutsOf(const StoredTensor& stored) {
   return layouts;
 }
 
-absl::Status CopyTensor(const Archive& input, const std::string& name, const StoreAs& as,
-                        ArchiveWriter& writer) {
-  const StoredTensor::Kind kind = input.Describe(name)->kind;
-  if (kind == StoredTensor::Kind::kSet) {
-    TFMT_ASSIGN_OR_RETURN(const auto set, input.GetSet(name));
-    return writer.AddSet(name, set.first, set.second);
-  }
-  if (kind == StoredTensor::Kind::kSequences) {
-    TFMT_ASSIGN_OR_RETURN(const SequenceBatch batch, input.GetSequences(name));
-    return writer.AddSequences(name, batch, as);
-  }
-  TFMT_ASSIGN_OR_RETURN(const Tensor tensor, input.Get(name));
-  TFMT_RETURN_IF_ERROR(writer.Add(name, tensor, as));
-  return input.Release(name);
+Copier::Copier(const Archive& input, ArchiveWriter& writer) : input_(input), writer_(writer) {
+  if (input.type() != FileType::kTfmt) return;
+  for (const std::string& name : input.names()) ++ties_[input.Describe(name)->offset].uses_left;
 }
 
-absl::Status CopyOpaque(const Archive& input, const std::string& name, const std::string& key,
-                        ArchiveWriter& writer) {
-  TFMT_ASSIGN_OR_RETURN(const Storage bytes, input.GetOpaque(name, key));
-  return writer.AddOpaque(name, key, bytes);
+absl::Status Copier::Copy(const std::string& name, const StoreAs& as) {
+  const StoredTensor stored = *input_.Describe(name);
+  if (stored.kind == StoredTensor::Kind::kSet) {
+    TFMT_ASSIGN_OR_RETURN(const auto set, input_.GetSet(name));
+    return writer_.AddSet(name, set.first, set.second);
+  }
+  TFMT_ASSIGN_OR_RETURN(const Tensor tensor, input_.Get(name));
+  if (stored.kind == StoredTensor::Kind::kSequences) {
+    TFMT_ASSIGN_OR_RETURN(const SequenceBatch batch, input_.GetSequences(name));
+    TFMT_RETURN_IF_ERROR(writer_.AddSequences(name, batch, as));
+  } else {
+    TFMT_RETURN_IF_ERROR(writer_.Add(name, tensor, as));
+  }
+  if (const auto tie = ties_.find(stored.offset); tie != ties_.end()) {
+    tie->second.kept = --tie->second.uses_left > 0 ? tensor.storage() : Storage();
+  }
+  return input_.Release(name);
+}
+
+absl::Status Copier::CopyOpaque(const std::string& name, const std::string& key) {
+  TFMT_ASSIGN_OR_RETURN(const Storage bytes, input_.GetOpaque(name, key));
+  return writer_.AddOpaque(name, key, bytes);
 }
 
 int64_t TotalBytes(const Archive& archive) {
@@ -96,9 +103,10 @@ Json::Members DescribeTensor(const Archive& archive, const std::string& name) {
   return members;
 }
 
-absl::Status ReportWritten(const std::string& path, bool json, Json::Members more) {
-  TFMT_ASSIGN_OR_RETURN(const Archive written, Archive::Open(path));
-  if (!json) {
+absl::Status ReportWritten(const Arguments& arguments, Json::Members more) {
+  const std::string& path = arguments.output;
+  TFMT_ASSIGN_OR_RETURN(const Archive written, OpenInput(path, arguments));
+  if (!arguments.json) {
     PrintLine(Cat("wrote ", Quoted(path), ": ", CountText(std::ssize(written.names()), "tensor"),
                   ", ", SizeText(TotalBytes(written))));
     return absl::OkStatus();

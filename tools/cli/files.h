@@ -3,6 +3,7 @@
 #ifndef TFMT_TOOLS_CLI_FILES_H_
 #define TFMT_TOOLS_CLI_FILES_H_
 
+#include <map>
 #include <string>
 
 #include "cli/commands.h"
@@ -21,11 +22,25 @@ absl::StatusOr<ArchiveWriter> CreateWriter(const Arguments& arguments, const Met
 // The layouts of all variants.
 std::vector<Layout> LayoutsOf(const StoredTensor& stored);
 
-// Writes the tensor `name` of `input`, as a set or as sequences if it is stored so.
-absl::Status CopyTensor(const Archive& input, const std::string& name, const StoreAs& as,
-                        ArchiveWriter& writer);
-absl::Status CopyOpaque(const Archive& input, const std::string& name, const std::string& key,
-                        ArchiveWriter& writer);
+// Writes an archive's tensors into another, with their attributes and ties.
+class Copier {
+ public:
+  Copier(const Archive& input, ArchiveWriter& writer);
+
+  absl::Status Copy(const std::string& name, const StoreAs& as);
+  absl::Status CopyOpaque(const std::string& name, const std::string& key);
+
+ private:
+  // The writer ties tensors that share live memory, so a payload is kept until its last use.
+  struct Tie {
+    int uses_left = 0;
+    Storage kept;
+  };
+
+  const Archive& input_;
+  ArchiveWriter& writer_;
+  std::map<int64_t, Tie> ties_;  // By offset.
+};
 
 // The bytes of all tensors' values, for a progress bar.
 int64_t TotalBytes(const Archive& archive);
@@ -33,8 +48,8 @@ int64_t TotalBytes(const Archive& archive);
 // One tensor of `tfmt inspect --json`.
 Json::Members DescribeTensor(const Archive& archive, const std::string& name);
 
-// Says what was written to `path`; as JSON, with `more` added.
-absl::Status ReportWritten(const std::string& path, bool json, Json::Members more = {});
+// Says what was written; as JSON, with `more` added.
+absl::Status ReportWritten(const Arguments& arguments, Json::Members more = {});
 
 }  // namespace tfmt::cli
 

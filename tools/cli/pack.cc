@@ -11,7 +11,7 @@ namespace tfmt::cli {
 namespace {
 
 absl::Status WritePackedTensor(const Archive& input, size_t number,
-                               const std::vector<PackPlan>& plans, bool add,
+                               const std::vector<PackPlan>& plans, bool add, Copier& copier,
                                ArchiveWriter& writer) {
   const std::string& name = input.names()[number];
   const StoredTensor stored = *input.Describe(name);
@@ -24,7 +24,7 @@ absl::Status WritePackedTensor(const Archive& input, size_t number,
     const std::vector<Layout> old = LayoutsOf(stored);
     as.layouts.insert(as.layouts.begin(), old.begin(), old.end());
   }
-  TFMT_RETURN_IF_ERROR(CopyTensor(input, name, as, writer));
+  TFMT_RETURN_IF_ERROR(copier.Copy(name, as));
   std::set<std::string> keys = {""};
   for (const PackPlan& plan : plans) {
     const onednn::Packing& packing = plan.packings[number];
@@ -32,7 +32,7 @@ absl::Status WritePackedTensor(const Archive& input, size_t number,
     TFMT_RETURN_IF_ERROR(writer.AddOpaque(name, packing.opaque_key, packing.opaque));
   }
   for (const std::string& key : stored.opaque_keys) {
-    if (keep && keys.insert(key).second) TFMT_RETURN_IF_ERROR(CopyOpaque(input, name, key, writer));
+    if (keep && keys.insert(key).second) TFMT_RETURN_IF_ERROR(copier.CopyOpaque(name, key));
   }
   return absl::OkStatus();
 }
@@ -48,7 +48,7 @@ absl::Status ReportPacked(const std::vector<PackPlan>& plans, const Arguments& a
     for (const std::string& note : plan.notes) PrintLine("  " + note);
     if (plan.notes.empty()) PrintLine("  no tensor looks like weights");
   }
-  return ReportWritten(arguments.output, arguments.json, {{"targets", Json::List(targets)}});
+  return ReportWritten(arguments, {{"targets", Json::List(targets)}});
 }
 
 }  // namespace
@@ -69,8 +69,9 @@ absl::Status Pack(const Arguments& arguments) {
   }
   {
     Progress progress("packing", TotalBytes(input));
+    Copier copier(input, writer);
     for (size_t i = 0; i < input.names().size(); ++i) {
-      TFMT_RETURN_IF_ERROR(WritePackedTensor(input, i, plans, arguments.add, writer));
+      TFMT_RETURN_IF_ERROR(WritePackedTensor(input, i, plans, arguments.add, copier, writer));
       progress.Advance(input.Describe(input.names()[i])->size_bytes);
     }
     TFMT_RETURN_IF_ERROR(writer.Commit());

@@ -79,7 +79,8 @@ template <>
 struct Definition<Op::kPow> {
   template <std::floating_point T>
   static T Scalar(T base, T exponent) {
-    return std::pow(base, exponent);
+    // The C library makes an exception of signalling NaNs here.
+    return exponent == 0 || base == 1 ? 1 : std::pow(base, exponent);
   }
   template <std::integral T>
   static T Scalar(T base, T exponent) {
