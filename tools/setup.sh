@@ -5,8 +5,9 @@
 debian_build=(g++ cmake ninja-build pkg-config libabsl-dev libhwy-dev libflatbuffers-dev
   flatbuffers-compiler libxxhash-dev libsimdjson-dev libcli11-dev libdnnl-dev ocl-icd-opencl-dev
   libgtest-dev libzip-dev)
+# Python is one that tools/requirements.txt has wheels for.
 conda_build=(cxx-compiler cmake ninja pkg-config libabseil libhwy flatbuffers xxhash simdjson cli11
-  'onednn=*=omp*' gtest libzip python)
+  'onednn=*=omp*' gtest libzip 'python=3.12')
 
 say() { printf '== %s\n' "$*" >&2; }
 
