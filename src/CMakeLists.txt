@@ -30,6 +30,12 @@ endforeach()
 # Kernel files include themselves once per SIMD target, so they stay apart.
 file(GLOB kernels CONFIGURE_DEPENDS compute/kernels/*.cc)
 target_sources(tfmt_core PRIVATE ${kernels})
+if(TFMT_LIBFUZZER)
+  # The fuzzers are for the parsers. Clang takes minutes to instrument each kernel file in full.
+  set_source_files_properties(
+    ${kernels} PROPERTIES COMPILE_OPTIONS "-fno-sanitize=fuzzer-no-link,undefined"
+                          COMPILE_DEFINITIONS HWY_COMPILE_ONLY_STATIC)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(tfmt_core PRIVATE io/avx2/checksum.cc)
   set_source_files_properties(io/avx2/checksum.cc PROPERTIES COMPILE_OPTIONS -mavx2)
