@@ -2,6 +2,9 @@ cmake_minimum_required(VERSION 3.25)
 project(tfmt VERSION 0.1.0 DESCRIPTION "Tensor memory formats" LANGUAGES C CXX)
 
 option(TFMT_WITH_ONEDNN "Build tfmt::onednn" ON)
+include(CMakeDependentOption)
+cmake_dependent_option(TFMT_WITH_GRAPH "Build tfmt::graph" ON TFMT_WITH_ONEDNN OFF)
+option(TFMT_WITH_PYTHON "Build the Python package; needs nanobind" OFF)
 option(TFMT_BUILD_TOOLS "Build the command line, the benchmark and the examples"
        ${PROJECT_IS_TOP_LEVEL})
 # Plug-ins that are loaded at run time need the shared library.
@@ -32,6 +35,9 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(src)
+if(TFMT_WITH_PYTHON)
+  add_subdirectory(src/python)
+endif()
 if(TFMT_BUILD_TOOLS)
   add_subdirectory(tools)
   add_subdirectory(examples)

@@ -1,4 +1,7 @@
+include(${PROJECT_SOURCE_DIR}/cmake/components.cmake)
+
 find_package(FlatBuffers NAMES FlatBuffers Flatbuffers flatbuffers REQUIRED)
+find_path(TFMT_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
 # A cross build needs the build machine's flatc.
 set(TFMT_FLATC flatbuffers::flatc CACHE STRING "The FlatBuffers compiler")
 
@@ -12,24 +15,36 @@ add_custom_command(
   DEPENDS ${schemas})
 add_custom_target(tfmt_schema DEPENDS ${generated_headers})
 
-# Each layer is one unit for the compiler when CMAKE_UNITY_BUILD is on, which halves a clean build.
-function(tfmt_add_layer target layer)
-  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${layer}/*.cc)
-  target_sources(${target} PRIVATE ${sources})
-  string(MAKE_C_IDENTIFIER ${layer} group)
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
-  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
-endfunction()
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# Fusing a multiply with an add would make results differ between SIMD targets.
+add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math
+                    $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 
-add_library(tfmt_core)
-add_library(tfmt::core ALIAS tfmt_core)
-add_dependencies(tfmt_core tfmt_schema)
-foreach(layer core formats compute io)
-  tfmt_add_layer(tfmt_core ${layer})
-endforeach()
+set(text_libraries absl::strings absl::str_format)
+add_library(tfmt_source_tree INTERFACE)
+target_include_directories(tfmt_source_tree INTERFACE . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(tfmt_source_tree SYSTEM INTERFACE ${TFMT_DLPACK_INCLUDE})
+target_link_libraries(tfmt_source_tree INTERFACE absl::statusor ${text_libraries})
+
+tfmt_add_component(
+  core
+  FOLDERS core formats compute io interop/dlpack
+  HELPERS core/axis_map.cc core/drawing.cc core/map_checks.cc core/map_edit.cc core/text.cc
+          formats/tag.cc interop/plain.cc
+  PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
+  PRIVATE ${text_libraries} hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash PkgConfig::tfmt_zip
+          OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+add_dependencies(tfmt_core_objects tfmt_schema)
+target_include_directories(
+  tfmt_core_objects SYSTEM
+  PRIVATE ${generated_dir} $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
+# A plug-in finds tfmt in the program that loads it.
+target_link_options(tfmt_core_internal INTERFACE -rdynamic)
+
 # Kernel files include themselves once per SIMD target, so they stay apart.
 file(GLOB kernels CONFIGURE_DEPENDS compute/kernels/*.cc)
-target_sources(tfmt_core PRIVATE ${kernels})
+target_sources(tfmt_core_objects PRIVATE ${kernels})
 if(TFMT_LIBFUZZER)
   # The fuzzers are for the parsers. Clang takes minutes to instrument each kernel file in full.
   set_source_files_properties(
@@ -37,39 +52,25 @@ if(TFMT_LIBFUZZER)
                           COMPILE_DEFINITIONS HWY_COMPILE_ONLY_STATIC)
 endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(tfmt_core PRIVATE io/avx2/checksum.cc)
+  target_sources(tfmt_core_objects PRIVATE io/avx2/checksum.cc)
   set_source_files_properties(io/avx2/checksum.cc PROPERTIES COMPILE_OPTIONS -mavx2)
-  target_compile_definitions(tfmt_core PRIVATE TFMT_HAS_AVX2_CHECKSUM)
+  target_compile_definitions(tfmt_core_objects PRIVATE TFMT_HAS_AVX2_CHECKSUM)
 endif()
-
-target_compile_features(tfmt_core PUBLIC cxx_std_20)
-# Fusing a multiply with an add would make results differ between SIMD targets.
-target_compile_options(tfmt_core PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math
-                                         $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
-target_link_options(tfmt_core PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
-target_include_directories(
-  tfmt_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
-  PRIVATE .)
-target_include_directories(
-  tfmt_core SYSTEM PRIVATE ${generated_dir}
-                           $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(
-  tfmt_core
-  PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
-  PRIVATE absl::strings absl::str_format hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash
-          PkgConfig::tfmt_zip OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 if(TFMT_WITH_ONEDNN)
-  add_library(tfmt_onednn)
-  add_library(tfmt::onednn ALIAS tfmt_onednn)
-  tfmt_add_layer(tfmt_onednn interop/onednn)
-  target_include_directories(tfmt_onednn PRIVATE .)
-  target_link_libraries(tfmt_onednn PUBLIC tfmt_core DNNL::dnnl
-                        PRIVATE absl::strings absl::str_format OpenMP::OpenMP_CXX)
+  tfmt_add_component(
+    onednn
+    FOLDERS interop/onednn
+    HELPERS interop/onednn/support.cc interop/onednn/version.cc
+    USES core
+    PUBLIC DNNL::dnnl
+    PRIVATE ${text_libraries} PkgConfig::tfmt_xxhash OpenMP::OpenMP_CXX)
 endif()
 
-# For our own programs and tests, which also use the headers under src/.
-add_library(tfmt_internal INTERFACE)
-target_include_directories(tfmt_internal INTERFACE .)
-target_link_libraries(tfmt_internal INTERFACE tfmt_core absl::strings absl::str_format)
+if(TFMT_WITH_GRAPH)
+  tfmt_add_component(
+    graph
+    FOLDERS graph graph/onnx graph/passes graph/run graph/targets
+    USES core onednn
+    PRIVATE ${text_libraries} ${TFMT_ONNX_LIBRARIES} DNNL::dnnl simdjson::simdjson OpenMP::OpenMP_CXX)
+endif()

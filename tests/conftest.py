@@ -3,14 +3,29 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 from safetensors.numpy import save_file
 
 ROOT = Path(__file__).parent.parent
 BUILD = ROOT / os.environ.get("TFMT_BUILD", "build/release")
+# The package as built, for this process and those that it starts.
+sys.path.insert(0, str(BUILD / "python"))
+os.environ["PYTHONPATH"] = str(BUILD / "python")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+    max_examples=200 * int(os.environ.get("TFMT_TRIALS", "1")),
+)
+settings.load_profile("seeded")
 
 
 class Tfmt:

@@ -4,13 +4,14 @@ import re
 
 from conftest import ROOT
 
-LAYERS = ["core", "formats", "compute", "io", "interop"]
+LAYERS = ["core", "formats", "compute", "io", "interop", "graph", "python"]
 PUBLIC_HEADERS = {
     "core": "dtype index_map format layout tensor quantization tensor_set",
     "formats": "image2d",
     "compute": "runtime plan reorder expr view reduce element quantize sequence",
-    "io": "archive plugin tfmt",
-    "interop": "onednn",
+    "io": "archive plugin",
+    "interop": "onednn opencl dlpack tfmt",
+    "graph": "graph target passes model",
 }
 LAYER_OF_HEADER = {
     f"tfmt/{name}.h": layer for layer, names in PUBLIC_HEADERS.items() for name in names.split()
@@ -36,7 +37,7 @@ def test_no_layer_includes_a_later_one():
 def test_public_headers_include_nothing_private():
     for path in (ROOT / "include").rglob("*.h"):
         for name in includes(path):
-            assert re.match(r"tfmt/|absl/|oneapi/|\w+$", name), f"{path} includes {name}"
+            assert re.match(r"tfmt/|absl/|oneapi/|CL/|\w+$", name), f"{path} includes {name}"
 
 
 def test_the_reference_shares_no_code_with_the_engine():

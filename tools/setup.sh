@@ -4,10 +4,11 @@
 # Debian 12's packages. oneDNN's CMake package needs the OpenCL one, and does not say so.
 debian_build=(g++ cmake ninja-build pkg-config libabsl-dev libhwy-dev libflatbuffers-dev
   flatbuffers-compiler libxxhash-dev libsimdjson-dev libcli11-dev libdnnl-dev ocl-icd-opencl-dev
-  libgtest-dev libzip-dev)
+  libgtest-dev libzip-dev libdlpack-dev libonnx-dev libprotobuf-dev)
 # Python is one that tools/requirements.txt has wheels for.
 conda_build=(cxx-compiler cmake ninja pkg-config libabseil libhwy flatbuffers xxhash simdjson cli11
-  'onednn=*=omp*' gtest libzip 'python=3.12')
+  'onednn=*=omp*' gtest libzip dlpack libonnx libprotobuf ocl-icd opencl-headers pocl-cpu
+  'python=3.12')
 
 say() { printf '== %s\n' "$*" >&2; }
 
@@ -38,18 +39,23 @@ install_debian() {
     --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Makes build/conda from conda-forge's packages, and enters it. Fails if nothing here can.
+# make_conda PREFIX PACKAGE...: from conda-forge, unless it is there. Fails if nothing here can.
+make_conda() {
+  local prefix=$1 tool
+  shift
+  [[ $(cat "$prefix/.tfmt-packages" 2>/dev/null) != "$*" ]] || return 0
+  tool=$(type -P micromamba mamba conda | head -n 1 || true)
+  [[ -n $tool ]] || return 1
+  say "installing conda-forge packages into ${prefix#"$PWD"/}: $*"
+  rm -rf "$prefix"
+  "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "$@" || return 1
+  echo "$*" >"$prefix/.tfmt-packages"
+}
+
 enter_conda() {
-  local prefix=$PWD/build/conda wanted="${conda_build[*]}" tool
-  if [[ $(cat "$prefix/.tfmt-packages" 2>/dev/null) != "$wanted" ]]; then
-    tool=$(type -P micromamba mamba conda | head -n 1 || true)
-    [[ -n $tool ]] || return 1
-    say "installing conda-forge packages into build/conda: $wanted"
-    rm -rf "$prefix" build/current
-    "$tool" create -y -q -p "$prefix" --override-channels -c conda-forge "${conda_build[@]}" ||
-      return 1
-    echo "$wanted" >"$prefix/.tfmt-packages"
-  fi
+  local prefix=$PWD/build/conda
+  make_conda "$prefix" "${conda_build[@]}" || return 1
+  [[ build/current/CMakeCache.txt -nt $prefix/.tfmt-packages ]] || rm -rf build/current
   export CONDA_PREFIX=$prefix PATH=$prefix/bin:$PATH CC=$prefix/bin/cc CXX=$prefix/bin/c++
   export PKG_CONFIG_PATH=$prefix/lib/pkgconfig LDFLAGS=-Wl,-rpath,$prefix/lib
 }
@@ -68,11 +74,12 @@ install_libraries() {
   fi
 }
 
-# build PRESET [TARGET...]
+# build PRESET [TARGET...]. It passes `cmake_options` on.
+cmake_options=()
 build() {
   local preset=$1
   shift
   say "building ${*:-everything} in build/$preset"
-  cmake --preset "$preset" --log-level=WARNING >/dev/null
+  cmake --preset "$preset" --log-level=WARNING "${cmake_options[@]}" >/dev/null
   cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"}
 }

@@ -21,6 +21,7 @@
 #include "tfmt/tensor_set.h"
 #include "tfmt/view.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // Names, keys and values are UTF-8.
@@ -41,6 +42,9 @@ struct OpenOptions {
   // If not, a payload that is misaligned for its dtype is handed out as it lies. tfmt's own
   // operations take those.
   bool align = true;
+  // If so, tensors may be written. They are mapped copy-on-write, so the file never changes. A
+  // write shows in all that this archive gives of the same variant. FromBytes ignores it.
+  bool writable = false;
 };
 
 struct StoredVariant {
@@ -57,6 +61,8 @@ struct StoredTensor : StoredVariant {
   std::vector<std::string> opaque_keys = {};  // See ArchiveWriter::AddOpaque.
   bool quantized = false;
   Kind kind = Kind::kTensor;
+  // If not 0, it is stored in pieces, and loading copies them into `layout`. See AddPiece.
+  int64_t pieces = 0;
 };
 
 struct LoadedTensor {
@@ -72,7 +78,8 @@ struct AxisSlice {
 };
 
 // An open file, or several that make one. Copies share it, and many threads may read it. Tensors
-// that are not copies are read-only and stay valid, even after the file is replaced or deleted.
+// that are not copies are read-only by default, and stay valid after the file is replaced or
+// deleted.
 //
 //   absl::StatusOr<Archive> archive = Archive::Open("model.tfmt");
 //   absl::StatusOr<Tensor> weights = archive->Get("conv1.weight");
@@ -146,6 +153,10 @@ class ArchiveWriter {
   // path, which holds only the index.
   static absl::StatusOr<ArchiveWriter> Create(const std::string& path, Metadata metadata = {},
                                               std::optional<int64_t> shard_bytes = {});
+  // For an archive that several processes write: part `number` of the one at `path`, as a file
+  // beside it. All parts of one save give one `save_id`, which no earlier save had. See JoinParts.
+  static absl::StatusOr<ArchiveWriter> CreatePart(const std::string& path, std::string_view save_id,
+                                                  int number);
   ArchiveWriter(ArchiveWriter&&) noexcept;
   ArchiveWriter& operator=(ArchiveWriter&&) noexcept;
   ~ArchiveWriter();
@@ -157,6 +168,10 @@ class ArchiveWriter {
   absl::Status AddSequences(std::string_view name, const SequenceBatch& batch,
                             const StoreAs& as = {});
   absl::Status AddSet(std::string_view name, const TensorSet& set, const Storage& buffer);
+
+  // Writes the box at `origin` of a tensor of `shape`. When the archive is complete, the pieces
+  // must hold each element once. They may differ in format, and cannot be quantized.
+  absl::Status AddPiece(std::string_view name, const Tensor& piece, DimSpan origin, DimSpan shape);
 
   // Stores, beside the tensor `name`, bytes that only another library can read. `key` must say all
   // that their meaning depends on.
@@ -170,6 +185,11 @@ class ArchiveWriter {
 
   std::unique_ptr<Impl> impl_;
 };
+
+// Once parts 0 to `count - 1` are committed, replaces the file at `path` with an archive that has
+// them as its shards. No payload is copied.
+absl::Status JoinParts(const std::string& path, std::string_view save_id, int count,
+                       const Metadata& metadata = {});
 
 // Saves atomically. A path that ends in .safetensors, .npy or .npz gives that type of file, in
 // row-major order, and any other a .tfmt archive. Scales, or a dtype that the type lacks, are
@@ -186,5 +206,6 @@ std::string SerializeLayout(const Layout& layout);
 absl::StatusOr<Layout> DeserializeLayout(std::string_view bytes);
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_ARCHIVE_H_

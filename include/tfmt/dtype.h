@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // Archives store these numbers, so they never change.
@@ -46,5 +47,6 @@ bool IsFloat(DType dtype);
 bool IsSigned(DType dtype);
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_DTYPE_H_

@@ -10,6 +10,7 @@
 #include "tfmt/expr.h"
 #include "tfmt/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // The element at a logical index, dequantized and cast to T: double, int64_t, uint64_t or bool.
@@ -17,16 +18,17 @@ namespace tfmt {
 //
 //   absl::StatusOr<double> value = GetElement<double>(x, {0, 3, 1, 1});
 template <typename T>
-absl::StatusOr<T> GetElement(const Tensor& tensor, DimSpan index);
+[[gnu::visibility("default")]] absl::StatusOr<T> GetElement(const Tensor& tensor, DimSpan index);
 
 // Sets it to `value`, cast or quantized to the tensor's dtype.
 absl::Status SetElement(const Tensor& tensor, DimSpan index, const Expr& value);
 
 // The same by flat index, which counts elements in row-major logical order.
 template <typename T>
-absl::StatusOr<T> GetFlat(const Tensor& tensor, int64_t flat);
+[[gnu::visibility("default")]] absl::StatusOr<T> GetFlat(const Tensor& tensor, int64_t flat);
 absl::Status SetFlat(const Tensor& tensor, int64_t flat, const Expr& value);
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_ELEMENT_H_

@@ -14,11 +14,13 @@
 #include <cstdint>
 #include <memory>
 #include <type_traits>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tfmt/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 struct ExprNode;
@@ -37,6 +39,12 @@ class Expr {
                                      : DType::kU64,
              static_cast<uint64_t>(number)) {}
   // NOLINTEND(google-explicit-constructor)
+
+  // The dtype of its result, or the error in it.
+  absl::StatusOr<DType> dtype() const;
+  // Its tensors from left to right, as a Plan of it takes them. An Expr that appears twice counts
+  // once.
+  std::vector<Tensor> tensors() const;
 
  private:
   friend struct ExprNode;
@@ -62,14 +70,14 @@ Expr operator*(const Expr& a, const Expr& b);
 Expr operator/(const Expr& a, const Expr& b);
 Expr operator-(const Expr& x);
 // An integer to a negative power is the exact result rounded toward zero, and 0 for a base of 0.
-Expr Pow(const Expr& base, const Expr& exponent);
+Expr Power(const Expr& base, const Expr& exponent);
 // alpha * x + beta * y
 Expr Axpby(const Expr& alpha, const Expr& x, const Expr& beta, const Expr& y);
 
 // A NaN in any argument gives NaN.
 Expr Minimum(const Expr& a, const Expr& b);
 Expr Maximum(const Expr& a, const Expr& b);
-Expr Clamp(const Expr& x, const Expr& low, const Expr& high);
+Expr Clip(const Expr& x, const Expr& low, const Expr& high);
 
 // These give bool.
 Expr Equal(const Expr& a, const Expr& b);
@@ -93,5 +101,6 @@ Expr Tanh(const Expr& x);
 Expr Gelu(const Expr& x);
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_EXPR_H_

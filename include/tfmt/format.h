@@ -18,6 +18,7 @@
 #include "tfmt/dtype.h"
 #include "tfmt/index_map.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 class Layout;
@@ -138,5 +139,6 @@ absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& par
 absl::StatusOr<Format> ParseFormat(std::string_view text);
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_FORMAT_H_

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "tfmt/layout.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 struct ImageGeometry {
@@ -22,5 +23,6 @@ struct ImageGeometry {
 absl::StatusOr<ImageGeometry> GetImageGeometry(const Layout& layout);
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_IMAGE2D_H_

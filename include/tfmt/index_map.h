@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 inline constexpr int kMaxRank = 32;
@@ -75,5 +76,6 @@ struct IndexMap {
 };
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_INDEX_MAP_H_

@@ -12,6 +12,7 @@
 #include "tfmt/format.h"
 #include "tfmt/index_map.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // What Layout::SameStructure compares besides extents, blocks and strides.
@@ -108,5 +109,6 @@ class Layout {
 };
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_LAYOUT_H_

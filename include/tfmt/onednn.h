@@ -15,6 +15,7 @@
 #include "tfmt/archive.h"
 #include "tfmt/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt::onednn {
 
 // The descriptor of `layout`, for memory that starts at its first element.
@@ -89,5 +90,6 @@ absl::Status SetIsa(std::string_view isa);
 std::string Platform();
 
 }  // namespace tfmt::onednn
+#pragma GCC visibility pop
 
 #endif  // TFMT_ONEDNN_H_

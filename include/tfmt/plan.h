@@ -11,6 +11,7 @@
 #include "absl/types/span.h"
 #include "tfmt/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 class Expr;
@@ -22,8 +23,7 @@ class Plan {
   // A reorder, with a cast if the dtypes differ.
   static absl::StatusOr<Plan> Create(const Layout& source, const Layout& destination);
 
-  // What Evaluate(expression, out) does. Its inputs are the expression's tensors from left to
-  // right; an Expr that appears twice counts once.
+  // What Evaluate(expression, out) does. Its inputs are like expression.tensors().
   static absl::StatusOr<Plan> Create(const Expr& expression, const Tensor& out);
 
   // Runs on tensors whose layouts and kind of quantization are those planned for.
@@ -32,6 +32,10 @@ class Plan {
   // Runs a plan of one input, without quantization, on two buffers. The caller vouches that they
   // hold their layouts' byte ranges.
   absl::Status Run(const void* source, void* destination) const;
+
+  // The planner's estimate of a run on one thread, in CPU cycles. It serves to compare plans, and
+  // may change between versions.
+  double EstimatedCycles() const;
 
   // The tiles and the kernels chosen, for people to read.
   std::string ToString() const;
@@ -44,5 +48,6 @@ class Plan {
 };
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_PLAN_H_

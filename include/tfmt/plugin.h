@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "tfmt/format.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // Loads a shared library and registers the kinds that its TFMT_PLUGIN names. Loading one twice does
@@ -28,6 +29,7 @@ struct PluginContents {
 };
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 // Once in a shared library, at global scope, with its FormatKinds as the arguments.
 #define TFMT_PLUGIN(...)                                                                      \

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "tfmt/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // Neighbours along `axis` share their parameters: index i takes those at
@@ -39,5 +40,6 @@ struct Quantization {
 };
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_QUANTIZATION_H_

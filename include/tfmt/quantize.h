@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "tfmt/quantization.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 enum class ScaleRule {
@@ -23,7 +24,7 @@ struct QuantizeOptions {
   // along `axis`, at each index of the other axes; a last group may be shorter.
   std::optional<int> axis = {};
   std::optional<int64_t> group_size = {};
-  ScaleRule rule = ScaleRule::kSymmetric;
+  ScaleRule scale = ScaleRule::kSymmetric;
 };
 
 // f32 scales, and zero points of `dtype`, with which no value of `source` saturates. Refuses NaN
@@ -39,5 +40,6 @@ absl::StatusOr<Tensor> Quantize(const Tensor& source, Format format, DType dtype
                                 const QuantizeOptions& options = {});
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_QUANTIZE_H_

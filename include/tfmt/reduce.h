@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "tfmt/expr.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 struct ReduceOptions {
@@ -44,5 +45,6 @@ absl::StatusOr<bool> AllEqual(const Tensor& a, const Tensor& b, bool equal_nan =
 absl::StatusOr<bool> AllClose(const Expr& a, const Expr& b, const Tolerance& tolerance = {});
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_REDUCE_H_

@@ -10,6 +10,7 @@
 #include "tfmt/quantization.h"
 #include "tfmt/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // Writes the values of `source` into `destination`, which has the same shape, and zeroes the
@@ -27,6 +28,10 @@ absl::StatusOr<Tensor> To(const Tensor& source, Format format, std::optional<DTy
 // The same for exactly `layout`, whose shape is that of `source`.
 absl::StatusOr<Tensor> To(const Tensor& source, const Layout& layout);
 
+// `source` in new memory, with its attributes. Its format, dense permutations and row pitches are
+// kept, and other views are compacted.
+absl::StatusOr<Tensor> Copy(const Tensor& source);
+
 // Rearranges the memory of `tensor` into `format` and returns the new tensor over it; other tensors
 // over that memory lose their meaning. Refused unless the storage is large enough. Takes a
 // temporary copy while it runs.
@@ -34,5 +39,6 @@ absl::StatusOr<Tensor> ReorderInPlace(const Tensor& tensor, Format format,
                                       std::optional<DType> dtype = {});
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_REORDER_H_

@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // The most threads that one operation uses; small operations use fewer. 0 restores the default,
@@ -35,5 +36,6 @@ std::string SimdTarget();
 absl::Status SetSimdTarget(std::string_view target);
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_RUNTIME_H_

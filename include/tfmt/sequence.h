@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "tfmt/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // The leading axes of a batch's tensor. Any others follow them, and any format serves.
@@ -46,5 +47,6 @@ struct PackingOrder {
 absl::StatusOr<PackingOrder> GetPackingOrder(const SequenceBatch& batch);
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_SEQUENCE_H_

@@ -14,9 +14,18 @@
 #include "absl/status/statusor.h"
 #include "tfmt/layout.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 struct Quantization;
+
+// Memory that the host cannot address, such as an OpenCL image.
+class DeviceMemory {
+ public:
+  virtual ~DeviceMemory() = default;
+  // For messages: "an OpenCL image on Mali-G78".
+  virtual std::string Describe() const = 0;
+};
 
 // Memory that tensors share. It stays valid while `owner` has a holder, or, with no owner, for as
 // long as the caller keeps it.
@@ -32,6 +41,9 @@ struct Storage {
   int64_t size_bytes = 0;
   bool writable = false;
   std::shared_ptr<void> owner;
+  // Null for host memory. Otherwise `data` is null, views still work, and every operation on the
+  // host refuses the tensor.
+  const DeviceMemory* device = nullptr;
 };
 
 // A handle: copies share their elements, and a const Tensor's elements can still be written. Many
@@ -53,7 +65,7 @@ class Tensor {
   int rank() const { return layout_.rank(); }
   Format format() const { return layout_.format(); }
   const Storage& storage() const { return storage_; }
-  // The byte that holds the first element.
+  // The byte that holds the first element; null on a device.
   void* data() const;
 
   // The same tensor, attributes included, over another buffer.
@@ -91,5 +103,6 @@ class Tensor {
 };
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_TENSOR_H_

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "tfmt/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // An immutable value that says where each tensor lies; it holds no memory.
@@ -48,5 +49,6 @@ class TensorSet {
 };
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_TENSOR_SET_H_

@@ -1,9 +1,10 @@
-// All of tfmt::core. oneDNN interoperation is in tfmt/onednn.h.
+// All of tfmt::core. The other components have tfmt/onednn.h, tfmt/opencl.h and tfmt/graph.h.
 
 #ifndef TFMT_TFMT_H_
 #define TFMT_TFMT_H_
 
 #include "tfmt/archive.h"
+#include "tfmt/dlpack.h"
 #include "tfmt/dtype.h"
 #include "tfmt/element.h"
 #include "tfmt/expr.h"

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "tfmt/tensor.h"
 
+#pragma GCC visibility push(default)
 namespace tfmt {
 
 // Python's tensor[start:stop:step] along `axis`: bounds are clamped, and {} leaves one open.
@@ -47,5 +48,6 @@ absl::StatusOr<Tensor> Reshape(const Tensor& tensor, DimSpan shape,
                                Copying copying = Copying::kIfNeeded);
 
 }  // namespace tfmt
+#pragma GCC visibility pop
 
 #endif  // TFMT_VIEW_H_

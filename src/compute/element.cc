@@ -2,6 +2,7 @@
 
 #include "compute/program.h"
 #include "core/arithmetic.h"
+#include "core/host.h"
 #include "core/quantization.h"
 #include "core/status.h"
 
@@ -58,6 +59,7 @@ absl::StatusOr<T> GetElement(const Tensor& tensor, DimSpan index) {
     TFMT_ASSIGN_OR_RETURN(const Tensor real, Evaluate(view));
     return GetElement<T>(real, {});
   }
+  TFMT_RETURN_IF_ERROR(CheckHost(tensor.storage()));
   const int bits = BitWidth(tensor.dtype());
   const int64_t offset = tensor.layout().map().OffsetOf(resolved);
   const std::byte* element = tensor.storage().data + FloorBytes(offset, bits);

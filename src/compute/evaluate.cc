@@ -1,13 +1,14 @@
 #include "compute/expr_node.h"
+#include "compute/plan_cache.h"
 #include "core/status.h"
-#include "tfmt/plan.h"
 
 namespace tfmt {
 
 absl::Status Evaluate(const Expr& expression, const Tensor& out) {
-  TFMT_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(expression, out));
+  const std::vector<const ExprNode*> tensors = TensorNodes(expression);
+  TFMT_ASSIGN_OR_RETURN(const Plan plan, CachedPlan(expression, tensors, out));
   absl::InlinedVector<Tensor, 3> inputs;
-  for (const ExprNode* node : TensorNodes(expression)) inputs.push_back(*node->tensor);
+  for (const ExprNode* node : tensors) inputs.push_back(*node->tensor);
   return plan.Run(inputs, out);
 }
 

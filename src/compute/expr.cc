@@ -73,7 +73,8 @@ absl::Status InferDType(ExprNode& node, Typing typing) {
   const auto values = absl::MakeConstSpan(node.arguments).subspan(node.op == Op::kWhere ? 1 : 0);
   DType dtype = PromoteAll(values);
   if (typing == Typing::kNotBool && dtype == DType::kBool) {
-    return Invalid(node.name, " is not defined for bool; cast to an integer dtype first");
+    return absl::UnimplementedError(
+        Cat(node.name, " is not defined for bool; cast to an integer dtype first"));
   }
   if (typing == Typing::kPower && dtype == DType::kBool) dtype = DType::kS8;
   if (typing == Typing::kFloat) dtype = FloatFor(dtype);
@@ -164,6 +165,17 @@ Expr::Expr(DType dtype, uint64_t bits) {
   node_ = std::move(node);
 }
 
+absl::StatusOr<DType> Expr::dtype() const {
+  TFMT_RETURN_IF_ERROR(node_->status);
+  return node_->dtype;
+}
+
+std::vector<Tensor> Expr::tensors() const {
+  std::vector<Tensor> all;
+  for (const ExprNode* node : TensorNodes(*this)) all.push_back(*node->tensor);
+  return all;
+}
+
 Expr Cast(const Expr& x, DType dtype) {
   auto node = std::make_shared<ExprNode>();
   node->kind = ExprNode::Kind::kCast;
@@ -188,8 +200,8 @@ Expr operator/(const Expr& a, const Expr& b) {
   return Apply(Op::kDivide, "divide", Typing::kQuotient, {a, b});
 }
 Expr operator-(const Expr& x) { return Apply(Op::kNegate, "negate", Typing::kNotBool, {x}); }
-Expr Pow(const Expr& base, const Expr& exponent) {
-  return Apply(Op::kPow, "Pow", Typing::kPower, {base, exponent});
+Expr Power(const Expr& base, const Expr& exponent) {
+  return Apply(Op::kPow, "Power", Typing::kPower, {base, exponent});
 }
 Expr Axpby(const Expr& alpha, const Expr& x, const Expr& beta, const Expr& y) {
   return alpha * x + beta * y;
@@ -201,7 +213,7 @@ Expr Minimum(const Expr& a, const Expr& b) {
 Expr Maximum(const Expr& a, const Expr& b) {
   return Apply(Op::kMaximum, "Maximum", Typing::kSame, {a, b});
 }
-Expr Clamp(const Expr& x, const Expr& low, const Expr& high) {
+Expr Clip(const Expr& x, const Expr& low, const Expr& high) {
   return Minimum(Maximum(x, low), high);
 }
 

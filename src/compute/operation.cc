@@ -143,6 +143,12 @@ absl::Status Operation::Run(absl::Span<void* const> buffers) const {
   return absl::OkStatus();
 }
 
+double Operation::Cycles() const {
+  double cycles = pass_ ? pass_->Cycles() : 0;
+  for (const Pass& gap : gaps_) cycles += gap.Cycles();
+  return cycles;
+}
+
 std::string Operation::ToString() const {
   if (!pass_) return "no elements\n";
   std::string text = pass_->ToString();

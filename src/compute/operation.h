@@ -23,6 +23,7 @@ class Operation {
   // read first.
   absl::Status Run(absl::Span<void* const> buffers) const;
 
+  double Cycles() const;
   std::string ToString() const;
 
  private:

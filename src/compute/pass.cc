@@ -116,6 +116,22 @@ int64_t Pass::TilesPerGroup() const {
   return tiles;
 }
 
+double Pass::Cycles() const {
+  constexpr double kCyclesPerCall = 300;
+  constexpr double kStepElementsPerCycle = 8;
+  double cycles = 0;
+  for (int64_t kind = 0; kind < tiling_.kind_count(); ++kind) {
+    const TilePlan& tile = tiles_[kind];
+    double each =
+        static_cast<double>(tile.elements * program_.steps.size()) / kStepElementsPerCycle;
+    for (const TilePlan::Operand& operand : tile.operands) each += operand.transfer.Cycles();
+    cycles += each * static_cast<double>(tiling_.TilesOfKind(kind));
+  }
+  // The kernels' figures are for the first-level cache.
+  const double bytes_per_cycle = policy_.stream ? 8 : 24;
+  return kCyclesPerCall + cycles + static_cast<double>(traffic_) / bytes_per_cycle;
+}
+
 std::string Pass::ToString() const {
   Dims extents;
   for (const SpaceAxis& axis : space_.axes) extents.push_back(axis.padded);

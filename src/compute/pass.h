@@ -37,6 +37,7 @@ class Pass {
   int64_t traffic() const { return traffic_; }
   void RunTiles(absl::Span<const Buffer> buffers, int64_t begin, int64_t end) const;
 
+  double Cycles() const;
   std::string ToString() const;
 
  private:

@@ -2,6 +2,7 @@
 
 #include "compute/compile.h"
 #include "compute/operation.h"
+#include "core/host.h"
 #include "core/status.h"
 #include "tfmt/quantization.h"
 
@@ -82,13 +83,18 @@ absl::Status Plan::Run(absl::Span<const Tensor> inputs, const Tensor& out) const
     return absl::FailedPreconditionError(
         Cat("the destination ", out.layout().ToString(), " is read-only; write to a copy"));
   }
-  absl::InlinedVector<void*, 8> buffers = {out.storage().data};
+  absl::InlinedVector<const Tensor*, 8> parts = {&out};
   for (size_t i = 0; i < inputs.size(); ++i) {
     TFMT_RETURN_IF_ERROR(impl_->inputs[i].Check(inputs[i]));
-    for (const Tensor* part : PartsOf(inputs[i])) buffers.push_back(part->storage().data);
+    for (const Tensor* part : PartsOf(inputs[i])) parts.push_back(part);
   }
   for (const Tensor* part : PartsOf(out)) {
-    if (part != &out) buffers.push_back(part->storage().data);
+    if (part != &out) parts.push_back(part);
+  }
+  absl::InlinedVector<void*, 8> buffers;
+  for (const Tensor* part : parts) {
+    TFMT_RETURN_IF_ERROR(CheckHost(part->storage()));
+    buffers.push_back(part->storage().data);
   }
   return impl_->operation.Run(buffers);
 }
@@ -99,6 +105,8 @@ absl::Status Plan::Run(const void* source, void* destination) const {
   }
   return impl_->operation.Run({destination, const_cast<void*>(source)});
 }
+
+double Plan::EstimatedCycles() const { return impl_->operation.Cycles(); }
 
 std::string Plan::ToString() const { return impl_->operation.ToString(); }
 

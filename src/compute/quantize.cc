@@ -93,7 +93,7 @@ double Saturation(DType dtype, double infinity) {
 
 absl::StatusOr<Quantization> ChooseQuantization(const Tensor& source, DType dtype,
                                                 const QuantizeOptions& options) {
-  TFMT_RETURN_IF_ERROR(CheckQuantizable(dtype, options.rule == ScaleRule::kAsymmetric));
+  TFMT_RETURN_IF_ERROR(CheckQuantizable(dtype, options.scale == ScaleRule::kAsymmetric));
   QuantizeOptions resolved = options;
   if (options.axis) {
     TFMT_ASSIGN_OR_RETURN(resolved.axis, ResolveAxis(*options.axis, source.rank()));
@@ -113,12 +113,12 @@ absl::StatusOr<Quantization> ChooseQuantization(const Tensor& source, DType dtyp
       return Invalid("a tensor with NaN or infinite values cannot be quantized");
     }
     const Parameters chosen =
-        Choose(std::min(low[i], 0.F), std::max(high[i], 0.F), bottom, top, options.rule);
+        Choose(std::min(low[i], 0.F), std::max(high[i], 0.F), bottom, top, options.scale);
     high[i] = chosen.scale;
     low[i] = chosen.zero_point;
   }
   Quantization quantization = {highs};
-  if (options.rule == ScaleRule::kAsymmetric || bottom == 0) {
+  if (options.scale == ScaleRule::kAsymmetric || bottom == 0) {
     TFMT_ASSIGN_OR_RETURN(quantization.zero_points, To(lows, Format(), dtype));
   }
   if (options.group_size) quantization.groups = {*resolved.axis, *options.group_size};

@@ -7,6 +7,7 @@
 #include "compute/pass.h"
 #include "compute/promotion.h"
 #include "compute/threads.h"
+#include "core/host.h"
 #include "core/map_checks.h"
 #include "core/map_edit.h"
 #include "core/status.h"
@@ -96,6 +97,7 @@ absl::StatusOr<Tensor> Accumulate(const Expr& x, DType values, FoldOp op, const 
   for (const ExprNode* node : tensors) {
     TFMT_RETURN_IF_ERROR(AppendOperands(*node->tensor, 0, root.shape, inputs));
     for (const Tensor* part : PartsOf(*node->tensor)) {
+      TFMT_RETURN_IF_ERROR(CheckHost(part->storage()));
       auto* data = reinterpret_cast<uint8_t*>(part->storage().data);
       buffers.push_back({data, data + part->layout().byte_range().second});
     }

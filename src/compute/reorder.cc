@@ -2,9 +2,10 @@
 
 #include "compute/compile.h"
 #include "compute/operation.h"
+#include "compute/plan_cache.h"
 #include "core/axis_map.h"
+#include "core/host.h"
 #include "core/status.h"
-#include "tfmt/plan.h"
 
 namespace tfmt {
 namespace {
@@ -65,7 +66,7 @@ bool CanShare(const Layout& stored, const Layout& wanted) {
 
 std::optional<Tensor> ShareAs(const Tensor& source, const Layout& layout) {
   const Layout& stored = source.layout();
-  if (!CanShare(stored, layout)) return std::nullopt;
+  if (source.storage().device != nullptr || !CanShare(stored, layout)) return std::nullopt;
   if (stored == layout) return source;
   // The layout keeps its offset, so the buffer's start moves.
   const int64_t bits = layout.element_count() == 0
@@ -88,7 +89,7 @@ absl::Status Reorder(const Tensor& source, const Tensor& destination) {
     TFMT_RETURN_IF_ERROR(CheckSameShape(source.layout(), destination.layout()));
     return Evaluate(source, destination);
   }
-  TFMT_ASSIGN_OR_RETURN(const Plan plan, Plan::Create(source.layout(), destination.layout()));
+  TFMT_ASSIGN_OR_RETURN(const Plan plan, CachedPlan(source.layout(), destination.layout()));
   return plan.Run(absl::MakeConstSpan(&source, 1), destination);
 }
 
@@ -107,6 +108,25 @@ absl::StatusOr<Layout> LayoutIn(const Layout& stored, Format format, std::option
   return Layout::Create(dtype.value_or(stored.dtype()), stored.shape(), format);
 }
 
+absl::StatusOr<Layout> StoredLayout(const Layout& layout) {
+  if (layout.map().swizzle != nullptr && layout.is_contiguous()) return layout;
+  if (layout.map().swizzle == nullptr && layout.owns_padding() &&
+      (layout.is_contiguous() || layout.is_dense())) {
+    IndexMap map = layout.map();
+    map.offset -= layout.offset() + layout.span().low_elem;
+    if (map.offset == layout.map().offset) return layout;
+    return Layout::FromMap(layout.dtype(), map, layout.format(), true);
+  }
+  const absl::StatusOr<Layout> own =
+      Layout::Create(layout.dtype(), layout.shape(), layout.format());
+  return own.ok() ? own : Layout::Create(layout.dtype(), layout.shape());
+}
+
+absl::StatusOr<Tensor> Copy(const Tensor& source) {
+  TFMT_ASSIGN_OR_RETURN(const Layout layout, StoredLayout(source.layout()));
+  return CopyAs(source, layout);
+}
+
 absl::StatusOr<Tensor> To(const Tensor& source, const Layout& layout) {
   if (std::optional<Tensor> shared = ShareAs(source, layout)) return *std::move(shared);
   return CopyAs(source, layout);
@@ -122,6 +142,7 @@ absl::StatusOr<Tensor> ReorderInPlace(const Tensor& tensor, Format format,
                                       std::optional<DType> dtype) {
   TFMT_ASSIGN_OR_RETURN(const Layout layout,
                         Layout::Create(dtype.value_or(tensor.dtype()), tensor.shape(), format));
+  TFMT_RETURN_IF_ERROR(CheckHost(tensor.storage()));
   Storage storage = tensor.storage();
   storage.data += tensor.layout().byte_range().first;
   storage.size_bytes -= tensor.layout().byte_range().first;

@@ -18,6 +18,9 @@ std::optional<Tensor> ShareAs(const Tensor& source, const Layout& layout);
 // `source` in new memory in `layout`, with its attributes.
 absl::StatusOr<Tensor> CopyAs(const Tensor& source, const Layout& layout);
 
+// The layout in which a tensor of `layout` is copied or stored.
+absl::StatusOr<Layout> StoredLayout(const Layout& layout);
+
 // The contiguous layout of `stored`'s shape in `format`; `stored` itself if that is one, as an
 // image with a wider pitch than it needs is.
 absl::StatusOr<Layout> LayoutIn(const Layout& stored, Format format, std::optional<DType> dtype);

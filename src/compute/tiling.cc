@@ -109,6 +109,19 @@ int64_t Tiling::TilesAlong(int axis) const {
   return 1;
 }
 
+int64_t Tiling::TilesOfKind(int64_t kind) const {
+  int64_t tiles = 1;
+  int64_t radix = 1;
+  for (const CutAxis& cut : cuts_) {
+    const int64_t term = kind / radix % std::ssize(cut.kinds) * radix;
+    int64_t along = 0;
+    for (const Segment& segment : cut.segments) along += segment.kind == term ? segment.tiles : 0;
+    tiles *= along;
+    radix *= std::ssize(cut.kinds);
+  }
+  return tiles;
+}
+
 Box Tiling::Example(int64_t kind) const {
   Box box = whole_;
   for (const CutAxis& cut : cuts_) {

@@ -31,6 +31,7 @@ class Tiling {
   int64_t kind_count() const { return kind_count_; }
   // The number of tiles along `axis` of the space.
   int64_t TilesAlong(int axis) const;
+  int64_t TilesOfKind(int64_t kind) const;
   // One tile of this kind.
   Box Example(int64_t kind) const;
 

@@ -67,12 +67,6 @@ absl::StatusOr<Tensor> ViewOf(const Tensor& tensor, const Edit& edit, ParameterE
   return view.WithQuantization(edited);
 }
 
-int64_t ClampBound(std::optional<int64_t> bound, int64_t open, int64_t extent, int64_t step) {
-  if (!bound) return open;
-  const int64_t shift = step < 0 ? 1 : 0;
-  return std::clamp(*bound < 0 ? *bound + extent : *bound, -shift, extent - shift);
-}
-
 absl::StatusOr<Tensor> SliceCounted(const Tensor& tensor, int axis, int64_t start, int64_t count,
                                     int64_t step) {
   Edit edit(tensor);
@@ -136,14 +130,9 @@ absl::StatusOr<Tensor> Slice(const Tensor& tensor, int axis, std::optional<int64
                              std::optional<int64_t> stop, int64_t step) {
   TFMT_ASSIGN_OR_RETURN(axis, Within("Slice", ResolveAxis(axis, tensor.rank())));
   if (step == 0) return Invalid("Slice: the step cannot be 0");
-  step = std::clamp(step, -kMaxElements, kMaxElements);
-  const int64_t extent = tensor.shape()[axis];
-  const int64_t first = ClampBound(start, step > 0 ? 0 : extent - 1, extent, step);
-  const int64_t end = ClampBound(stop, step > 0 ? extent : -1, extent, step);
-  const int64_t distance = std::max<int64_t>(step > 0 ? end - first : first - end, 0);
-  const int64_t count = CeilDiv(distance, std::abs(step));
-  if (count == extent && step == 1) return tensor;
-  return SliceCounted(tensor, axis, first, count, step);
+  const IndexRange range = ResolveSlice(tensor.shape()[axis], start, stop, step);
+  if (range.count == tensor.shape()[axis] && step == 1) return tensor;
+  return SliceCounted(tensor, axis, range.first, range.count, range.step);
 }
 
 absl::StatusOr<Tensor> Select(const Tensor& tensor, int axis, int64_t index) {
@@ -193,7 +182,7 @@ absl::StatusOr<Tensor> Permute(const Tensor& tensor, std::string_view axis_names
   edit.map = PermuteAxes(tensor.layout().map(), order);
   const std::optional<Tag> tag = TagOfDigits(edit.map);
   if (!tag) return permuted;
-  edit.format = FormatOfTag(*tag);
+  edit.format = InternTag(*tag);
   return ViewOf(permuted, edit, [](const Tensor& parameters) { return parameters; });
 }
 

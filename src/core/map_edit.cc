@@ -132,6 +132,19 @@ std::optional<IndexMap> Refactor(const IndexMap& map, DimSpan shape, bool keep_p
 
 }  // namespace
 
+IndexRange ResolveSlice(int64_t extent, std::optional<int64_t> start, std::optional<int64_t> stop,
+                        int64_t step) {
+  step = std::clamp(step, -kMaxElements, kMaxElements);
+  const int64_t shift = step < 0 ? 1 : 0;
+  const auto clamped = [&](int64_t bound) {
+    return std::clamp(bound < 0 ? bound + extent : bound, -shift, extent - shift);
+  };
+  const int64_t first = start ? clamped(*start) : step > 0 ? 0 : extent - 1;
+  const int64_t end = stop ? clamped(*stop) : step > 0 ? extent : -1;
+  const int64_t distance = std::max<int64_t>(step > 0 ? end - first : first - end, 0);
+  return {first, CeilDiv(distance, std::abs(step)), step};
+}
+
 void SliceAxis(IndexMap& map, int axis, int64_t start, int64_t count, int64_t step) {
   Window& window = map.windows[axis];
   window.origin = count == 0 ? 0 : window.origin + window.step * start;

@@ -9,6 +9,16 @@
 
 namespace tfmt {
 
+struct IndexRange {
+  int64_t first;
+  int64_t count;
+  int64_t step;
+};
+
+// The indices of Python's [start:stop:step] along an axis of `extent`. The step is not 0.
+IndexRange ResolveSlice(int64_t extent, std::optional<int64_t> start, std::optional<int64_t> stop,
+                        int64_t step);
+
 // Keeps `count` indices of `axis`: start, start + step, ...
 void SliceAxis(IndexMap& map, int axis, int64_t start, int64_t count, int64_t step);
 

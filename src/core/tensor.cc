@@ -44,14 +44,14 @@ absl::StatusOr<Tensor> Tensor::Wrap(const Layout& layout, Storage storage) {
     return absl::OutOfRangeError(Cat(layout.ToString(), " needs bytes ", low, " to ", high,
                                      " of a buffer that has ", storage.size_bytes));
   }
-  if (storage.data == nullptr && high > 0) {
+  if (storage.data == nullptr && storage.device == nullptr && high > 0) {
     return Invalid(layout.ToString(), " cannot lie at a null pointer");
   }
   return Tensor(layout, std::move(storage));
 }
 
 void* Tensor::data() const {
-  if (layout_.element_count() == 0) return storage_.data;
+  if (layout_.element_count() == 0 || storage_.device != nullptr) return storage_.data;
   return storage_.data + FloorBytes(layout_.offset(), BitWidth(dtype()));
 }
 

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "core/arithmetic.h"
+#include "core/host.h"
 #include "core/status.h"
 
 namespace tfmt {
@@ -54,6 +55,7 @@ absl::StatusOr<int64_t> TensorSet::OffsetBytesAt(DimSpan index) const {
 
 absl::StatusOr<Tensor> TensorSet::Get(const Storage& buffer, DimSpan index) const {
   TFMT_ASSIGN_OR_RETURN(const size_t cell, Find(index));
+  TFMT_RETURN_IF_ERROR(CheckHost(buffer));
   if (buffer.size_bytes < size_bytes_ || (buffer.data == nullptr && size_bytes_ > 0)) {
     return absl::OutOfRangeError(Cat("TensorSet: the set takes ", size_bytes_,
                                      " bytes, and the buffer has ", buffer.size_bytes));

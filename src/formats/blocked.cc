@@ -22,7 +22,7 @@ class BlockedFormat final : public TensorFormat {
 
   Format FormatOfView(const IndexMap& view) const override {
     std::optional<Tag> tag = TagOfDigits(view);
-    return !tag || *tag == tag_ ? handle() : FormatOfTag(*std::move(tag));
+    return !tag || *tag == tag_ ? handle() : InternTag(*std::move(tag));
   }
 
  private:
@@ -38,9 +38,7 @@ absl::StatusOr<std::unique_ptr<TensorFormat>> NewBlockedFormat(const FormatParam
 
 }  // namespace
 
-Format FormatOfTag(Tag tag) {
-  return InternFormat(std::make_unique<BlockedFormat>(std::move(tag)));
-}
+Format InternTag(Tag tag) { return InternFormat(std::make_unique<BlockedFormat>(std::move(tag))); }
 
 FormatKind BlockedKind() {
   return {"blocked",

@@ -14,7 +14,8 @@ FormatKind BlockedKind();
 FormatKind Image2DKind();
 FormatKind LowbitKind();
 
-Format FormatOfTag(Tag tag);
+// The same as FormatOfTag, without the way through the registry.
+Format InternTag(Tag tag);
 
 // For factories: refuses a parameter that is not among `known`.
 absl::Status CheckParamNames(std::string_view kind, const FormatParams& params,

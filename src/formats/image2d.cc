@@ -96,7 +96,7 @@ class Image2DFormat final : public TensorFormat {
   Format FormatOfView(const IndexMap& view) const override {
     if (!options_.tag) return handle();
     std::optional<Tag> tag = TagOfDigits(view);
-    return !tag || tag == options_.tag ? handle() : FormatOfTag(*std::move(tag));
+    return !tag || tag == options_.tag ? handle() : InternTag(*std::move(tag));
   }
 
   ImageGeometry Geometry(const Layout& layout) const {
@@ -161,9 +161,30 @@ class Image2DFormat final : public TensorFormat {
   Options options_;
 };
 
-absl::StatusOr<std::unique_ptr<TensorFormat>> NewImage2DFormat(const FormatParams& params) {
+// Replaces `layout=NAME` with the axis and the tag that it stands for.
+absl::Status ExpandNamedLayout(FormatParams& params) {
+  static const auto& named = *new std::map<std::string, FormatParams>{
+      {"activation", {{"axis", "2"}, {"tag", "nhCw4c"}}},
+      {"conv_weights", {{"axis", "3"}, {"tag", "Ohwi4o"}}},
+      {"depthwise_weights", {{"axis", "1"}, {"tag", "Oihw4o"}}}};
+  const auto name = params.extract("layout");
+  if (name.empty()) return absl::OkStatus();
+  const auto found = named.find(LowerCase(name.mapped()));
+  if (found == named.end()) {
+    return Invalid("image2d's layout is activation, conv_weights or depthwise_weights, not ",
+                   Quoted(name.mapped()));
+  }
+  for (const auto& param : found->second) {
+    if (!params.insert(param).second)
+      return Invalid("image2d's layout sets ", param.first, " itself");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<TensorFormat>> NewImage2DFormat(FormatParams params) {
   TFMT_RETURN_IF_ERROR(
-      CheckParamNames("image2d", params, {"axis", "pitch_bytes", "pitch_pixels", "tag"}));
+      CheckParamNames("image2d", params, {"axis", "layout", "pitch_bytes", "pitch_pixels", "tag"}));
+  TFMT_RETURN_IF_ERROR(ExpandNamedLayout(params));
   if (params.contains("pitch_bytes") == params.contains("pitch_pixels")) {
     return Invalid("image2d needs one of pitch_bytes and pitch_pixels, as in ",
                    "image2d(axis=2,pitch_bytes=64)");
@@ -196,11 +217,12 @@ absl::StatusOr<ImageGeometry> GetImageGeometry(const Layout& layout) {
 }
 
 FormatKind Image2DKind() {
-  return {"image2d",
-          "a 2-D image of 4-element pixels with aligned rows",
-          {"image2d(axis=1,pitch_bytes=64)", "image2d(axis=2,pitch_pixels=16)",
-           "image2d(axis=2,pitch_bytes=64,tag=nhCw4c)"},
-          NewImage2DFormat};
+  return {
+      "image2d",
+      "a 2-D image of 4-element pixels with aligned rows",
+      {"image2d(axis=1,pitch_bytes=64)", "image2d(axis=2,pitch_pixels=16)",
+       "image2d(axis=2,pitch_bytes=64,tag=nhCw4c)", "image2d(layout=conv_weights,pitch_pixels=16)"},
+      NewImage2DFormat};
 }
 
 }  // namespace tfmt

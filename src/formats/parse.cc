@@ -64,7 +64,7 @@ absl::StatusOr<Format> ParseFormat(std::string_view text) {
                    Suggestion(bad_tag ? tag->second : call.name, KnownNames()));
   }
   absl::StatusOr<Tag> tag = ParseTag(call.name);
-  if (tag.ok()) return FormatOfTag(*std::move(tag));
+  if (tag.ok()) return InternTag(*std::move(tag));
   if (tag.status().code() != absl::StatusCode::kNotFound) return tag.status();
   return Invalid(std::string(tag.status().message()), Suggestion(call.name, KnownNames()));
 }

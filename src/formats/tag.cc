@@ -159,6 +159,10 @@ std::optional<Tag> TagOfDigits(const IndexMap& map) {
   return tag;
 }
 
+Format FormatOfTag(const Tag& tag) {
+  return MakeFormat("blocked", {{"tag", AbstractName(tag)}}).value_or(Format());
+}
+
 std::vector<std::string> WellKnownTags() {
   std::vector<std::string> names = {"oihw", "ohwi", "goihw", "NCHW", "NHWC", "NCHW16c"};
   names.insert(names.end(), kPlainNames.begin(), kPlainNames.end());

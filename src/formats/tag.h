@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tfmt/index_map.h"
+#include "tfmt/format.h"
 
 namespace tfmt {
 
@@ -32,6 +32,9 @@ std::string CommonName(const Tag& tag);
 
 // The tag that lists its digits as `map` does. Whether the strides fit is for the caller to check.
 std::optional<Tag> TagOfDigits(const IndexMap& map);
+
+// The `blocked` format of a valid tag.
+Format FormatOfTag(const Tag& tag);
 
 // Well-known spellings, for suggestions.
 std::vector<std::string> WellKnownTags();

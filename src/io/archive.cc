@@ -5,11 +5,12 @@
 
 #include "compute/compile.h"
 #include "compute/reorder.h"
+#include "core/host.h"
 #include "core/status.h"
 #include "core/swizzle.h"
 #include "io/file_type.h"
 #include "io/payload_reader.h"
-#include "io/slabs.h"
+#include "io/pieces.h"
 
 namespace tfmt {
 
@@ -54,6 +55,7 @@ class Archive::Impl {
   // A variant as it lies. With `slices`, only their part of it is read.
   absl::StatusOr<Tensor> Load(const Entry& entry, size_t variant,
                               absl::Span<const AxisSlice> slices = {}) const {
+    if (!entry.attributes().pieces.empty()) return GatherPieces(payloads_, entry, slices);
     absl::InlinedVector<size_t, 3> numbers = {entry.variants[variant].payload};
     for (const Catalog::Array& array : entry.attributes().parameters)
       numbers.push_back(array.payload);
@@ -92,9 +94,7 @@ class Archive::Impl {
   }
 
   absl::StatusOr<Tensor> Aligned(const Tensor& tensor) const {
-    if (IsAligned(tensor)) return tensor;
-    TFMT_ASSIGN_OR_RETURN(const Layout layout, StoredLayout(tensor.layout()));
-    return CopyAs(tensor, layout);
+    return IsAligned(tensor) ? tensor : Copy(tensor);
   }
 
   absl::StatusOr<LoadedTensor> Get(const Entry& entry, const Layout& wanted,
@@ -109,10 +109,12 @@ class Archive::Impl {
           Cat("it is stored ", how, stored, ", so ", wanted.ToString(), " needs a copy"));
     };
     const bool strict = copying == Copying::kNever;
+    const bool in_pieces = !entry.attributes().pieces.empty();
+    if (strict && in_pieces) return refuse("in pieces of ");
     if (strict && !CanShare(*entry.variants[variant].layout, wanted)) return refuse("as ");
     TFMT_ASSIGN_OR_RETURN(const Tensor stored, Load(entry, variant));
     if (std::optional<Tensor> shared = IsAligned(stored) ? ShareAs(stored, wanted) : std::nullopt) {
-      return LoadedTensor{*std::move(shared), false};
+      return LoadedTensor{*std::move(shared), in_pieces};
     }
     if (strict) return refuse(IsAligned(stored) ? "as " : "misaligned as ");
     TFMT_ASSIGN_OR_RETURN(Tensor copy, CopyAs(stored, wanted));
@@ -161,11 +163,12 @@ class Archive::Impl {
 
 absl::StatusOr<Archive> Archive::Open(const std::string& path, const OpenOptions& options) {
   TFMT_ASSIGN_OR_RETURN(const std::shared_ptr<const Source> file,
-                        Source::Open({{path}}, options.map));
+                        Source::Open({{path}}, {options.map, options.writable}));
   return Impl::Open(file, path, options);
 }
 
 absl::StatusOr<Archive> Archive::FromBytes(const Storage& bytes, const OpenOptions& options) {
+  TFMT_RETURN_IF_ERROR(CheckHost(bytes));
   if (bytes.size_bytes < 0 || (bytes.data == nullptr && bytes.size_bytes > 0)) {
     return Invalid("a file cannot have ", bytes.size_bytes, " bytes at this address");
   }
@@ -189,6 +192,11 @@ absl::StatusOr<StoredTensor> Archive::Describe(std::string_view name) const {
                    std::back_inserter(stored.other_variants), describe);
     for (const auto& [key, payload] : more.opaque) stored.opaque_keys.push_back(key);
     stored.quantized = !more.parameters.empty();
+    stored.pieces = std::ssize(more.pieces);
+    if (stored.pieces > 0) {
+      stored.offset = describe(more.pieces[0].array).offset;
+      stored.size_bytes = stored.layout.size_bytes();
+    }
     if (more.sequences) stored.kind = StoredTensor::Kind::kSequences;
     if (more.set) stored.kind = StoredTensor::Kind::kSet;
     return stored;

@@ -3,11 +3,13 @@
 #include <unordered_map>
 
 #include "compute/compile.h"
+#include "compute/reorder.h"
 #include "compute/sequence.h"
 #include "io/checksum.h"
 #include "io/file_limits.h"
 #include "io/index_codec.h"
 #include "io/payload_writer.h"
+#include "io/pieces.h"
 #include "io/tfmt_file.h"
 #include "tfmt/reorder.h"
 
@@ -49,15 +51,27 @@ class ArchiveWriter::Impl {
 
   absl::StatusOr<Catalog::Entry*> Add(std::string_view name, const Tensor& tensor,
                                       const StoreAs& as) {
-    TFMT_RETURN_IF_ERROR(CheckName(name));
-    TFMT_RETURN_IF_ERROR(CheckLimit(catalog_.names.size() + 1, kMaxTensors, "tensors"));
-    if (by_name_.contains(std::string(name)))
-      return Invalid("the name ", Quoted(name), " is taken");
+    TFMT_RETURN_IF_ERROR(CheckNewName(name));
     absl::StatusOr<Catalog::Entry> entry = WriteEntry(tensor, as);
     if (!entry.ok()) return Within(Cat("tensor ", Quoted(name)), entry.status());
-    by_name_.emplace(name, catalog_.entries.size());
-    catalog_.names.emplace_back(name);
-    return &catalog_.entries.emplace_back(*std::move(entry));
+    return Insert(name, *std::move(entry));
+  }
+
+  absl::Status AddPiece(std::string_view name, const Tensor& piece, DimSpan origin, DimSpan shape) {
+    const auto found = by_name_.find(std::string(name));
+    if (found == by_name_.end()) TFMT_RETURN_IF_ERROR(CheckNewName(name));
+    TFMT_ASSIGN_OR_RETURN(const Layout whole, Layout::Create(piece.dtype(), shape));
+    TFMT_RETURN_IF_ERROR(CheckBox(origin, piece.shape(), shape));
+    if (piece.quantization() != nullptr) return Invalid("a piece cannot be quantized");
+    TFMT_ASSIGN_OR_RETURN(Catalog::Entry entry, WriteEntry(piece, {}));
+    if (piece.shape() != shape || whole.element_count() == 0) {
+      entry.EditAttributes().pieces = {{Dims(origin.begin(), origin.end()), entry.variants[0]}};
+      entry.variants = {{std::make_shared<Layout>(whole), catalog_.payloads.size()}};
+      catalog_.payloads.emplace_back();
+    }
+    if (found != by_name_.end()) return catalog_.entries[found->second].AddPieces(entry);
+    Insert(name, std::move(entry));
+    return absl::OkStatus();
   }
 
   absl::Status AddSet(std::string_view name, const TensorSet& set, const Storage& buffer) {
@@ -97,15 +111,16 @@ class ArchiveWriter::Impl {
 
   absl::Status Commit() {
     TFMT_RETURN_IF_ERROR(stream_.Align().status());
-    catalog_.shards.clear();
-    for (const auto& shard : file_->shards())
-      catalog_.shards.push_back({shard->file_name(), shard->size()});
-    TFMT_ASSIGN_OR_RETURN(const std::string index, EncodeIndex(catalog_));
-    const std::string header = EncodeHeader(file_->size(), index, !catalog_.shards.empty());
-    TFMT_RETURN_IF_ERROR(file_->Append(index.data(), std::ssize(index)));
-    TFMT_RETURN_IF_ERROR(file_->WriteAt(0, header.data(), kHeaderBytes));
-    return file_->Commit();
+    for (size_t i = 0; i < catalog_.names.size() && !is_part_; ++i) {
+      const Catalog::Entry& entry = catalog_.entries[i];
+      if (entry.attributes().pieces.empty()) continue;
+      TFMT_RETURN_IF_ERROR(
+          Within(Cat("tensor ", Quoted(catalog_.names[i])), CheckEntry(catalog_, entry)));
+    }
+    return CommitArchive(*file_, catalog_, is_part_ ? kShardGranule : 1);
   }
+
+  void MarkAsPart() { is_part_ = true; }
 
  private:
   // Where an earlier payload came from.
@@ -114,6 +129,19 @@ class ArchiveWriter::Impl {
     std::weak_ptr<void> owner;
     size_t payload;
   };
+
+  absl::Status CheckNewName(std::string_view name) const {
+    TFMT_RETURN_IF_ERROR(CheckName(name));
+    if (by_name_.contains(std::string(name)))
+      return Invalid("the name ", Quoted(name), " is taken");
+    return CheckLimit(catalog_.names.size() + 1, kMaxTensors, "tensors");
+  }
+
+  Catalog::Entry* Insert(std::string_view name, Catalog::Entry entry) {
+    by_name_.emplace(name, catalog_.entries.size());
+    catalog_.names.emplace_back(name);
+    return &catalog_.entries.emplace_back(std::move(entry));
+  }
 
   absl::StatusOr<Catalog::Entry> WriteEntry(const Tensor& tensor, const StoreAs& as) {
     TFMT_ASSIGN_OR_RETURN(const std::vector<Layout> layouts, VariantLayouts(tensor, as));
@@ -194,6 +222,7 @@ class ArchiveWriter::Impl {
   PayloadStream stream_;
   Catalog catalog_;
   size_t members_ = 0;
+  bool is_part_ = false;
   std::unordered_map<std::string, size_t> by_name_;
   std::unordered_map<std::string, std::shared_ptr<const Layout>> layouts_;
   std::map<std::pair<const void*, int64_t>, std::vector<Origin>> origins_;
@@ -218,6 +247,24 @@ absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Met
   const char blank_header[kHeaderBytes] = {};
   TFMT_RETURN_IF_ERROR(file->Append(blank_header, kHeaderBytes));
   return ArchiveWriter(std::make_unique<Impl>(std::move(file), std::move(metadata), shard_bytes));
+}
+
+absl::StatusOr<ArchiveWriter> ArchiveWriter::CreatePart(const std::string& path,
+                                                        std::string_view save_id, int number) {
+  TFMT_RETURN_IF_ERROR(CheckPath(path));
+  if (number < 0 || number >= kMaxShards)
+    return Invalid("parts are numbered 0 to ", kMaxShards - 1, ", not ", number);
+  if (save_id.empty()) return Invalid("a part needs a save_id");
+  TFMT_ASSIGN_OR_RETURN(
+      ArchiveWriter writer,
+      Create(PartName(path, number), {{std::string(kSaveIdKey), std::string(save_id)}}));
+  writer.impl_->MarkAsPart();
+  return writer;
+}
+
+absl::Status ArchiveWriter::AddPiece(std::string_view name, const Tensor& piece, DimSpan origin,
+                                     DimSpan shape) {
+  return Within(Cat("piece of ", Quoted(name)), impl_->AddPiece(name, piece, origin, shape));
 }
 
 absl::Status ArchiveWriter::Add(std::string_view name, const Tensor& tensor, const StoreAs& as) {

@@ -128,7 +128,25 @@ void AtomicFile::RemoveLeftovers() const {
   }
 }
 
+absl::Status AtomicFile::Append(const void* data, int64_t bytes) {
+  constexpr int64_t kGathered = 32 << 10;
+  if (bytes >= kGathered) return WriteAt(size_, data, bytes);
+  pending_.append(static_cast<const char*>(data), bytes);
+  size_ += bytes;
+  return std::ssize(pending_) >= kGathered ? Flush() : status_;
+}
+
+absl::Status AtomicFile::Flush() {
+  const std::string bytes = std::exchange(pending_, {});
+  return WriteThrough(size_ - std::ssize(bytes), bytes.data(), std::ssize(bytes));
+}
+
 absl::Status AtomicFile::WriteAt(int64_t offset, const void* data, int64_t bytes) {
+  TFMT_RETURN_IF_ERROR(Flush());
+  return WriteThrough(offset, data, bytes);
+}
+
+absl::Status AtomicFile::WriteThrough(int64_t offset, const void* data, int64_t bytes) {
   TFMT_RETURN_IF_ERROR(status_);
   for (int64_t done = 0; done < bytes;) {
     const ssize_t written = Injected("write")
@@ -142,14 +160,30 @@ absl::Status AtomicFile::WriteAt(int64_t offset, const void* data, int64_t bytes
   return absl::OkStatus();
 }
 
-absl::StatusOr<AtomicFile*> AtomicFile::AddShard() {
-  TFMT_RETURN_IF_ERROR(status_);
+std::unique_ptr<AtomicFile> AtomicFile::NextShard() {
   if (token_.empty()) {
     std::random_device random;
     token_ = absl::StrFormat("%08x%08x", random(), random());
   }
-  std::unique_ptr<AtomicFile> shard(
+  return std::unique_ptr<AtomicFile>(
       new AtomicFile(path_, ShardName(target_, token_, std::ssize(shards_)), slot_prefix_));
+}
+
+absl::Status AtomicFile::AdoptShard(const std::string& path) {
+  TFMT_RETURN_IF_ERROR(status_);
+  std::unique_ptr<AtomicFile> shard = NextShard();
+  struct stat info = {};
+  if (stat(path.c_str(), &info) != 0) return status_ = SystemError("open", path, errno);
+  shard->temporary_ = path;
+  shard->size_ = info.st_size;
+  shards_.push_back(std::move(shard));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<AtomicFile*> AtomicFile::AddShard() {
+  TFMT_RETURN_IF_ERROR(status_);
+  if (!shards_.empty()) TFMT_RETURN_IF_ERROR(status_ = shards_.back()->Flush());
+  std::unique_ptr<AtomicFile> shard = NextShard();
   TFMT_RETURN_IF_ERROR(status_ = shard->Open());
   if (struct stat own = {}; fstat(descriptor_.get(), &own) == 0) {
     fchmod(shard->descriptor_.get(), own.st_mode & ACCESSPERMS);
@@ -158,7 +192,8 @@ absl::StatusOr<AtomicFile*> AtomicFile::AddShard() {
 }
 
 absl::Status AtomicFile::Seal() {
-  TFMT_RETURN_IF_ERROR(status_);
+  TFMT_RETURN_IF_ERROR(Flush());
+  if (!descriptor_.valid()) return absl::OkStatus();  // An adopted shard's writer has done it.
   if (Injected("sync") || fsync(descriptor_.get()) != 0) return Fail("write");
   const std::string self = Cat("/proc/self/fd/", descriptor_.get());
   for (int number = 0; temporary_.empty(); ++number) {

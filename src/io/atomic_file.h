@@ -24,11 +24,14 @@ class AtomicFile {
   ~AtomicFile();
 
   int64_t size() const { return size_; }
-  absl::Status Append(const void* data, int64_t bytes) { return WriteAt(size_, data, bytes); }
+  // Small writes are gathered, so an error may come with a later call.
+  absl::Status Append(const void* data, int64_t bytes);
   absl::Status WriteAt(int64_t offset, const void* data, int64_t bytes);
 
   // A further file with a fresh name, which is put in place just before this one.
   absl::StatusOr<AtomicFile*> AddShard();
+  // The same for a finished file in this folder, which is renamed then, or removed if Commit fails.
+  absl::Status AdoptShard(const std::string& path);
   const std::vector<std::unique_ptr<AtomicFile>>& shards() const { return shards_; }
   std::string file_name() const { return target_.substr(target_.rfind('/') + 1); }
 
@@ -38,6 +41,9 @@ class AtomicFile {
  private:
   AtomicFile(std::string path, std::string target, std::string slot_prefix);
   absl::Status Open();
+  absl::Status Flush();
+  absl::Status WriteThrough(int64_t offset, const void* data, int64_t bytes);
+  std::unique_ptr<AtomicFile> NextShard();
   absl::Status Fail(std::string_view action);
   std::string Slot(int number) const;
   void RemoveLeftovers() const;
@@ -54,6 +60,7 @@ class AtomicFile {
   std::string token_;  // In the names of its shards.
   Descriptor descriptor_;
   int64_t size_ = 0;
+  std::string pending_;  // Its last bytes, not yet written.
   bool in_place_ = false;
   std::vector<std::unique_ptr<AtomicFile>> shards_;
   absl::Status status_;

@@ -3,6 +3,7 @@
 #include "compute/sequence.h"
 #include "core/arithmetic.h"
 #include "io/file_limits.h"
+#include "io/pieces.h"
 
 namespace tfmt {
 namespace {
@@ -18,6 +19,8 @@ absl::Status CheckArray(const Catalog& catalog, const Catalog::Array& array) {
   return absl::OkStatus();
 }
 
+}  // namespace
+
 absl::StatusOr<Tensor> WithAttributes(const Catalog::Attributes& attributes,
                                       absl::Span<const Tensor> parts) {
   TFMT_ASSIGN_OR_RETURN(Tensor tensor, parts[0].WithAxisNames(attributes.axis_names));
@@ -27,8 +30,6 @@ absl::StatusOr<Tensor> WithAttributes(const Catalog::Attributes& attributes,
   if (parts.size() > 2) quantization.zero_points = parts[2];
   return tensor.WithQuantization(quantization);
 }
-
-}  // namespace
 
 const Catalog::Attributes& Catalog::Entry::attributes() const {
   static const auto& none = *new Attributes;
@@ -45,7 +46,29 @@ std::vector<size_t> Catalog::Entry::AllPayloads() const {
   for (const Array& array : variants) all.push_back(array.payload);
   for (const Array& array : attributes().parameters) all.push_back(array.payload);
   for (const auto& [key, payload] : attributes().opaque) all.push_back(payload);
+  for (const Piece& piece : attributes().pieces) all.push_back(piece.array.payload);
   return all;
+}
+
+void Catalog::Entry::ShiftPayloads(size_t count) {
+  for (Array& array : variants) array.payload += count;
+  if (optional_attributes == nullptr) return;
+  for (Array& array : optional_attributes->parameters) array.payload += count;
+  for (auto& [key, payload] : optional_attributes->opaque) payload += count;
+  for (Piece& piece : optional_attributes->pieces) piece.array.payload += count;
+}
+
+absl::Status Catalog::Entry::AddPieces(const Entry& other) {
+  const std::vector<Piece>& more = other.attributes().pieces;
+  if (attributes().pieces.empty() || more.empty()) return Invalid("it is written twice");
+  if (*variants[0].layout != *other.variants[0].layout) {
+    return Invalid("it has pieces of both ", variants[0].layout->ToString(), " and ",
+                   other.variants[0].layout->ToString());
+  }
+  std::vector<Piece>& pieces = EditAttributes().pieces;
+  TFMT_RETURN_IF_ERROR(CheckLimit(pieces.size() + more.size(), kMaxPieces, "pieces"));
+  pieces.insert(pieces.end(), more.begin(), more.end());
+  return absl::OkStatus();
 }
 
 void Catalog::Add(std::string name, std::shared_ptr<const Layout> layout, Payload payload) {
@@ -79,8 +102,18 @@ absl::StatusOr<Tensor> Outline(const Layout& layout) {
 absl::Status CheckEntry(const Catalog& catalog, const Catalog::Entry& entry) {
   if (entry.variants.empty()) return Damaged("it has no values");
   const Layout& first = *entry.variants[0].layout;
+  const std::vector<Catalog::Piece>& pieces = entry.attributes().pieces;
+  if (!pieces.empty()) {
+    if (entry.variants.size() > 1 || !entry.attributes().parameters.empty() ||
+        entry.attributes().set) {
+      return Damaged("it has pieces, and also variants, scales or members");
+    }
+    for (const Catalog::Piece& piece : pieces)
+      TFMT_RETURN_IF_ERROR(CheckArray(catalog, piece.array));
+    TFMT_RETURN_IF_ERROR(CheckPieces(first, pieces));
+  }
   for (const Catalog::Array& variant : entry.variants) {
-    TFMT_RETURN_IF_ERROR(CheckArray(catalog, variant));
+    if (pieces.empty()) TFMT_RETURN_IF_ERROR(CheckArray(catalog, variant));
     if (variant.layout->dtype() != first.dtype() || variant.layout->shape() != first.shape()) {
       return Invalid("its variants ", first.ToString(), " and ", variant.layout->ToString(),
                      " differ in dtype or shape");

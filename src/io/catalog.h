@@ -31,6 +31,11 @@ struct Catalog {
     size_t payload;  // Its place in `payloads`.
   };
 
+  struct Piece {
+    Dims origin;
+    Array array;
+  };
+
   struct Sequences {
     SequenceOrder order;
     std::vector<int64_t> lengths;
@@ -46,13 +51,18 @@ struct Catalog {
     std::vector<std::pair<std::string, size_t>> opaque = {};  // Key and payload.
     std::optional<Sequences> sequences = {};
     std::optional<TensorSet> set = {};
+    // If any, the only variant is row-major and its payload is empty.
+    std::vector<Piece> pieces = {};
   };
 
   struct Entry {
     const Attributes& attributes() const;
     Attributes& EditAttributes();
-    // Of the variants, the parameters and the opaque forms.
+    // Of the variants, the parameters, the opaque forms and the pieces.
     std::vector<size_t> AllPayloads() const;
+    void ShiftPayloads(size_t count);
+    // Takes on the pieces of `other`, which has the same name.
+    absl::Status AddPieces(const Entry& other);
 
     absl::InlinedVector<Array, 1> variants;
     std::shared_ptr<Attributes> optional_attributes = {};
@@ -70,6 +80,10 @@ struct Catalog {
   std::vector<Entry> entries;  // One per name.
   Metadata metadata;
 };
+
+// `parts` are the values, and then one tensor per parameter.
+absl::StatusOr<Tensor> WithAttributes(const Catalog::Attributes& attributes,
+                                      absl::Span<const Tensor> parts);
 
 // Variant `variant` of `entry`, over `buffers`: one for the values and one per parameter.
 absl::StatusOr<Tensor> Assemble(const Catalog::Entry& entry, size_t variant,

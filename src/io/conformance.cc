@@ -5,7 +5,9 @@
 
 #include "compute/reference.h"
 #include "core/status.h"
-#include "tfmt/tfmt.h"
+#include "tfmt/archive.h"
+#include "tfmt/plugin.h"
+#include "tfmt/reorder.h"
 
 namespace tfmt {
 namespace {

@@ -70,7 +70,7 @@ absl::StatusOr<Catalog> ReadTfmtWithShards(const std::shared_ptr<const Source>& 
   const bool beside = std::filesystem::exists(Cat(DirectoryOf(path), "/", shards[0].path), ignored);
   const std::string directory = DirectoryOf(beside ? path : FollowLinks(path));
   for (Source::File& shard : shards) shard.path = Cat(directory, "/", shard.path);
-  TFMT_ASSIGN_OR_RETURN(catalog.sources[0], Source::Open(std::move(shards), file->mapped()));
+  TFMT_ASSIGN_OR_RETURN(catalog.sources[0], Source::Open(std::move(shards), file->access()));
   return catalog;
 }
 

@@ -141,6 +141,16 @@ class IndexDecoder {
     return absl::OkStatus();
   }
 
+  absl::Status ReadPieces(const fbs::Tensor& table, Catalog::Attributes& more) {
+    TFMT_RETURN_IF_ERROR(CheckLimit(table.pieces()->size(), kMaxPieces, "pieces"));
+    for (const fbs::Piece* stored : *table.pieces()) {
+      Catalog::Piece& piece = more.pieces.emplace_back();
+      TFMT_RETURN_IF_ERROR(ReadNumbers(*stored->origin(), piece.origin));
+      TFMT_ASSIGN_OR_RETURN(piece.array, ReadArray(*stored->array()));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status ReadEntry(const fbs::Tensor& table, Catalog::Entry& entry) {
     TFMT_RETURN_IF_ERROR(CheckLimit(table.variants()->size(), kMaxVariants, "variants"));
     for (const fbs::Array* array : *table.variants()) {
@@ -161,6 +171,7 @@ class IndexDecoder {
       TFMT_RETURN_IF_ERROR(ReadSequences(*table.sequences(), entry.EditAttributes()));
     }
     if (table.set() != nullptr) TFMT_RETURN_IF_ERROR(ReadSet(*table.set(), entry.EditAttributes()));
+    if (table.pieces() != nullptr) TFMT_RETURN_IF_ERROR(ReadPieces(table, entry.EditAttributes()));
     if (table.opaque() == nullptr) return absl::OkStatus();
     TFMT_RETURN_IF_ERROR(CheckLimit(table.opaque()->size(), kMaxVariants, "opaque forms"));
     for (const fbs::Opaque* opaque : *table.opaque()) {

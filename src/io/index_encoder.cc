@@ -95,10 +95,16 @@ class IndexEncoder {
     const auto axis_names = more.axis_names.empty() ? 0 : builder_.CreateString(more.axis_names);
     const auto sequences = more.sequences ? EncodeSequences(*more.sequences) : 0;
     const auto set = more.set ? EncodeSet(*more.set) : 0;
+    const auto encode_piece = [&](const Catalog::Piece& piece) {
+      const auto array = EncodeArray(piece.array);
+      return fbs::CreatePiece(
+          builder_, builder_.CreateVector(piece.origin.data(), piece.origin.size()), array);
+    };
+    const auto pieces = more.pieces.empty() ? 0 : Vector(more.pieces, encode_piece);
     const int16_t compute_dtype =
         more.compute_dtype ? static_cast<int16_t>(*more.compute_dtype) : -1;
     return fbs::CreateTensor(builder_, builder_.CreateString(name), variants, axis_names,
-                             compute_dtype, quantization, opaque, sequences, set);
+                             compute_dtype, quantization, opaque, sequences, set, pieces);
   }
 
   const Catalog& catalog_;

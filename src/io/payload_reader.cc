@@ -63,6 +63,7 @@ absl::Status PayloadReader::FillChunk(const Catalog::Payload& payload, int64_t c
   if (!verify || catalog_.chunk_bytes == 0) return absl::OkStatus();
   const size_t number = payload.first_checksum + chunk;
   if (verified_[number]) return absl::OkStatus();
+  if (length == ChunkBytes()) source.Populate(offset, length);
   if (Checksum(place, length) != catalog_.checksums[number]) {
     return Damaged("it is damaged: the checksum of the ", length, " bytes at offset ", offset,
                    " does not match");
@@ -87,14 +88,15 @@ absl::StatusOr<Storage> PayloadReader::Reserve(size_t payload) const {
 
 absl::StatusOr<Storage> PayloadReader::Read(size_t payload) const {
   const Catalog::Payload& own = catalog_.payloads[payload];
+  const bool writable = catalog_.sources[own.source]->access().writable;
   const bool mapped = !own.decode && catalog_.sources[own.source]->mapped();
   if (!mapped) {
     const std::lock_guard lock(mutex_);
     const auto& [data, owner] = in_memory_[payload];
-    if (std::shared_ptr<void> live = owner.lock()) return Storage{data, own.size, false, live};
+    if (std::shared_ptr<void> live = owner.lock()) return Storage{data, own.size, writable, live};
   }
   TFMT_ASSIGN_OR_RETURN(Storage bytes, own.decode ? own.decode() : Reserve(payload));
-  bytes.writable = false;
+  bytes.writable = writable;
   if (!own.decode && (!mapped || (verify_ && catalog_.chunk_bytes > 0))) {
     std::vector<int64_t> all(CeilDiv(own.size, ChunkBytes()));
     std::iota(all.begin(), all.end(), 0);

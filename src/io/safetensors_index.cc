@@ -41,9 +41,9 @@ absl::StatusOr<WeightMap> ParseWeightMap(std::string_view json) {
   return files;
 }
 
-absl::StatusOr<Catalog> ReadPart(const std::string& path, bool map,
+absl::StatusOr<Catalog> ReadPart(const std::string& path, Source::Access access,
                                  const std::vector<std::string>& expected) {
-  TFMT_ASSIGN_OR_RETURN(const std::shared_ptr<const Source> file, Source::Open({{path}}, map));
+  TFMT_ASSIGN_OR_RETURN(const std::shared_ptr<const Source> file, Source::Open({{path}}, access));
   // With no path, a part cannot lead on to further files.
   TFMT_ASSIGN_OR_RETURN(Catalog part, Within(Quoted(path), ReadCatalog(file, "")));
   if (part.type != FileType::kSafetensors) return Invalid(Quoted(path), " is no safetensors file");
@@ -65,7 +65,7 @@ absl::StatusOr<Catalog> ReadSafetensorsIndex(const Source& file, const std::stri
   whole.type = FileType::kSafetensors;
   for (const auto& [name, expected] : files) {
     TFMT_ASSIGN_OR_RETURN(Catalog part,
-                          ReadPart(Cat(DirectoryOf(path), "/", name), file.mapped(), expected));
+                          ReadPart(Cat(DirectoryOf(path), "/", name), file.access(), expected));
     TFMT_RETURN_IF_ERROR(
         CheckLimit(whole.names.size() + part.names.size(), kMaxTensors, "tensors"));
     for (size_t i = 0; i < part.names.size(); ++i) {

@@ -5,6 +5,7 @@
 
 #include "compute/operation.h"
 #include "core/arithmetic.h"
+#include "core/host.h"
 #include "core/status.h"
 #include "tfmt/reorder.h"
 #include "tfmt/view.h"
@@ -21,20 +22,6 @@ bool LiesAs(const Tensor& tensor, const Layout& stored) {
 }
 
 }  // namespace
-
-absl::StatusOr<Layout> StoredLayout(const Layout& layout) {
-  if (layout.map().swizzle != nullptr && layout.is_contiguous()) return layout;
-  if (layout.map().swizzle == nullptr && layout.owns_padding() &&
-      (layout.is_contiguous() || layout.is_dense())) {
-    IndexMap map = layout.map();
-    map.offset -= layout.offset() + layout.span().low_elem;
-    if (map.offset == layout.map().offset) return layout;
-    return Layout::FromMap(layout.dtype(), map, layout.format(), true);
-  }
-  const absl::StatusOr<Layout> own =
-      Layout::Create(layout.dtype(), layout.shape(), layout.format());
-  return own.ok() ? own : Layout::Create(layout.dtype(), layout.shape());
-}
 
 int64_t& Slabs::SlabBytes() {
   static int64_t bytes = int64_t{16} << 20;
@@ -113,6 +100,7 @@ absl::Status Slabs::Fill(DimSpan first, DimSpan count, int64_t start_byte) const
 
 absl::StatusOr<Storage> Slabs::Next() {
   TFMT_RETURN_IF_ERROR(CheckSameShape(source_.layout(), stored_));
+  TFMT_RETURN_IF_ERROR(CheckHost(source_.storage()));
   if (done_ || stored_.size_bytes() == 0) return Storage{};
   if (!quantization_ && LiesAs(source_, stored_)) {
     done_ = true;

@@ -50,9 +50,6 @@ class Slabs {
   Storage buffer_;
 };
 
-// The layout in which a tensor of `layout` is stored.
-absl::StatusOr<Layout> StoredLayout(const Layout& layout);
-
 }  // namespace tfmt
 
 #endif  // TFMT_IO_SLABS_H_

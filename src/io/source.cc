@@ -39,16 +39,17 @@ void AdvisePages(const std::byte* start, int64_t size, int advice) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const Source>> Source::Open(std::vector<File> files, bool map) {
+absl::StatusOr<std::shared_ptr<const Source>> Source::Open(std::vector<File> files, Access access) {
   auto source = std::make_shared<Source>();
+  source->writable_ = access.writable;
   for (File& file : files) {
     // Many shards would run out of descriptors, so one that is to be mapped is opened again then.
     TFMT_ASSIGN_OR_RETURN(Descriptor descriptor, OpenForReading(file));
-    if (!map || files.size() == 1) source->descriptors_.push_back(std::move(descriptor));
+    if (!access.map || files.size() == 1) source->descriptors_.push_back(std::move(descriptor));
     source->size_ += file.size;
   }
   source->files_ = std::move(files);
-  if (map) TFMT_RETURN_IF_ERROR(source->Map());
+  if (access.map) TFMT_RETURN_IF_ERROR(source->Map());
   return source;
 }
 
@@ -58,14 +59,14 @@ absl::Status Source::Map() {
   void* data = mmap(nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (data == MAP_FAILED) return SystemError("map", files_[0].path, errno);
   bytes_ = Storage::Adopt(data, size_, [size = size_](void* start) { munmap(start, size); });
-  bytes_.writable = false;
+  const int protection = PROT_READ | (writable_ ? PROT_WRITE : 0);
   std::byte* place = bytes_.data;
   for (File& file : files_) {
     if (opened.empty()) {
       TFMT_ASSIGN_OR_RETURN(opened.emplace_back(), OpenForReading(file));
     }
-    if (file.size > 0 && mmap(place, file.size, PROT_READ, MAP_PRIVATE | MAP_FIXED, opened[0].get(),
-                              0) == MAP_FAILED) {
+    if (file.size > 0 && mmap(place, file.size, protection, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+                              opened[0].get(), 0) == MAP_FAILED) {
       return SystemError("map", file.path, errno);
     }
     opened.clear();
@@ -82,9 +83,9 @@ std::shared_ptr<const Source> Source::InMemory(const Storage& bytes) {
 }
 
 absl::StatusOr<Storage> Source::Reserve(int64_t offset, int64_t size) const {
-  if (mapped()) return Storage{bytes_.data + offset, size, false, bytes_.owner};
+  if (mapped()) return Storage{bytes_.data + offset, size, writable_, bytes_.owner};
   TFMT_ASSIGN_OR_RETURN(Storage room, Storage::Allocate(size));
-  room.writable = false;
+  room.writable = writable_;
   return room;
 }
 
@@ -110,10 +111,16 @@ absl::StatusOr<Storage> Source::Read(int64_t offset, int64_t size) const {
   return bytes;
 }
 
+void Source::Populate(int64_t offset, int64_t size) const {
+  constexpr int kPopulateRead = 22;  // Linux 5.14's. Older kernels refuse it, which does no harm.
+  if (mapped() && !files_.empty()) AdvisePages(bytes_.data + offset, size, kPopulateRead);
+}
+
 void Source::Advise(int64_t offset, int64_t size, Advice advice) const {
   const bool prefetch = advice == Advice::kPrefetch;
-  // Releasing the pages of bytes in memory would erase them.
-  if (files_.empty()) return;
+  // Releasing the pages of bytes in memory would erase them, and those of written ones undo the
+  // write.
+  if (files_.empty() || (writable_ && !prefetch)) return;
   if (mapped())
     return AdvisePages(bytes_.data + offset, size, prefetch ? MADV_WILLNEED : MADV_DONTNEED);
   for (size_t i = 0; prefetch && i < files_.size(); offset -= files_[i++].size) {

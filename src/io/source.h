@@ -24,11 +24,18 @@ class Source {
     int64_t size = -1;  // If not -1, a file of another size is refused.
   };
 
-  static absl::StatusOr<std::shared_ptr<const Source>> Open(std::vector<File> files, bool map);
+  struct Access {
+    bool map;
+    bool writable;  // The bytes handed out are; the files never.
+  };
+
+  static absl::StatusOr<std::shared_ptr<const Source>> Open(std::vector<File> files,
+                                                            Access access = {});
   static std::shared_ptr<const Source> InMemory(const Storage& bytes);
 
   int64_t size() const { return size_; }
   bool mapped() const { return descriptors_.empty(); }
+  Access access() const { return {mapped(), writable_}; }
 
   // Ranges must be inside the source.
 
@@ -37,6 +44,9 @@ class Source {
   absl::Status Fill(int64_t offset, int64_t size, std::byte* place) const;
   // Both at once.
   absl::StatusOr<Storage> Read(int64_t offset, int64_t size) const;
+
+  // Maps the pages of a range that is about to be read, at less cost than a fault for each few.
+  void Populate(int64_t offset, int64_t size) const;
 
   enum class Advice { kPrefetch, kRelease };
   void Advise(int64_t offset, int64_t size, Advice advice) const;
@@ -48,6 +58,7 @@ class Source {
   std::vector<Descriptor> descriptors_;
   Storage bytes_;
   int64_t size_ = 0;
+  bool writable_ = false;
 };
 
 inline std::string_view TextOf(const Storage& bytes) {

@@ -71,8 +71,6 @@ absl::StatusOr<Catalog> ReadIndex(const Source& file, const Header& header) {
   return DecodeIndex(index, sharded ? std::nullopt : std::optional(header.index_offset));
 }
 
-}  // namespace
-
 std::string EncodeHeader(int64_t index_offset, std::string_view index, bool sharded) {
   Header header = {};
   kTfmtMagic.copy(header.magic, sizeof header.magic);
@@ -85,6 +83,20 @@ std::string EncodeHeader(int64_t index_offset, std::string_view index, bool shar
   return {reinterpret_cast<const char*>(&header), sizeof header};
 }
 
+}  // namespace
+
+absl::Status CommitArchive(AtomicFile& file, Catalog& catalog, int64_t granule) {
+  catalog.shards.clear();
+  for (const auto& shard : file.shards())
+    catalog.shards.push_back({shard->file_name(), shard->size()});
+  TFMT_ASSIGN_OR_RETURN(std::string index, EncodeIndex(catalog));
+  index.resize(RoundUp(file.size() + std::ssize(index), granule) - file.size());
+  const std::string header = EncodeHeader(file.size(), index, !catalog.shards.empty());
+  TFMT_RETURN_IF_ERROR(file.Append(index.data(), std::ssize(index)));
+  TFMT_RETURN_IF_ERROR(file.WriteAt(0, header.data(), kHeaderBytes));
+  return file.Commit();
+}
+
 absl::StatusOr<Catalog> ReadTfmtCatalog(const Source& file) {
   TFMT_ASSIGN_OR_RETURN(const Header header, ReadHeader(file));
   return ReadIndex(file, header);
@@ -92,6 +104,10 @@ absl::StatusOr<Catalog> ReadTfmtCatalog(const Source& file) {
 
 std::string ShardName(const std::string& manifest, const std::string& token, int64_t number) {
   return Cat(manifest, ".", token, absl::StrFormat("-%05d", number), kShardExtension);
+}
+
+std::string PartName(const std::string& path, int number) {
+  return Cat(FollowLinks(path), absl::StrFormat(".%05d.tfmtpart", number));
 }
 
 std::string_view ManifestOfShard(std::string_view name) {
@@ -102,7 +118,7 @@ std::string_view ManifestOfShard(std::string_view name) {
 
 std::vector<std::string> ShardsListedIn(const std::string& path) {
   std::vector<std::string> names;
-  const auto file = Source::Open({{path}}, false);
+  const auto file = Source::Open({{path}});
   const absl::StatusOr<Header> header = file.ok() ? ReadHeader(**file) : file.status();
   if (!header.ok() || (header->required_features & kShardsFeature) == 0) return names;
   if (const absl::StatusOr<Catalog> catalog = ReadIndex(**file, *header); catalog.ok()) {

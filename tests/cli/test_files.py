@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -177,3 +178,34 @@ def test_variants_add_up_and_hash_alike(tfmt):
     hashes = [{n: t["content_hash"] for n, t in tfmt.tensors(f, "--hash").items()} for f in files]
     assert hashes[0] == hashes[1] == hashes[2]
     assert len(set(hashes[0].values())) == len(hashes[0])
+
+
+def test_only_leaves_bare_dtype_rules_to_floats(tfmt, model):
+    tfmt("convert", "model.safetensors", "a.tfmt", "--only", "fc.*", "--dtype", "f16")
+    assert {name: t["dtype"] for name, t in tfmt.tensors("a.tfmt").items()} == {"fc.weight": "f16"}
+    arguments = ("convert", "model.safetensors", "b.tfmt", "--only", "steps", "--dtype", "f16")
+    assert "matches no tensor" in tfmt.error(1, *arguments)
+
+
+def test_no_map_maps_neither_the_input_nor_the_output(tfmt, model):
+    Path("spy.c").write_text(
+        "#define _GNU_SOURCE\n#include <dlfcn.h>\n#include <stdlib.h>\n"
+        "void* mmap(void* a, size_t n, int p, int f, int fd, long o) {\n"
+        "  if (fd >= 0) exit(9);\n"
+        '  return ((typeof(&mmap))dlsym(RTLD_NEXT, "mmap"))(a, n, p, f, fd, o);\n}\n'
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", "spy.c", "-o", "spy.so"], check=True)
+    spied = {"env": {**os.environ, "LD_PRELOAD": "./spy.so"}}
+    arguments = ("convert", "model.safetensors", "a.tfmt")
+    assert tfmt.run(*arguments, **spied).returncode == 9
+    assert tfmt.run(*arguments, "--no-map", **spied).returncode == 0
+
+
+def test_a_leftover_manifest_never_takes_live_shards_with_it(tfmt, model):
+    tfmt("convert", "model.safetensors", "a.tfmt", "--shard-size", "64KiB")
+    slot = f".tfmt-{xxhash.xxh3_64_hexdigest(b'a.tfmt')}-0.tmp"
+    Path(slot).write_bytes(Path("a.tfmt").read_bytes())
+    tfmt.error(2, "convert", "model.safetensors", "a.tfmt", "--shard-size", "nonsense")
+    tfmt.error(1, "pack", "model.safetensors", "a.tfmt", "--for", "onednn", "--op", "none=none")
+    assert not Path(slot).exists()
+    tfmt("diff", "model.safetensors", "a.tfmt")

@@ -38,7 +38,7 @@ const std::vector<MathCase>& MathCases() {
       {"multiply", 2, [](Args x) { return x[0] * x[1]; }, [](Reals x) { return x[0] * x[1]; },
        [](uint64_t a, uint64_t b) { return a * b; }},
       {"divide", 2, [](Args x) { return x[0] / x[1]; }, [](Reals x) { return x[0] / x[1]; }},
-      {"pow", 2, [](Args x) { return Pow(x[0], x[1]); },
+      {"pow", 2, [](Args x) { return Power(x[0], x[1]); },
        [](Reals x) { return std::pow(x[0], x[1]); }, WrappingPower, 2e-7},
       {"minimum", 2, [](Args x) { return Minimum(x[0], x[1]); },
        [](Reals x) { return NanOr(x[0], x[1], std::min(x[0], x[1])); }},
@@ -58,7 +58,7 @@ const std::vector<MathCase>& MathCases() {
        [](Reals x) { return Truth(x[0] >= x[1]); }},
       {"where", 3, [](Args x) { return Where(x[2], x[0], x[1]); },
        [](Reals x) { return x[2] != 0 ? x[0] : x[1]; }},
-      {"clamp", 3, [](Args x) { return Clamp(x[0], x[1], x[2]); },
+      {"clamp", 3, [](Args x) { return Clip(x[0], x[1], x[2]); },
        [](Reals x) {
          return NanOr(x[0], NanOr(x[1], x[2], 0), std::min(std::max(x[0], x[1]), x[2]));
        }},

@@ -90,7 +90,7 @@ TEST(Quantize, ChoosesScalesThatLoseAtMostHalfAStep) {
       const Real value = static_cast<Real>(random.Between(-300, 1000)) / 77;
       reference::StoreBits(source, at[0], reference::Encode(kF32, value));
     });
-    QuantizeOptions options = {.rule = static_cast<ScaleRule>(random.Between(0, 2))};
+    QuantizeOptions options = {.scale = static_cast<ScaleRule>(random.Between(0, 2))};
     if (source.rank() > 0 && !random.OneIn(3)) options.axis = random.Between(0, source.rank() - 1);
     if (options.axis && random.OneIn(2)) options.group_size = random.Between(1, 20);
     const DType dtype = random.Pick({kS8, kU8, kS4, kU4});
@@ -103,7 +103,7 @@ TEST(Quantize, ChoosesScalesThatLoseAtMostHalfAStep) {
       const float scale = ParametersAt(q, index).first;
       ASSERT_NEAR(after[i], before[i], scale * 0.501) << trial;
       ASSERT_TRUE(before[i] == 0 || scale <= 2 * 13.0 / (BitWidth(dtype) == 8 ? 127 : 7));
-      if (int exponent = 0; options.rule == ScaleRule::kPowerOfTwo) {
+      if (int exponent = 0; options.scale == ScaleRule::kPowerOfTwo) {
         ASSERT_EQ(std::frexp(scale, &exponent), 0.5F);
       }
     }

@@ -99,7 +99,7 @@ TEST(View, ChainsOfViewsSeeTheRightElements) {
     const bool quantized = random.OneIn(3);
     Tensor tensor = random.AnyTensor(quantized ? kS8 : random.AnyDType(), random.Shape(200));
     if (quantized && tensor.rank() > 0) {
-      QuantizeOptions options = {.rule = ScaleRule::kAsymmetric};
+      QuantizeOptions options = {.scale = ScaleRule::kAsymmetric};
       options.axis = random.Between(0, tensor.rank() - 1);
       if (random.OneIn(2)) options.group_size = random.Between(1, 9);
       tensor = Must(tensor.WithQuantization(Must(ChooseQuantization(tensor, kS8, options))));

@@ -1,7 +1,7 @@
 # One program per parser. With TFMT_LIBFUZZER they are libFuzzer's; without it, driver.cc mutates
 # their seeds, with a fixed seed, as an ordinary test.
 add_library(tfmt_fuzz_targets STATIC targets.cc)
-target_link_libraries(tfmt_fuzz_targets PUBLIC tfmt_internal)
+target_link_libraries(tfmt_fuzz_targets PUBLIC tfmt_core_internal)
 add_executable(fuzz_driver driver.cc)
 target_link_libraries(fuzz_driver PRIVATE tfmt_fuzz_targets)
 target_compile_options(fuzz_driver PRIVATE -O1)

@@ -97,6 +97,8 @@ absl::Status WriteRichArchive(const std::string& path) {
   absl::Status status = writer.Add("x", x, {{image, Sample(DType::kF16, {2, 5}, "aB4b").layout()}});
   status.Update(writer.AddOpaque("x", "key", x.storage()));
   status.Update(writer.AddSequences("s", {x, SequenceOrder::kBatchMajor, {1, 5}}));
+  status.Update(writer.AddPiece("cut", x, {0, 0}, {4, 5}));
+  status.Update(writer.AddPiece("cut", Sample(DType::kF16, {2, 5}, "ba"), {2, 0}, {4, 5}));
   status.Update(writer.Add("tied", x));
   status.Update(writer.AddSet("set", set, Sample(DType::kU8, {set.size_bytes()}).storage()));
   status.Update(writer.Commit());

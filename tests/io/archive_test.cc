@@ -65,7 +65,7 @@ TEST(Archive, KeepsPermutationsPitchesAndAttributes) {
   const Tensor wide =
       Iota(Must(Layout::Create(kU8, {3, 8}, F("image2d(axis=1,pitch_bytes=16)"), {64, 1})));
   const Tensor q = Must(Quantize(Must(Iota(L(kF32, {3, 20})).WithAxisNames("OI")), F("aB8b"), kU4,
-                                 {.axis = 1, .group_size = 8, .rule = ScaleRule::kAsymmetric}));
+                                 {.axis = 1, .group_size = 8, .scale = ScaleRule::kAsymmetric}));
   const Tensor part = Must(Slice(q, 1, 19, 4, -1)).WithComputeDType(kF16);
   const Folder folder;
   const Archive archive = Reopened(folder, {{"permuted", permuted}, {"wide", wide}, {"q", part}});

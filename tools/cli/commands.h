@@ -36,6 +36,13 @@ struct Arguments {
   bool add = false;
   bool hash = false;
   std::vector<std::string> op_rules;
+
+  std::string target = "onednn";
+  std::string activations = "fastest";
+  std::vector<std::string> dims;
+  std::optional<std::string> dot;
+  bool print = false;
+  std::vector<std::string> run_inputs;
 };
 
 absl::Status ListFormats(const Arguments& arguments);
@@ -45,6 +52,8 @@ absl::Status Pack(const Arguments& arguments);
 absl::Status Inspect(const Arguments& arguments);
 absl::Status Verify(const Arguments& arguments);
 absl::Status Diff(const Arguments& arguments);
+absl::Status Optimize(const Arguments& arguments);
+absl::Status Run(const Arguments& arguments);
 
 }  // namespace tfmt::cli
 

@@ -11,7 +11,6 @@ namespace {
 
 // What becomes of one tensor.
 struct Target {
-  std::string name;
   std::vector<Layout> layouts = {};
   std::optional<QuantizeOptions> quantize = {};
 };
@@ -40,7 +39,7 @@ class TargetChooser {
                                 FileType type) {
     const Layout& layout = stored.layout;
     // A set's bytes have no dtype or format to change.
-    if (stored.kind == StoredTensor::Kind::kSet) return Target{name, {layout}};
+    if (stored.kind == StoredTensor::Kind::kSet) return Target{{layout}};
     const Retyping* retyping = dtypes_.Find(name, [&](const Retyping& rule) {
       // Biases and norms gain nothing from scales along an axis.
       const bool along_axis = rule.quantize && rule.quantize->axis;
@@ -48,7 +47,7 @@ class TargetChooser {
              ((IsFloat(layout.dtype()) || stored.quantized) && (!along_axis || layout.rank() > 1));
     });
     const DType dtype = retyping != nullptr ? retyping->dtype : layout.dtype();
-    Target target = {name, {}, retyping != nullptr ? retyping->quantize : std::nullopt};
+    Target target = {{}, retyping != nullptr ? retyping->quantize : std::nullopt};
     if (stored.quantized && !IsFloat(dtype) && dtype != layout.dtype() && !target.quantize) {
       return Invalid("a cast to ", dtype,
                      " would lose its scales; quantize it again, as in --dtype '", dtype,
@@ -116,37 +115,41 @@ absl::StatusOr<std::vector<std::string>> SelectNames(const std::vector<std::stri
   return result;
 }
 
-absl::Status WriteArchive(const Archive& input, const std::vector<Target>& targets,
-                          const Arguments& arguments) {
+// Targets are worked out again when their turn comes: a million of them would take a gigabyte.
+using TargetOf = absl::FunctionRef<absl::StatusOr<Target>(const std::string&)>;
+
+absl::Status WriteArchive(const Archive& input, const std::vector<std::string>& names,
+                          TargetOf target_of, const Arguments& arguments) {
   Progress progress("converting", TotalBytes(input));
   TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, CreateWriter(arguments, input.metadata()));
   Copier copier(input, writer);
-  for (const Target& target : targets) {
-    const StoredTensor stored = *input.Describe(target.name);
+  for (const std::string& name : names) {
+    TFMT_ASSIGN_OR_RETURN(const Target target, target_of(name));
+    const StoredTensor stored = *input.Describe(name);
     const DType dtype = target.layouts[0].dtype();
     StoreAs as = {target.layouts};
     if (target.quantize) {
-      TFMT_ASSIGN_OR_RETURN(const Tensor source, input.Get(target.name));
+      TFMT_ASSIGN_OR_RETURN(const Tensor source, input.Get(name));
       TFMT_ASSIGN_OR_RETURN(as.quantization,
-                            Within(Cat("tensor ", Quoted(target.name)),
+                            Within(Cat("tensor ", Quoted(name)),
                                    ChooseQuantization(source, dtype, *target.quantize)));
     }
-    TFMT_RETURN_IF_ERROR(copier.Copy(target.name, as));
+    TFMT_RETURN_IF_ERROR(copier.Copy(name, as));
     progress.Advance(stored.size_bytes);
     if (target.quantize || dtype != stored.layout.dtype()) continue;
     for (const std::string& key : stored.opaque_keys) {
-      TFMT_RETURN_IF_ERROR(copier.CopyOpaque(target.name, key));
+      TFMT_RETURN_IF_ERROR(copier.CopyOpaque(name, key));
     }
   }
   return writer.Commit();
 }
 
-absl::Status WriteOtherType(const Archive& input, const std::vector<Target>& targets,
-                            const Arguments& arguments, FileType type) {
+absl::Status WriteOtherType(const Archive& input, const std::vector<std::string>& names,
+                            TargetOf target_of, const Arguments& arguments, FileType type) {
   Progress progress("converting", TotalBytes(input));
   std::vector<Export> exports;
-  for (const Target& target : targets) {
-    const std::string& name = target.name;
+  for (const std::string& name : names) {
+    TFMT_ASSIGN_OR_RETURN(const Target target, target_of(name));
     const StoredTensor stored = *input.Describe(name);
     const bool keeps_scales =
         stored.quantized && stored.layout.dtype() == target.layouts[0].dtype();
@@ -181,18 +184,18 @@ absl::Status Convert(const Arguments& arguments) {
   TFMT_ASSIGN_OR_RETURN(const Archive input, OpenInput(arguments.input, arguments));
   TFMT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
                         SelectNames(input.names(), arguments.only));
-  std::vector<Target> targets;
-  for (const std::string& name : names) {
-    TFMT_ASSIGN_OR_RETURN(
-        targets.emplace_back(),
-        Within(Cat("tensor ", Quoted(name)),
-               chooser.Choose(name, *input.Describe(name), input.names().size() == 1, type)));
-  }
+  const auto target_of = [&](const std::string& name) {
+    return Within(Cat("tensor ", Quoted(name)),
+                  chooser.Choose(name, *input.Describe(name), input.names().size() == 1, type));
+  };
+  for (const std::string& name : names) TFMT_RETURN_IF_ERROR(target_of(name).status());
   TFMT_RETURN_IF_ERROR(chooser.Finish(names));
-  TFMT_RETURN_IF_ERROR(type == FileType::kTfmt ? WriteArchive(input, targets, arguments)
-                                               : WriteOtherType(input, targets, arguments, type));
-  if (chooser.rounded() > 0) {
-    PrintNote(Cat("rounded ", CountText(chooser.rounded(), "tensor"), " to whole numbers with no ",
+  const int64_t rounded = chooser.rounded();
+  TFMT_RETURN_IF_ERROR(type == FileType::kTfmt
+                           ? WriteArchive(input, names, target_of, arguments)
+                           : WriteOtherType(input, names, target_of, arguments, type));
+  if (rounded > 0) {
+    PrintNote(Cat("rounded ", CountText(rounded, "tensor"), " to whole numbers with no ",
                   "scale; to quantize, write the dtype as in 's8(per=axis)'"));
   }
   return ReportWritten(arguments);

@@ -6,6 +6,7 @@
 #include "cli/terminal.h"
 #include "core/allocation.h"
 #include "io/export.h"
+#include "io/source.h"
 
 namespace tfmt::cli {
 
@@ -63,7 +64,8 @@ absl::Status Copier::Copy(const std::string& name, const StoreAs& as) {
   if (const auto tie = ties_.find(stored.offset); tie != ties_.end()) {
     tie->second.kept = --tie->second.uses_left > 0 ? tensor.storage() : Storage();
   }
-  return input_.Release(name);
+  // A small tensor shares its pages with the next ones.
+  return stored.size_bytes < kShardGranule ? absl::OkStatus() : input_.Release(name);
 }
 
 absl::Status Copier::CopyOpaque(const std::string& name, const std::string& key) {
@@ -80,8 +82,8 @@ int64_t TotalBytes(const Archive& archive) {
 Json::Members DescribeTensor(const Archive& archive, const std::string& name) {
   const StoredTensor stored = *archive.Describe(name);
   const auto place = [&](const StoredVariant& variant) {
-    // An npz file's members are not used where they lie.
-    const bool lies = archive.type() != FileType::kNpz;
+    // An npz file's members, and pieces, are not used where they lie.
+    const bool lies = archive.type() != FileType::kNpz && stored.pieces == 0;
     return Json::Members{{"format", variant.layout.format().name()},
                          {"strides", variant.layout.strides()},
                          {"offset", lies ? Json(variant.offset) : Json()},

@@ -3,8 +3,8 @@
 #include "absl/strings/str_join.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
-#include "cli/drawing.h"
 #include "cli/terminal.h"
+#include "core/drawing.h"
 #include "tfmt/image2d.h"
 
 namespace tfmt::cli {

@@ -40,6 +40,8 @@ class Grammar {
                          Diff, "tfmt diff model.safetensors packed.tfmt");
     AddInput(diff, "A");
     diff->add_option("B", arguments_.output, "The file to compare it with")->required();
+    AddOptimize();
+    AddRun();
   }
 
   // Returns the exit status.
@@ -163,6 +165,38 @@ class Grammar {
                 "source=DTYPE. Without brackets, the layout suits any size.");
   }
 
+  void AddOptimize() {
+    CLI::App* sub =
+        Add("optimize", "Choose formats for an ONNX model, and pack its weights", Optimize,
+            "tfmt optimize resnet50.onnx resnet50.tfmt\n"
+            "  tfmt optimize model.onnx gpu.tfmt --for image2d:64 --dim batch=8 --dot model.dot");
+    sub->add_option("MODEL", arguments_.input, "An ONNX file of opset 11 to 20")->required();
+    sub->add_option("OUT", arguments_.output, "The .tfmt file to write")->required();
+    sub->add_option("--for", arguments_.target,
+                    "onednn[:ISA] (the default), or image2d[:PITCH] in pixels")
+        ->type_name("TARGET");
+    sub->add_option("--activations", arguments_.activations,
+                    "For oneDNN: fastest (the default), blocked or channels_last");
+    AddRepeated(sub, "--dim", arguments_.dims, "NAME=EXTENT",
+                "Plan for this extent of a symbolic dimension");
+    sub->add_option("--dot", arguments_.dot, "Draw the result for Graphviz, coloured by format")
+        ->type_name("FILE");
+    sub->add_flag("--print", arguments_.print, "Print the result in its text form");
+  }
+
+  void AddRun() {
+    CLI::App* sub = Add("run", "Run an optimized model on the CPU", cli::Run,
+                        "tfmt run resnet50.tfmt --input image.npy --output scores.npz");
+    sub->add_option("FILE", arguments_.input, "A file from 'tfmt optimize'")->required();
+    AddRepeated(sub, "--input", arguments_.run_inputs, "[NAME=]FILE",
+                "An input, or a file that has the inputs by name");
+    sub->add_option("--output", arguments_.output,
+                    "The file for the outputs; its extension gives its type")
+        ->required()
+        ->type_name("FILE");
+    sub->add_flag("--print", arguments_.print, "Print each step and its kernel");
+  }
+
   std::string Complaint(const CLI::ParseError& error, const std::string& first) const {
     const std::vector<CLI::App*> chosen = app_.get_subcommands();
     if (!chosen.empty())
@@ -172,8 +206,10 @@ class Grammar {
                suggestion.empty() ? "; see 'tfmt --help'" : suggestion);
   }
 
-  CLI::App app_{"Explains tensor layouts, and converts, packs and checks files of tensors.",
-                "tfmt"};
+  CLI::App app_{
+      "Explains tensor layouts, converts, packs and checks files of tensors, and optimizes and "
+      "runs models.",
+      "tfmt"};
   Arguments arguments_;
   Arguments after_command_;
   std::vector<std::string> names_;

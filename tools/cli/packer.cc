@@ -11,16 +11,6 @@ namespace {
 
 using Kind = onednn::Problem::Kind;
 
-absl::Status ChooseIsa(const std::string& target) {
-  const std::vector<std::string_view> parts = SplitText(target, ':');
-  if (LowerCase(parts[0]) != "onednn" || parts.size() > 2) {
-    return Usage("--for", Invalid(Quoted(target), " is not onednn or onednn:ISA"));
-  }
-  if (parts.size() == 1) return absl::OkStatus();
-  const absl::Status status = onednn::SetIsa(parts[1]);
-  return absl::IsInvalidArgument(status) ? Usage("--for", status) : status;
-}
-
 // What a tensor is taken to be when no rule says.
 WeightUse Assume(const Layout& layout) {
   const bool weights = (IsFloat(layout.dtype()) || layout.dtype() == DType::kS8) &&
@@ -107,6 +97,16 @@ absl::Status AskOneDnn(const Archive& input, const std::string& target, Rules<We
 }
 
 }  // namespace
+
+absl::Status ChooseIsa(const std::string& target) {
+  const std::vector<std::string_view> parts = SplitText(target, ':');
+  if (LowerCase(parts[0]) != "onednn" || parts.size() > 2) {
+    return Usage("--for", Invalid(Quoted(target), " is not onednn or onednn:ISA"));
+  }
+  if (parts.size() == 1) return absl::OkStatus();
+  const absl::Status status = onednn::SetIsa(parts[1]);
+  return absl::IsInvalidArgument(status) ? Usage("--for", status) : status;
+}
 
 absl::StatusOr<PackPlan> PlanPacking(const Archive& input, const std::string& target,
                                      const Rules<WeightUse>& rules, const std::string& scratch) {

@@ -20,6 +20,9 @@ struct PackPlan {
 absl::StatusOr<PackPlan> PlanPacking(const Archive& input, const std::string& target,
                                      const Rules<WeightUse>& rules, const std::string& scratch);
 
+// Caps oneDNN as `target` says, which is "onednn" or "onednn:ISA".
+absl::Status ChooseIsa(const std::string& target);
+
 }  // namespace tfmt::cli
 
 #endif  // TFMT_TOOLS_CLI_PACKER_H_

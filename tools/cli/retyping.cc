@@ -32,9 +32,9 @@ absl::StatusOr<QuantizeOptions> ParseQuantizeOptions(const Call& call) {
     TFMT_ASSIGN_OR_RETURN(options.group_size, IntegerParam(call.name, params, "size", 1, 1 << 30));
   }
   if (scale == "asymmetric") {
-    options.rule = ScaleRule::kAsymmetric;
+    options.scale = ScaleRule::kAsymmetric;
   } else if (scale == "power_of_two") {
-    options.rule = ScaleRule::kPowerOfTwo;
+    options.scale = ScaleRule::kPowerOfTwo;
   } else if (scale != "symmetric") {
     return Invalid("scale is symmetric, asymmetric or power_of_two, not ", Quoted(scale));
   }
@@ -51,7 +51,7 @@ absl::StatusOr<Retyping> ParseRetyping(std::string_view text) {
   TFMT_ASSIGN_OR_RETURN(const Call call, ParseCall(text));
   TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(call.name));
   TFMT_ASSIGN_OR_RETURN(const QuantizeOptions options, ParseQuantizeOptions(call));
-  TFMT_RETURN_IF_ERROR(CheckQuantizable(dtype, options.rule == ScaleRule::kAsymmetric));
+  TFMT_RETURN_IF_ERROR(CheckQuantizable(dtype, options.scale == ScaleRule::kAsymmetric));
   return Retyping{dtype, options};
 }
 

@@ -9,7 +9,10 @@
 // baseline. The kernels keep vectors in arrays, which rules out the scalable targets. The baselines
 // SSE2 and NEON without AES are given by number, since Highway 1.0 has no names for them.
 #define HWY_DISABLED_TARGETS \
-  (~(HWY_AVX3 | HWY_AVX2 | HWY_SSE4 | HWY_NEON | HWY_EMU128 | HWY_SCALAR | 1LL << 14 | 1LL << 29))
+  (~(TFMT_X86_TARGETS | HWY_NEON | HWY_EMU128 | HWY_SCALAR | 1LL << 14 | 1LL << 29))
+#ifndef TFMT_X86_TARGETS  // The sanitizers' build, which is slow, has fewer.
+#define TFMT_X86_TARGETS (HWY_AVX3 | HWY_AVX2 | HWY_SSE4)
+#endif
 
 namespace tfmt {
 

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compute/reorder.h"
 #include "core/arithmetic.h"
 #include "core/axis_map.h"
+#include "core/host.h"
 #include "core/map_checks.h"
 #include "core/map_edit.h"
-#include "formats/builtin.h"
+#include "formats/tag.h"
 #include "interop/onednn/support.h"
+#include "tfmt/reorder.h"
 
 namespace tfmt::onednn {
 namespace {
@@ -98,41 +99,6 @@ absl::Status CheckCpu(const dnnl::engine& engine) {
 
 }  // namespace
 
-absl::StatusOr<DataType> ToDataType(DType dtype) {
-  for (const auto& [ours, theirs] : DataTypes()) {
-    if (ours == dtype) return theirs;
-  }
-  return absl::UnimplementedError(Cat("this oneDNN has no dtype ", dtype));
-}
-
-absl::StatusOr<DType> FromDataType(DataType type) {
-  for (const auto& [ours, theirs] : DataTypes()) {
-    if (theirs == type) return ours;
-  }
-  return absl::UnimplementedError(Cat("tfmt lacks oneDNN's data type ", static_cast<int>(type)));
-}
-
-std::optional<Layout> Reshaped(const Layout& layout, DimSpan shape) {
-  if (layout.shape() == shape) return layout;
-  const absl::StatusOr<Layout> plain = Layout::Create(layout.dtype(), shape);
-  if (!plain.ok() || plain->element_count() != layout.element_count()) return std::nullopt;
-  if (layout.element_count() == 0) return *plain;
-  const std::optional<IndexMap> map = ReshapeMap(layout.map(), shape);
-  if (!map) return std::nullopt;
-  const std::optional<Tag> tag = TagOfDigits(*map);
-  const absl::StatusOr<Layout> reshaped = Layout::FromMap(
-      layout.dtype(), *map, tag ? FormatOfTag(*tag) : Format(), layout.owns_padding());
-  if (!reshaped.ok() || reshaped->padded_element_count() != layout.padded_element_count()) {
-    return std::nullopt;
-  }
-  return *reshaped;
-}
-
-const dnnl::engine& CpuEngine() {
-  static const auto& engine = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
-  return engine;
-}
-
 absl::StatusOr<Desc> ToDesc(const Layout& layout) {
   TFMT_ASSIGN_OR_RETURN(const Blocking wanted, BlockingOf(layout));
   return Catching([&]() -> absl::StatusOr<Desc> {
@@ -164,6 +130,7 @@ absl::StatusOr<Layout> FromDesc(const Desc& desc) {
 
 absl::StatusOr<Memory> ToMemory(const Tensor& tensor, const dnnl::engine& engine, Copying copying) {
   const Layout& layout = tensor.layout();
+  TFMT_RETURN_IF_ERROR(CheckHost(tensor.storage()));
   const bool odd_nibble = layout.offset() * BitWidth(layout.dtype()) % 8 != 0;
   const bool foreign_padding =
       !layout.owns_padding() && !layout.is_plain() && layout.padded_shape() != layout.shape();
@@ -175,7 +142,7 @@ absl::StatusOr<Memory> ToMemory(const Tensor& tensor, const dnnl::engine& engine
     }
     const Format format = layout.format() == Format::Mapped() ? Format() : layout.format();
     TFMT_ASSIGN_OR_RETURN(const Layout own, Layout::Create(layout.dtype(), layout.shape(), format));
-    TFMT_ASSIGN_OR_RETURN(const Tensor copy, CopyAs(tensor, own));
+    TFMT_ASSIGN_OR_RETURN(const Tensor copy, To(tensor, own));
     TFMT_ASSIGN_OR_RETURN(Memory memory, ToMemory(copy, engine));
     memory.copied = true;
     return memory;

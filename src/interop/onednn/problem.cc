@@ -1,11 +1,8 @@
 // Asking oneDNN for primitives, and for the weight layouts that they read.
 
-#include <omp.h>
-
 #include <algorithm>
 
 #include "core/arithmetic.h"
-#include "formats/builtin.h"
 #include "interop/onednn/support.h"
 
 namespace tfmt::onednn {
@@ -82,7 +79,7 @@ absl::StatusOr<dnnl::primitive_desc> Describe(const Problem& problem, DType dtyp
     out.push_back(CeilDiv(room, stride[i]));
     --dilation[i];
   }
-  return Convolution(operands(in, out), stride, dilation, padding, engine);
+  return Convolution(operands(in, out), {stride, dilation, padding, padding}, engine);
 }
 
 // A spread of the problems that such weights may meet.
@@ -126,18 +123,6 @@ std::vector<Layout> Candidates(const std::vector<Problem>& probes, DType dtype, 
   add(Layout::Create(dtype, shape));
   return candidates;
 }
-
-// Sets OpenMP's thread count, which is what oneDNN plans for, while it lives.
-class PlannedThreads {
- public:
-  explicit PlannedThreads(int threads) { omp_set_num_threads(threads); }
-  PlannedThreads(const PlannedThreads&) = delete;
-  PlannedThreads& operator=(const PlannedThreads&) = delete;
-  ~PlannedThreads() { omp_set_num_threads(before_); }
-
- private:
-  int before_ = omp_get_max_threads();
-};
 
 bool KeepsJit(const Layout& weights, const std::vector<Problem>& probes) {
   for (const int threads : {1, 4, 32}) {

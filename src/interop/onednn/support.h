@@ -3,6 +3,8 @@
 #ifndef TFMT_INTEROP_ONEDNN_SUPPORT_H_
 #define TFMT_INTEROP_ONEDNN_SUPPORT_H_
 
+#include <omp.h>
+
 #include "absl/functional/function_ref.h"
 #include "core/status.h"
 #include "interop/onednn/version.h"
@@ -31,6 +33,18 @@ absl::StatusOr<DType> FromDataType(DataType type);
 std::optional<Layout> Reshaped(const Layout& layout, DimSpan shape);
 
 const dnnl::engine& CpuEngine();
+
+// Sets OpenMP's thread count, which is what oneDNN plans for and runs on, while it lives.
+class PlannedThreads {
+ public:
+  explicit PlannedThreads(int threads) { omp_set_num_threads(threads); }
+  PlannedThreads(const PlannedThreads&) = delete;
+  PlannedThreads& operator=(const PlannedThreads&) = delete;
+  ~PlannedThreads() { omp_set_num_threads(before_); }
+
+ private:
+  int before_ = omp_get_max_threads();
+};
 
 // How weights are stored for a descriptor: in a layout, or else as opaque bytes.
 struct Packing {

@@ -193,12 +193,36 @@ std::string BytesOf(const Desc& desc) {
   return {blob.begin(), blob.end()};
 }
 
-dnnl::primitive_desc Convolution(const Operands& operands, const dnnl::memory::dims& stride,
-                                 const dnnl::memory::dims& dilation,
-                                 const dnnl::memory::dims& padding, const dnnl::engine& engine) {
-  return dnnl::convolution_forward::primitive_desc(engine, kInference, kDirect, operands.source,
-                                                   operands.weights, operands.destination, stride,
-                                                   dilation, padding, padding);
+void AppendEltwise(dnnl::post_ops& post_ops, dnnl::algorithm algorithm, float alpha, float beta) {
+  post_ops.append_eltwise(algorithm, alpha, beta);
+}
+
+dnnl::primitive_desc Convolution(const Operands& operands, const Sliding& sliding,
+                                 const dnnl::engine& engine) {
+  return dnnl::convolution_forward::primitive_desc(
+      engine, kInference, kDirect, operands.source, operands.weights, operands.bias,
+      operands.destination, sliding.stride, sliding.dilation, sliding.before, sliding.after,
+      operands.attributes);
+}
+
+dnnl::primitive_desc Pooling(const Operands& operands, dnnl::algorithm algorithm,
+                             const dnnl::memory::dims& kernel, const Sliding& sliding,
+                             const dnnl::engine& engine) {
+  return dnnl::pooling_forward::primitive_desc(
+      engine, kInference, algorithm, operands.source, operands.destination, sliding.stride, kernel,
+      sliding.dilation, sliding.before, sliding.after, operands.attributes);
+}
+
+dnnl::primitive_desc Reduction(const Operands& operands, dnnl::algorithm algorithm,
+                               const dnnl::engine& engine) {
+  return dnnl::reduction::primitive_desc(engine, algorithm, operands.source, operands.destination,
+                                         0.0F, 0.0F, operands.attributes);
+}
+
+dnnl::primitive_desc Softmax(const Operands& operands, int axis, const dnnl::engine& engine) {
+  return dnnl::softmax_forward::primitive_desc(engine, kInference,
+                                               dnnl::algorithm::softmax_accurate, operands.source,
+                                               operands.destination, axis, operands.attributes);
 }
 
 dnnl::primitive_desc InnerProduct(const Operands& operands, const dnnl::engine& engine) {
@@ -207,8 +231,8 @@ dnnl::primitive_desc InnerProduct(const Operands& operands, const dnnl::engine& 
 }
 
 dnnl::primitive_desc MatMul(const Operands& operands, const dnnl::engine& engine) {
-  return dnnl::matmul::primitive_desc(engine, operands.source, operands.weights,
-                                      operands.destination);
+  return dnnl::matmul::primitive_desc(engine, operands.source, operands.weights, operands.bias,
+                                      operands.destination, operands.attributes);
 }
 
 dnnl::primitive_desc Add(const Desc& a, const Desc& b, const Desc& sum,
@@ -259,13 +283,36 @@ std::string BytesOf(const Desc& desc) {
   return {reinterpret_cast<const char*>(&desc.data), sizeof desc.data};
 }
 
-dnnl::primitive_desc Convolution(const Operands& operands, const dnnl::memory::dims& stride,
-                                 const dnnl::memory::dims& dilation,
-                                 const dnnl::memory::dims& padding, const dnnl::engine& engine) {
+void AppendEltwise(dnnl::post_ops& post_ops, dnnl::algorithm algorithm, float alpha, float beta) {
+  post_ops.append_eltwise(1.0F, algorithm, alpha, beta);
+}
+
+dnnl::primitive_desc Convolution(const Operands& operands, const Sliding& sliding,
+                                 const dnnl::engine& engine) {
   return dnnl::convolution_forward::primitive_desc(
-      {kInference, kDirect, operands.source, operands.weights, operands.destination, stride,
-       dilation, padding, padding},
-      engine);
+      {kInference, kDirect, operands.source, operands.weights, operands.bias, operands.destination,
+       sliding.stride, sliding.dilation, sliding.before, sliding.after},
+      operands.attributes, engine);
+}
+
+dnnl::primitive_desc Pooling(const Operands& operands, dnnl::algorithm algorithm,
+                             const dnnl::memory::dims& kernel, const Sliding& sliding,
+                             const dnnl::engine& engine) {
+  return dnnl::pooling_v2_forward::primitive_desc(
+      {kInference, algorithm, operands.source, operands.destination, sliding.stride, kernel,
+       sliding.dilation, sliding.before, sliding.after},
+      operands.attributes, engine);
+}
+
+dnnl::primitive_desc Reduction(const Operands& operands, dnnl::algorithm algorithm,
+                               const dnnl::engine& engine) {
+  return dnnl::reduction::primitive_desc(
+      {algorithm, operands.source, operands.destination, 0.0F, 0.0F}, operands.attributes, engine);
+}
+
+dnnl::primitive_desc Softmax(const Operands& operands, int axis, const dnnl::engine& engine) {
+  return dnnl::softmax_forward::primitive_desc({kInference, operands.source, axis},
+                                               operands.attributes, engine);
 }
 
 dnnl::primitive_desc InnerProduct(const Operands& operands, const dnnl::engine& engine) {
@@ -274,8 +321,9 @@ dnnl::primitive_desc InnerProduct(const Operands& operands, const dnnl::engine& 
 }
 
 dnnl::primitive_desc MatMul(const Operands& operands, const dnnl::engine& engine) {
-  return dnnl::matmul::primitive_desc({operands.source, operands.weights, operands.destination},
-                                      engine);
+  return dnnl::matmul::primitive_desc(
+      {operands.source, operands.weights, operands.bias, operands.destination}, operands.attributes,
+      engine);
 }
 
 dnnl::primitive_desc Add(const Desc& a, const Desc& b, const Desc& sum,

@@ -53,12 +53,28 @@ struct Operands {
   Desc source;
   Desc weights;
   Desc destination;
+  Desc bias = {};
+  dnnl::primitive_attr attributes = {};
 };
 
-// `dilation` counts from 0, as oneDNN's does.
-dnnl::primitive_desc Convolution(const Operands& operands, const dnnl::memory::dims& stride,
-                                 const dnnl::memory::dims& dilation,
-                                 const dnnl::memory::dims& padding, const dnnl::engine& engine);
+// One number per spatial axis. `dilation` counts from 0, as oneDNN's does.
+struct Sliding {
+  dnnl::memory::dims stride;
+  dnnl::memory::dims dilation;
+  dnnl::memory::dims before;
+  dnnl::memory::dims after;
+};
+
+void AppendEltwise(dnnl::post_ops& post_ops, dnnl::algorithm algorithm, float alpha, float beta);
+
+dnnl::primitive_desc Convolution(const Operands& operands, const Sliding& sliding,
+                                 const dnnl::engine& engine);
+dnnl::primitive_desc Pooling(const Operands& operands, dnnl::algorithm algorithm,
+                             const dnnl::memory::dims& kernel, const Sliding& sliding,
+                             const dnnl::engine& engine);
+dnnl::primitive_desc Reduction(const Operands& operands, dnnl::algorithm algorithm,
+                               const dnnl::engine& engine);
+dnnl::primitive_desc Softmax(const Operands& operands, int axis, const dnnl::engine& engine);
 dnnl::primitive_desc InnerProduct(const Operands& operands, const dnnl::engine& engine);
 dnnl::primitive_desc MatMul(const Operands& operands, const dnnl::engine& engine);
 dnnl::primitive_desc Add(const Desc& a, const Desc& b, const Desc& sum, const dnnl::engine& engine);

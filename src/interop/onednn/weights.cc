@@ -1,9 +1,10 @@
 // Weights in archives, as oneDNN wants them.
 
+#include <xxhash.h>
+
 #include "absl/strings/str_format.h"
-#include "compute/reorder.h"
 #include "interop/onednn/support.h"
-#include "io/checksum.h"
+#include "tfmt/reorder.h"
 
 namespace tfmt::onednn {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 std::string OpaqueKey(const Desc& desc) {
   const std::string bytes = BytesOf(desc);
   return Cat(Platform(), ", ", desc.get_size(), " bytes, descriptor ",
-             absl::StrFormat("%016x", Checksum(bytes.data(), std::ssize(bytes))));
+             absl::StrFormat("%016x", XXH3_64bits(bytes.data(), bytes.size())));
 }
 
 absl::Status CheckWeightShape(const Layout& weights, const Desc& wanted) {

@@ -1,0 +1,129 @@
+// A model as a graph whose values carry layouts. Link tfmt::graph. docs/graph.md lists the
+// operations.
+
+#ifndef TFMT_GRAPH_H_
+#define TFMT_GRAPH_H_
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tfmt/archive.h"
+#include "tfmt/tensor.h"
+
+#pragma GCC visibility push(default)
+namespace tfmt::graph {
+
+// A value's place in Graph::values().
+using ValueId = int;
+// An optional input that an unknown operation leaves out.
+inline constexpr ValueId kNoValue = -1;
+
+// A single number is a list of one.
+using Attribute = std::variant<Dims, std::vector<double>, std::string>;
+using Attributes = std::map<std::string, Attribute>;
+
+// An elementwise operation on the result so far, fused into the node before it.
+struct PostOp {
+  enum class Operand { kNone, kRight, kLeft };
+
+  std::string op;
+  Attributes attributes = {};
+  Operand operand = Operand::kNone;  // Where a binary one has its other operand.
+};
+
+struct Node {
+  std::string op;
+  std::vector<ValueId> inputs;  // Its own, and then the operands of its post-ops.
+  Attributes attributes = {};
+  std::vector<PostOp> post_ops = {};
+  std::vector<ValueId> outputs = {};
+};
+
+struct Value {
+  std::string name;
+  // Contiguous in its format. Absent only after an unknown operation whose shape nobody stated.
+  std::optional<Layout> layout = {};
+  // A constant's elements, or those of a small result that follows from constants and shapes.
+  std::optional<Tensor> data = {};
+  int producer = -1;  // Its node's place in Graph::nodes(); -1 for an input or a constant.
+  // An input's name for each axis that may have another extent at run time, and "" for the others.
+  std::vector<std::string> symbols = {};
+  bool from_inputs = false;  // It depends on an input.
+  bool symbolic = false;     // It depends on an input that has symbols.
+};
+
+// How a node's result is to be called and laid out.
+struct Result {
+  std::string name = {};  // It gets a suffix if it is taken.
+  Format format = {};
+  std::optional<Layout> stated = {};  // For an unknown operation: the dtype and the shape.
+};
+
+// Nodes are only ever added, after their inputs, and each is checked then. Passes make new graphs.
+// Copies share their constants, and many threads may read one graph.
+//
+//   Graph graph;
+//   const ValueId x = *graph.AddInput("x", *Layout::Create(DType::kF32, {1, 3, 32, 32}));
+//   const ValueId y = *graph.Add("Conv", {x, *graph.AddConstant("w", weights)});
+//   absl::Status status = graph.AddOutput("y", *graph.Add("Relu", {y}));
+class Graph {
+ public:
+  absl::StatusOr<ValueId> AddInput(std::string_view name, const Layout& layout,
+                                   std::vector<std::string> symbols = {});
+  // Shares the tensor's memory if it is contiguous. A quantized one is taken as f32.
+  absl::StatusOr<ValueId> AddConstant(std::string_view name, const Tensor& tensor);
+  // A node with one result, whose dtype and shape it infers.
+  absl::StatusOr<ValueId> Add(std::string_view op, std::vector<ValueId> inputs,
+                              Attributes attributes = {}, const Result& result = {});
+  // Any node; `node.outputs` is ignored. An operation that tfmt does not know is kept as it is.
+  absl::StatusOr<std::vector<ValueId>> AddNode(Node node, absl::Span<const Result> results);
+  absl::Status AddOutput(std::string_view name, ValueId value);
+
+  const std::vector<Value>& values() const { return values_; }
+  const Value& value(ValueId id) const { return values_[id]; }
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const std::vector<ValueId>& inputs() const { return inputs_; }
+  const std::vector<std::pair<std::string, ValueId>>& outputs() const { return outputs_; }
+
+  // The text form, with a line per value. It does not hold the constants' elements.
+  std::string ToString() const;
+  // For Graphviz, coloured by format.
+  std::string ToDot() const;
+
+ private:
+  absl::StatusOr<ValueId> AddValue(Value value);
+
+  std::vector<Value> values_;
+  std::vector<Node> nodes_;
+  std::vector<ValueId> inputs_;
+  std::vector<std::pair<std::string, ValueId>> outputs_;
+  std::unordered_map<std::string, int> names_;  // The last suffix tried for each.
+};
+
+// Reads the text form. `constant` gives the elements of each constant, in any format.
+absl::StatusOr<Graph> ParseGraph(
+    std::string_view text,
+    const std::function<absl::StatusOr<Tensor>(const std::string&)>& constant);
+
+// Reads an ONNX model of opset 11 to 20, with any external data beside it. `dims` gives the
+// symbolic dimensions their extents for planning; one on the first axis is 1 by default.
+absl::StatusOr<Graph> ImportOnnx(const std::string& path,
+                                 const std::map<std::string, int64_t>& dims = {});
+
+// An archive of the constants as they lie, and of the text form as the tensor "tfmt.graph". Loaded
+// constants are mapped.
+absl::Status SaveGraph(const std::string& path, const Graph& graph, const Metadata& metadata = {});
+absl::StatusOr<Graph> LoadGraph(const std::string& path, const OpenOptions& options = {});
+
+}  // namespace tfmt::graph
+#pragma GCC visibility pop
+
+#endif  // TFMT_GRAPH_H_

@@ -1,0 +1,74 @@
+// Passes over a graph. Each can be used alone, keeps the results up to rounding, and drops what no
+// output needs. All are safe to call from many threads.
+
+#ifndef TFMT_PASSES_H_
+#define TFMT_PASSES_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "tfmt/graph.h"
+#include "tfmt/target.h"
+
+#pragma GCC visibility push(default)
+namespace tfmt::graph {
+
+// All the passes below, in a good order.
+absl::StatusOr<Graph> Optimize(const Graph& graph, const Target& target);
+
+// Computes what depends only on constants and fixed shapes, except for oneDNN's operations.
+absl::StatusOr<Graph> FoldConstants(const Graph& graph);
+
+// Moves transposes past the operations that do not mind them, so that pairs cancel. One that is
+// left becomes a change of format, which moves no bytes.
+absl::StatusOr<Graph> AbsorbTransposes(const Graph& graph);
+
+// Folds constant scales and shifts per channel, which is how a batch norm is imported, into the
+// weights and the bias of the Conv or MatMul before them.
+absl::StatusOr<Graph> FoldBatchNorm(const Graph& graph);
+
+// Turns chains of elementwise operations into post-ops of the node before them, where the target
+// can. If it mixes formats, they also take in the reorders next to them.
+absl::StatusOr<Graph> FuseElementwise(const Graph& graph, const Target& target);
+
+struct Assignment {
+  std::vector<Choice> choices = {};  // One per node.
+  // Of the nodes, and of one reorder per value and other format wanted. Outputs are row-major.
+  double cost = 0;
+  // No assignment costs less. That holds for chains and series-parallel graphs, and for many
+  // others.
+  bool exact = true;
+};
+
+// Chooses formats by least total cost, in time linear in the graph's size. Reorders that the graph
+// has already are looked through.
+absl::StatusOr<Assignment> AssignFormats(const Graph& graph, const Target& target);
+
+// The graph in those formats, with a reorder wherever two differ, shared among its users.
+absl::StatusOr<Graph> InsertReorders(const Graph& graph, const Assignment& assignment);
+
+// Merges reorders that follow each other, shares equal ones and cancels those that undo each other.
+// A cast that loses precision always stays.
+absl::StatusOr<Graph> SimplifyReorders(const Graph& graph);
+
+// Does the reorders of constants now.
+absl::StatusOr<Graph> PackWeights(const Graph& graph);
+
+// Checks that the graph has outputs, that tfmt knows all their operations, and that each node's
+// formats are among the target's choices.
+absl::Status Verify(const Graph& graph, const Target& target);
+
+struct ReorderCount {
+  int64_t activations = 0;
+  int64_t weights = 0;
+  int64_t bytes = 0;  // That they read and write.
+};
+
+// The reorders and transposes that move bytes in each run. A node whose formats the target does not
+// take counts the reorders into its cheapest choice and back.
+ReorderCount CountReorders(const Graph& graph, const Target& target);
+
+}  // namespace tfmt::graph
+#pragma GCC visibility pop
+
+#endif  // TFMT_PASSES_H_

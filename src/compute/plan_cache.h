@@ -1,0 +1,18 @@
+// Each thread's recent plans. For a small tensor, planning would be most of a call's time.
+
+#ifndef TFMT_COMPUTE_PLAN_CACHE_H_
+#define TFMT_COMPUTE_PLAN_CACHE_H_
+
+#include "compute/expr_node.h"
+#include "tfmt/plan.h"
+
+namespace tfmt {
+
+// Both give what Plan::Create would. `tensors` are TensorNodes(expression).
+absl::StatusOr<Plan> CachedPlan(const Layout& source, const Layout& destination);
+absl::StatusOr<Plan> CachedPlan(const Expr& expression, absl::Span<const ExprNode* const> tensors,
+                                const Tensor& out);
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_PLAN_CACHE_H_

@@ -1,0 +1,39 @@
+// Questions about the layouts of a graph's values, all of which are contiguous.
+
+#ifndef TFMT_GRAPH_LAYOUTS_H_
+#define TFMT_GRAPH_LAYOUTS_H_
+
+#include <optional>
+
+#include "tfmt/graph.h"
+
+namespace tfmt::graph {
+
+inline absl::StatusOr<Layout> InFormat(const Layout& layout, Format format) {
+  return Layout::Create(layout.dtype(), layout.shape(), format);
+}
+
+inline Format FormatOf(const Value& value) {
+  return value.layout ? value.layout->format() : Format();
+}
+
+// Whether memory that lies as one also lies as the other, padding included.
+bool SameBytes(const Layout& a, const Layout& b);
+bool IsRowMajor(const Layout& layout);
+
+// The format in which a transpose by `order` moves no bytes, if a tag spells it.
+std::optional<Format> TransposedFormat(const Layout& layout, absl::Span<const int> order);
+
+// (N, C, ...) with C innermost, or with C in blocks of `block`.
+Format ChannelsLast(int rank);
+Format ChannelBlocks(int rank, int block);
+
+// Whether the node is a reorder, a transpose or a reshape whose result lies as its input does.
+bool IsFreeView(const Graph& graph, const Node& node);
+
+// Whether the node is a reorder that casts nothing.
+bool IsPureReorder(const Graph& graph, const Node& node);
+
+}  // namespace tfmt::graph
+
+#endif  // TFMT_GRAPH_LAYOUTS_H_

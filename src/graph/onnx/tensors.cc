@@ -1,0 +1,113 @@
+#include "graph/onnx/tensors.h"
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+
+#include "core/status.h"
+#include "tfmt/archive.h"
+
+namespace tfmt::graph {
+namespace {
+
+// The archive reader knows missing files, and those that people take for models.
+absl::Status NameOtherFile(const std::string& path) {
+  const absl::Status status = Archive::Open(path).status();
+  if (status.ok()) return Invalid(Quoted(path), " holds tensors, and is no ONNX model");
+  const std::string message(status.message());
+  if (message.find("this is no ") == std::string::npos) return status;
+  return Invalid(Quoted(path), " is no ONNX model, or is cut off");
+}
+
+// Little-endian, so a narrow element is the first bytes of its field's.
+template <typename Field>
+absl::StatusOr<Tensor> FromField(const Field& field, const Layout& layout) {
+  if (field.size() != layout.element_count())
+    return Invalid("it has ", field.size(), " elements for shape ", layout.shape());
+  TFMT_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Empty(layout));
+  const int bytes = BitWidth(layout.dtype()) / 8;
+  for (int i = 0; i < field.size(); ++i)
+    std::memcpy(tensor.storage().data + int64_t{i} * bytes, field.data() + i, bytes);
+  return tensor;
+}
+
+}  // namespace
+
+absl::StatusOr<DType> DTypeOfOnnx(int64_t code) {
+  using enum DType;
+  constexpr std::pair<int, DType> kCodes[] = {{1, kF32},   {2, kU8},      {3, kS8},     {4, kU16},
+                                              {5, kS16},   {6, kS32},     {7, kS64},    {9, kBool},
+                                              {10, kF16},  {11, kF64},    {12, kU32},   {13, kU64},
+                                              {16, kBF16}, {17, kF8E4M3}, {19, kF8E5M2}};
+  for (const auto& [number, dtype] : kCodes) {
+    if (number == code) return dtype;
+  }
+  return absl::UnimplementedError(Cat("tfmt has no dtype for ONNX's data type ", code));
+}
+
+absl::StatusOr<OnnxFile> OnnxFile::Read(const std::string& path) {
+  std::error_code error;
+  const uintmax_t size = std::filesystem::file_size(path, error);
+  if (error || path.find('\0') != std::string::npos) return NameOtherFile(path);
+  if (size > INT32_MAX)
+    return absl::ResourceExhaustedError(
+        Cat(Quoted(path), " is past ONNX's limit of 2 GiB; save it with external data"));
+  OnnxFile file;
+  file.model_ = std::make_shared<::onnx::ModelProto>();
+  file.folder_ = std::filesystem::path(path).parent_path();
+  std::ifstream stream(path, std::ios::binary);
+  if (!stream || !file.model_->ParseFromIstream(&stream) || !file.model_->has_graph())
+    return NameOtherFile(path);
+  return file;
+}
+
+absl::StatusOr<Tensor> OnnxFile::Load(const ::onnx::TensorProto& proto) const {
+  TFMT_ASSIGN_OR_RETURN(const DType dtype, DTypeOfOnnx(proto.data_type()));
+  TFMT_ASSIGN_OR_RETURN(const Layout layout,
+                        Layout::Create(dtype, Dims(proto.dims().begin(), proto.dims().end())));
+  if (proto.data_location() == ::onnx::TensorProto::EXTERNAL) return LoadExternal(proto, layout);
+  if (proto.has_raw_data()) {
+    const std::string& raw = proto.raw_data();
+    if (std::ssize(raw) != layout.size_bytes())
+      return Invalid("it has ", raw.size(), " bytes for ", layout.ToString());
+    Storage storage = Storage::BorrowReadOnly(raw.data(), std::ssize(raw));
+    storage.owner = model_;
+    return Tensor::Wrap(layout, storage);
+  }
+  if (dtype == DType::kF32) return FromField(proto.float_data(), layout);
+  if (dtype == DType::kF64) return FromField(proto.double_data(), layout);
+  if (dtype == DType::kS64) return FromField(proto.int64_data(), layout);
+  if (dtype == DType::kU32 || dtype == DType::kU64) return FromField(proto.uint64_data(), layout);
+  return FromField(proto.int32_data(), layout);
+}
+
+absl::StatusOr<Tensor> OnnxFile::LoadExternal(const ::onnx::TensorProto& proto,
+                                              const Layout& layout) const {
+  std::map<std::string, std::string> entries = {{"offset", "0"},
+                                                {"length", Cat(layout.size_bytes())}};
+  for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
+  const std::string& name = entries["location"];
+  const std::filesystem::path location = name;
+  if (name.empty() || name.find('\0') != std::string::npos || location.is_absolute() ||
+      std::count(location.begin(), location.end(), "..") > 0) {
+    return Invalid("its data must lie in the model's folder, not at ", Quoted(name));
+  }
+  const std::string path = folder_ / location;
+  std::error_code error;
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
+  if (error)
+    return absl::NotFoundError(
+        Cat("cannot read its external data ", Quoted(path), ": ", error.message()));
+  const int64_t offset = ParseInteger(entries["offset"]).value_or(-1);
+  if (offset < 0 || ParseInteger(entries["length"]) != layout.size_bytes())
+    return Invalid("its external offset or length does not fit ", layout.ToString());
+  if (offset > size - layout.size_bytes())
+    return absl::DataLossError(Cat(Quoted(path), " is cut off: it has ", size, " bytes"));
+  TFMT_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Empty(layout));
+  std::ifstream stream(path, std::ios::binary);
+  if (!stream.seekg(offset).read(static_cast<char*>(tensor.data()), layout.size_bytes()))
+    return absl::DataLossError(Cat("cannot read ", Quoted(path)));
+  return tensor;
+}
+
+}  // namespace tfmt::graph

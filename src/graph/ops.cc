@@ -1,0 +1,204 @@
+#include "graph/ops.h"
+
+#include <algorithm>
+
+#include "core/map_checks.h"
+#include "tfmt/element.h"
+
+namespace tfmt::graph {
+namespace {
+
+absl::Status CheckAttributes(const Op& op, const Attributes& attributes) {
+  for (const auto& [key, value] : attributes) {
+    std::vector<std::string> keys;
+    char type = 0;
+    for (const std::string_view entry : SplitText(op.attributes, ',')) {
+      keys.emplace_back(entry.substr(0, entry.find(':')));
+      if (!entry.empty() && keys.back() == key) type = entry.back();
+    }
+    if (type == 0) return Invalid("it has no attribute ", Quoted(key), Suggestion(key, keys));
+    const auto* integers = std::get_if<Dims>(&value);
+    const auto* floats = std::get_if<std::vector<double>>(&value);
+    const bool fits = type == 's'   ? std::holds_alternative<std::string>(value)
+                      : type == 'i' ? integers != nullptr
+                                    : (integers != nullptr && integers->size() == 1) ||
+                                          (floats != nullptr && floats->size() == 1);
+    if (!fits)
+      return Invalid(Quoted(key), " must be ",
+                     type == 's'   ? "text"
+                     : type == 'i' ? "whole numbers"
+                                   : "a number");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Layout> InferAlone(const Op& op, const Attributes& attributes,
+                                  absl::Span<const Tensor> inputs) {
+  if (inputs.size() < op.least_inputs || inputs.size() > op.most_inputs) {
+    return Invalid("it cannot take ", inputs.size(), " inputs");
+  }
+  TFMT_RETURN_IF_ERROR(CheckAttributes(op, attributes));
+  return op.infer({attributes, inputs});
+}
+
+}  // namespace
+
+Dims Call::Ints(const std::string& key, Dims otherwise) const {
+  const Dims* integers = Has(key) ? std::get_if<Dims>(&attributes.at(key)) : nullptr;
+  return integers != nullptr ? *integers : std::move(otherwise);
+}
+
+int64_t Call::Int(const std::string& key, int64_t otherwise) const {
+  const Dims integers = Ints(key);
+  return integers.empty() ? otherwise : integers[0];
+}
+
+double Call::Float(const std::string& key, double otherwise) const {
+  if (const Dims integers = Ints(key); !integers.empty()) return static_cast<double>(integers[0]);
+  const auto* floats = Has(key) ? std::get_if<std::vector<double>>(&attributes.at(key)) : nullptr;
+  return floats == nullptr || floats->empty() ? otherwise : floats->front();
+}
+
+std::string Call::Text(const std::string& key, const std::string& otherwise) const {
+  const auto* text = Has(key) ? std::get_if<std::string>(&attributes.at(key)) : nullptr;
+  return text != nullptr ? *text : otherwise;
+}
+
+absl::StatusOr<int> Call::Axis(const std::string& key, int64_t otherwise, int rank) const {
+  return ResolveAxis(static_cast<int>(std::clamp<int64_t>(Int(key, otherwise), -999, 999)), rank);
+}
+
+absl::StatusOr<std::vector<bool>> Call::AxisFlags(int rank) const {
+  std::vector<bool> flags(rank);
+  for (const int64_t given : Ints("axes")) {
+    TFMT_ASSIGN_OR_RETURN(const int axis, Axis("", given, rank));
+    if (flags[axis]) return Invalid("the axes ", Ints("axes"), " name one twice");
+    flags[axis] = true;
+  }
+  return flags;
+}
+
+absl::StatusOr<Dims> Call::Parameter(size_t input) const {
+  const Tensor& tensor = inputs[input];
+  if (IsFloat(tensor.dtype()) || tensor.layout().element_count() > kMostKnownElements) {
+    return Invalid("input ", input, " must be a short list of integers, not ",
+                   tensor.layout().ToString());
+  }
+  Dims numbers(tensor.layout().element_count());
+  for (int64_t i = 0; i < std::ssize(numbers); ++i) {
+    TFMT_ASSIGN_OR_RETURN(numbers[i], GetFlat<int64_t>(tensor, i));
+  }
+  return numbers;
+}
+
+const Op* FindOp(std::string_view name) {
+  static const auto& by_name = *[] {
+    auto* table = new std::unordered_map<std::string_view, const Op*>;
+    for (const auto ops : {ElementwiseOps(), MovementOps(), PrimitiveOps()}) {
+      for (const Op& op : ops) table->emplace(op.name, &op);
+    }
+    return table;
+  }();
+  const auto found = by_name.find(name);
+  return found == by_name.end() ? nullptr : found->second;
+}
+
+const Op* OpOf(const Graph& graph, const Node& node) {
+  const auto shaped = [&](ValueId id) { return id != kNoValue && graph.value(id).layout; };
+  return std::all_of(node.inputs.begin(), node.inputs.end(), shaped) ? FindOp(node.op) : nullptr;
+}
+
+bool Is(const Graph& graph, const Node& node, Op::Kind kind) {
+  const Op* op = OpOf(graph, node);
+  return op != nullptr && op->kind == kind;
+}
+
+size_t OwnInputCount(const Node& node) {
+  size_t count = node.inputs.size();
+  for (const PostOp& post : node.post_ops) count -= post.operand != PostOp::Operand::kNone ? 1 : 0;
+  return count;
+}
+
+absl::StatusOr<Layout> Infer(const Op& op, const Node& node, absl::Span<const Tensor> inputs) {
+  size_t next = OwnInputCount(node);
+  if (next > inputs.size()) return Invalid("its post-ops lack operands");
+  TFMT_ASSIGN_OR_RETURN(Layout layout, InferAlone(op, node.attributes, inputs.first(next)));
+  for (const PostOp& post : node.post_ops) {
+    const Op* fused = FindOp(post.op);
+    if (fused == nullptr || fused->kind != Op::Kind::kElementwise ||
+        (op.kind != Op::Kind::kElementwise && op.kind != Op::Kind::kPrimitive)) {
+      return Invalid(Quoted(post.op), " cannot be its post-op");
+    }
+    std::vector<Tensor> operands = {Outline(layout)};
+    if (post.operand != PostOp::Operand::kNone) {
+      operands.insert(post.operand == PostOp::Operand::kLeft ? operands.begin() : operands.end(),
+                      inputs[next++]);
+    }
+    TFMT_ASSIGN_OR_RETURN(const Layout after,
+                          Within(post.op, InferAlone(*fused, post.attributes, operands)));
+    if (op.kind == Op::Kind::kPrimitive && after != layout) {
+      return Invalid("its post-op ", post.op, " would turn ", layout.ToString(), " into ",
+                     after.ToString());
+    }
+    layout = after;
+  }
+  return layout;
+}
+
+Expr ApplyPostOps(const Node& node, size_t first, Expr value, absl::Span<const Tensor> inputs) {
+  size_t next = OwnInputCount(node);
+  for (size_t i = 0; i < node.post_ops.size(); ++i) {
+    const PostOp& post = node.post_ops[i];
+    const Expr other = post.operand == PostOp::Operand::kNone ? value : Expr(inputs[next++]);
+    if (i < first) continue;
+    const bool left = post.operand == PostOp::Operand::kLeft;
+    value = FindOp(post.op)->formula({post.attributes}, left ? other : value, left ? value : other);
+  }
+  return value;
+}
+
+Writes WritesOf(const Node& node, absl::Span<const Tensor> inputs, const Tensor& out) {
+  const Op& op = *FindOp(node.op);
+  const Call call = {node.attributes, inputs.first(OwnInputCount(node))};
+  if (op.formula == nullptr) return op.writes(call, out);
+  const Expr own = op.formula(call, call.inputs.front(), call.inputs.back());
+  return std::vector<Write>{{ApplyPostOps(node, 0, own, inputs), out}};
+}
+
+absl::StatusOr<Tensor> Compute(const Node& node, absl::Span<const Tensor> inputs,
+                               const Layout& layout) {
+  TFMT_ASSIGN_OR_RETURN(Tensor out, Tensor::Empty(layout));
+  TFMT_ASSIGN_OR_RETURN(const std::vector<Write> writes, WritesOf(node, inputs, out));
+  for (const Write& write : writes) TFMT_RETURN_IF_ERROR(Evaluate(write.value, write.out));
+  return out;
+}
+
+Tensor Outline(const Layout& layout) {
+  static constexpr uint64_t kElement = 0;
+  return *Tensor::Wrap(*Layout::Create(layout.dtype(), layout.shape(), {}, Dims(layout.rank())),
+                       Storage::BorrowReadOnly(&kElement, sizeof kElement));
+}
+
+std::vector<Tensor> InputsOf(const Graph& graph, const Node& node) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(node.inputs.size());
+  for (const ValueId id : node.inputs) {
+    const Value& value = graph.value(id);
+    inputs.push_back(value.data ? *value.data : Outline(*value.layout));
+  }
+  return inputs;
+}
+
+absl::StatusOr<Dims> BroadcastShapes(DimSpan a, DimSpan b) {
+  const auto [longer, shorter] = a.size() >= b.size() ? std::pair(a, b) : std::pair(b, a);
+  Dims shape(longer.begin(), longer.end());
+  for (size_t i = 0; i < shorter.size(); ++i) {
+    int64_t& extent = shape[shape.size() - shorter.size() + i];
+    if (extent == 1) extent = shorter[i];
+    if (shorter[i] != 1 && shorter[i] != extent)
+      return Invalid("shapes ", a, " and ", b, " do not broadcast");
+  }
+  return shape;
+}
+
+}  // namespace tfmt::graph

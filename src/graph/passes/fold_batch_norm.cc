@@ -1,0 +1,143 @@
+#include <algorithm>
+
+#include "graph/rewriter.h"
+#include "tfmt/passes.h"
+#include "tfmt/view.h"
+
+namespace tfmt::graph {
+namespace {
+
+// A Conv or MatMul, with the scales and shifts after it: result = scale * (x * weights) + shift.
+class AffineChain {
+ public:
+  static std::optional<AffineChain> From(const Graph& graph, const Node& node) {
+    const auto constant = [&](ValueId id) { return IsConstant(graph.value(id)); };
+    if ((node.op != "Conv" && node.op != "MatMul") || OpOf(graph, node) == nullptr ||
+        !node.post_ops.empty() ||
+        !std::all_of(node.inputs.begin() + 1, node.inputs.end(), constant)) {
+      return std::nullopt;
+    }
+    const Layout& weights = *graph.value(node.inputs[1]).layout;
+    if (!IsFloat(weights.dtype()) || (node.op == "MatMul" && weights.rank() != 2))
+      return std::nullopt;
+    return AffineChain(graph, node);
+  }
+
+  ValueId result() const { return result_; }
+
+  // Takes in `next`, which uses the result, if it scales or shifts each channel by a constant.
+  bool Extend(const Node& next) {
+    if (next.inputs.size() != 2 || !next.post_ops.empty() ||
+        !Is(graph_, next, Op::Kind::kElementwise))
+      return false;
+    const bool first = next.inputs[0] == result_;
+    const std::optional<Tensor> operand = PerChannel(graph_.value(next.inputs[first ? 1 : 0]));
+    if (!operand || ++length_ > kLongest) return false;
+    if (next.op == "Add" || (next.op == "Sub" && first)) {
+      shift_ = next.op == "Add" ? shift_ + *operand : shift_ - *operand;
+    } else if (next.op == "Mul" || (next.op == "Div" && first)) {
+      const auto apply = [&](const Expr& x) {
+        return next.op == "Mul" ? x * *operand : x / *operand;
+      };
+      scale_ = apply(scale_.value_or(Cast(1, DType::kF64)));
+      shift_ = apply(shift_);
+    } else {
+      return false;
+    }
+    result_ = next.outputs[0];
+    return true;
+  }
+
+  absl::Status AddTo(Rewriter& rewriter) const {
+    const Value& weights = graph_.value(node_.inputs[1]);
+    Node folded = {node_.op,
+                   {rewriter.Find(node_.inputs[0]), kNoValue, kNoValue},
+                   node_.attributes,
+                   {},
+                   {result_}};
+    TFMT_ASSIGN_OR_RETURN(const Tensor scaled, scale_ ? ScaledWeights() : *weights.data);
+    TFMT_ASSIGN_OR_RETURN(const Tensor bias, PerChannelOf(shift_, scaled.dtype()));
+    const std::string bias_name =
+        node_.inputs.size() > 2 ? graph_.value(node_.inputs[2]).name : weights.name + ".bias";
+    TFMT_ASSIGN_OR_RETURN(folded.inputs[1], rewriter.graph().AddConstant(weights.name, scaled));
+    TFMT_ASSIGN_OR_RETURN(folded.inputs[2], rewriter.graph().AddConstant(bias_name, bias));
+    return rewriter.Add(std::move(folded));
+  }
+
+ private:
+  static constexpr int kLongest = 32;
+
+  AffineChain(const Graph& graph, const Node& node)
+      : graph_(graph),
+        node_(node),
+        result_(node.outputs[0]),
+        shape_(graph.value(result_).layout->shape()),
+        axis_(node.op == "Conv" ? 1 : shape_.size() - 1),
+        shift_(Cast(node.inputs.size() > 2 ? Expr(*graph.value(node.inputs[2]).data) : Expr(0),
+                    DType::kF64)) {}
+
+  // The constant as one number, or one per channel, if it is no more than that.
+  std::optional<Tensor> PerChannel(const Value& value) const {
+    if (!IsConstant(value) || value.layout->shape().size() > shape_.size()) return std::nullopt;
+    size_t axis = shape_.size() - value.layout->rank();
+    for (const int64_t extent : value.layout->shape()) {
+      if (extent != 1 && (axis != axis_ || extent != shape_[axis])) return std::nullopt;
+      ++axis;
+    }
+    const absl::StatusOr<Tensor> flat = Reshape(*value.data, {-1});
+    return flat.ok() ? std::optional(*flat) : std::nullopt;
+  }
+
+  absl::StatusOr<Tensor> PerChannelOf(const Expr& values, DType dtype) const {
+    TFMT_ASSIGN_OR_RETURN(Tensor out, Tensor::Empty(*Layout::Create(dtype, {shape_[axis_]})));
+    TFMT_RETURN_IF_ERROR(Evaluate(values, out));
+    return out;
+  }
+
+  absl::StatusOr<Tensor> ScaledWeights() const {
+    const Tensor& weights = *graph_.value(node_.inputs[1]).data;
+    // The weights' axes that count channels: the last of a MatMul's, and a Conv's groups and
+    // outputs.
+    Dims shape(weights.rank(), 1);
+    const size_t first = node_.op == "Conv" ? 0 : 1;
+    const size_t count = node_.op == "Conv" ? 1 + shape.size() - shape_.size() : 1;
+    std::copy_n(weights.shape().begin() + first, count, shape.begin() + first);
+    TFMT_ASSIGN_OR_RETURN(
+        const Tensor flat,
+        PerChannelOf(*scale_, BitWidth(weights.dtype()) > 32 ? DType::kF64 : DType::kF32));
+    TFMT_ASSIGN_OR_RETURN(const Tensor scale, Reshape(flat, shape));
+    return Evaluate(Cast(weights * scale, weights.dtype()));
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+  ValueId result_;
+  DimSpan shape_;
+  size_t axis_;
+  std::optional<Expr> scale_;
+  Expr shift_;
+  int length_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Graph> FoldBatchNorm(const Graph& graph) {
+  TFMT_ASSIGN_OR_RETURN(Rewriter rewriter, Rewriter::Start(graph));
+  const std::vector<int> users = OnlyUsers(graph);
+  std::vector<bool> folded(graph.nodes().size());
+  for (size_t i = 0; i < folded.size(); ++i) {
+    if (folded[i]) continue;
+    const Node& node = graph.nodes()[i];
+    std::optional<AffineChain> chain = AffineChain::From(graph, node);
+    while (chain && users[chain->result()] >= 0) {
+      const int user = users[chain->result()];
+      if (!chain->Extend(graph.nodes()[user])) break;
+      folded[user] = true;
+    }
+    TFMT_RETURN_IF_ERROR(chain && chain->result() != node.outputs[0] ? chain->AddTo(rewriter)
+                                                                     : rewriter.Copy(node));
+  }
+  return std::move(rewriter).Finish();
+}
+
+}  // namespace tfmt::graph

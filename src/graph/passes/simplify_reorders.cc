@@ -1,0 +1,63 @@
+#include <algorithm>
+
+#include "graph/rewriter.h"
+#include "tfmt/passes.h"
+
+namespace tfmt::graph {
+namespace {
+
+// The bits of a significand, or of an integer's size.
+int PrecisionOf(DType dtype) {
+  constexpr std::pair<DType, int> kFloats[] = {{DType::kF8E5M2, 3}, {DType::kF8E4M3, 4},
+                                               {DType::kBF16, 8},   {DType::kF16, 11},
+                                               {DType::kF32, 24},   {DType::kF64, 53}};
+  for (const auto& [type, bits] : kFloats) {
+    if (type == dtype) return bits;
+  }
+  return dtype == DType::kBool ? 1 : BitWidth(dtype) - (IsSigned(dtype) ? 1 : 0);
+}
+
+// Whether every value of `from` is one of `to`.
+bool IsLossless(DType from, DType to) {
+  if (from == to) return true;
+  if (IsFloat(from)) return IsFloat(to) && BitWidth(to) > BitWidth(from);
+  return PrecisionOf(to) >= PrecisionOf(from) && (IsSigned(to) || !IsSigned(from));
+}
+
+}  // namespace
+
+absl::StatusOr<Graph> SimplifyReorders(const Graph& graph) {
+  TFMT_ASSIGN_OR_RETURN(Rewriter rewriter, Rewriter::Start(graph));
+  const Graph& simpler = rewriter.graph();
+  std::map<std::pair<ValueId, std::string>, ValueId> made;
+  const auto dtype_of = [&](ValueId id) { return simpler.value(id).layout->dtype(); };
+  for (const Node& node : graph.nodes()) {
+    if (!Is(graph, node, Op::Kind::kReorder)) {
+      TFMT_RETURN_IF_ERROR(rewriter.Copy(node));
+      continue;
+    }
+    const Layout& wanted = *graph.value(node.outputs[0]).layout;
+    ValueId source = rewriter.Find(node.inputs[0]);
+    // The reorder before is not needed if it keeps every value, or if its cast is the only one.
+    while (*simpler.value(source).layout != wanted && simpler.value(source).producer >= 0) {
+      const Node& before = simpler.nodes()[simpler.value(source).producer];
+      if (!Is(simpler, before, Op::Kind::kReorder) ||
+          (dtype_of(source) != wanted.dtype() &&
+           !IsLossless(dtype_of(before.inputs[0]), dtype_of(source)))) {
+        break;
+      }
+      source = before.inputs[0];
+    }
+    const auto [found, is_new] = made.try_emplace({source, wanted.ToString()}, source);
+    if (is_new && *simpler.value(source).layout != wanted) {
+      Node reorder = {"Reorder", {source}, {}, {}, node.outputs};
+      if (dtype_of(source) != wanted.dtype()) reorder.attributes["to"] = Cat(wanted.dtype());
+      TFMT_RETURN_IF_ERROR(rewriter.Add(std::move(reorder)));
+      found->second = rewriter.Find(node.outputs[0]);
+    }
+    rewriter.Replace(node.outputs[0], found->second);
+  }
+  return std::move(rewriter).Finish();
+}
+
+}  // namespace tfmt::graph

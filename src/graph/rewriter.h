@@ -1,0 +1,54 @@
+// Making a new graph from an old one, node by node.
+
+#ifndef TFMT_GRAPH_REWRITER_H_
+#define TFMT_GRAPH_REWRITER_H_
+
+#include <vector>
+
+#include "graph/ops.h"
+
+namespace tfmt::graph {
+
+// Value numbers are the old graph's where they are called `old`, and else the new one's.
+class Rewriter {
+ public:
+  // Starts with the old graph's inputs, in `shapes` if there are any.
+  static absl::StatusOr<Rewriter> Start(const Graph& source, absl::Span<const Dims> shapes = {});
+
+  Graph& graph() { return graph_; }
+
+  // What stands for an old value. A constant is copied when it is first asked for.
+  ValueId Find(ValueId old);
+  void Replace(ValueId old, ValueId with) { new_ids_[old] = with; }
+
+  // Adds `node`, whose inputs are new and whose outputs are old, in the place of those outputs.
+  // Without `format`, they keep theirs.
+  absl::Status Add(Node node, std::optional<Format> format = {});
+  // The same for a node whose inputs are old too.
+  absl::Status Copy(Node node);
+
+  // Adds the outputs, and drops what they do not need.
+  absl::StatusOr<Graph> Finish() &&;
+  // The same with other values than those that stand for the old outputs.
+  absl::StatusOr<Graph> Finish(absl::Span<const ValueId> outputs) &&;
+
+ private:
+  explicit Rewriter(const Graph& source)
+      : source_(&source), new_ids_(source.values().size(), kNoValue) {}
+
+  const Graph* source_;
+  Graph graph_;
+  std::vector<ValueId> new_ids_;
+};
+
+// The graph without the nodes and constants that no output needs.
+absl::StatusOr<Graph> WithoutUnused(Graph graph);
+
+// For each value, the one node that uses it if it is used just once and is no output; else -1.
+std::vector<int> OnlyUsers(const Graph& graph);
+
+inline bool IsConstant(const Value& value) { return value.data && value.producer < 0; }
+
+}  // namespace tfmt::graph
+
+#endif  // TFMT_GRAPH_REWRITER_H_

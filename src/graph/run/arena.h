@@ -1,0 +1,25 @@
+// Where a run's values lie in one block of memory.
+
+#ifndef TFMT_GRAPH_RUN_ARENA_H_
+#define TFMT_GRAPH_RUN_ARENA_H_
+
+#include <vector>
+
+#include "tfmt/graph.h"
+
+namespace tfmt::graph {
+
+struct ArenaPlan {
+  // Per value: the earlier one whose memory it takes over, or kNoValue.
+  std::vector<ValueId> alias;
+  std::vector<int64_t> offsets;  // For the others that have no data.
+  int64_t size_bytes = 0;
+};
+
+// A view shares its input's memory. `addends` has, per node, a value that its kernel wants to find
+// in its destination, or kNoValue; the result takes that value's memory if nothing else needs it.
+ArenaPlan PlanArena(const Graph& graph, absl::Span<const ValueId> addends);
+
+}  // namespace tfmt::graph
+
+#endif  // TFMT_GRAPH_RUN_ARENA_H_

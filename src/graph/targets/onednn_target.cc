@@ -1,0 +1,199 @@
+// Asking oneDNN which formats it has kernels for.
+
+#include <algorithm>
+#include <mutex>
+
+#include "graph/layouts.h"
+#include "graph/passes/choices.h"
+#include "graph/rewriter.h"
+#include "graph/run/primitive.h"
+#include "graph/storage.h"
+#include "tfmt/runtime.h"
+
+namespace tfmt::graph {
+namespace {
+
+// Rough rates of one core. Only their ratios to the planner's estimates matter.
+constexpr double kProductsPerCycle = 14;
+constexpr double kBytesPerCycle = 16;
+
+struct Offer {
+  PrimitiveFormats formats;
+  Primitive::Quality quality;
+  double slowness;  // 1 for oneDNN's own wish.
+};
+
+std::vector<Format> ActivationFormats(int rank) {
+  if (rank < 3 || rank > 5) return {Format()};
+  return {ChannelsLast(rank), ChannelBlocks(rank, 16), ChannelBlocks(rank, 8), Format()};
+}
+
+std::string_view IsaOf(const Primitive& primitive) {
+  const std::string_view name = primitive.desc.impl_info_str();
+  return name.substr(name.rfind(':') + 1);
+}
+
+// The format that oneDNN wants for the weights, if one spells it.
+std::optional<Format> WishedWeights(const Graph& graph, const Node& node,
+                                    const PrimitiveFormats& formats) {
+  if (node.op == "MatMul" &&
+      (graph.value(node.inputs[1]).layout->rank() != 2 || graph.value(node.inputs[1]).from_inputs))
+    return Format();
+  const absl::StatusOr<Primitive> primitive = MakePrimitive(graph, node, formats);
+  const absl::StatusOr<Layout> wish =
+      primitive.ok() ? onednn::FromDesc(primitive->desc.weights_desc(0)) : primitive.status();
+  if (!wish.ok() || !wish->is_contiguous()) return std::nullopt;
+  return wish->format();
+}
+
+// With `weights`, only offers that take them as they lie.
+std::vector<Offer> AskOneDnn(const Graph& graph, const Node& node, std::optional<Format> weights) {
+  const std::vector<Format> formats =
+      ActivationFormats(Slides(graph, node) ? graph.value(node.inputs[0]).layout->rank() : 0);
+  const absl::StatusOr<Primitive> wish =
+      node.op == "Conv" ? MakePrimitive(graph, node, {}) : absl::NotFoundError("");
+  std::vector<Offer> offers;
+  for (const Format destination : formats) {
+    // A first convolution, of few channels, reads plain activations and writes blocks.
+    for (const Format source : node.op == "Conv" ? formats : std::vector{destination}) {
+      if (source != destination && source != Format() && source != formats[0]) continue;
+      PrimitiveFormats asked = {source, weights, destination};
+      if (OwnInputCount(node) > 1 && !weights)
+        asked.weights = WishedWeights(graph, node, asked).value_or(Format());
+      const absl::StatusOr<Primitive> primitive = MakePrimitive(graph, node, asked);
+      if (!primitive.ok()) continue;
+      double slowness = destination == Format() && formats.size() > 1 ? 3 : 1;
+      if (wish.ok()) {
+        const bool wished = primitive->desc.src_desc(0) == wish->desc.src_desc(0) &&
+                            primitive->desc.dst_desc(0) == wish->desc.dst_desc(0);
+        slowness = IsaOf(*primitive) != IsaOf(*wish) ? 2 : wished ? 1 : 1.15;
+      }
+      offers.push_back({asked, primitive->quality, slowness});
+    }
+  }
+  return offers;
+}
+
+Primitive::Quality BestOf(const std::vector<Offer>& offers) {
+  Primitive::Quality best = Primitive::Quality::kReference;
+  for (const Offer& offer : offers) best = std::min(best, offer.quality);
+  return best;
+}
+
+// Keeps the offers that pass `test`, unless none does.
+template <typename Test>
+void Prefer(std::vector<Offer>& offers, Test test) {
+  if (std::any_of(offers.begin(), offers.end(), test)) std::erase_if(offers, std::not_fn(test));
+}
+
+double CyclesOf(const Graph& graph, const Node& node, Format source) {
+  const Layout& input = *graph.value(node.inputs[0]).layout;
+  const Layout& result = *graph.value(node.outputs[0]).layout;
+  const double moving =
+      static_cast<double>(InFormat(input, source)->size_bytes() + result.size_bytes()) /
+      kBytesPerCycle;
+  if (OwnInputCount(node) < 2) return moving;
+  const int64_t depth =
+      node.op == "Conv" ? graph.value(node.inputs[1]).layout->element_count() / result.shape()[1]
+                        : input.shape().back();
+  return moving + static_cast<double>(result.element_count()) * static_cast<double>(depth) /
+                      kProductsPerCycle;
+}
+
+class OneDnn final : public Target {
+ public:
+  explicit OneDnn(Activations activations) : activations_(activations) {}
+
+  std::vector<Choice> Choices(const Graph& graph, const Node& node) const override {
+    std::vector<Choice> choices;
+    if (!RunsOnOneDnn(graph, node)) {
+      for (const Format format : ActivationFormats(graph.value(node.outputs[0]).layout->rank())) {
+        choices.push_back(
+            Uniform(graph, node, format, BytesTouched(graph, node, format) / kBytesPerCycle));
+      }
+      return choices;
+    }
+    for (const Offer& offer : OffersFor(graph, node)) {
+      const PrimitiveFormats& formats = offer.formats;
+      Choice& choice =
+          choices.emplace_back(Uniform(graph, node, *formats.destination,
+                                       CyclesOf(graph, node, *formats.source) * offer.slowness));
+      const std::optional<Format> own[] = {formats.source, formats.weights, Format()};
+      std::copy_n(own, OwnInputCount(node), choice.inputs.begin());
+    }
+    return choices;
+  }
+
+  bool CanFuse(const Graph& graph, const Node& fused) const override {
+    if (!RunsOnOneDnn(graph, fused)) return Is(graph, fused, Op::Kind::kElementwise);
+    return Cached(fusable_, graph, fused, [&] {
+      Node alone = fused;
+      alone.inputs.resize(OwnInputCount(fused));
+      alone.post_ops.clear();
+      const absl::StatusOr<Primitive> with = MakePrimitive(graph, fused, {});
+      const absl::StatusOr<Primitive> without = MakePrimitive(graph, alone, {});
+      return with.ok() && without.ok() && with->post_ops == fused.post_ops.size() &&
+             with->quality <= without->quality;
+    });
+  }
+
+  bool MixesFormats() const override { return true; }
+
+ private:
+  std::vector<Offer> OffersFor(const Graph& graph, const Node& node) const {
+    return Cached(offers_, graph, node, [&] {
+      std::vector<Offer> offers = AskOneDnn(graph, node, {});
+      const Primitive::Quality best = BestOf(offers);
+      if (const std::optional<Format> packed = PackedWeights(graph, node)) {
+        std::vector<Offer> as_they_lie = AskOneDnn(graph, node, packed);
+        if (!as_they_lie.empty() && BestOf(as_they_lie) <= best) offers = std::move(as_they_lie);
+      }
+      Prefer(offers,
+             [least = BestOf(offers)](const Offer& offer) { return offer.quality == least; });
+      if (activations_ == Activations::kFastest || !Slides(graph, node)) return offers;
+      const Format last = ChannelsLast(graph.value(node.outputs[0]).layout->rank());
+      Prefer(offers, [&](const Offer& offer) {
+        const Format format = *offer.formats.destination;
+        return activations_ == Activations::kChannelsLast ? format == last
+                                                          : format != last && format != Format();
+      });
+      return offers;
+    });
+  }
+
+  static std::optional<Format> PackedWeights(const Graph& graph, const Node& node) {
+    if (OwnInputCount(node) < 2) return std::nullopt;
+    const Value& weights = graph.value(BehindReorders(graph, node.inputs[1]));
+    return IsConstant(weights) && FormatOf(weights) != Format() ? std::optional(FormatOf(weights))
+                                                                : std::nullopt;
+  }
+
+  // Models repeat their layers, and oneDNN takes a while to answer.
+  template <typename Answer, typename Ask>
+  Answer Cached(std::map<std::string, Answer>& answers, const Graph& graph, const Node& node,
+                Ask ask) const {
+    std::string key = Cat(ThreadCount(), CallText(node.op, "", node.attributes),
+                          PackedWeights(graph, node).value_or(Format()).name());
+    for (const PostOp& post : node.post_ops) key += CallText(post.op, "", post.attributes);
+    for (const ValueId id : node.inputs)
+      key += Cat(graph.value(id).layout->dtype(), graph.value(id).layout->shape(),
+                 graph.value(id).from_inputs);
+    const std::lock_guard lock(mutex_);
+    if (const auto found = answers.find(key); found != answers.end()) return found->second;
+    const onednn::PlannedThreads threads(ThreadCount());
+    return answers[key] = ask();
+  }
+
+  Activations activations_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::string, std::vector<Offer>> offers_;
+  mutable std::map<std::string, bool> fusable_;
+};
+
+}  // namespace
+
+std::unique_ptr<Target> OneDnnTarget(Activations activations) {
+  return std::make_unique<OneDnn>(activations);
+}
+
+}  // namespace tfmt::graph

@@ -1,0 +1,22 @@
+// Tensors that are stored as boxes, which different writers may have written.
+
+#ifndef TFMT_IO_PIECES_H_
+#define TFMT_IO_PIECES_H_
+
+#include "io/payload_reader.h"
+
+namespace tfmt {
+
+// Whether a box of `extents` at `origin` lies inside `shape`.
+absl::Status CheckBox(DimSpan origin, DimSpan extents, DimSpan shape);
+
+// Refuses pieces that do not hold each element of `whole` exactly once.
+absl::Status CheckPieces(const Layout& whole, absl::Span<const Catalog::Piece> pieces);
+
+// The slices of such a tensor, in new row-major memory. Reads only the chunks that hold them.
+absl::StatusOr<Tensor> GatherPieces(const PayloadReader& payloads, const Catalog::Entry& entry,
+                                    absl::Span<const AxisSlice> slices);
+
+}  // namespace tfmt
+
+#endif  // TFMT_IO_PIECES_H_

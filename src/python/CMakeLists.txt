@@ -1,0 +1,41 @@
+# The package is put together in build/PRESET/python, where the tests import it. A wheel has the
+# same files, with the libraries and the command line beside them.
+if(NOT BUILD_SHARED_LIBS)
+  message(FATAL_ERROR "The Python package needs BUILD_SHARED_LIBS")
+endif()
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package_dir ${PROJECT_BINARY_DIR}/python/tfmt)
+file(MAKE_DIRECTORY ${package_dir})
+file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tfmt tfmt/*.*)
+foreach(file ${package_files})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tfmt/${file} ${package_dir}/${file} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package_dir}/bin SYMBOLIC)
+
+get_property(components GLOBAL PROPERTY tfmt_components)
+list(TRANSFORM components PREPEND tfmt_)
+add_custom_target(tfmt_wheel DEPENDS ${components} $<TARGET_NAME_IF_EXISTS:tfmt_cli>)
+
+# The module tfmt._NAME, from the folder NAME. It binds the component of that name.
+function(tfmt_add_module name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc ${name}/*.cc)
+  nanobind_add_module(_${name} NB_DOMAIN tfmt NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+  target_link_libraries(_${name} PRIVATE tfmt_${name} tfmt_source_tree
+                                         $<TARGET_OBJECTS:tfmt_core_helpers>)
+  target_compile_definitions(_${name} PRIVATE TFMT_VERSION="${PROJECT_VERSION}")
+  set_target_properties(_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir}
+                                            INSTALL_RPATH "$ORIGIN/lib" UNITY_BUILD_BATCH_SIZE 0)
+  add_dependencies(tfmt_wheel _${name})
+  if(SKBUILD)
+    install(TARGETS _${name} DESTINATION . COMPONENT runtime)
+  endif()
+endfunction()
+
+tfmt_add_module(core)
+if(TARGET tfmt_graph)
+  tfmt_add_module(graph)
+endif()

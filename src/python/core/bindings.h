@@ -1,0 +1,39 @@
+// The parts of the module tfmt._core. tfmt/_core.pyi declares and documents what they define.
+
+#ifndef TFMT_PYTHON_CORE_BINDINGS_H_
+#define TFMT_PYTHON_CORE_BINDINGS_H_
+
+#include "python/import.h"
+
+namespace tfmt::python {
+
+using TensorClass = nb::class_<Tensor>;
+
+void BindLayouts(nb::module_& module);
+TensorClass BindTensor(nb::module_& module);
+void BindExport(TensorClass& tensor);
+void BindViews(nb::module_& module, TensorClass& tensor);
+void BindMath(nb::module_& module, TensorClass& tensor);
+void BindReductions(nb::module_& module, TensorClass& tensor);
+void BindQuantization(nb::module_& module, TensorClass& tensor);
+void BindFiles(nb::module_& module);
+
+// The buffer protocol, which a class must have from the start.
+const PyType_Slot* BufferSlots();
+
+// The bytes that `tensor` touches, as a memoryview.
+nb::object RawBytes(const Tensor& tensor);
+
+// Python's own numbers take the dtype of the tensors that they meet.
+Expr ToExpr(nb::handle operand);
+
+// A 0-d result as the scalar that NumPy would give, and any other as it is.
+nb::object ScalarOrTensor(Tensor result);
+
+// An argument that may be None, and one that is by default.
+inline auto Any(const char* name) { return nb::arg(name).none(); }
+inline auto Optional(const char* name) { return nb::arg(name) = nb::none(); }
+
+}  // namespace tfmt::python
+
+#endif  // TFMT_PYTHON_CORE_BINDINGS_H_

@@ -1,0 +1,113 @@
+// Quantization, and choosing it.
+
+#include "python/core/bindings.h"
+
+namespace tfmt::python {
+namespace {
+
+QuantizeOptions OptionsOf(std::optional<int> axis, std::optional<int64_t> group_size,
+                          std::string_view scale) {
+  QuantizeOptions options = {group_size ? axis.value_or(-1) : axis, group_size};
+  if (scale == "asymmetric") {
+    options.scale = ScaleRule::kAsymmetric;
+  } else if (scale == "power_of_two") {
+    options.scale = ScaleRule::kPowerOfTwo;
+  } else if (scale != "symmetric") {
+    Raise(PyExc_ValueError,
+          Cat("scale is 'symmetric', 'asymmetric' or 'power_of_two', not ", Quoted(scale)));
+  }
+  return options;
+}
+
+Quantization MakeQuantization(nb::handle scales, nb::handle zero_points,
+                              std::optional<int> group_axis, std::optional<int64_t> group_size) {
+  if (group_axis.has_value() != group_size.has_value())
+    Raise(PyExc_ValueError, "groups need both group_axis and group_size");
+  Quantization quantization = {ToTensor(scales)};
+  if (!zero_points.is_none()) quantization.zero_points = ToTensor(zero_points);
+  if (group_axis) quantization.groups = {*group_axis, *group_size};
+  return quantization;
+}
+
+nb::tuple QuantizationState(const Quantization& self) {
+  const Groups groups = self.groups.value_or(Groups{0, 0});
+  return nb::make_tuple(
+      self.scales, self.zero_points,
+      ToTuple({groups.axis, groups.size, groups.window.origin, groups.window.step}));
+}
+
+void RestoreQuantization(Quantization* self, const nb::tuple& state) {
+  Quantization quantization = MakeQuantization(state[0], state[1], {}, {});
+  Dims groups = ToDims(state[2]);
+  groups.resize(4);
+  if (groups[1] != 0)
+    quantization.groups = {static_cast<int>(groups[0]), groups[1], {groups[2], groups[3]}};
+  new (self) Quantization(std::move(quantization));
+}
+
+}  // namespace
+
+void BindQuantization(nb::module_& module, TensorClass& tensor) {
+  nb::class_<Quantization>(module, "Quantization")
+      .def(
+          "__init__",
+          [](Quantization* self, nb::handle scales, nb::handle zero_points,
+             std::optional<int> group_axis, std::optional<int64_t> group_size) {
+            new (self) Quantization(MakeQuantization(scales, zero_points, group_axis, group_size));
+          },
+          "scales"_a, Optional("zero_points"), nb::kw_only(), Optional("group_axis"),
+          Optional("group_size"))
+      .def_prop_ro("scales", [](const Quantization& self) { return self.scales; })
+      .def_prop_ro("zero_points", [](const Quantization& self) { return self.zero_points; })
+      .def_prop_ro("group_axis",
+                   [](const Quantization& self) {
+                     return self.groups ? std::optional(self.groups->axis) : std::nullopt;
+                   })
+      .def_prop_ro("group_size",
+                   [](const Quantization& self) {
+                     return self.groups ? std::optional(self.groups->size) : std::nullopt;
+                   })
+      .def("__getstate__", QuantizationState)
+      .def("__setstate__", RestoreQuantization);
+  tensor
+      .def_prop_ro("quantization",
+                   [](const Tensor& self) {
+                     return self.quantization() != nullptr ? std::optional(*self.quantization())
+                                                           : std::nullopt;
+                   })
+      .def(
+          "with_quantization",
+          [](const Tensor& self, const Quantization* quantization) {
+            return quantization == nullptr ? self.WithoutQuantization()
+                                           : Unwrap(self.WithQuantization(*quantization));
+          },
+          Any("quantization"));
+  module.def(
+      "choose_quantization",
+      [](nb::handle x, nb::handle dtype, std::optional<int> axis, std::optional<int64_t> group_size,
+         std::string_view scale) {
+        return Unlocked(
+            [source = ToTensor(x), type = ToDType(dtype),
+             options = OptionsOf(axis, group_size, scale)] {
+              return ChooseQuantization(source, type, options);
+            },
+            About::kAxis);
+      },
+      "x"_a, "dtype"_a, nb::kw_only(), Optional("axis"), Optional("group_size"),
+      "scale"_a = "symmetric");
+  module.def(
+      "quantize",
+      [](nb::handle x, nb::handle dtype, nb::handle format, std::optional<int> axis,
+         std::optional<int64_t> group_size, std::string_view scale) {
+        return Unlocked(
+            [source = ToTensor(x), type = ToDType(dtype), wanted = ToFormat(format),
+             options = OptionsOf(axis, group_size, scale)] {
+              return Quantize(source, wanted, type, options);
+            },
+            About::kAxis);
+      },
+      "x"_a, "dtype"_a, "format"_a = "strided", nb::kw_only(), Optional("axis"),
+      Optional("group_size"), "scale"_a = "symmetric");
+}
+
+}  // namespace tfmt::python

@@ -1,0 +1,194 @@
+// Tensor's attributes and copies, and the functions that make one.
+
+#include "python/core/bindings.h"
+
+namespace tfmt::python {
+namespace {
+
+// Without a format, the tensor keeps its own where that can hold the result.
+Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> dtype) {
+  if (!format.is_none()) return ToFormat(format);
+  const bool fits =
+      Layout::Create(dtype.value_or(tensor.dtype()), tensor.shape(), tensor.format()).ok();
+  return fits ? tensor.format() : Format();
+}
+
+Tensor Converted(const Tensor& tensor, nb::handle format, nb::handle dtype,
+                 std::optional<bool> copy) {
+  const std::optional<DType> wanted = ToOptionalDType(dtype);
+  Tensor result = tensor;
+  if (nb::isinstance<Layout>(format)) {
+    if (wanted) Raise(PyExc_TypeError, "a Layout has its own dtype");
+    result = Unlocked([&, layout = nb::inst_ptr<Layout>(format)] { return To(tensor, *layout); });
+  } else if (!format.is_none() || wanted.value_or(tensor.dtype()) != tensor.dtype()) {
+    result =
+        Unlocked([&, own = FormatFor(tensor, format, wanted)] { return To(tensor, own, wanted); });
+  }
+  const bool shared = result.storage().owner == tensor.storage().owner;
+  if (copy == false && !shared) {
+    Raise(PyExc_ValueError, Cat(result.layout().ToString(), " needs a copy of ",
+                                tensor.layout().ToString(), ", and copy=False forbids it"));
+  }
+  return copy == true && shared ? Unlocked([&] { return Copy(result); }) : result;
+}
+
+Tensor Copied(const Tensor& tensor) {
+  return Unlocked([&] { return Copy(tensor); });
+}
+
+nb::object Item(const Tensor& tensor, const nb::args& index) {
+  if (index.empty() && tensor.layout().element_count() != 1) {
+    Raise(PyExc_ValueError, Cat("a tensor of shape ", tensor.shape(), " is not one number"));
+  }
+  const bool flat = index.empty() || (index.size() == 1 && !nb::isinstance<nb::tuple>(index[0]));
+  const Dims at =
+      index.empty() ? Dims{0} : ToDims(index.size() == 1 ? index[0] : nb::handle(index));
+  const auto read = [&]<typename T>(T /*type*/) {
+    return nb::cast(
+        Unwrap(flat ? GetFlat<T>(tensor, at[0]) : GetElement<T>(tensor, at), About::kIndex));
+  };
+  if (IsFloat(tensor.dtype()) || tensor.quantization() != nullptr) return read(double{});
+  if (tensor.dtype() == DType::kBool) return read(bool{});
+  return IsSigned(tensor.dtype()) ? read(int64_t{}) : read(uint64_t{});
+}
+
+nb::object OnlyItem(const Tensor& tensor) {
+  return Item(tensor, nb::borrow<nb::args>(nb::tuple()));
+}
+
+nb::tuple StateOf(const Tensor& self) {
+  const Tensor own = Copied(self);
+  return nb::make_tuple(own.layout(),
+                        nb::bytearray(own.storage().data, own.layout().byte_range().second),
+                        own.axis_names(), DTypeObject{own.compute_dtype()},
+                        own.quantization() != nullptr ? nb::cast(*own.quantization()) : nb::none());
+}
+
+void Restore(Tensor* self, const nb::tuple& state) {
+  const Tensor bytes = Unwrap(Tensor::Wrap(nb::cast<const Layout&>(state[0]), ToStorage(state[1])));
+  Tensor tensor = Unwrap(Copied(bytes).WithAxisNames(nb::cast<std::string>(state[2])));
+  if (ToDType(state[3]) != tensor.dtype()) tensor = tensor.WithComputeDType(ToDType(state[3]));
+  if (!state[4].is_none())
+    tensor = Unwrap(tensor.WithQuantization(nb::cast<const Quantization&>(state[4])));
+  new (self) Tensor(std::move(tensor));
+}
+
+Layout LayoutOf(nb::handle shape, nb::handle dtype, nb::handle format) {
+  if (nb::isinstance<Layout>(shape)) return *nb::inst_ptr<Layout>(shape);
+  return Unwrap(Layout::Create(ToDType(dtype), ToDims(shape), ToFormat(format)));
+}
+
+void BindMakers(nb::module_& module) {
+  module.def(
+      "asarray",
+      [](nb::handle object, nb::handle dtype, nb::handle format, std::optional<bool> copy) {
+        if (nb::isinstance<Tensor>(object) && dtype.is_none() && format.is_none() && copy != true)
+          return nb::borrow(object);
+        const Copying copying = copy == false ? Copying::kNever : Copying::kIfNeeded;
+        return nb::cast(Converted(ToTensor(object, copying), format, dtype, copy));
+      },
+      "object"_a, Optional("dtype"), Optional("format"), nb::kw_only(), Optional("copy"));
+  module.def("from_dlpack", FromDLPackObject, "object"_a);
+  module.def(
+      "frombuffer",
+      [](nb::handle buffer, nb::handle shape, nb::handle dtype, nb::handle format,
+         nb::handle strides, nb::handle offset) {
+        const nb::object layout = nb::isinstance<Layout>(shape)
+                                      ? nb::borrow(shape)
+                                      : nb::type<Layout>()(shape, dtype, format, strides, offset);
+        return Unwrap(Tensor::Wrap(nb::cast<const Layout&>(layout), ToStorage(buffer)));
+      },
+      "buffer"_a, "shape"_a, "dtype"_a = "f32", "format"_a = "strided", Optional("strides"),
+      Optional("offset"));
+  for (const auto& [name, make] : {std::pair("empty", &Tensor::Empty), {"zeros", &Tensor::Zeros}}) {
+    module.def(
+        name,
+        [make = make](nb::handle shape, nb::handle dtype, nb::handle format) {
+          return Unlocked([&, layout = LayoutOf(shape, dtype, format)] { return make(layout); });
+        },
+        "shape"_a, "dtype"_a = "f32", "format"_a = "strided");
+  }
+  module.def(
+      "full",
+      [](nb::handle shape, nb::handle value, nb::handle dtype, nb::handle format) {
+        Tensor out = Unwrap(Tensor::Empty(LayoutOf(shape, dtype, format)));
+        Unlocked([&, fill = ToExpr(value)] { return Fill(out, fill); });
+        return out;
+      },
+      "shape"_a, "value"_a, "dtype"_a = "f32", "format"_a = "strided");
+}
+
+// A method whose body is the function `helper` of tfmt._numpy.
+void Delegate(TensorClass& tensor, const char* name, const char* helper) {
+  tensor.def(name, [helper](nb::handle self, const nb::args& args, const nb::kwargs& kwargs) {
+    return NumPyHelper(helper)(self, *args, **kwargs);
+  });
+}
+
+}  // namespace
+
+TensorClass BindTensor(nb::module_& module) {
+  TensorClass tensor(module, "Tensor", nb::type_slots(BufferSlots()), nb::is_weak_referenceable());
+  tensor.def_prop_ro("layout", [](const Tensor& self) { return self.layout(); })
+      .def_prop_ro("shape", [](const Tensor& self) { return ToTuple(self.shape()); })
+      .def_prop_ro("dtype", [](const Tensor& self) { return DTypeObject{self.dtype()}; })
+      .def_prop_ro("format", &Tensor::format)
+      .def_prop_ro("ndim", &Tensor::rank)
+      .def_prop_ro("size", [](const Tensor& self) { return self.layout().element_count(); })
+      .def_prop_ro("nbytes", [](const Tensor& self) { return self.layout().size_bytes(); })
+      .def_prop_ro("strides", [](const Tensor& self) { return ToTuple(self.layout().strides()); })
+      .def_prop_ro("writable", [](const Tensor& self) { return self.storage().writable; })
+      .def_prop_ro("axis_names", &Tensor::axis_names)
+      .def(
+          "with_axis_names",
+          [](const Tensor& self, std::string_view names) {
+            return Unwrap(self.WithAxisNames(names));
+          },
+          "names"_a)
+      .def_prop_ro("compute_dtype",
+                   [](const Tensor& self) { return DTypeObject{self.compute_dtype()}; })
+      .def(
+          "with_compute_dtype",
+          [](const Tensor& self, nb::handle dtype) {
+            return self.WithComputeDType(ToDType(dtype));
+          },
+          "dtype"_a)
+      .def("to", Converted, Optional("format"), Optional("dtype"), nb::kw_only(), Optional("copy"))
+      .def(
+          "astype",
+          [](const Tensor& self, nb::handle dtype, bool copy) {
+            return Converted(self, nb::none(), dtype, copy ? std::optional(true) : std::nullopt);
+          },
+          "dtype"_a, nb::kw_only(), "copy"_a = true)
+      .def("copy", Copied)
+      .def("__copy__", Copied)
+      .def("__deepcopy__", [](const Tensor& self, nb::handle /*memo*/) { return Copied(self); })
+      .def("__getstate__", StateOf)
+      .def("__setstate__", Restore)
+      .def("item", Item)
+      .def("__bool__", [](const Tensor& self) { return nb::bool_(OnlyItem(self)); })
+      .def("__int__", [](const Tensor& self) { return nb::int_(OnlyItem(self)); })
+      .def("__float__", [](const Tensor& self) { return nb::float_(OnlyItem(self)); })
+      .def("__len__",
+           [](const Tensor& self) {
+             if (self.rank() == 0) Raise(PyExc_TypeError, "a 0-d tensor has no length");
+             return self.shape()[0];
+           })
+      .def_prop_rw(
+          "flat", [](nb::handle self) { return NumPyHelper("Flat")(self); },
+          [](nb::handle self, nb::handle value) {
+            NumPyHelper("Flat")(self)[nb::ellipsis()] = value;
+          });
+  for (const auto& [name, helper] : {std::pair("__repr__", "describe"),
+                                     {"__str__", "values_text"},
+                                     {"__iter__", "rows"},
+                                     {"__contains__", "contains"},
+                                     {"__getattr__", "ndarray_attribute"},
+                                     {"__array_ufunc__", "apply_ufunc"}}) {
+    Delegate(tensor, name, helper);
+  }
+  BindMakers(module);
+  return tensor;
+}
+
+}  // namespace tfmt::python

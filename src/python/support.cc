@@ -1,0 +1,93 @@
+#include "python/support.h"
+
+namespace tfmt::python {
+namespace {
+
+nb::object Imported(const char* module, const char* name) {
+  return nb::module_::import_(module).attr(name);
+}
+
+nb::object ExceptionFor(absl::StatusCode code, About about) {
+  using enum absl::StatusCode;
+  if (about == About::kFile) {
+    if (code == kNotFound) return nb::borrow(PyExc_FileNotFoundError);
+    if (code == kPermissionDenied) return nb::borrow(PyExc_PermissionError);
+    if (code == kDataLoss) return Imported("tfmt._core", "DamagedFileError");
+    const bool about_content = code == kInvalidArgument || code == kUnimplemented;
+    return nb::borrow(about_content ? PyExc_ValueError : PyExc_OSError);
+  }
+  if (code == kResourceExhausted) return nb::borrow(PyExc_MemoryError);
+  if (code == kDataLoss) return Imported("tfmt._core", "DamagedFileError");
+  if (code == kUnimplemented) return nb::borrow(PyExc_TypeError);
+  if (about == About::kExchange) return nb::borrow(PyExc_BufferError);
+  if (code != kOutOfRange || about == About::kValue) return nb::borrow(PyExc_ValueError);
+  if (about == About::kAxis) return Imported("numpy.exceptions", "AxisError");
+  return nb::borrow(about == About::kIndex ? PyExc_IndexError : PyExc_OverflowError);
+}
+
+}  // namespace
+
+void Raise(PyObject* type, const std::string& message) {
+  PyErr_SetString(type, Printable(message).c_str());
+  throw nb::python_error();
+}
+
+void Raise(const absl::Status& status, About about) {
+  const std::string message(status.message());
+  PyErr_SetString(ExceptionFor(status.code(), about).ptr(),
+                  (IsUtf8(message) ? message : Printable(message)).c_str());
+  throw nb::python_error();
+}
+
+nb::object NumPyHelper(const char* name) { return Imported("tfmt._numpy", name); }
+
+std::string TypeName(nb::handle object) { return nb::inst_name(object).c_str(); }
+
+int64_t ToInteger(nb::handle number) {
+  const Py_ssize_t value = PyNumber_AsSsize_t(number.ptr(), nullptr);
+  if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return value;
+}
+
+Dims ToDims(nb::handle numbers) {
+  if (PySequence_Check(numbers.ptr()) == 0) return {ToInteger(numbers)};
+  Dims dims;
+  for (const nb::handle number : numbers) dims.push_back(ToInteger(number));
+  return dims;
+}
+
+nb::tuple ToTuple(DimSpan dims) {
+  nb::list list;
+  for (const int64_t extent : dims) list.append(extent);
+  return nb::tuple(list);
+}
+
+std::string ToPath(nb::handle path) {
+  const nb::bytes bytes(Imported("os", "fsencode")(path));
+  return {bytes.c_str(), bytes.size()};
+}
+
+DType ToDType(nb::handle dtype) {
+  if (nb::isinstance<DTypeObject>(dtype)) return nb::inst_ptr<DTypeObject>(dtype)->value;
+  if (nb::isinstance<nb::str>(dtype)) {
+    const absl::StatusOr<DType> parsed = ParseDType(nb::cast<std::string_view>(dtype));
+    if (parsed.ok()) return *parsed;
+  }
+  const absl::StatusOr<DType> parsed =
+      ParseDType(nb::cast<std::string>(NumPyHelper("dtype_name")(dtype)));
+  if (!parsed.ok()) Raise(PyExc_TypeError, std::string(parsed.status().message()));
+  return *parsed;
+}
+
+std::optional<DType> ToOptionalDType(nb::handle dtype) {
+  return dtype.is_none() ? std::nullopt : std::optional(ToDType(dtype));
+}
+
+Format ToFormat(nb::handle format) {
+  if (nb::isinstance<Format>(format)) return *nb::inst_ptr<Format>(format);
+  if (nb::isinstance<nb::str>(format))
+    return Unwrap(ParseFormat(nb::cast<std::string_view>(format)));
+  Raise(PyExc_TypeError, Cat("a format is a Format or its name, not ", TypeName(format)));
+}
+
+}  // namespace tfmt::python

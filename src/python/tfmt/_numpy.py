@@ -1,0 +1,238 @@
+"""What goes through NumPy. The methods of Tensor call these."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfmt import _core
+from tfmt._core import Tensor
+
+Array = NDArray[Any]
+
+_ML_DTYPES = {
+    "bf16": "bfloat16",
+    "f8e4m3": "float8_e4m3fn",
+    "f8e5m2": "float8_e5m2",
+    "s4": "int4",
+    "u4": "uint4",
+}
+_OUR_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
+    getattr(np, name): getattr(_core, name)
+    for name in (
+        *("add", "subtract", "multiply", "divide", "power", "minimum", "maximum"),
+        *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+        *("negative", "abs", "sqrt", "exp", "log", "tanh"),
+    )
+}
+_METHODS_THAT_WRITE = {"sort", "partition", "put"}
+
+
+@functools.cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name in _ML_DTYPES:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, _ML_DTYPES[name]))
+    if name == "bool":
+        return np.dtype(bool)
+    return np.dtype({"f": "float", "s": "int", "u": "uint"}[name[0]] + name[1:])
+
+
+def dtype_name(dtype: Any) -> str:
+    """The long name of a NumPy or PyTorch dtype. Text that NumPy does not know comes back."""
+    if type(dtype).__module__ == "torch":
+        return str(dtype).removeprefix("torch.")
+    try:
+        return str(np.dtype(dtype).name)
+    except TypeError:
+        if isinstance(dtype, str):
+            return dtype
+        raise
+
+
+def bits_and_dtype(source: Any, may_copy: bool) -> tuple[Array, _core.DType]:
+    """`source` as an array that has a buffer, and the dtype that its elements stand for."""
+    array = np.asarray(source, copy=None if may_copy else False)
+    if array.dtype.kind in "OSUMmc" or array.dtype.names:
+        raise TypeError(f"tfmt has no dtype for {array.dtype} ({type(source).__name__})")
+    dtype = _core.DType(array.dtype)
+    narrow = dtype.bit_width < 8
+    if narrow or not array.dtype.isnative or any(s % array.itemsize for s in array.strides):
+        if not may_copy:
+            raise ValueError(f"this array of {array.dtype.str} cannot be used without a copy")
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if narrow:
+        raise TypeError(
+            f"cast {array.dtype} to int8 first: tfmt.asarray(x.astype('i1'), '{dtype}')"
+        )
+    return array.view(f"u{array.itemsize}"), dtype
+
+
+def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    bits, name = tensor._plain_bits(copy)
+    array = np.asarray(bits).view(numpy_dtype(name))
+    return np.asarray(array, dtype, copy=False if copy is False else None)
+
+
+def to_scalar(tensor: Tensor) -> Any:
+    return np.asarray(tensor)[()]
+
+
+def _edit(tensor: Tensor, change: Callable[[Array], Any]) -> Any:
+    """Calls `change` on the values, and writes them back if NumPy could not share them."""
+    if not tensor.writable:
+        raise ValueError("the destination is read-only; write to a copy")
+    try:
+        array, shared = to_array(tensor, copy=False), True
+    except ValueError:
+        array, shared = to_array(tensor), False
+    result = change(array)
+    if not shared:
+        _core.copyto(tensor, array)
+    return result
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_unwrapped, value))
+    return np.asarray(value) if isinstance(value, Tensor) else value
+
+
+def get_advanced(tensor: Tensor, key: Any) -> Any:
+    return np.asarray(tensor)[_unwrapped(key)]
+
+
+def set_advanced(tensor: Tensor, key: Any, value: Any) -> None:
+    _edit(tensor, lambda array: operator.setitem(array, _unwrapped(key), _unwrapped(value)))
+
+
+def _call(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Calls NumPy with arrays in place of tensors, those in `out` too."""
+    given = options.get("out")
+    outs = given if isinstance(given, tuple) else (given,)
+    for place, out in enumerate(outs):
+        if not isinstance(out, Tensor):
+            continue
+
+        def into(array: Array, place: int = place) -> Any:
+            arrays = (*outs[:place], array, *outs[place + 1 :])
+            new = arrays if isinstance(given, tuple) else array
+            return _call(function, arguments, options | {"out": new})
+
+        result = _edit(out, into)
+        return (*result[:place], out, *result[place + 1 :]) if len(outs) > 1 else out
+    return function(*_unwrapped(arguments), **{k: _unwrapped(v) for k, v in options.items()})
+
+
+def operate(name: str, out: Tensor | None, *operands: Any) -> Any:
+    return _call(getattr(np, name), operands, {"out": out})
+
+
+def reduce(tensor: Tensor, name: str, **options: Any) -> Any:
+    return _call(getattr(np, name), (tensor,), options)
+
+
+def _is_ours(operand: Any) -> bool:
+    if type(operand) is np.ndarray or isinstance(operand, np.generic):
+        return operand.dtype.kind in "biuf" and operand.itemsize <= 8 and operand.dtype.isnative
+    return isinstance(operand, Tensor | int | float)
+
+
+def apply_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    ours = _OUR_UFUNCS.get(ufunc) if method == "__call__" and options.keys() <= {"out"} else None
+    operands = (*inputs, *options.get("out", ()))
+    if ours and all(map(_is_ours, operands)):
+        return ours(*operands)
+    if method == "at" and isinstance(inputs[0], Tensor):
+        return _edit(inputs[0], lambda array: ufunc.at(array, *_unwrapped(inputs[1:])))
+    return _call(getattr(ufunc, method), inputs, options)
+
+
+def ndarray_attribute(tensor: Tensor, name: str) -> Any:
+    if name.startswith("_") or not hasattr(np.ndarray, name):
+        raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+    if name in _METHODS_THAT_WRITE:
+        return lambda *a, **k: _edit(tensor, lambda array: _call(getattr(array, name), a, k))
+    try:
+        array = to_array(tensor, copy=False)
+    except ValueError:
+        # A write to a view of this copy would be lost without a word.
+        array = to_array(tensor)
+        array.flags.writeable = False
+    found = getattr(array, name)
+    return (lambda *a, **k: _call(found, a, k)) if callable(found) else found
+
+
+def rows(tensor: Tensor) -> Iterator[Any]:
+    return (tensor[i] for i in range(len(tensor)))
+
+
+def contains(tensor: Tensor, value: Any) -> bool:
+    return value in np.asarray(tensor)
+
+
+def _values(tensor: Tensor, **style: Any) -> str:
+    """Reads only the elements that NumPy would show, so a large mapped tensor stays on disk."""
+    options = np.get_printoptions()
+    edge = options["edgeitems"]
+    if tensor.size <= options["threshold"]:
+        return np.array2string(np.asarray(tensor), **style)
+
+    def corners(view: Tensor, axis: int) -> Array:
+        if axis == view.ndim:
+            return np.asarray(view)
+        if view.shape[axis] <= 2 * edge + 1:
+            return corners(view, axis + 1)
+        before = (slice(None),) * axis
+        ends = (slice(edge + 1), slice(view.shape[axis] - edge, None))
+        return np.concatenate([corners(view[(*before, end)], axis + 1) for end in ends], axis)
+
+    return np.array2string(corners(tensor, 0), threshold=0, **style)
+
+
+def values_text(tensor: Tensor) -> str:
+    return _values(tensor)
+
+
+def describe(tensor: Tensor) -> str:
+    start = "tfmt.Tensor("
+    values = _values(tensor, separator=", ", prefix=start)
+    layout = f"{tensor.layout}{', quantized' if tensor.quantization else ''}"
+    return f"{start}{values},\n{' ' * len(start)}{layout})"
+
+
+class Flat:
+    """A tensor's elements in row-major logical order."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.base = tensor
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(np.asarray(self.base).flat)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(to_array(self.base, copy=copy).flat, dtype)
+
+    def _index(self, flat: int | np.integer[Any]) -> tuple[Any, ...]:
+        if not -len(self) <= flat < len(self):
+            raise IndexError(f"flat index {flat} is outside the shape {self.base.shape}")
+        return np.unravel_index(int(flat) % len(self), self.base.shape)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int | np.integer):
+            return self.base[self._index(key)]
+        return np.asarray(self.base).flat[_unwrapped(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, int | np.integer):
+            self.base[self._index(key)] = value
+        else:
+            key, value = _unwrapped((slice(None) if key is ... else key, value))
+            _edit(self.base, lambda array: array.flat.__setitem__(key, value))

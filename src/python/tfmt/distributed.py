@@ -1,0 +1,172 @@
+"""A StorageWriter and a StorageReader for `torch.distributed.checkpoint`.
+
+A checkpoint is one sharded .tfmt archive, with a shard per rank. It replaces the previous one only
+when every rank has finished, and `tfmt.load` and the command line read it like any other. All ranks
+must see the same folder.
+"""
+
+import dataclasses
+import io
+import json
+import os
+import secrets
+from typing import Any
+
+import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.planner import LoadItemType, WriteItem, WriteItemType
+from torch.distributed.checkpoint.storage import WriteResult
+from torch.futures import Future
+
+import tfmt
+from tfmt import _core, _numpy
+from tfmt._files import Path
+from tfmt.torch import _from_torch
+
+__all__ = ["StorageReader", "StorageWriter"]
+
+# Metadata, as JSON: the entries that are no tensors, and where each lies in a nested state dict.
+_BYTES_KEY = "torch.bytes"
+_PATHS_KEY = "torch.paths"
+
+
+def _done(result: Any) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_result(result)
+    return future
+
+
+def _is_archive(checkpoint_id: Path) -> bool:
+    return os.fspath(checkpoint_id).endswith(".tfmt")
+
+
+class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
+    """Writes the checkpoint `path`, a file such as "run/step-100.tfmt"."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._save_id = ""
+
+    def reset(self, checkpoint_id: Path | None = None) -> None:
+        self.path = checkpoint_id or self.path
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
+        return _is_archive(checkpoint_id)
+
+    def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        if not kwargs.get("use_collectives", True):
+            raise ValueError("ranks must agree on when all have finished: keep use_collectives on")
+
+    def prepare_local_plan(self, plan: dcp.SavePlan) -> dcp.SavePlan:
+        os.makedirs(os.path.dirname(os.path.abspath(self.path)), exist_ok=True)
+        return plan
+
+    def prepare_global_plan(self, plans: list[dcp.SavePlan]) -> list[dcp.SavePlan]:
+        self._save_id = secrets.token_hex(16)
+        return [
+            dataclasses.replace(p, storage_data=(self._save_id, i)) for i, p in enumerate(plans)
+        ]
+
+    def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Future[list[WriteResult]]:
+        writer = _core.Writer.create_part(self.path, *plan.storage_data)
+        kept: list[tfmt.Tensor] = []
+        try:
+            results = [self._write(writer, i, planner.resolve_data(i), kept) for i in plan.items]
+            writer.commit()
+        finally:
+            writer.close()
+        return _done(results)
+
+    @staticmethod
+    def _write(
+        writer: _core.Writer, item: WriteItem, data: Any, kept: list[tfmt.Tensor]
+    ) -> WriteResult:
+        name = item.index.fqn
+        if item.type == WriteItemType.BYTE_IO:
+            tensor = tfmt.asarray(data.getvalue())
+            writer.add(name, tensor, [], None)
+        else:
+            assert item.tensor_data is not None
+            tensor = _from_torch(name, data.cpu(), {})
+            place = item.tensor_data
+            writer.add_piece(name, tensor, list(place.chunk.offsets), list(place.size))
+            if data.is_cpu:
+                kept.append(tensor)  # Only tensors that are still alive are tied to later ones.
+        return WriteResult(item.index, tensor.nbytes, None)
+
+    def finish(self, metadata: dcp.Metadata, results: list[list[WriteResult]]) -> None:
+        entries = metadata.state_dict_metadata.items()
+        opaque = [name for name, entry in entries if isinstance(entry, dcp.BytesStorageMetadata)]
+        notes = {_BYTES_KEY: json.dumps(opaque), _PATHS_KEY: json.dumps(metadata.planner_data)}
+        _core.join_parts(self.path, self._save_id, len(results), notes)
+
+
+class StorageReader(dcp.StorageReader):  # type: ignore[misc]
+    """Reads a checkpoint on any number of ranks, or any file that `tfmt.load` opens.
+
+    Each rank reads only the parts that it needs. PyTorch unpickles the entries that are no tensors.
+    """
+
+    def __init__(self, path: Path, *, map: bool = True) -> None:
+        self.path = path
+        self._map = map
+        self._archive: tfmt.Archive | None = None
+
+    def reset(self, checkpoint_id: Path | None = None) -> None:
+        self.path = checkpoint_id or self.path
+        self._archive = None
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
+        return _is_archive(checkpoint_id)
+
+    def read_metadata(self, *args: Any, **kwargs: Any) -> dcp.Metadata:
+        archive = self._archive = tfmt.load(self.path, map=self._map)
+        notes = archive.metadata
+        opaque = set(json.loads(notes.get(_BYTES_KEY, "[]")))
+        paths = json.loads(notes.get(_PATHS_KEY, "null"))
+        entries: dict[str, Any] = {
+            name: dcp.BytesStorageMetadata() if name in opaque else self._whole(archive, name)
+            for name in archive
+        }
+        return dcp.Metadata(entries, paths and {name: tuple(path) for name, path in paths.items()})
+
+    @staticmethod
+    def _whole(archive: tfmt.Archive, name: str) -> dcp.TensorStorageMetadata:
+        """One chunk, since the archive finds the pieces of a slice itself."""
+        stored = archive.describe(name)
+        size = torch.Size(stored.layout.shape)
+        plain = "f32" if stored.quantized else stored.layout.dtype.name
+        plain = {"s4": "s8", "u4": "u8"}.get(plain, plain)
+        properties = dcp.metadata.TensorProperties(getattr(torch, _numpy.numpy_dtype(plain).name))
+        chunk = dcp.ChunkStorageMetadata(torch.Size([0] * len(size)), size)
+        return dcp.TensorStorageMetadata(properties, size, [chunk])
+
+    def set_up_storage_reader(
+        self, metadata: dcp.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+    ) -> None:
+        pass
+
+    def prepare_local_plan(self, plan: dcp.LoadPlan) -> dcp.LoadPlan:
+        return plan
+
+    def prepare_global_plan(self, plans: list[dcp.LoadPlan]) -> list[dcp.LoadPlan]:
+        return plans
+
+    def read_data(self, plan: dcp.LoadPlan, planner: dcp.LoadPlanner) -> Future[None]:
+        archive = self._archive
+        if archive is None:
+            raise RuntimeError("read_metadata must come before read_data")
+        for item in plan.items:
+            name = item.storage_index.fqn
+            if item.type == LoadItemType.BYTE_IO:
+                planner.load_bytes(item, io.BytesIO(archive[name].raw()))
+                continue
+            box = (
+                slice(at, at + n) for at, n in zip(item.storage_offsets, item.lengths, strict=True)
+            )
+            target = planner.resolve_tensor(item).detach()
+            target.copy_(torch.from_dlpack(archive.get_slice(name)[(*box, ...)]))
+            planner.commit_tensor(item, target)
+        return _done(None)

@@ -1,0 +1,65 @@
+"""Classifiers exported from PyTorch. tools/check --current runs these."""
+
+import re
+
+import pytest
+from onnx_models import assert_close, noise, reference_of
+
+from tfmt import graph
+
+torch = pytest.importorskip("torch")
+timm = pytest.importorskip("timm")
+torchvision = pytest.importorskip("torchvision")
+
+
+def made(name):
+    if name == "resnet50":
+        return timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
+    torch.manual_seed(0)
+    model = getattr(torchvision.models, name)()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = None
+    model(torch.randn(4, 3, 96, 96))  # With real statistics, activations do not fade to nothing.
+    return model.eval()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("name", "opset"),
+    [("resnet50", 17), ("mobilenet_v2", 11), ("squeezenet1_1", 20), ("mobilenet_v3_small", 14)],
+)
+def test_a_classifier_matches_onnx_runtime(name, opset, tmp_path):
+    path = tmp_path / "m.onnx"
+    axes = {"image": {0: "n", 2: "h", 3: "w"}}
+    torch.onnx.export(
+        made(name),
+        torch.zeros(1, 3, 224, 224),
+        path,
+        input_names=["image"],
+        dynamic_axes=axes,
+        opset_version=opset,
+        dynamo=False,
+        do_constant_folding=opset > 14,
+    )
+    imported = graph.import_onnx(path, {"h": 224, "w": 224})
+    reference = reference_of(path)
+    for activations in ("fastest", "blocked", "channels_last"):
+        target = graph.onednn_target(activations)
+        graph.save(tmp_path / "m.tfmt", optimized := graph.optimize(imported, target))
+        model = graph.Model(tmp_path / "m.tfmt")
+        context = graph.Context(model)
+        image = {"image": noise(1, 3, 224, 224)}
+        assert_close(context.run(image), reference(image))
+        assert model.repacked == []
+        if name == "resnet50":
+            count = graph.count_reorders(optimized, target)
+            assert count.activations <= 2
+            assert count.weights == 0
+            steps = [step for step in context.steps if step.op.startswith("Conv")]
+            assert len(steps) == 53
+            for step in steps:
+                assert re.match("jit|brg", step.kernel)
+                assert re.search(r"\d", step.weights_format)
+        image = {"image": noise(2, 3, 130, 97)}
+        assert_close(context.run(image), reference(image))

@@ -1,0 +1,93 @@
+// tfmt run.
+
+#include <algorithm>
+#include <fstream>
+
+#include "cli/arguments.h"
+#include "cli/files.h"
+#include "cli/terminal.h"
+#include "io/export.h"
+#include "tfmt/model.h"
+
+namespace tfmt::cli {
+namespace {
+
+// "NAME=FILE", or a file whose tensors have the inputs' names, or else is the only input's.
+absl::Status ReadInput(const std::string& text, const graph::Graph& graph,
+                       const Arguments& arguments, NamedTensors& inputs) {
+  std::optional<std::string> name;
+  for (const graph::ValueId id : graph.inputs()) {
+    const std::string& own = graph.value(id).name;
+    if (text.starts_with(own + "=") && own.size() >= name.value_or("").size()) name = own;
+  }
+  if (const size_t equals = text.find('=');
+      !name && equals != std::string::npos && !std::ifstream(text))
+    name = text.substr(0, equals);
+  const std::string path = name ? text.substr(name->size() + 1) : text;
+  TFMT_ASSIGN_OR_RETURN(const Archive file, OpenInput(path, arguments));
+  if (!name && graph.inputs().size() == 1) name = graph.value(graph.inputs()[0]).name;
+  for (const std::string& stored : file.names()) {
+    if (name && file.names().size() > 1 && stored != *name) continue;
+    TFMT_ASSIGN_OR_RETURN(Tensor tensor, file.Get(stored));
+    inputs.emplace_back(name.value_or(stored), std::move(tensor));
+  }
+  return absl::OkStatus();
+}
+
+void ReportRun(const Arguments& arguments, const graph::Model& model, const graph::Context& context,
+               const NamedTensors& outputs) {
+  const std::vector<std::string> repacked = model.repacked();
+  if (!repacked.empty()) {
+    PrintNote(Cat("repacked ", CountText(std::ssize(repacked), "weight"),
+                  " at load, since oneDNN has no JIT kernel here for the stored layout; 'tfmt "
+                  "optimize' on this machine avoids that"));
+  }
+  std::vector<Json> described;
+  std::vector<Json> steps;
+  std::vector<std::vector<std::string>> rows = {{"result", "operation", "kernel", "weights"}};
+  for (const auto& [name, tensor] : outputs)
+    described.push_back(
+        Json::Object({{"name", name}, {"dtype", tensor.dtype()}, {"shape", tensor.shape()}}));
+  for (const graph::Step& step : context.steps()) {
+    steps.push_back(Json::Object({{"result", step.result},
+                                  {"op", step.op},
+                                  {"kernel", step.kernel},
+                                  {"weights_format", step.weights_format}}));
+    rows.push_back({Printable(step.result), step.op, step.kernel, Printable(step.weights_format)});
+  }
+  if (arguments.json) {
+    return PrintJson({{"output", arguments.output},
+                      {"outputs", Json::List(described)},
+                      {"steps", Json::List(steps)},
+                      {"repacked", Json::List({repacked.begin(), repacked.end()})}});
+  }
+  if (arguments.print) PrintTable(rows);
+  for (const auto& [name, tensor] : outputs)
+    PrintLine(Cat(Quoted(name), ": ", tensor.dtype(), " ", tensor.shape()));
+  PrintLine(Cat("wrote ", Quoted(arguments.output)));
+}
+
+}  // namespace
+
+absl::Status Run(const Arguments& arguments) {
+  if (!TypeOfPath(arguments.output))
+    return Usage("--output", Invalid(Quoted(arguments.output),
+                                     " must end in .npz, .npy, .safetensors or .tfmt"));
+  if (LowerCase(arguments.input).ends_with(".onnx"))
+    return Usage("FILE", Invalid("run 'tfmt optimize' on an ONNX model first"));
+  TFMT_ASSIGN_OR_RETURN(const graph::Model model,
+                        graph::Model::Open(arguments.input, {.map = !arguments.no_map}));
+  NamedTensors inputs;
+  for (const std::string& text : arguments.run_inputs)
+    TFMT_RETURN_IF_ERROR(ReadInput(text, model.graph(), arguments, inputs));
+  graph::Context context(model);
+  TFMT_ASSIGN_OR_RETURN(const absl::Span<const Tensor> results, context.Run(inputs));
+  NamedTensors outputs;
+  for (size_t i = 0; i < results.size(); ++i)
+    outputs.emplace_back(model.graph().outputs()[i].first, results[i]);
+  TFMT_RETURN_IF_ERROR(Save(arguments.output, outputs));
+  ReportRun(arguments, model, context, outputs);
+  return absl::OkStatus();
+}
+
+}  // namespace tfmt::cli
