@@ -1,9 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
-project(tfmt VERSION 0.1.0 DESCRIPTION "Tensor memory formats" LANGUAGES C CXX)
+project(tfmt VERSION 1.0.0 DESCRIPTION "Tensor memory formats" LANGUAGES C CXX)
 
 option(TFMT_WITH_ONEDNN "Build tfmt::onednn" ON)
+option(TFMT_WITH_OPENCL "Build tfmt::opencl" ${PROJECT_IS_TOP_LEVEL})
 include(CMakeDependentOption)
-cmake_dependent_option(TFMT_WITH_GRAPH "Build tfmt::graph" ON TFMT_WITH_ONEDNN OFF)
+cmake_dependent_option(TFMT_WITH_GRAPH "Build tfmt::graph" ${PROJECT_IS_TOP_LEVEL}
+                       TFMT_WITH_ONEDNN OFF)
 option(TFMT_WITH_PYTHON "Build the Python package; needs nanobind" OFF)
 option(TFMT_BUILD_TOOLS "Build the command line, the benchmark and the examples"
        ${PROJECT_IS_TOP_LEVEL})

@@ -1,5 +1,5 @@
-# The libraries that tfmt links. tfmt-config.cmake includes this file too, with TFMT_WITH_ONEDNN set
-# to whether that component is there.
+# The libraries that tfmt links. tfmt-config.cmake includes this file too, with the TFMT_WITH_
+# options set to whether those components are there.
 
 find_package(absl REQUIRED)
 find_package(hwy REQUIRED)
@@ -11,6 +11,9 @@ pkg_check_modules(tfmt_xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 pkg_check_modules(tfmt_zip REQUIRED IMPORTED_TARGET GLOBAL libzip)
 if(TFMT_WITH_ONEDNN)
   find_package(dnnl CONFIG REQUIRED)
+endif()
+if(TFMT_WITH_OPENCL)
+  find_package(OpenCL REQUIRED)
 endif()
 if(TFMT_WITH_GRAPH)
   # Only newer releases of protobuf have a package of their own, and of ONNX a prefix.

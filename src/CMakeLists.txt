@@ -31,7 +31,7 @@ tfmt_add_component(
   core
   FOLDERS core formats compute io interop/dlpack
   HELPERS core/axis_map.cc core/drawing.cc core/map_checks.cc core/map_edit.cc core/text.cc
-          formats/tag.cc interop/plain.cc
+          formats/tag.cc compute/promotion.cc interop/plain.cc
   PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
   PRIVATE ${text_libraries} hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash PkgConfig::tfmt_zip
           OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -65,6 +65,14 @@ if(TFMT_WITH_ONEDNN)
     USES core
     PUBLIC DNNL::dnnl
     PRIVATE ${text_libraries} PkgConfig::tfmt_xxhash OpenMP::OpenMP_CXX)
+endif()
+
+if(TFMT_WITH_OPENCL)
+  tfmt_add_component(opencl FOLDERS interop/opencl USES core PUBLIC OpenCL::OpenCL
+                     PRIVATE ${text_libraries})
+  # OpenCL 1.2's way to make a queue is the only one that every version has.
+  target_compile_definitions(tfmt_opencl_objects PRIVATE CL_USE_DEPRECATED_OPENCL_1_2_APIS)
+  target_compile_definitions(tfmt_opencl_internal INTERFACE CL_USE_DEPRECATED_OPENCL_1_2_APIS)
 endif()
 
 if(TFMT_WITH_GRAPH)

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import HealthCheck, settings
 from safetensors.numpy import save_file
@@ -75,3 +77,20 @@ def model(tfmt):
     }
     save_file(arrays, "model.safetensors", metadata={"format": "pt"})
     return arrays
+
+
+def snippets(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+@pytest.fixture
+def manual_files(model):
+    """The files that the docs' examples take for granted."""
+    text = """<ir_version: 8, opset_import: ["": 17]>
+        model (float[batch, 3, 8, 8] image) => (float[batch, 20, 2, 2] scores) {
+            scores = Conv(image, w)
+        }"""
+    proto = onnx.parser.parse_model(text)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(model["conv1.weight"], "w"))
+    onnx.save(proto, "model.onnx")
+    np.save("image.npy", np.ones((1, 3, 8, 8), np.float32))

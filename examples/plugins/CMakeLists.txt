@@ -1,6 +1,6 @@
 # Two formats as plug-ins. This folder builds by itself against an installed tfmt.
 cmake_minimum_required(VERSION 3.25)
-project(tfmt_example_plugins LANGUAGES C CXX)
+project(tfmt_example_plugins LANGUAGES CXX)
 if(NOT TARGET tfmt::core)
   find_package(tfmt REQUIRED)
 endif()

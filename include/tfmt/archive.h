@@ -131,7 +131,7 @@ class Archive {
   absl::Status Verify(std::string_view name) const;
 
  private:
-  class Impl;
+  class [[gnu::visibility("hidden")]] Impl;
   explicit Archive(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
   std::shared_ptr<const Impl> impl_;
@@ -149,10 +149,10 @@ struct StoreAs {
 // succeeds, and is then replaced whole. For use by one thread at a time.
 class ArchiveWriter {
  public:
-  // With `shard_bytes` (64 KiB or more), the tensors go into files of at most that size beside the
+  // With `shard_size` (64 KiB or more), the tensors go into files of at most that size beside the
   // path, which holds only the index.
   static absl::StatusOr<ArchiveWriter> Create(const std::string& path, Metadata metadata = {},
-                                              std::optional<int64_t> shard_bytes = {});
+                                              std::optional<int64_t> shard_size = {});
   // For an archive that several processes write: part `number` of the one at `path`, as a file
   // beside it. All parts of one save give one `save_id`, which no earlier save had. See JoinParts.
   static absl::StatusOr<ArchiveWriter> CreatePart(const std::string& path, std::string_view save_id,
@@ -180,7 +180,7 @@ class ArchiveWriter {
   absl::Status Commit();
 
  private:
-  class Impl;
+  class [[gnu::visibility("hidden")]] Impl;
   explicit ArchiveWriter(std::unique_ptr<Impl> impl);
 
   std::unique_ptr<Impl> impl_;

@@ -1,5 +1,5 @@
 // Exchanging host tensors with other libraries through DLPack, in its current form and in the one
-// from before 1.0. Include <dlpack/dlpack.h> to look inside them.
+// from before 1.0. Include <dlpack/dlpack.h> to look inside them. Safe to call from many threads.
 
 #ifndef TFMT_DLPACK_H_
 #define TFMT_DLPACK_H_

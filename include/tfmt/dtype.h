@@ -1,4 +1,4 @@
-// Element types.
+// Element types. Everything here is safe to use from many threads.
 
 #ifndef TFMT_DTYPE_H_
 #define TFMT_DTYPE_H_

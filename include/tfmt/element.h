@@ -1,4 +1,5 @@
-// Reading and writing one element, in any format and dtype. For many, use Reorder or Evaluate.
+// Reading and writing one element, in any format and dtype. For many, use Reorder or Evaluate. Many
+// threads may call these, unless one writes a byte that another touches.
 
 #ifndef TFMT_ELEMENT_H_
 #define TFMT_ELEMENT_H_

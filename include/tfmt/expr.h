@@ -20,12 +20,15 @@
 #include "absl/status/statusor.h"
 #include "tfmt/tensor.h"
 
+namespace tfmt {
+struct ExprNode;  // Internal.
+}
+
 #pragma GCC visibility push(default)
 namespace tfmt {
 
-struct ExprNode;
-
-// An immutable tree that keeps its tensors alive. It may be up to 1,000 operations deep.
+// An immutable tree that keeps its tensors alive. It may be up to 1,000 operations deep. Many
+// threads may evaluate one, unless one writes elements that another touches.
 class Expr {
  public:
   // NOLINTBEGIN(google-explicit-constructor): tensors and numbers are expressions.

@@ -1,4 +1,5 @@
-// The common form that every format lowers to: where each element of a tensor lies.
+// The common form that every format lowers to: where each element of a tensor lies. These are plain
+// values: many threads may read one.
 
 #ifndef TFMT_INDEX_MAP_H_
 #define TFMT_INDEX_MAP_H_
@@ -9,6 +10,10 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+
+namespace tfmt {
+struct Swizzle;  // Internal.
+}
 
 #pragma GCC visibility push(default)
 namespace tfmt {
@@ -40,8 +45,6 @@ struct Block {
   int64_t size = 1;
   friend bool operator==(const Block&, const Block&) = default;
 };
-
-struct Swizzle;
 
 // An element's offset is `offset` plus, over all axes, each digit of its position times that
 // digit's stride. Positions that no index reaches are padding.

@@ -1,4 +1,4 @@
-// Where a tensor's elements lie, without the elements.
+// Where a tensor's elements lie, without the elements. Many threads may read one layout.
 
 #ifndef TFMT_LAYOUT_H_
 #define TFMT_LAYOUT_H_

@@ -9,10 +9,12 @@
 
 #include "tfmt/graph.h"
 
+namespace tfmt::graph {
+class SharedModel;  // Internal.
+}
+
 #pragma GCC visibility push(default)
 namespace tfmt::graph {
-
-class SharedModel;
 
 // A graph and its weights. Copies share them, and many threads may use one.
 //

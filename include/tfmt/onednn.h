@@ -1,5 +1,5 @@
 // Tensors and archives with oneDNN 2.6 or 3.x. Link tfmt::onednn. What oneDNN's public API cannot
-// express is refused, and the error names it.
+// express is refused, and the error names it. All but SetIsa are safe to call from many threads.
 
 #ifndef TFMT_ONEDNN_H_
 #define TFMT_ONEDNN_H_

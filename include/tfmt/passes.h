@@ -1,5 +1,5 @@
-// Passes over a graph. Each can be used alone, keeps the results up to rounding, and drops what no
-// output needs. All are safe to call from many threads.
+// Passes over a graph. Each can be used alone, keeps finite results up to rounding, and drops what
+// no output needs. All are safe to call from many threads.
 
 #ifndef TFMT_PASSES_H_
 #define TFMT_PASSES_H_

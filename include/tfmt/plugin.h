@@ -1,4 +1,5 @@
-// Formats from outside tfmt. docs/plug-ins.md has two whole examples.
+// Formats from outside tfmt. docs/plug-ins.md has two whole examples. Safe to call from many
+// threads.
 
 #ifndef TFMT_PLUGIN_H_
 #define TFMT_PLUGIN_H_

@@ -1,4 +1,4 @@
-// What the stored numbers of a quantized tensor mean.
+// What the stored numbers of a quantized tensor mean. Many threads may read one quantization.
 
 #ifndef TFMT_QUANTIZATION_H_
 #define TFMT_QUANTIZATION_H_

@@ -1,5 +1,6 @@
 // Choosing quantization from a tensor's range. To apply one that you have, attach it to the
-// destination (Tensor::WithQuantization) and Reorder. To dequantize, ask To for a float dtype.
+// destination (Tensor::WithQuantization) and Reorder. To dequantize, ask To for a float dtype. Safe
+// to call from many threads.
 
 #ifndef TFMT_QUANTIZE_H_
 #define TFMT_QUANTIZE_H_

@@ -1,5 +1,6 @@
 // Reductions and comparisons by value. They take a tensor or any expression, which is computed on
 // the way with no temporary. Padding is ignored, and results do not depend on the threads used.
+// Safe to call from many threads.
 
 #ifndef TFMT_REDUCE_H_
 #define TFMT_REDUCE_H_

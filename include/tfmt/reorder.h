@@ -1,4 +1,5 @@
-// Moving a tensor's values into another layout.
+// Moving a tensor's values into another layout. Many threads may call these, unless one writes
+// elements that another touches.
 
 #ifndef TFMT_REORDER_H_
 #define TFMT_REORDER_H_

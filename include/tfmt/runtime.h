@@ -1,5 +1,5 @@
 // How operations use the machine: threads and vector instructions. These settings are global, and
-// none of them changes a result.
+// none of them changes a result. All but SetParallelFor may be called from any thread at any time.
 
 #ifndef TFMT_RUNTIME_H_
 #define TFMT_RUNTIME_H_

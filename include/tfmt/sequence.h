@@ -1,4 +1,5 @@
-// Batches of sequences of different lengths, as RNNs and decoders take them.
+// Batches of sequences of different lengths, as RNNs and decoders take them. Safe to call from many
+// threads.
 
 #ifndef TFMT_SEQUENCE_H_
 #define TFMT_SEQUENCE_H_

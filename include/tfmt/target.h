@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tfmt/graph.h"
+#include "tfmt/image2d.h"
 
 #pragma GCC visibility push(default)
 namespace tfmt::graph {
@@ -48,11 +49,6 @@ std::unique_ptr<Target> OneDnnTarget(Activations activations = Activations::kFas
 
 // A mobile GPU whose kernels read Image2D activations and weights. A tensor that would pass its
 // limits stays row-major.
-struct ImageLimits {
-  int64_t pitch_pixels = 16;  // A power of two.
-  int64_t width = 16384;      // In pixels.
-  int64_t height = 16384;
-};
 absl::StatusOr<std::unique_ptr<Target>> Image2DTarget(const ImageLimits& limits = {});
 
 }  // namespace tfmt::graph

@@ -1,4 +1,5 @@
-// Several tensors of any formats in one buffer, as RNN libraries keep their weights.
+// Several tensors of any formats in one buffer, as RNN libraries keep their weights. Many threads
+// may read one set.
 
 #ifndef TFMT_TENSOR_SET_H_
 #define TFMT_TENSOR_SET_H_

@@ -1,5 +1,6 @@
 // Views: tensors over the same memory, in any format and never by copying. Axis names and
-// quantization follow the axes. A negative axis or index counts from the end.
+// quantization follow the axes. A negative axis or index counts from the end. Safe to call from
+// many threads.
 
 #ifndef TFMT_VIEW_H_
 #define TFMT_VIEW_H_

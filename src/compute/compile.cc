@@ -100,12 +100,11 @@ class Compiler {
   Value Operate(const ExprNode& node) {
     const DType promoted = node.operand_dtype;
     const DType dtype = ComputeType(promoted);
-    // NumPy rounds a number to f16. For the floats that it lacks, the number keeps f32's precision.
-    const DType numbers = IsFloat(promoted) && promoted != DType::kF16 ? dtype : promoted;
     absl::InlinedVector<Value, 3> in;
     for (const Expr& argument : node.arguments) {
       const bool condition = node.op == Op::kWhere && in.empty();
-      in.push_back(As(ExprNode::Of(argument), condition ? DType::kBool : dtype, numbers));
+      in.push_back(
+          As(ExprNode::Of(argument), condition ? DType::kBool : dtype, NumberType(promoted)));
     }
     const bool compares = node.op >= Op::kEqual && node.op <= Op::kGreaterEqual;
     const Value result =

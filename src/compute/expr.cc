@@ -142,6 +142,7 @@ void CollectTensors(const ExprNode& node, std::unordered_set<const ExprNode*>& s
 std::vector<const ExprNode*> TensorNodes(const Expr& expression) {
   std::unordered_set<const ExprNode*> seen;
   std::vector<const ExprNode*> tensors;
+  tensors.reserve(4);
   CollectTensors(NodeOf(expression), seen, tensors);
   return tensors;
 }

@@ -47,7 +47,9 @@ Dims TileSizeFor(const Space& space, const TilePolicy& policy) {
   // Within the cache, stores do not wait for their lines as loads do, so reading gets the long
   // runs.
   if (!policy.stream) return ChooseTileSize(space, {elements, 3 * elements, 0.25});
-  return ChooseTileSize(space, {elements, 2 * elements, HasSkewedRows(space) ? 4.0 : 1.0});
+  // With several inputs, each needs runs as long as a reorder's one input has.
+  const int64_t streamed = space.operands() > 2 ? 2 * elements : elements;
+  return ChooseTileSize(space, {streamed, 2 * streamed, HasSkewedRows(space) ? 4.0 : 1.0});
 }
 
 }  // namespace

@@ -45,14 +45,15 @@ class PlanKey {
       std::vector<int64_t> key;
       std::optional<Plan> plan;
     };
+    if (too_long_) return create();
     constexpr size_t kEntries = 32;
     thread_local std::array<Entry, kEntries> entries;  // The most recently used first.
     auto* found = std::find_if(entries.begin(), entries.end(), [&](const Entry& entry) {
-      return std::equal(entry.key.begin(), entry.key.end(), words_.begin(), words_.end());
+      return std::equal(entry.key.begin(), entry.key.end(), words_.begin(), words_.begin() + size_);
     });
     if (found == entries.end()) {
       TFMT_ASSIGN_OR_RETURN(Plan plan, create());
-      *--found = {{words_.begin(), words_.end()}, std::move(plan)};
+      *--found = {{words_.begin(), words_.begin() + size_}, std::move(plan)};
     }
     std::rotate(entries.begin(), found, found + 1);
     return *entries[0].plan;
@@ -61,13 +62,32 @@ class PlanKey {
  private:
   template <typename... Words>
   void Add(Words... words) {
-    (words_.push_back(static_cast<int64_t>(words)), ...);
+    if (size_ + sizeof...(words) <= words_.size()) {
+      ((words_[size_++] = static_cast<int64_t>(words)), ...);
+    } else {
+      too_long_ = true;
+    }
   }
 
-  absl::InlinedVector<int64_t, 192> words_;
+  std::array<int64_t, 512> words_;
+  size_t size_ = 0;
+  bool too_long_ = false;
 };
 
 }  // namespace
+
+absl::StatusOr<Layout> CachedLayout(DType dtype, DimSpan shape, Format format) {
+  thread_local std::array<std::optional<Layout>, 4> recent;
+  thread_local size_t next = 0;
+  for (const std::optional<Layout>& layout : recent) {
+    if (layout && layout->format() == format && layout->dtype() == dtype &&
+        layout->shape() == shape)
+      return *layout;
+  }
+  absl::StatusOr<Layout> layout = Layout::Create(dtype, shape, format);
+  if (layout.ok()) recent[next++ % recent.size()] = *layout;
+  return layout;
+}
 
 absl::StatusOr<Plan> CachedPlan(const Layout& source, const Layout& destination) {
   const auto create = [&] { return Plan::Create(source, destination); };

@@ -1,4 +1,5 @@
-// Each thread's recent plans. For a small tensor, planning would be most of a call's time.
+// Each thread's recent plans and layouts. For a small tensor, planning would be most of a call's
+// time.
 
 #ifndef TFMT_COMPUTE_PLAN_CACHE_H_
 #define TFMT_COMPUTE_PLAN_CACHE_H_
@@ -7,6 +8,9 @@
 #include "tfmt/plan.h"
 
 namespace tfmt {
+
+// What Layout::Create would give.
+absl::StatusOr<Layout> CachedLayout(DType dtype, DimSpan shape, Format format);
 
 // Both give what Plan::Create would. `tensors` are TensorNodes(expression).
 absl::StatusOr<Plan> CachedPlan(const Layout& source, const Layout& destination);

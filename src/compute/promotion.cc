@@ -42,6 +42,10 @@ DType ComputeType(DType dtype) {
   return dtype == DType::kU4 || dtype == DType::kBool ? DType::kU8 : dtype;
 }
 
+DType NumberType(DType dtype) {
+  return IsFloat(dtype) && dtype != DType::kF16 ? ComputeType(dtype) : dtype;
+}
+
 IntegerRange RangeOf(DType dtype) {
   if (dtype == DType::kBool) return {0, 1};
   const uint64_t highest = ~uint64_t{0} >> (64 - BitWidth(dtype) + (IsSigned(dtype) ? 1 : 0));

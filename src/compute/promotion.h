@@ -18,6 +18,10 @@ DType FloatFor(DType dtype);
 // What the kernels compute `dtype` in.
 DType ComputeType(DType dtype);
 
+// What a number is rounded to when it meets operands of `dtype`. NumPy rounds one to f16; for the
+// floats that it lacks, the number keeps the precision of f32.
+DType NumberType(DType dtype);
+
 // The lowest and the highest value of an integer dtype.
 struct IntegerRange {
   int64_t lowest;

@@ -105,7 +105,7 @@ absl::StatusOr<Layout> LayoutIn(const Layout& stored, Format format, std::option
       stored.is_contiguous() && stored.owns_padding()) {
     return stored;
   }
-  return Layout::Create(dtype.value_or(stored.dtype()), stored.shape(), format);
+  return CachedLayout(dtype.value_or(stored.dtype()), stored.shape(), format);
 }
 
 absl::StatusOr<Layout> StoredLayout(const Layout& layout) {

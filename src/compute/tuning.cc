@@ -16,7 +16,7 @@ int64_t UsableCacheBytes() {
 #ifdef _SC_LEVEL3_CACHE_SIZE
   bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
 #endif
-  return std::clamp(bytes * 3 / 4, 4 * kMega, 24 * kMega);
+  return std::clamp(bytes / 2, 4 * kMega, 16 * kMega);
 }
 
 }  // namespace

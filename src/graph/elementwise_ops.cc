@@ -34,9 +34,9 @@ Expr Truncated(const Expr& x, DType dtype) {
                Where(Greater(x, 0), nearest - 1, nearest + 1), nearest);
 }
 
-Expr Quotient(const Call& /*call*/, const Expr& a, const Expr& b) {
-  const DType dtype = a.dtype().value_or(DType::kF32);
-  return IsFloat(dtype) ? a / b : Truncated(a / b, dtype);
+Expr AsTypeOf(const Expr& model, const Expr& x) {
+  const DType dtype = model.dtype().value_or(DType::kF32);
+  return IsFloat(dtype) ? x : Truncated(x, dtype);
 }
 
 Expr Clipped(const Call& call, const Expr& x, const Expr& /*unused*/) {
@@ -75,11 +75,12 @@ constexpr Op kElementwiseOps[] = {
     Binary("Add", [](const Call&, X a, X b) { return a + b; }),
     Binary("Sub", [](const Call&, X a, X b) { return a - b; }),
     Binary("Mul", [](const Call&, X a, X b) { return a * b; }),
-    Binary("Div", Quotient),
+    Binary("Div", [](const Call&, X a, X b) { return AsTypeOf(a, a / b); }),
     Binary("Min", OfBoth<Minimum>),
     Binary("Max", OfBoth<Maximum>),
     Binary("PRelu", [](const Call&, X x, X slope) { return Where(Less(x, 0), x * slope, x); }),
-    {"Pow", Op::Kind::kElementwise, 2, 2, "", InferBroadcast, nullptr, OfBoth<Power>},
+    {"Pow", Op::Kind::kElementwise, 2, 2, "", InferBroadcast, nullptr,
+     [](const Call&, X a, X b) { return AsTypeOf(a, Power(a, b)); }},
     {"Cast", Op::Kind::kElementwise, 1, 1, "to:s", InferCast, nullptr,
      [](const Call& call, X x, X) { return Truncated(x, *ParseDType(call.Text("to", ""))); }},
     Unary("Abs", "", OfFirst<Abs>),

@@ -80,10 +80,10 @@ absl::StatusOr<std::vector<bool>> Call::AxisFlags(int rank) const {
 
 absl::StatusOr<Dims> Call::Parameter(size_t input) const {
   const Tensor& tensor = inputs[input];
-  if (IsFloat(tensor.dtype()) || tensor.layout().element_count() > kMostKnownElements) {
-    return Invalid("input ", input, " must be a short list of integers, not ",
-                   tensor.layout().ToString());
-  }
+  if (IsFloat(tensor.dtype()))
+    return Invalid("input ", input, " must be integers, not ", tensor.dtype());
+  if (tensor.layout().element_count() > kMostKnownElements)
+    return absl::UnimplementedError(Cat("over ", kMostKnownElements, " indices"));
   Dims numbers(tensor.layout().element_count());
   for (int64_t i = 0; i < std::ssize(numbers); ++i) {
     TFMT_ASSIGN_OR_RETURN(numbers[i], GetFlat<int64_t>(tensor, i));

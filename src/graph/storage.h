@@ -14,8 +14,8 @@ inline constexpr char kGraphTensor[] = "tfmt.graph";
 
 inline constexpr std::string_view kTextHeader = "tfmt graph 1";
 
-// "Conv(arguments) {pads=[1,1,1,1]}"
-std::string CallText(std::string_view op, std::string_view arguments, const Attributes& attributes);
+// A node's operations and attributes, without its values: "Conv() {pads=[1,1,1,1]} | Relu()".
+std::string OperationText(const Node& node);
 
 // Names of these need no quotes in the text form.
 inline bool IsWordLetter(char c) {

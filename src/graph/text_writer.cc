@@ -36,6 +36,14 @@ std::string AttributeText(const Attribute& attribute) {
   return floats.size() == 1 ? FloatText(floats[0]) : Cat("[", Joined(floats, ",", FloatText), "]");
 }
 
+std::string CallText(std::string_view op, std::string_view arguments,
+                     const Attributes& attributes) {
+  const std::string list = Joined(attributes, ", ", [](const auto& pair) {
+    return Cat(Word(pair.first), "=", AttributeText(pair.second));
+  });
+  return Cat(Word(op), "(", arguments, ")", list.empty() ? "" : Cat(" {", list, "}"));
+}
+
 std::string Declaration(const Value& value) {
   if (!value.layout) return Cat("%", Word(value.name), ": ?");
   std::string extents;
@@ -69,12 +77,10 @@ std::string NodeText(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-std::string CallText(std::string_view op, std::string_view arguments,
-                     const Attributes& attributes) {
-  const std::string list = Joined(attributes, ", ", [](const auto& pair) {
-    return Cat(Word(pair.first), "=", AttributeText(pair.second));
-  });
-  return Cat(Word(op), "(", arguments, ")", list.empty() ? "" : Cat(" {", list, "}"));
+std::string OperationText(const Node& node) {
+  std::string text = CallText(node.op, "", node.attributes);
+  for (const PostOp& post : node.post_ops) text += " | " + CallText(post.op, "", post.attributes);
+  return text;
 }
 
 std::string Graph::ToString() const {

@@ -43,8 +43,8 @@ absl::StatusOr<std::vector<Layout>> VariantLayouts(const Tensor& tensor, const S
 
 class ArchiveWriter::Impl {
  public:
-  Impl(std::unique_ptr<AtomicFile> file, Metadata metadata, std::optional<int64_t> shard_bytes)
-      : file_(std::move(file)), stream_(*file_, shard_bytes) {
+  Impl(std::unique_ptr<AtomicFile> file, Metadata metadata, std::optional<int64_t> shard_size)
+      : file_(std::move(file)), stream_(*file_, shard_size) {
     catalog_.chunk_bytes = kChecksumChunkBytes;
     catalog_.metadata = std::move(metadata);
   }
@@ -234,19 +234,19 @@ ArchiveWriter& ArchiveWriter::operator=(ArchiveWriter&&) noexcept = default;
 ArchiveWriter::~ArchiveWriter() = default;
 
 absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Metadata metadata,
-                                                    std::optional<int64_t> shard_bytes) {
+                                                    std::optional<int64_t> shard_size) {
   TFMT_RETURN_IF_ERROR(CheckMetadata(metadata));
-  if (shard_bytes) {
-    if (*shard_bytes < kShardGranule)
+  if (shard_size) {
+    if (*shard_size < kShardGranule)
       return Invalid("a shard must have room for ", kShardGranule, " bytes");
-    shard_bytes = *shard_bytes / kShardGranule * kShardGranule;
+    shard_size = *shard_size / kShardGranule * kShardGranule;
   }
   TFMT_ASSIGN_OR_RETURN(std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
   // The index holds the shards' names, which start with this one.
-  if (shard_bytes) TFMT_RETURN_IF_ERROR(Within("a sharded archive", CheckName(file->file_name())));
+  if (shard_size) TFMT_RETURN_IF_ERROR(Within("a sharded archive", CheckName(file->file_name())));
   const char blank_header[kHeaderBytes] = {};
   TFMT_RETURN_IF_ERROR(file->Append(blank_header, kHeaderBytes));
-  return ArchiveWriter(std::make_unique<Impl>(std::move(file), std::move(metadata), shard_bytes));
+  return ArchiveWriter(std::make_unique<Impl>(std::move(file), std::move(metadata), shard_size));
 }
 
 absl::StatusOr<ArchiveWriter> ArchiveWriter::CreatePart(const std::string& path,

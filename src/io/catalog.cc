@@ -1,5 +1,7 @@
 #include "io/catalog.h"
 
+#include <algorithm>
+
 #include "compute/sequence.h"
 #include "core/arithmetic.h"
 #include "io/file_limits.h"
@@ -60,11 +62,24 @@ void Catalog::Entry::ShiftPayloads(size_t count) {
 
 absl::Status Catalog::Entry::AddPieces(const Entry& other) {
   const std::vector<Piece>& more = other.attributes().pieces;
-  if (attributes().pieces.empty() || more.empty()) return Invalid("it is written twice");
-  if (*variants[0].layout != *other.variants[0].layout) {
+  const Layout& own = *variants[0].layout;
+  if (own.dtype() != other.variants[0].layout->dtype() ||
+      own.shape() != other.variants[0].layout->shape()) {
     return Invalid("it has pieces of both ", variants[0].layout->ToString(), " and ",
                    other.variants[0].layout->ToString());
   }
+  // One writer may have all of a tensor, and the others empty pieces of it.
+  const auto holds_nothing = [](const std::vector<Piece>& pieces) {
+    return !pieces.empty() && std::all_of(pieces.begin(), pieces.end(), [](const Piece& piece) {
+      return piece.array.layout->element_count() == 0;
+    });
+  };
+  if (holds_nothing(more)) return absl::OkStatus();
+  if (holds_nothing(attributes().pieces)) {
+    *this = other;
+    return absl::OkStatus();
+  }
+  if (attributes().pieces.empty() || more.empty()) return Invalid("it is written twice");
   std::vector<Piece>& pieces = EditAttributes().pieces;
   TFMT_RETURN_IF_ERROR(CheckLimit(pieces.size() + more.size(), kMaxPieces, "pieces"));
   pieces.insert(pieces.end(), more.begin(), more.end());

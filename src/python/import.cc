@@ -33,10 +33,12 @@ std::optional<DType> DTypeOf(const Py_buffer& view) {
   const auto among = [&](std::string_view codes) {
     return code.size() == 1 && codes.find(code) != std::string_view::npos;
   };
-  const char kind = among("efd") ? 'f' : among("bhilqn") ? 's' : among("BHILQN") ? 'u' : '\0';
-  if (kind == '\0') return std::nullopt;
-  const absl::StatusOr<DType> dtype = ParseDType(Cat(kind, view.itemsize * 8));
-  return dtype.ok() ? std::optional(*dtype) : std::nullopt;
+  for (const DType dtype : AllDTypes()) {
+    const bool of_kind = among(IsFloat(dtype) ? "efd" : IsSigned(dtype) ? "bhilqn" : "BHILQN");
+    // The first float of 16 bits is f16.
+    if (of_kind && dtype != DType::kBool && BitWidth(dtype) == view.itemsize * 8) return dtype;
+  }
+  return std::nullopt;
 }
 
 // Nothing if its elements or strides are of a kind that a layout cannot describe.
@@ -94,14 +96,14 @@ Storage ToStorage(nb::handle buffer) {
 }
 
 Tensor ToTensor(nb::handle object, Copying copying) {
-  if (nb::isinstance<Tensor>(object)) return *nb::inst_ptr<Tensor>(object);
+  if (nb::isinstance<Tensor>(object)) return *Held<Tensor>(object);
   // The buffer of a NumPy scalar may be its bare bytes, whatever its type.
-  static const nb::handle scalar =
-      nb::object(nb::module_::import_("numpy").attr("generic")).release();
+  static PyObject* scalar = nullptr;
+  if (scalar == nullptr) scalar = nb::object(NumPyHelper("np").attr("generic")).release().ptr();
   if (PyObject_CheckBuffer(object.ptr()) == 0) {
     if (nb::hasattr(object, "__dlpack__")) return FromDLPackObject(object);
-  } else if (PyType_IsSubtype(Py_TYPE(object.ptr()),
-                              reinterpret_cast<PyTypeObject*>(scalar.ptr())) == 0) {
+  } else if (PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(scalar)) ==
+             0) {
     if (std::optional<Tensor> tensor = FromBuffer(object)) return *std::move(tensor);
   }
   const nb::object pair = NumPyHelper("bits_and_dtype")(object, copying == Copying::kIfNeeded);

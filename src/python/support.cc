@@ -39,7 +39,12 @@ void Raise(const absl::Status& status, About about) {
   throw nb::python_error();
 }
 
-nb::object NumPyHelper(const char* name) { return Imported("tfmt._numpy", name); }
+nb::object NumPyHelper(const char* name) {
+  // No guarded static: an import may let another thread in here, which would wait with the GIL.
+  static PyObject* module = nullptr;
+  if (module == nullptr) module = nb::module_::import_("tfmt._numpy").release().ptr();
+  return nb::handle(module).attr(name);
+}
 
 std::string TypeName(nb::handle object) { return nb::inst_name(object).c_str(); }
 
@@ -50,7 +55,10 @@ int64_t ToInteger(nb::handle number) {
 }
 
 Dims ToDims(nb::handle numbers) {
-  if (PySequence_Check(numbers.ptr()) == 0) return {ToInteger(numbers)};
+  if (PySequence_Check(numbers.ptr()) == 0 ||
+      (!PyTuple_Check(numbers.ptr()) &&
+       nb::getattr(numbers, "ndim", nb::none()).equal(nb::int_(0))))
+    return {ToInteger(numbers)};
   Dims dims;
   for (const nb::handle number : numbers) dims.push_back(ToInteger(number));
   return dims;
@@ -68,7 +76,7 @@ std::string ToPath(nb::handle path) {
 }
 
 DType ToDType(nb::handle dtype) {
-  if (nb::isinstance<DTypeObject>(dtype)) return nb::inst_ptr<DTypeObject>(dtype)->value;
+  if (nb::isinstance<DTypeObject>(dtype)) return Held<DTypeObject>(dtype)->value;
   if (nb::isinstance<nb::str>(dtype)) {
     const absl::StatusOr<DType> parsed = ParseDType(nb::cast<std::string_view>(dtype));
     if (parsed.ok()) return *parsed;
@@ -84,9 +92,15 @@ std::optional<DType> ToOptionalDType(nb::handle dtype) {
 }
 
 Format ToFormat(nb::handle format) {
-  if (nb::isinstance<Format>(format)) return *nb::inst_ptr<Format>(format);
-  if (nb::isinstance<nb::str>(format))
-    return Unwrap(ParseFormat(nb::cast<std::string_view>(format)));
+  if (nb::isinstance<Format>(format)) return *Held<Format>(format);
+  if (nb::isinstance<nb::str>(format)) {
+    // Parsing a name costs more than reordering a small tensor, and a name never changes its
+    // meaning.
+    static auto& parsed = *new std::map<std::string, Format, std::less<>>;
+    const auto name = nb::cast<std::string_view>(format);
+    if (const auto found = parsed.find(name); found != parsed.end()) return found->second;
+    return parsed[std::string(name)] = Unwrap(ParseFormat(name));
+  }
   Raise(PyExc_TypeError, Cat("a format is a Format or its name, not ", TypeName(format)));
 }
 

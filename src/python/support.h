@@ -45,6 +45,14 @@ auto Unlocked(Work work, About about = About::kValue) {
   return Unwrap(run(), about);
 }
 
+// The T that `object` holds, or null if it is of another type.
+template <typename T>
+const T* Held(nb::handle object) {
+  if (!nb::isinstance<T>(object)) return nullptr;
+  if (!nb::inst_ready(object)) Raise(PyExc_TypeError, "this object was never initialized");
+  return nb::inst_ptr<T>(object);
+}
+
 // A function of tfmt._numpy, which has what goes through NumPy.
 nb::object NumPyHelper(const char* name);
 

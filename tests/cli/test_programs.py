@@ -1,6 +1,7 @@
 """The benchmark and the examples run, and check their own results. Nothing here is timed."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -43,3 +44,19 @@ def test_convert_keeps_ties_sets_and_sequences(tfmt):
     assert {each["name"]: each["reason"] for each in found} == dict.fromkeys(
         ("s", "set"), "structure"
     )
+
+
+def test_devices_are_listed_or_what_is_missing_is_named(tfmt, model):
+    device = tfmt.json("devices")["devices"][0]
+    assert device["max_image_width"] >= 2048
+    assert device["name"] in tfmt("devices")
+    without = {"env": os.environ | {"OCL_ICD_VENDORS": os.getcwd()}}
+    assert "no OpenCL platform; install" in tfmt.error(1, "devices", **without)
+    assert tfmt.run("convert", "model.safetensors", "a.tfmt", **without).returncode == 0
+
+
+def test_the_image_convolution_matches_onednn(tmp_path):
+    printed = subprocess.check_output(
+        [BUILD / "bin/image_convolution", tmp_path / "w.tfmt"], text=True
+    )
+    assert float(printed.split()[-1]) < 1e-4

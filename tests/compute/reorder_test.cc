@@ -186,6 +186,23 @@ TEST(Threads, ShareFourBitBytesWithoutLosingWrites) {
   SetThreadCount(0);
 }
 
+TEST(ParallelFor, SplitsWorkAmongTheHostsThreadsWithoutRaces) {
+  std::atomic<int> tasks = 0;
+  SetThreadCount(4);
+  SetParallelFor([&](int count, const std::function<void(int)>& task) {
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < count; ++i) threads.emplace_back(task, i);
+    tasks += count;
+  });
+  Random random(5);
+  CheckReorder(random.Over(L(kU4, {1001, 1001})), random.Over(L(kU4, {1001, 1001}, "ba")));
+  EXPECT_EQ(ValuesOf(Must(Sum(Filled(L(kU8, {3000, 300}, "aB16b"), 2), {.axes = {{0}}}))),
+            Numbers(300, 6000));
+  SetParallelFor(nullptr);
+  SetThreadCount(0);
+  EXPECT_GE(tasks, 8);
+}
+
 TEST(Threads, WorkInAForkedChild) {
   SetThreadCount(2);
   const Tensor source = Filled(L(kF32, {4096, 4096}), 1);

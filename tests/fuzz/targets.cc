@@ -97,10 +97,16 @@ absl::Status WriteRichArchive(const std::string& path) {
   absl::Status status = writer.Add("x", x, {{image, Sample(DType::kF16, {2, 5}, "aB4b").layout()}});
   status.Update(writer.AddOpaque("x", "key", x.storage()));
   status.Update(writer.AddSequences("s", {x, SequenceOrder::kBatchMajor, {1, 5}}));
-  status.Update(writer.AddPiece("cut", x, {0, 0}, {4, 5}));
-  status.Update(writer.AddPiece("cut", Sample(DType::kF16, {2, 5}, "ba"), {2, 0}, {4, 5}));
   status.Update(writer.Add("tied", x));
   status.Update(writer.AddSet("set", set, Sample(DType::kU8, {set.size_bytes()}).storage()));
+  status.Update(writer.Commit());
+  return status;
+}
+
+absl::Status WritePieces(const std::string& path) {
+  ArchiveWriter writer = ArchiveWriter::Create(path).value();
+  absl::Status status = writer.AddPiece("cut", Sample(DType::kF16, {2, 5}), {0, 0}, {4, 5});
+  status.Update(writer.AddPiece("cut", Sample(DType::kF16, {2, 5}, "ba"), {2, 0}, {4, 5}));
   status.Update(writer.Commit());
   return status;
 }
@@ -123,7 +129,7 @@ std::vector<std::string> Seeds(std::string_view parser) {
     const Tensor q =
         Quantize(plain[0].second, {}, DType::kU4, {.axis = 1, .group_size = 2}).value();
     return {saved(".tfmt", {plain[0]}), saved(".tfmt", {{"q", q}}),
-            Written(".tfmt", WriteRichArchive)};
+            Written(".tfmt", WriteRichArchive), Written(".tfmt", WritePieces)};
   }
   std::vector<std::string> names;
   for (const FormatKind& kind : FormatKinds()) {

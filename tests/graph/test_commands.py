@@ -77,6 +77,40 @@ def test_threads_share_a_model_in_python(tmp_path):
             assert_close(y, reference_of(path)({"x0": x}))
 
 
+def test_what_follows_from_a_symbolic_shape_is_planned_again(tmp_path):
+    b = Builder()
+    x, row = b.input("n", 16, 4, 4), b.input(1, 8)
+    kept = b.Add(b.Conv(x, noise(16, 16, 1, 1)), b.Expand(noise(16, 1, 1), b.Shape(x)))
+    grown = b.Add(b.MatMul(row, noise(8, 256)), b.Flatten(x))
+    path = b.save(tmp_path / "m.onnx", kept, grown)
+    model = graph.Model(graph.optimize(graph.import_onnx(path)))
+    for batch in (1, 1, 3, 3):
+        inputs = {x: noise(batch, 16, 4, 4), row: noise(1, 8)}
+        assert_close(model.run(inputs), reference_of(path)(inputs))
+
+    path = b.save(tmp_path / "m.onnx", b.Softmax(b.Squeeze(b.GlobalMaxPool(x))))
+    with pytest.raises(ValueError, match="another rank"):
+        graph.Model(graph.import_onnx(path)).run(inputs)
+
+
+def test_integers_and_infinities_are_right_or_refused(tmp_path):
+    b = Builder()
+    x = b.input(1, 2)
+    whole = b.Cast(x, to=6)
+    ends = (
+        b.Pow(whole, np.float32(0.5)),
+        b.Div(b.MatMul(x, np.eye(2, dtype="f4")), np.float32([0, 1])),
+    )
+    model = graph.Model(graph.optimize(graph.import_onnx(b.save(tmp_path / "m.onnx", *ends))))
+    assert [y.tolist() for y in model.run(np.float32([[3, 7]])).values()] == [
+        [[1, 2]],
+        [[np.inf, 7]],
+    ]
+    model = graph.Model(graph.import_onnx(b.save(tmp_path / "m.onnx", b.ReduceSum(whole))))
+    with pytest.raises(NotImplementedError, match="ReduceSum"):
+        model.run(np.float32([[3, 7]]))
+
+
 def test_run_names_every_unsupported_operation(tfmt):
     b = Builder()
     x = b.Conv(b.LRN(b.Conv(b.input(1, 8, 9, 9), noise(8, 8, 3, 3)), size=3), noise(8, 8, 3, 3))

@@ -1,13 +1,16 @@
 """Projects outside the tree build against the installed package."""
 
+import os
 import re
 import shutil
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import BUILD, ROOT
+from conftest import BUILD, ROOT, snippets
 
 
 @pytest.fixture(scope="module")
@@ -17,25 +20,81 @@ def prefix(tmp_path_factory):
     return (folder / "first").rename(folder / "moved")
 
 
-def build(source, prefix):
-    configure = ["cmake", "-GNinja", "-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}"]
-    subprocess.run(configure, cwd=source, check=True)
+def build(source, *options):
+    subprocess.run(["cmake", "-GNinja", "-S.", "-Bbuild", *options], cwd=source, check=True)
     subprocess.run(["cmake", "--build", "build"], cwd=source, check=True)
 
 
-def test_the_readme_example_prints_what_it_says(prefix, tmp_path):
+def test_the_cpp_in_the_docs_builds_and_runs(prefix, manual_files):
     readme = (ROOT / "README.md").read_text()
     code, printed = re.search(r"```cpp\n(.*?)```.*?```text\n(.*?)```", readme, re.DOTALL).groups()
-    (tmp_path / "readme.cc").write_text(code)
-    shutil.copy(Path(__file__).with_name("CMakeLists.txt"), tmp_path)
-    build(tmp_path, prefix)
-    assert subprocess.check_output(["build/readme"], cwd=tmp_path, text=True) == printed
+    Path("readme.cc").write_text(code)
+    headers = "".join(
+        f'#include "tfmt/{name}.h"\n' for name in ("model", "opencl", "passes", "tfmt")
+    )
+    pages = ["".join(snippets(page, "cpp")) for page in sorted(ROOT.glob("docs/*.md"))]
+    # Each status that a snippet declares must be fine at the end of its line.
+    checked = re.sub(
+        r"(absl::Status (\w+) = .*;)", r"\1 if (!\2.ok()) return 1;", "}\n{\n".join(pages)
+    )
+    Path("docs.cc").write_text(f"{headers}using namespace tfmt;\nint main() {{{{\n{checked}}}}}\n")
+    shutil.copy(Path(__file__).with_name("CMakeLists.txt"), ".")
+    shutil.copy(BUILD / "lib/libmorton.so", ".")
+    build(".", f"-DCMAKE_PREFIX_PATH={prefix}")
+    assert subprocess.check_output(["build/readme"], text=True) == printed
+    subprocess.run(["build/docs"], check=True)
+
+
+@pytest.mark.parametrize("way", ["find_package", "add_subdirectory"])
+def test_a_onednn_program_maps_packed_weights(way, prefix, tfmt, model):
+    shutil.copytree(ROOT / "examples/packed_weights", "app")
+    # Unoptimized and for one SIMD target, since only the way of building is under test.
+    from_source = [
+        f"-DTFMT_SOURCE_DIR={ROOT}",
+        "-DCMAKE_UNITY_BUILD=ON",
+        "-DCMAKE_CXX_FLAGS=-DTFMT_X86_TARGETS=0",
+    ]
+    build("app", *([f"-DCMAKE_PREFIX_PATH={prefix}"] if way == "find_package" else from_source))
+    use = "conv1.weight=conv(size=224,stride=2,padding=3)"
+    tfmt("pack", "model.safetensors", "model.tfmt", "--for", "onednn", "--op", use)
+    for file, how in (("model.tfmt", "mapped"), ("model.safetensors", "repacked")):
+        words = subprocess.check_output(["app/build/packed_weights", file], text=True).split()
+        assert words[0] == how
+        assert float(words[-1]) == pytest.approx(model["conv1.weight"][0].sum(), 1e-4)
+
+
+def test_a_model_converts_alike_in_python_and_at_the_command_line(prefix, tfmt, model):
+    environment = os.environ | {"PATH": f"{prefix / 'bin'}:{os.environ['PATH']}"}
+    for runner, script in ((sys.executable, "convert.py"), ("sh", "convert.sh")):
+        os.mkdir(folder := script[-2:])
+        command = [runner, ROOT / "examples/convert_model" / script, "model.safetensors", folder]
+        subprocess.run(command, check=True, env=environment)
+    for file, dtype in (("bf16.tfmt", "bf16"), ("int4.tfmt", "s4")):
+        assert tfmt.tensors(f"py/{file}")["fc.weight"]["dtype"] == dtype
+        assert Path("py", file).read_bytes() == Path("sh", file).read_bytes()
+
+
+def test_each_public_header_compiles_alone(prefix):
+    def compiles(header):
+        command = [
+            os.environ.get("CXX", "c++"),
+            "-std=c++20",
+            "-fsyntax-only",
+            f"-I{prefix}/include",
+        ]
+        return subprocess.run([*command, "-xc++", header], check=False).returncode == 0
+
+    headers = sorted(prefix.glob("include/tfmt/*.h"))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        assert list(pool.map(compiles, headers)) == [True] * len(
+            list(ROOT.glob("include/tfmt/*.h"))
+        )
 
 
 def test_the_example_plugins(prefix, tfmt):
     shutil.copytree(ROOT / "examples/plugins", "plugins")
     assert all(len(path.read_text().splitlines()) < 60 for path in Path("plugins").glob("*.cc"))
-    build("plugins", prefix)
+    build("plugins", f"-DCMAKE_PREFIX_PATH={prefix}")
     tfmt.path = prefix / "bin/tfmt"
     morton = ("--plugin", "plugins/build/libmorton.so")
     swizzle = ("--plugin", "plugins/build/libxor_swizzle.so")

@@ -23,6 +23,10 @@ void WriteParts(const std::string& path, std::string_view id, int count, const T
     parts.push_back(Must(ArchiveWriter::CreatePart(path, id, i)));
     Must(parts.back().Add(Cat("own", i), Iota(L(kF32, {3, 5}, "aB4b"), i)));
   }
+  if (tensor.rank() > 0) {
+    Must(parts[random.Between(0, count - 1)].AddPiece("t", Must(Slice(tensor, 0, 0, 0)),
+                                                      Dims(tensor.rank()), tensor.shape()));
+  }
   Cut(random, tensor, Dims(tensor.rank()), [&](const Tensor& piece, const Dims& origin) {
     Must(parts[random.Between(0, count - 1)].AddPiece("t", piece, origin, tensor.shape()));
   });

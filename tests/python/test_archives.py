@@ -87,7 +87,7 @@ def test_a_wanted_format_and_dtype_per_tensor():
 
 
 def test_ties_shards_bytes_and_other_types():
-    tfmt.save("a.tfmt", {"a": WEIGHTS, "b": WEIGHTS, "big": np.ones(30000)}, shard_bytes=1 << 16)
+    tfmt.save("a.tfmt", {"a": WEIGHTS, "b": WEIGHTS, "big": np.ones(30000)}, shard_size=1 << 16)
     archive = tfmt.load(Path("a.tfmt"))
     assert np.shares_memory(archive["a"], archive["b"])
     assert len(os.listdir()) == 5

@@ -79,6 +79,17 @@ def test_numpy_writes_reach_a_blocked_tensor():
     assert x.sum(dtype="f8").dtype == "f8"
 
 
+def test_odd_arguments_behave_as_in_numpy():
+    x = tfmt.asarray(np.arange(6))
+    assert tfmt.asarray([2**63 + 1, 1], "u64").tolist() == [2**63 + 1, 1]
+    assert (x + np.ma.array(range(6), mask=[1, 0] * 3)).sum() == 18
+    assert x.reshape(np.array(6)).sum(keepdims=1).shape == (1,)
+    assert (f"{x[2, ...]:03}", "abc"[x[2, ...]]) == ("002", "c")
+    assert not hasattr(x, "resize")
+    with pytest.raises(TypeError, match="never initialized"):
+        tfmt.zeros(tfmt.Layout.__new__(tfmt.Layout))
+
+
 def test_an_expression_runs_when_it_is_evaluated():
     x = tfmt.asarray(IOTA).to("nChw8c")
     lazy = tfmt.relu(IOTA - tfmt.Expr(x) * 2 + 100)

@@ -54,6 +54,7 @@ absl::Status Verify(const Arguments& arguments);
 absl::Status Diff(const Arguments& arguments);
 absl::Status Optimize(const Arguments& arguments);
 absl::Status Run(const Arguments& arguments);
+absl::Status ListDevices(const Arguments& arguments);
 
 }  // namespace tfmt::cli
 

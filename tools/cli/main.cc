@@ -42,6 +42,8 @@ class Grammar {
     diff->add_option("B", arguments_.output, "The file to compare it with")->required();
     AddOptimize();
     AddRun();
+    Add("devices", "List the OpenCL devices, with their alignments and limits", ListDevices,
+        "tfmt devices");
   }
 
   // Returns the exit status.

@@ -30,7 +30,7 @@ absl::StatusOr<std::unique_ptr<graph::Target>> ChooseTarget(const Arguments& arg
   const std::string target = LowerCase(Trim(arguments.target));
   const std::string activations = LowerCase(Trim(arguments.activations));
   if (target == "image2d" || target.starts_with("image2d:")) {
-    graph::ImageLimits limits;
+    ImageLimits limits;
     if (target != "image2d")
       limits.pitch_pixels = ParseInteger(target.substr(target.find(':') + 1)).value_or(0);
     if (activations != "fastest") return Usage("--activations", Invalid("it is only for onednn"));

@@ -246,8 +246,11 @@ class OnnxImporter {
     if (!absl::IsUnimplemented(result.status())) return result.status();
     // Under another name, since it is still in ONNX's form.
     const std::string why(result.status().message());
-    node.op =
-        Cat(node.op, " (", why.find(": ") == std::string::npos ? why : "computed parameters", ")");
+    node.op = Cat(node.op, " (",
+                  why.ends_with("constants and shapes")
+                      ? "computed parameters"
+                      : why.substr(why.rfind(": ") == std::string::npos ? 0 : why.rfind(": ") + 2),
+                  ")");
     return AddUnknown(proto, std::move(node));
   }
 

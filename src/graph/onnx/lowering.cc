@@ -244,6 +244,8 @@ class Lowering {
   ValueId Convert() {
     const absl::StatusOr<DType> to = DTypeOfOnnx(call_.Int("to", 0));
     if (!to.ok()) return Refuse(Cat("data type ", call_.Int("to", 0)));
+    if (call_.Int("saturate", 1) == 0 && IsFloat(*to) && BitWidth(*to) == 8)
+      return Refuse("saturate=0");
     const bool truncates = IsFloat(LayoutOf(0).dtype()) && !IsFloat(*to) && *to != DType::kBool;
     return Last(truncates ? "Cast" : "Reorder", {In(0)}, {{"to", Cat(*to)}});
   }

@@ -2,6 +2,7 @@
 
 #include "graph/rewriter.h"
 #include "tfmt/passes.h"
+#include "tfmt/reduce.h"
 #include "tfmt/view.h"
 
 namespace tfmt::graph {
@@ -33,6 +34,9 @@ class AffineChain {
     const bool first = next.inputs[0] == result_;
     const std::optional<Tensor> operand = PerChannel(graph_.value(next.inputs[first ? 1 : 0]));
     if (!operand || ++length_ > kLongest) return false;
+    // An infinite weight would give NaN where the operation gives an infinity.
+    const Expr size = Abs(next.op == "Div" ? 1 / Expr(*operand) : Expr(*operand));
+    if (!AllClose(size - size, 0).value_or(false)) return false;
     if (next.op == "Add" || (next.op == "Sub" && first)) {
       shift_ = next.op == "Add" ? shift_ + *operand : shift_ - *operand;
     } else if (next.op == "Mul" || (next.op == "Div" && first)) {

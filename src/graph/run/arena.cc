@@ -5,6 +5,7 @@
 
 #include "core/arithmetic.h"
 #include "graph/layouts.h"
+#include "graph/ops.h"
 
 namespace tfmt::graph {
 namespace {
@@ -50,6 +51,11 @@ int64_t RoomFor(const Value& value) { return RoundUp(value.layout->size_bytes(),
 
 }  // namespace
 
+const Value* KnownSource(const Graph& graph, const Node& node) {
+  const Value& source = graph.value(node.inputs[0]);
+  return source.data && Is(graph, node, Op::Kind::kReorder) ? &source : nullptr;
+}
+
 ArenaPlan PlanArena(const Graph& graph, absl::Span<const ValueId> addends) {
   const size_t count = graph.values().size();
   const int steps = static_cast<int>(graph.nodes().size());
@@ -84,7 +90,8 @@ ArenaPlan PlanArena(const Graph& graph, absl::Span<const ValueId> addends) {
         std::erase(ending[step], owner[addend]) > 0) {
       plan.alias[result] = addend;
       place(result, plan.offsets[owner[addend]]);
-    } else if (owner[result] == result && !graph.value(result).data) {
+    } else if (owner[result] == result && !graph.value(result).data &&
+               KnownSource(graph, node) == nullptr) {
       place(result, {});
     }
     for (const ValueId id : ending[step]) free.Give(plan.offsets[id], RoomFor(graph.value(id)));

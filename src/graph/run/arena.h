@@ -9,6 +9,10 @@
 
 namespace tfmt::graph {
 
+// The constant or known value that `node` reorders, if it does. That is done once, outside the
+// arena.
+const Value* KnownSource(const Graph& graph, const Node& node);
+
 struct ArenaPlan {
   // Per value: the earlier one whose memory it takes over, or kNoValue.
   std::vector<ValueId> alias;

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <list>
 
-#include "graph/rewriter.h"
 #include "graph/run/program.h"
+#include "graph/run/resize.h"
 #include "tfmt/reorder.h"
 #include "tfmt/runtime.h"
 
@@ -70,12 +70,11 @@ absl::StatusOr<Program> PlanFor(SharedModel& model, const Inputs& inputs) {
     as_planned = as_planned && shapes[i] == graph.value(graph.inputs()[i]).layout->shape();
   }
   if (as_planned) return Program::Create(graph, model);
-  TFMT_ASSIGN_OR_RETURN(Rewriter rewriter, Rewriter::Start(graph, shapes));
-  for (const Node& node : graph.nodes())
-    TFMT_RETURN_IF_ERROR(Within("for these shapes", rewriter.Copy(node)));
-  TFMT_ASSIGN_OR_RETURN(const Graph resized, std::move(rewriter).Finish());
+  TFMT_ASSIGN_OR_RETURN(const Graph resized, Within("for these shapes", Resized(graph, shapes)));
   return Program::Create(resized, model);
 }
+
+}  // namespace
 
 // A program, and the copies from the caller's inputs into it.
 struct PlannedRun {
@@ -99,8 +98,6 @@ struct PlannedRun {
   int threads;
   std::vector<std::optional<std::pair<Layout, Plan>>> copies;
 };
-
-}  // namespace
 
 struct Context::Impl {
   std::shared_ptr<SharedModel> model;

@@ -113,6 +113,8 @@ class PrimitiveMaker {
 
   absl::StatusOr<Primitive> Make() && {
     if (source_.element_count() == 0) return absl::UnimplementedError("its input is empty");
+    if (!IsFloat(source_.dtype()))
+      return absl::UnimplementedError("oneDNN would round integers to f32");
     operands_.attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     operands_.attributes.set_post_ops(TakePostOps(graph_, node_, primitive_));
     TFMT_ASSIGN_OR_RETURN(primitive_.desc, node_.op == "MatMul" ? MatMul() : Unary());

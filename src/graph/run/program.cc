@@ -6,6 +6,7 @@
 #include "graph/passes/choices.h"
 #include "graph/rewriter.h"
 #include "graph/run/arena.h"
+#include "graph/storage.h"
 #include "tfmt/passes.h"
 #include "tfmt/reorder.h"
 
@@ -14,12 +15,26 @@ namespace {
 
 using Primitives = std::vector<std::optional<Primitive>>;  // One per node.
 
+std::string SignatureOf(const Graph& graph, const Node& node) {
+  std::string text = Cat(OperationText(node), FormatOf(graph.value(node.outputs[0])).name());
+  for (const ValueId id : node.inputs)
+    text += Cat(graph.value(id).layout->dtype(), graph.value(id).layout->shape(),
+                FormatOf(graph.value(id)).name());
+  return text;
+}
+
 // With a `judge`, also refuses a kernel that is no JIT one in formats that it would not choose.
 absl::StatusOr<Primitives> MakePrimitives(const Graph& graph, const Target* judge) {
   Primitives primitives(graph.nodes().size());
+  std::unordered_map<std::string, size_t> first_alike;  // Models repeat their layers.
   for (size_t i = 0; i < primitives.size(); ++i) {
     const Node& node = graph.nodes()[i];
     if (!RunsOnOneDnn(graph, node)) continue;
+    if (const size_t first = first_alike.try_emplace(SignatureOf(graph, node), i).first->second;
+        first < i) {
+      primitives[i] = primitives[first];
+      continue;
+    }
     const Value& result = graph.value(node.outputs[0]);
     TFMT_ASSIGN_OR_RETURN(primitives[i],
                           Within(Cat("cannot run ", node.op, " ", Quoted(result.name), " of ",
@@ -74,17 +89,11 @@ class Program::Builder {
     return absl::OkStatus();
   }
 
-  // The constant or known value that `node` reorders, if it does.
-  const Value* KnownSource(const Node& node) const {
-    const Value& source = graph_.value(node.inputs[0]);
-    return source.data && Is(graph_, node, Op::Kind::kReorder) ? &source : nullptr;
-  }
-
   absl::StatusOr<Tensor> Place(ValueId id) {
     const Value& value = graph_.value(id);
     if (value.data) return *value.data;
     if (const Value* source =
-            value.producer < 0 ? nullptr : KnownSource(graph_.nodes()[value.producer])) {
+            value.producer < 0 ? nullptr : KnownSource(graph_, graph_.nodes()[value.producer])) {
       return IsConstant(*source) ? model_.Repack(*source, *value.layout)
                                  : To(*source->data, *value.layout);
     }
@@ -105,7 +114,8 @@ class Program::Builder {
   absl::Status AddNode(const Node& node, const std::optional<Primitive>& primitive) {
     const ValueId id = node.outputs[0];
     const Tensor& out = *tensors_[id];
-    if (graph_.value(id).data || KnownSource(node) != nullptr || out.layout().element_count() == 0)
+    if (graph_.value(id).data || KnownSource(graph_, node) != nullptr ||
+        out.layout().element_count() == 0)
       return absl::OkStatus();
     std::vector<Tensor> inputs;
     for (const ValueId input : node.inputs) inputs.push_back(*tensors_[input]);

@@ -67,6 +67,8 @@ std::vector<Offer> AskOneDnn(const Graph& graph, const Node& node, std::optional
         const bool wished = primitive->desc.src_desc(0) == wish->desc.src_desc(0) &&
                             primitive->desc.dst_desc(0) == wish->desc.dst_desc(0);
         slowness = IsaOf(*primitive) != IsaOf(*wish) ? 2 : wished ? 1 : 1.15;
+        // On AVX2, oneDNN 3 wishes for channels last, and its kernels for blocks are faster.
+        if (IsaOf(*wish) == "avx2" && slowness < 2 && destination == formats[2]) slowness = 0.85;
       }
       offers.push_back({asked, primitive->quality, slowness});
     }
@@ -172,9 +174,9 @@ class OneDnn final : public Target {
   template <typename Answer, typename Ask>
   Answer Cached(std::map<std::string, Answer>& answers, const Graph& graph, const Node& node,
                 Ask ask) const {
-    std::string key = Cat(ThreadCount(), CallText(node.op, "", node.attributes),
+    std::string key = Cat(ThreadCount(), OperationText(node),
                           PackedWeights(graph, node).value_or(Format()).name());
-    for (const PostOp& post : node.post_ops) key += CallText(post.op, "", post.attributes);
+
     for (const ValueId id : node.inputs)
       key += Cat(graph.value(id).layout->dtype(), graph.value(id).layout->shape(),
                  graph.value(id).from_inputs);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <mutex>
 #include <numeric>
 
 #include "formats/tag.h"
@@ -57,26 +58,45 @@ struct KnownTag {
   std::vector<int> order;
 };
 
+// "aBcd8b" and "ABcd4b8a" give "xxxx8x" and "xxxx4x8x", which no permutation changes.
+std::string OutlineOfName(std::string name) {
+  std::replace_if(
+      name.begin(), name.end(), [](char c) { return c > '9'; }, 'x');
+  return name;
+}
+
+void AddMeaning(const std::string& name, dnnl::memory::format_tag value,
+                std::map<std::string, KnownTag>& known) {
+  const absl::StatusOr<Tag> parsed = ParseTag(name);
+  if (!parsed.ok()) return;
+  // A few tags do not mean what they spell, so ask what they do mean.
+  const Desc example(dnnl::memory::dims(parsed->rank(), 1), DataType::u8, value, true);
+  if (example.is_zero()) return;
+  Dims twice = ReadBlocking(example)->BlockSizes();
+  for (int64_t& extent : twice) extent *= 2;
+  const Blocking real = *ReadBlocking(Desc({twice.begin(), twice.end()}, DataType::u8, value));
+  Tag meant = {parsed->order, real.blocks};
+  std::sort(meant.order.begin(), meant.order.end(),
+            [&](int a, int b) { return real.strides[a] > real.strides[b]; });
+  known.try_emplace(TagUpToPermutation(meant), KnownTag{value, meant.order});
+}
+
+// Asking about every tag would add milliseconds to a program's start, so only likely ones are.
 const KnownTag* FindRelative(const Tag& tag) {
-  static const auto& known = *[] {
-    auto* table = new std::map<std::string, KnownTag>;
-    for (const auto& [name, value] : EnumeratedTags()) {
-      const absl::StatusOr<Tag> parsed = ParseTag(name);
-      if (!parsed.ok()) continue;
-      // A few tags do not mean what they spell, so ask what they do mean.
-      const Desc example(dnnl::memory::dims(parsed->rank(), 1), DataType::u8, value, true);
-      if (example.is_zero()) continue;
-      Dims twice = ReadBlocking(example)->BlockSizes();
-      for (int64_t& extent : twice) extent *= 2;
-      const Blocking real = *ReadBlocking(Desc({twice.begin(), twice.end()}, DataType::u8, value));
-      Tag meant = {parsed->order, real.blocks};
-      std::sort(meant.order.begin(), meant.order.end(),
-                [&](int a, int b) { return real.strides[a] > real.strides[b]; });
-      table->try_emplace(TagUpToPermutation(meant), KnownTag{value, meant.order});
-    }
-    return table;
-  }();
-  const auto found = known.find(TagUpToPermutation(tag));
+  static std::mutex mutex;
+  static auto& known = *new std::map<std::string, KnownTag>;
+  static auto& unasked = *new auto(EnumeratedTags());
+  const std::string key = TagUpToPermutation(tag);
+  const std::lock_guard lock(mutex);
+  for (const std::string& outline : {OutlineOfName(key), std::string()}) {
+    if (known.contains(key)) break;
+    std::erase_if(unasked, [&](const auto& entry) {
+      if (!outline.empty() && OutlineOfName(entry.first) != outline) return false;
+      AddMeaning(entry.first, entry.second, known);
+      return true;
+    });
+  }
+  const auto found = known.find(key);
   return found == known.end() ? nullptr : &found->second;
 }
 

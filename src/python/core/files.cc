@@ -101,11 +101,11 @@ void BindWriter(nb::module_& module) {
   nb::class_<Writer>(module, "Writer")
       .def_static(
           "create",
-          [](nb::handle path, const Metadata& metadata, std::optional<int64_t> shard_bytes) {
+          [](nb::handle path, const Metadata& metadata, std::optional<int64_t> shard_size) {
             return new Writer(
-                Unwrap(ArchiveWriter::Create(ToPath(path), metadata, shard_bytes), About::kFile));
+                Unwrap(ArchiveWriter::Create(ToPath(path), metadata, shard_size), About::kFile));
           },
-          "path"_a, "metadata"_a, Any("shard_bytes"))
+          "path"_a, "metadata"_a, Any("shard_size"))
       .def_static("create_part",
                   [](nb::handle path, std::string_view save_id, int number) {
                     return new Writer(Unwrap(

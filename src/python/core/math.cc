@@ -68,7 +68,14 @@ nb::object Finish(const Expr& result, std::initializer_list<nb::handle> operands
   return nb::borrow(out);
 }
 
+bool IsMasked(nb::handle operand) {
+  return !nb::isinstance<Tensor>(operand) && PySequence_Check(operand.ptr()) != 0 &&
+         nb::hasattr(operand, "mask");
+}
+
 nb::object Operate(Binary build, nb::handle a, nb::handle b, nb::handle out = nb::none()) {
+  // A masked array takes over, so that its mask is not lost.
+  if (IsMasked(a) || IsMasked(b)) return nb::borrow(Py_NotImplemented);
   std::optional<Expr> result;
   try {
     result = build(ToExpr(a), ToExpr(b));
@@ -133,10 +140,10 @@ nb::object Clipped(nb::handle x, nb::handle low, nb::handle high, nb::handle out
 
 Expr ToExpr(nb::handle operand) {
   PyObject* object = operand.ptr();
-  if (nb::isinstance<Tensor>(operand)) return *nb::inst_ptr<Tensor>(operand);
+  if (nb::isinstance<Tensor>(operand)) return *Held<Tensor>(operand);
   if (PyFloat_CheckExact(object)) return PyFloat_AsDouble(object);
   if (PyBool_Check(object)) return object == Py_True;
-  if (nb::isinstance<Expr>(operand)) return *nb::inst_ptr<Expr>(operand);
+  if (nb::isinstance<Expr>(operand)) return *Held<Expr>(operand);
   if (!PyLong_Check(object)) return ToTensor(operand);
   int overflow = 0;
   const int64_t small = PyLong_AsLongLongAndOverflow(object, &overflow);

@@ -12,8 +12,8 @@ using Reduction = absl::StatusOr<Tensor> (*)(const Expr&, const ReduceOptions&);
 constexpr std::pair<const char*, Reduction> kReductions[] = {
     {"sum", Sum}, {"mean", Mean}, {"min", Min}, {"max", Max}};
 
-nb::object Reduce(Reduction reduction, nb::handle x, nb::handle axis, bool keepdims) {
-  ReduceOptions options = {.keepdims = keepdims};
+nb::object Reduce(Reduction reduction, nb::handle x, nb::handle axis, nb::handle keepdims) {
+  ReduceOptions options = {.keepdims = static_cast<bool>(nb::bool_(keepdims))};
   if (!axis.is_none()) {
     options.axes.emplace();
     for (const int64_t each : ToDims(axis)) {
@@ -31,14 +31,14 @@ void BindReductions(nb::module_& module, TensorClass& tensor) {
   for (const auto& [name, reduction] : kReductions) {
     module.def(
         name,
-        [reduction = reduction](nb::handle x, nb::handle axis, bool keepdims) {
+        [reduction = reduction](nb::handle x, nb::handle axis, nb::handle keepdims) {
           return Reduce(reduction, x, axis, keepdims);
         },
         "x"_a, Optional("axis"), "keepdims"_a = false);
     // np.sum(tensor) calls the method, with NumPy's other arguments.
     tensor.def(
         name,
-        [name = name, reduction = reduction](nb::handle self, nb::handle axis, bool keepdims,
+        [name = name, reduction = reduction](nb::handle self, nb::handle axis, nb::handle keepdims,
                                              const nb::kwargs& others) {
           for (const auto [key, value] : others) {
             if (!value.is_none())

@@ -13,23 +13,25 @@ Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> d
   return fits ? tensor.format() : Format();
 }
 
+Tensor InLayout(const Tensor& tensor, nb::handle format, std::optional<DType> dtype) {
+  if (const Layout* layout = Held<Layout>(format)) {
+    if (dtype) Raise(PyExc_TypeError, "a Layout has its own dtype");
+    return Unlocked([&] { return To(tensor, *layout); });
+  }
+  if (format.is_none() && dtype.value_or(tensor.dtype()) == tensor.dtype()) return tensor;
+  return Unlocked([&, own = FormatFor(tensor, format, dtype)] { return To(tensor, own, dtype); });
+}
+
 Tensor Converted(const Tensor& tensor, nb::handle format, nb::handle dtype,
                  std::optional<bool> copy) {
-  const std::optional<DType> wanted = ToOptionalDType(dtype);
-  Tensor result = tensor;
-  if (nb::isinstance<Layout>(format)) {
-    if (wanted) Raise(PyExc_TypeError, "a Layout has its own dtype");
-    result = Unlocked([&, layout = nb::inst_ptr<Layout>(format)] { return To(tensor, *layout); });
-  } else if (!format.is_none() || wanted.value_or(tensor.dtype()) != tensor.dtype()) {
-    result =
-        Unlocked([&, own = FormatFor(tensor, format, wanted)] { return To(tensor, own, wanted); });
-  }
+  Tensor result = InLayout(tensor, format, ToOptionalDType(dtype));
   const bool shared = result.storage().owner == tensor.storage().owner;
   if (copy == false && !shared) {
     Raise(PyExc_ValueError, Cat(result.layout().ToString(), " needs a copy of ",
                                 tensor.layout().ToString(), ", and copy=False forbids it"));
   }
-  return copy == true && shared ? Unlocked([&] { return Copy(result); }) : result;
+  if (copy == true && shared) result = Unlocked([&] { return Copy(result); });
+  return result;
 }
 
 Tensor Copied(const Tensor& tensor) {
@@ -74,7 +76,7 @@ void Restore(Tensor* self, const nb::tuple& state) {
 }
 
 Layout LayoutOf(nb::handle shape, nb::handle dtype, nb::handle format) {
-  if (nb::isinstance<Layout>(shape)) return *nb::inst_ptr<Layout>(shape);
+  if (nb::isinstance<Layout>(shape)) return *Held<Layout>(shape);
   return Unwrap(Layout::Create(ToDType(dtype), ToDims(shape), ToFormat(format)));
 }
 
@@ -85,7 +87,12 @@ void BindMakers(nb::module_& module) {
         if (nb::isinstance<Tensor>(object) && dtype.is_none() && format.is_none() && copy != true)
           return nb::borrow(object);
         const Copying copying = copy == false ? Copying::kNever : Copying::kIfNeeded;
-        return nb::cast(Converted(ToTensor(object, copying), format, dtype, copy));
+        const bool listed = (PyList_Check(object.ptr()) || PyTuple_Check(object.ptr())) &&
+                            !dtype.is_none() && copy != false;
+        const nb::object source = listed
+                                      ? NumPyHelper("listed_for")(object, DTypeName(ToDType(dtype)))
+                                      : nb::borrow(object);
+        return nb::cast(Converted(ToTensor(source, copying), format, dtype, copy));
       },
       "object"_a, Optional("dtype"), Optional("format"), nb::kw_only(), Optional("copy"));
   module.def("from_dlpack", FromDLPackObject, "object"_a);
@@ -183,6 +190,8 @@ TensorClass BindTensor(nb::module_& module) {
                                      {"__str__", "values_text"},
                                      {"__iter__", "rows"},
                                      {"__contains__", "contains"},
+                                     {"__format__", "formatted"},
+                                     {"__index__", "as_index"},
                                      {"__getattr__", "ndarray_attribute"},
                                      {"__array_ufunc__", "apply_ufunc"}}) {
     Delegate(tensor, name, helper);

@@ -56,9 +56,9 @@ class ArchiveWriter:
         path: Path,
         metadata: Mapping[str, str] | None = None,
         *,
-        shard_bytes: int | None = None,
+        shard_size: int | None = None,
     ) -> None:
-        self._writer = _core.Writer.create(path, checked_metadata(metadata), shard_bytes)
+        self._writer = _core.Writer.create(path, checked_metadata(metadata), shard_size)
         self._committed = False
 
     def add(
@@ -107,7 +107,7 @@ def save(
     tensors: Mapping[str, Any],
     metadata: Mapping[str, str] | None = None,
     *,
-    shard_bytes: int | None = None,
+    shard_size: int | None = None,
 ) -> None:
     """Saves atomically, keeping layouts and storing tied tensors once.
 
@@ -118,12 +118,12 @@ def save(
             f"save takes a path and then a dict of tensors, not {type(tensors).__name__}"
         )
     named = [_named_tensor(name, value) for name, value in tensors.items()]
-    if shard_bytes is None:
+    if shard_size is None:
         _core.save(path, named, checked_metadata(metadata))
         return
     if os.fsdecode(path).lower().endswith((".safetensors", ".npy", ".npz")):
         raise ValueError("only a .tfmt file has shards")
-    with ArchiveWriter(path, metadata, shard_bytes=shard_bytes) as writer:
+    with ArchiveWriter(path, metadata, shard_size=shard_size) as writer:
         for name, tensor in named:
             writer.add(name, tensor)
 

@@ -36,7 +36,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name in _ML_DTYPES:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, _ML_DTYPES[name]))
+        return np.empty(0, getattr(ml_dtypes, _ML_DTYPES[name])).dtype
     if name == "bool":
         return np.dtype(bool)
     return np.dtype({"f": "float", "s": "int", "u": "uint"}[name[0]] + name[1:])
@@ -70,6 +70,16 @@ def bits_and_dtype(source: Any, may_copy: bool) -> tuple[Array, _core.DType]:
             f"cast {array.dtype} to int8 first: tfmt.asarray(x.astype('i1'), '{dtype}')"
         )
     return array.view(f"u{array.itemsize}"), dtype
+
+
+def listed_for(values: Any, dtype: str) -> Array:
+    """Nested lists as an array. NumPy alone makes floats of integers on both sides of 2**63."""
+    array = np.asarray(values)
+    if dtype == "u64" and array.dtype.kind == "f":
+        exact = np.asarray(values, object)
+        if all(isinstance(value, int) for value in exact.flat):
+            return np.asarray(np.maximum(exact, 0), np.uint64)
+    return array
 
 
 def to_array(tensor: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -107,7 +117,7 @@ def get_advanced(tensor: Tensor, key: Any) -> Any:
 
 
 def set_advanced(tensor: Tensor, key: Any, value: Any) -> None:
-    _edit(tensor, lambda array: operator.setitem(array, _unwrapped(key), _unwrapped(value)))
+    _edit(tensor, lambda array: array.__setitem__(_unwrapped(key), _unwrapped(value)))
 
 
 def _call(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -153,7 +163,7 @@ def apply_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options
 
 
 def ndarray_attribute(tensor: Tensor, name: str) -> Any:
-    if name.startswith("_") or not hasattr(np.ndarray, name):
+    if name.startswith("_") or name in ("resize", "setflags") or not hasattr(np.ndarray, name):
         raise AttributeError(f"'Tensor' object has no attribute {name!r}")
     if name in _METHODS_THAT_WRITE:
         return lambda *a, **k: _edit(tensor, lambda array: _call(getattr(array, name), a, k))
@@ -169,6 +179,16 @@ def ndarray_attribute(tensor: Tensor, name: str) -> Any:
 
 def rows(tensor: Tensor) -> Iterator[Any]:
     return (tensor[i] for i in range(len(tensor)))
+
+
+def formatted(tensor: Tensor, spec: str) -> str:
+    return format(np.asarray(tensor), spec) if spec else str(tensor)
+
+
+def as_index(tensor: Tensor) -> int:
+    if tensor.ndim:
+        raise TypeError("only a 0-d tensor of integers is an index")
+    return operator.index(np.asarray(tensor))
 
 
 def contains(tensor: Tensor, value: Any) -> bool:
@@ -215,7 +235,7 @@ class Flat:
         return self.base.size
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(np.asarray(self.base).flat)
+        yield from np.asarray(self.base).flat
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(to_array(self.base, copy=copy).flat, dtype)

@@ -1,0 +1,91 @@
+#include "interop/opencl/queue_state.h"
+
+#include <algorithm>
+
+#include "core/arithmetic.h"
+
+namespace tfmt::opencl {
+
+absl::Status Commands::Add(std::string_view action, Enqueue enqueue) {
+  cl_event before = last_.get();
+  const absl::Span<const cl_event> wait = last_ ? absl::MakeConstSpan(&before, 1) : events_.wait;
+  cl_event done = nullptr;
+  TFMT_RETURN_IF_ERROR(
+      Check(enqueue(queue_, wait.size(), wait.empty() ? nullptr : wait.data(), &done), action));
+  last_.reset(done);
+  return absl::OkStatus();
+}
+
+absl::Status Commands::Wait() {
+  cl_event last = last_.get();
+  return last == nullptr ? absl::OkStatus() : Check(clWaitForEvents(1, &last), "finish a command");
+}
+
+absl::Status Commands::Keep(const Storage& memory) {
+  if (events_.done == nullptr || !last_) return Wait();
+  auto* kept = new Storage(memory);
+  const auto drop = [](cl_event /*event*/, cl_int /*status*/, void* storage) {
+    delete static_cast<Storage*>(storage);
+  };
+  if (clSetEventCallback(last_.get(), CL_COMPLETE, drop, kept) == CL_SUCCESS)
+    return absl::OkStatus();
+  delete kept;
+  return Wait();
+}
+
+absl::Status Commands::Finish() {
+  if (events_.done == nullptr) return absl::OkStatus();
+  if (!last_) TFMT_RETURN_IF_ERROR(Add("enqueue a marker", clEnqueueMarkerWithWaitList));
+  *events_.done = last_.release();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<KernelHandle> QueueState::Build(const std::string& source) const {
+  cl_int code = CL_SUCCESS;
+  const char* text = source.c_str();
+  const ProgramHandle program(clCreateProgramWithSource(context(), 1, &text, nullptr, &code));
+  TFMT_RETURN_IF_ERROR(Check(code, "take a kernel"));
+  const auto floats =
+      InfoOf<cl_device_fp_config>(clGetDeviceInfo, device_.id, CL_DEVICE_SINGLE_FP_CONFIG);
+  const char* options = (floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0
+                            ? "-w -cl-fp32-correctly-rounded-divide-sqrt"
+                            : "-w";
+  if (code = clBuildProgram(program.get(), 1, &device_.id, options, nullptr, nullptr);
+      code != CL_SUCCESS) {
+    size_t size = 0;
+    clGetProgramBuildInfo(program.get(), device_.id, CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);
+    std::vector<char> log(size + 1);
+    clGetProgramBuildInfo(program.get(), device_.id, CL_PROGRAM_BUILD_LOG, size, log.data(),
+                          nullptr);
+    return Check(code, Cat("build a kernel (", Printable(Trim(log.data())), ")"));
+  }
+  KernelHandle kernel(clCreateKernel(program.get(), "run", &code));
+  TFMT_RETURN_IF_ERROR(Check(code, "make a kernel"));
+  return kernel;
+}
+
+absl::Status QueueState::Launch(const std::string& source, absl::Span<const Argument> arguments,
+                                int64_t items, Commands& commands) {
+  constexpr size_t kMostKernels = 1024;
+  constexpr size_t kGroupSize = 128;
+  const std::lock_guard lock(mutex_);
+  if (!kernels_.contains(source)) {
+    if (kernels_.size() == kMostKernels) kernels_.clear();
+    TFMT_ASSIGN_OR_RETURN(kernels_[source], Build(source));
+  }
+  cl_kernel kernel = kernels_[source].get();
+  for (cl_uint i = 0; i < arguments.size(); ++i) {
+    TFMT_RETURN_IF_ERROR(Check(clSetKernelArg(kernel, i, arguments[i].size, &arguments[i].bits),
+                               "pass an argument"));
+  }
+  size_t group = 1;
+  clGetKernelWorkGroupInfo(kernel, device_.id, CL_KERNEL_WORK_GROUP_SIZE, sizeof group, &group,
+                           nullptr);
+  group = std::min(group, kGroupSize);
+  const size_t all = RoundUp(items, static_cast<int64_t>(group));
+  return commands.Add("run a kernel", [&](cl_command_queue queue, auto... events) {
+    return clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &all, &group, events...);
+  });
+}
+
+}  // namespace tfmt::opencl

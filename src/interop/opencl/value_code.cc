@@ -1,0 +1,211 @@
+#include "interop/opencl/value_code.h"
+
+#include "absl/strings/str_replace.h"
+#include "compute/promotion.h"
+#include "core/text.h"
+
+namespace tfmt::opencl {
+namespace {
+
+// Halves need no extension as long as they are only loaded and stored. The 8-bit floats are halves
+// with fewer bits, e4m3 once it is scaled by 2^-8.
+constexpr std::string_view kPrelude = R"(#pragma OPENCL FP_CONTRACT OFF
+float from_f16(ushort bits) { return vload_half(0, (const half*)&bits); }
+ushort to_f16(float x) { ushort bits; vstore_half_rte(x, 0, (half*)&bits); return bits; }
+float from_bf16(ushort bits) { return as_float((uint)bits << 16); }
+ushort to_bf16(float x) {
+  const uint bits = as_uint(x);
+  return isnan(x) ? bits >> 16 | 0x40 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+float narrowed(float x, int digits, int least, float most) {
+  const float size = fmin(fabs(x), most);
+  const int shift = digits - max((int)(as_uint(size) >> 23) - 127, least);
+  return copysign(rint(size * as_float(127 + shift << 23)) * as_float(127 - shift << 23), x);
+}
+float from_f8e5m2(uchar bits) { return from_f16(bits << 8); }
+uchar to_f8e5m2(float x) { return isnan(x) ? 0x7E : to_f16(narrowed(x, 2, -14, 57344.0f)) >> 8; }
+float from_f8e4m3(uchar bits) {
+  return (bits & 0x7F) == 0x7F ? NAN : 256.0f * from_f16((bits & 0x80) << 8 | (bits & 0x7F) << 7);
+}
+uchar to_f8e4m3(float x) {
+  const ushort bits = to_f16(narrowed(x, 3, -6, 448.0f) * 0.00390625f);
+  return isnan(x) ? 0x7F : (bits >> 8 & 0x80) | (bits >> 7 & 0x7F);
+}
+// Rounds to odd, so that a second rounding to fewer bits is as one.
+float to_odd(float nearest, int rounded_away, int inexact) {
+  return as_float((as_uint(nearest) - rounded_away) | inexact);
+}
+ulong integer_power(ulong base, ulong exponent) {
+  ulong result = 1;
+  for (; exponent != 0; exponent >>= 1, base *= base) result *= exponent & 1 ? base : 1;
+  return result;
+}
+)";
+
+bool IsNarrowFloat(DType dtype) { return IsFloat(dtype) && BitWidth(dtype) < 32; }
+
+// A float that rounds to a narrow one as `value` itself would.
+std::string ToOddFloat(const Code& value) {
+  const std::string& x = value.text;
+  if (BitWidth(value.dtype) < 32 || value.dtype == DType::kF32) return Cat("(float)", x);
+  if (value.dtype == DType::kF64) {
+    return absl::StrReplaceAll(
+        "to_odd((float)$, fabs((double)(float)$) > fabs($), isnan($) ? 0 : (double)(float)$ != $)",
+        {{"$", x}});
+  }
+  // The bits of an integer's size past the first 24 are cut off.
+  const std::string cut = "max(40 - (int)clz((ulong)abs($)), 0)";
+  const std::string kept = Cat("((ulong)abs($) >> ", cut, " << ", cut, ")");
+  return absl::StrReplaceAll(
+      Cat("(($ < 0 ? -1.0f : 1.0f) * to_odd((float)", kept, ", 0, ", kept, " != abs($)))"),
+      {{"$", x}});
+}
+
+std::string_view FloatFormula(Op op) {
+  switch (op) {
+    case Op::kAdd:
+      return "$a + $b";
+    case Op::kSubtract:
+      return "$a - $b";
+    case Op::kMultiply:
+      return "$a * $b";
+    case Op::kDivide:
+      return "$a / $b";
+    case Op::kPow:
+      return "pow($a, $b)";
+    case Op::kMinimum:
+      return "$a < $b || isnan($a) ? $a : $b";
+    case Op::kMaximum:
+      return "$a > $b || isnan($a) ? $a : $b";
+    case Op::kNegate:
+      return "-$a";
+    case Op::kAbs:
+      return "fabs($a)";
+    case Op::kSqrt:
+      return "sqrt($a)";
+    case Op::kExp:
+      return "exp($a)";
+    case Op::kLog:
+      return "log($a)";
+    case Op::kSigmoid:
+      return "($a < 0 ? exp($a) : 1) / (1 + exp(-fabs($a)))";
+    case Op::kTanh:
+      return "tanh($a)";
+    case Op::kGelu:
+      return "$a < -40 ? 0 : $a / 2 * erfc(-$a * sqrt(($T)0.5f))";
+    default:
+      return "$a";
+  }
+}
+
+// Unsigned arithmetic wraps around.
+std::string_view IntegerFormula(Op op) {
+  switch (op) {
+    case Op::kAdd:
+      return "($U)$a + ($U)$b";
+    case Op::kSubtract:
+      return "($U)$a - ($U)$b";
+    case Op::kMultiply:
+      return "($U)$a * ($U)$b";
+    case Op::kPow:
+      return "$b >= 0 || abs($a) == 1 ? integer_power($a, $b) : 0";
+    case Op::kMinimum:
+      return "min($a, $b)";
+    case Op::kMaximum:
+      return "max($a, $b)";
+    case Op::kNegate:
+      return "-($U)$a";
+    case Op::kAbs:
+      return "$a < 0 ? -($U)$a : ($U)$a";
+    default:
+      return "$a";
+  }
+}
+
+std::string_view CommonFormula(Op op) {
+  switch (op) {
+    case Op::kEqual:
+      return "$a == $b";
+    case Op::kNotEqual:
+      return "$a != $b";
+    case Op::kLess:
+      return "$a < $b";
+    case Op::kLessEqual:
+      return "$a <= $b";
+    case Op::kGreater:
+      return "$a > $b";
+    case Op::kGreaterEqual:
+      return "$a >= $b";
+    case Op::kWhere:
+      return "$a ? $b : $c";
+    default:
+      return "";
+  }
+}
+
+}  // namespace
+
+std::string_view Prelude() { return kPrelude; }
+
+std::string_view ValueType(DType dtype) {
+  return IsNarrowFloat(dtype) ? "float" : ElementType(dtype);
+}
+
+std::string_view ElementType(DType dtype) {
+  const int bits = BitWidth(dtype);
+  if (IsFloat(dtype) && bits >= 32) return bits == 32 ? "float" : "double";
+  const std::string_view name = bits <= 8    ? "uchar"
+                                : bits == 16 ? "ushort"
+                                : bits == 32 ? "uint"
+                                             : "ulong";
+  return name.substr(IsSigned(dtype) && !IsFloat(dtype) ? 1 : 0);
+}
+
+Code Decoded(const std::string& element, DType dtype) {
+  if (IsNarrowFloat(dtype)) return {Cat("from_", dtype, "(", element, ")"), dtype};
+  if (dtype == DType::kBool) return {Cat("((", element, ") != 0)"), dtype};
+  if (dtype == DType::kU4) return {Cat("((", element, ") & 15)"), dtype};
+  if (dtype == DType::kS4) return {Cat("((int)(((", element, ") & 15) ^ 8) - 8)"), dtype};
+  return {element, dtype};
+}
+
+std::string Encoded(const Code& value) {
+  return IsNarrowFloat(value.dtype) ? Cat("to_", value.dtype, "(", value.text, ")") : value.text;
+}
+
+Code CastCode(const Code& value, DType dtype) {
+  const std::string& x = value.text;
+  if (dtype == value.dtype) return value;
+  if (dtype == DType::kBool) return Decoded(x, dtype);
+  if (IsNarrowFloat(dtype)) return Decoded(Encoded({ToOddFloat(value), dtype}), dtype);
+  if (IsFloat(dtype)) return {Cat("(", ValueType(dtype), ")", x), dtype};
+  const IntegerRange range = RangeOf(dtype);
+  const std::string_view type = ValueType(dtype);
+  if (IsFloat(value.dtype)) {
+    // Not every compiler's convert_*_sat is right at the ends. Both bounds here are powers of two.
+    const std::string low = Cat("(", type, ")(", range.lowest + 1, "L - 1)");
+    return {Cat("(isnan(", x, ") ? (", type, ")0 : rint(", x, ") >= ", range.highest / 2 + 1,
+                ".0f * 2 ? (", type, ")", range.highest, "UL : ", x, " <= ", range.lowest, ".0f ? ",
+                low, " : (", type, ")rint(", x, "))"),
+            dtype};
+  }
+  const std::string saturated = Cat("convert_", type, "_sat(", x, ")");
+  if (BitWidth(dtype) >= 8) return {saturated, dtype};
+  return {Cat("clamp((int)", saturated, ", ", range.lowest, ", ", range.highest, ")"), dtype};
+}
+
+Code OperationCode(const ExprNode& node, absl::Span<const Code> arguments) {
+  const DType dtype = arguments.back().dtype;
+  std::string_view formula = CommonFormula(node.op);
+  if (formula.empty()) formula = IsFloat(dtype) ? FloatFormula(node.op) : IntegerFormula(node.op);
+  const std::string text = absl::StrReplaceAll(
+      std::string(formula), {{"$a", arguments[0].text},
+                             {"$b", arguments[arguments.size() > 1 ? 1 : 0].text},
+                             {"$c", arguments.back().text},
+                             {"$T", std::string(ValueType(dtype))},
+                             {"$U", BitWidth(dtype) == 64 ? "ulong" : "uint"}});
+  if (node.dtype == DType::kBool || BitWidth(node.dtype) < 8) return Decoded(text, node.dtype);
+  return {Cat("(", ValueType(dtype), ")(", text, ")"), dtype};
+}
+
+}  // namespace tfmt::opencl

@@ -1,0 +1,37 @@
+// Elements, casts and arithmetic in OpenCL C, by the rules of docs/compute.md.
+
+#ifndef TFMT_INTEROP_OPENCL_VALUE_CODE_H_
+#define TFMT_INTEROP_OPENCL_VALUE_CODE_H_
+
+#include <string>
+
+#include "compute/expr_node.h"
+
+namespace tfmt::opencl {
+
+// An expression that gives a value of `dtype`. A narrow float is held in a float, and a bool or a
+// 4-bit integer in a byte.
+struct Code {
+  std::string text;
+  DType dtype;
+};
+
+// The C type that holds a value, and the one that holds an element in memory.
+std::string_view ValueType(DType dtype);
+std::string_view ElementType(DType dtype);
+
+// The functions that the code below calls.
+std::string_view Prelude();
+
+// From an element in memory, and to one.
+Code Decoded(const std::string& element, DType dtype);
+std::string Encoded(const Code& value);
+
+// These may repeat their arguments, which should be names.
+Code CastCode(const Code& value, DType dtype);
+// `arguments` are in the node's compute type. The result of a narrow float is not yet rounded.
+Code OperationCode(const ExprNode& node, absl::Span<const Code> arguments);
+
+}  // namespace tfmt::opencl
+
+#endif  // TFMT_INTEROP_OPENCL_VALUE_CODE_H_

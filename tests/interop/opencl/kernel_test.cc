@@ -1,0 +1,161 @@
+// Generated kernels against the host. Each trial builds a kernel, which takes PoCL a while, so
+// TFMT_TRIALS multiplies their number.
+
+#include "device.h"
+
+namespace tfmt::opencl {
+namespace {
+
+int Trials(int count) {
+  const char* factor = std::getenv("TFMT_TRIALS");
+  return count * static_cast<int>(ParseInteger(factor == nullptr ? "1" : factor).value_or(1));
+}
+
+// A host tensor, and one with the same layout and bytes on the device.
+struct Twins {
+  // `whole` is the tensor that `host` is a view of, if the device is to hold an image.
+  static Twins Of(const Tensor& host, const std::optional<Tensor>& whole = {}) {
+    const Tensor all =
+        whole ? *whole : Must(Tensor::Wrap(L(kU8, {host.storage().size_bytes}), host.storage()));
+    const Tensor device_all = Must(TestQueue().Upload(all, all.format()));
+    return {host, Must(host.Rebind(device_all.storage())), all, device_all};
+  }
+
+  // With the bytes around a view, and the padding in a buffer.
+  testing::AssertionResult Agree() const {
+    const Tensor back = Must(TestQueue().Download(device_all, all.format()));
+    return SameBuffer(Must(host.Rebind(back.storage())), host);
+  }
+
+  Tensor host;
+  Tensor device;
+  Tensor all;
+  Tensor device_all;
+};
+
+Twins AnyTwins(Random& random, DType dtype, DimSpan shape) {
+  const int rank = static_cast<int>(shape.size());
+  if (rank < 2 || BitWidth(dtype) < 8 || BitWidth(dtype) > 32 ||
+      std::count(shape.begin(), shape.end(), 0) > 0 || random.OneIn(3)) {
+    const Tensor host = random.AnyTensor(dtype, shape);
+    return host.layout().map().swizzle == nullptr ? Twins::Of(host)
+                                                  : AnyTwins(random, dtype, shape);
+  }
+  const int axis = static_cast<int>(random.Between(0, rank - 1));
+  const int64_t extra = random.Pick({0, 0, 1, 4});
+  Dims larger(shape.begin(), shape.end());
+  larger[axis] += extra;
+  std::string tag = std::string("abcdefgh").substr(0, rank);
+  const int64_t blocked = random.Between(0, rank - 1);
+  tag += Cat(4, tag[blocked]);
+  tag[blocked] = static_cast<char>(std::toupper(tag[blocked]));
+  const Format format = F(Cat("image2d(pitch_bytes=64,axis=", random.Between(1, rank - 1),
+                              random.OneIn(3) ? "" : ",tag=" + tag, ")"));
+  const Tensor whole = Must(To(random.Over(L(dtype, larger)), format));
+  return Twins::Of(Must(Slice(whole, axis, extra, {})), whole);
+}
+
+TEST(Kernels, ReorderAsTheReferenceDoes) {
+  Random random(110);
+  for (int trial = 0; trial < Trials(40) && !HasFailure(); ++trial) {
+    const Dims shape = random.Shape(1500);
+    const DType from = random.OneIn(2) ? random.AnyDType() : random.Pick({kF32, kF16, kU8});
+    const Twins source = AnyTwins(random, from, shape);
+    const Twins destination = AnyTwins(random, random.OneIn(2) ? from : random.AnyDType(), shape);
+    SCOPED_TRACE(
+        Cat(source.host.layout().ToString(), " -> ", destination.host.layout().ToString()));
+    Must(TestQueue().Reorder(random.OneIn(8) ? source.host : source.device, destination.device));
+    reference::Reorder(source.host, destination.host);
+    EXPECT_TRUE(destination.Agree());
+  }
+}
+
+TEST(Kernels, CastByTheRules) {
+  Random random(111);
+  Numbers values = {0.0,
+                    -0.0,
+                    0.5,
+                    1.5,
+                    2.5,
+                    -2.5,
+                    7.5,
+                    127.5,
+                    255.5,
+                    -129,
+                    448,
+                    465,
+                    6e4,
+                    65520,
+                    1e-3,
+                    3e-6,
+                    1e-8,
+                    1e-40,
+                    2147483647.5,
+                    0x1p63,
+                    -0x1p63,
+                    0x1p64,
+                    1e300,
+                    INFINITY,
+                    -INFINITY,
+                    NAN,
+                    1 + 0x1p-8,
+                    1 + 0x1p-8 + 0x1p-40,
+                    0x1p32 + 0x1p24 + 1};
+  while (values.size() < 512)
+    values.push_back(std::ldexp(static_cast<double>(random.Between(-4096, 4096)),
+                                static_cast<int>(random.Between(-30, 30))));
+  const Tensor real = Make(L(kF64, {512}), values);
+  for (int trial = 0; trial < Trials(17); ++trial) {
+    const DType to = AllDTypes()[trial % 17];
+    const Tensor from =
+        Must(To(real, {}, trial % 2 == 0 ? random.Pick({kF32, kF64, kS64}) : random.AnyDType()));
+    const Tensor cast = Must(TestQueue().Upload(Must(TestQueue().Upload(from, {})), {}, to));
+    EXPECT_TRUE(SameBuffer(Must(TestQueue().Download(cast)), Must(To(from, {}, to))))
+        << Cat(from.dtype(), " to ", to);
+  }
+}
+
+TEST(Kernels, ComputeAsTheHostDoes) {
+  using X = const Expr&;
+  const std::function<Expr(X, X)> exact[] = {
+      [](X a, X b) { return a + b; },
+      [](X a, X b) { return a * b + a * 3; },
+      [](X a, X b) { return a / b; },
+      [](X a, X b) { return Where(Less(a, b), Abs(a), Cast(b, kS16) - 1); },
+      [](X a, X b) { return Minimum(a, b) + Maximum(a, b) + Equal(a, b); },
+      [](X a, X b) {
+        return Power(Cast(a, kS8), Cast(Cast(b, kS4), kS8)) + -Cast(GreaterEqual(a, b), kS32);
+      }};
+  Random random(112);
+  for (int trial = 0; trial < Trials(24) && !HasFailure(); ++trial) {
+    const Dims shape = random.Shape(800);
+    const auto dtype = [&] {
+      return random.OneIn(3) ? random.AnyDType() : random.Pick({kF32, kF32, kF16});
+    };
+    const Twins a = AnyTwins(random, dtype(), shape);
+    const Twins b = AnyTwins(random, dtype(), random.BroadcastableTo(shape));
+    const Twins out = random.OneIn(4) ? a : AnyTwins(random, dtype(), shape);
+    SCOPED_TRACE(Cat(trial, ": ", a.host.layout().ToString(), ", ", b.host.layout().ToString(),
+                     " -> ", out.host.layout().ToString()));
+    const auto& formula = exact[trial % std::size(exact)];
+    Must(TestQueue().Evaluate(formula(a.device, b.device), out.device));
+    Must(Evaluate(formula(a.host, b.host), out.host));
+    EXPECT_TRUE(out.Agree());
+  }
+}
+
+TEST(Kernels, HaveTheElementaryFunctionsAndReadOverlapFirst) {
+  const Queue& queue = TestQueue();
+  const auto formula = [](const Expr& x) {
+    return Exp(x) + Log(Abs(x)) * Sqrt(Abs(x)) + Sigmoid(x) * Tanh(x) + Gelu(x) +
+           Power(Abs(x), 1.5);
+  };
+  const Tensor x = Must(Evaluate(Iota(L(kF32, {9, 9}), -40.5) / 10));
+  const Tensor image = Must(queue.Upload(x, Must(queue.ImageFormat("axis=1"))));
+  Must(queue.Evaluate(formula(Must(Permute(image, {1, 0}))), image));
+  EXPECT_TRUE(
+      Must(AllClose(Must(queue.Download(image)), formula(Must(Permute(x, {1, 0}))), {1e-5, 1e-5})));
+}
+
+}  // namespace
+}  // namespace tfmt::opencl
