@@ -5,4 +5,4 @@ model=${1:?usage: convert.sh MODEL.safetensors FOLDER}
 folder=${2:?usage: convert.sh MODEL.safetensors FOLDER}
 
 tfmt convert "$model" "$folder/bf16.tfmt" --dtype bf16
-tfmt convert "$model" "$folder/int4.tfmt" --dtype 's4(per=group,size=32)'
+tfmt convert "$model" "$folder/int4.tfmt" --dtype 's4(group_size=32)'

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(tfmt_example_plugins LANGUAGES CXX)
 if(NOT TARGET tfmt::core)
-  find_package(tfmt REQUIRED)
+  find_package(tfmt REQUIRED COMPONENTS core)
 endif()
 
 foreach(plugin morton xor_swizzle)

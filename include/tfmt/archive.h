@@ -63,6 +63,7 @@ struct StoredTensor : StoredVariant {
   Kind kind = Kind::kTensor;
   // If not 0, it is stored in pieces, and loading copies them into `layout`. See AddPiece.
   int64_t pieces = 0;
+  int64_t total_bytes = 0;  // Of all its variants, scales, zero points, opaque forms and pieces.
 };
 
 struct LoadedTensor {

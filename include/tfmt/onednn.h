@@ -75,7 +75,7 @@ absl::Status AddWeights(ArchiveWriter& writer, std::string_view name, const Tens
                         const dnnl::memory::desc& wanted);
 
 // The weights `name` as `wanted` describes them: the mapped file if it holds exactly that, and else
-// a reordered copy.
+// a reordered copy. Like AddWeights, it refuses to round real values to integers with no scale.
 //
 //   absl::StatusOr<Memory> weights = GetWeights(archive, "conv1", conv.weights_desc(0), engine);
 absl::StatusOr<Memory> GetWeights(const Archive& archive, std::string_view name,

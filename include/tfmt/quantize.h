@@ -21,8 +21,9 @@ enum class ScaleRule {
 };
 
 struct QuantizeOptions {
-  // Neither: one scale. Only `axis`: one per index along it. Both: one per `group_size` neighbours
-  // along `axis`, at each index of the other axes; a last group may be shorter.
+  // Neither: one scale. Only `axis`: one per index along it. With `group_size`: one per that many
+  // neighbours along `axis`, at each index of the other axes; a last group may be shorter. The axis
+  // is then by default 1, the input channels of weights, or 0 for a vector.
   std::optional<int> axis = {};
   std::optional<int64_t> group_size = {};
   ScaleRule scale = ScaleRule::kSymmetric;
@@ -35,8 +36,7 @@ absl::StatusOr<Quantization> ChooseQuantization(const Tensor& source, DType dtyp
 
 // `source` as `dtype` in `format`, with the quantization chosen so.
 //
-//   absl::StatusOr<Tensor> q = Quantize(weights, Format(), DType::kS4, {.axis = 1, .group_size =
-//   32});
+//   absl::StatusOr<Tensor> q = Quantize(weights, Format(), DType::kS4, {.group_size = 32});
 absl::StatusOr<Tensor> Quantize(const Tensor& source, Format format, DType dtype,
                                 const QuantizeOptions& options = {});
 

@@ -95,12 +95,12 @@ absl::StatusOr<Quantization> ChooseQuantization(const Tensor& source, DType dtyp
                                                 const QuantizeOptions& options) {
   TFMT_RETURN_IF_ERROR(CheckQuantizable(dtype, options.scale == ScaleRule::kAsymmetric));
   QuantizeOptions resolved = options;
-  if (options.axis) {
-    TFMT_ASSIGN_OR_RETURN(resolved.axis, ResolveAxis(*options.axis, source.rank()));
+  if (options.axis || options.group_size) {
+    TFMT_ASSIGN_OR_RETURN(
+        resolved.axis,
+        ResolveAxis(options.axis.value_or(source.rank() > 1 ? 1 : 0), source.rank()));
   }
-  if (options.group_size && (!options.axis || *options.group_size < 1)) {
-    return Invalid("groups need an axis and a size of 1 or more");
-  }
+  if (options.group_size.value_or(1) < 1) return Invalid("groups need a size of 1 or more");
   TFMT_ASSIGN_OR_RETURN(const Tensor lows, Extremes(Min, source, resolved));
   TFMT_ASSIGN_OR_RETURN(const Tensor highs, Extremes(Max, source, resolved));
   const double bottom = Saturation(dtype, -INFINITY);

@@ -71,6 +71,8 @@ absl::StatusOr<DType> ParseDType(std::string_view name) {
     names.emplace_back(info.long_name);
     list += Cat(" ", info.name);
   }
+  // Elsewhere signed integers start with 'i'.
+  if (key.size() > 1 && key[0] == 'i' && key[1] != 'n') key[0] = 's';
   return Invalid("unknown dtype ", Quoted(name), " (known:", list, ")", Suggestion(key, names));
 }
 

@@ -142,7 +142,10 @@ std::string Suggestion(std::string_view text, const std::vector<std::string>& ca
   size_t limit = 3 + text.size() / 2;
   for (const std::string& candidate : candidates) {
     if (candidate.size() > kLongest) continue;
-    const size_t distance = EditDistance(text, candidate);
+    // The start of a name is as near to it as one wrong letter.
+    const bool begins =
+        text.size() > 3 && candidate.size() > text.size() && candidate.starts_with(text);
+    const size_t distance = begins ? 1 : EditDistance(text, candidate);
     if (distance < limit) {
       limit = distance;
       nearest = &candidate;

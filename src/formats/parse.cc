@@ -60,8 +60,10 @@ absl::StatusOr<Format> ParseFormat(std::string_view text) {
   if (!call.params.empty()) {
     const auto tag = call.params.find("tag");
     const bool bad_tag = tag != call.params.end() && !ParseTag(tag->second).ok();
-    return Invalid(std::string(format.status().message()),
-                   Suggestion(bad_tag ? tag->second : call.name, KnownNames()));
+    const std::string suggestion = Suggestion(bad_tag ? tag->second : call.name, KnownNames());
+    return Invalid(
+        std::string(format.status().message()),
+        suggestion.empty() && !bad_tag ? "; if a plug-in has it, load that first" : suggestion);
   }
   absl::StatusOr<Tag> tag = ParseTag(call.name);
   if (tag.ok()) return InternTag(*std::move(tag));

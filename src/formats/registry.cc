@@ -83,7 +83,12 @@ absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& par
     factory = found->factory;
   }
   // Outside the lock: a factory may parse other formats.
-  TFMT_ASSIGN_OR_RETURN(std::unique_ptr<TensorFormat> format, factory(params));
+  std::unique_ptr<TensorFormat> format;
+  try {
+    TFMT_ASSIGN_OR_RETURN(format, factory(params));
+  } catch (const std::exception& error) {
+    return Invalid("the factory of ", Quoted(kind), " refused its parameters: ", error.what());
+  }
   if (format == nullptr || format->kind() != kind) {
     return absl::InternalError(Cat("the factory of ", Quoted(kind), " made another kind"));
   }

@@ -27,7 +27,7 @@ absl::StatusOr<Layout> InferCast(const Call& call) {
 
 // ONNX's integers round toward zero, and tfmt's casts to the nearest.
 Expr Truncated(const Expr& x, DType dtype) {
-  const Expr nearest = Cast(x, dtype);
+  Expr nearest = Cast(x, dtype);
   if (IsFloat(dtype) || dtype == DType::kBool || !IsFloat(x.dtype().value_or(dtype)))
     return nearest;
   return Where(Greater(Abs(Cast(nearest, DType::kF64)), Abs(x)),

@@ -43,9 +43,9 @@ absl::StatusOr<Layout> InferAlone(const Op& op, const Attributes& attributes,
 
 }  // namespace
 
-Dims Call::Ints(const std::string& key, Dims otherwise) const {
+Dims Call::Ints(const std::string& key, const Dims& otherwise) const {
   const Dims* integers = Has(key) ? std::get_if<Dims>(&attributes.at(key)) : nullptr;
-  return integers != nullptr ? *integers : std::move(otherwise);
+  return integers != nullptr ? *integers : otherwise;
 }
 
 int64_t Call::Int(const std::string& key, int64_t otherwise) const {

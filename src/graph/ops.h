@@ -19,7 +19,7 @@ inline constexpr int64_t kMostKnownElements = 1024;
 // are sure to have elements.
 struct Call {
   bool Has(const std::string& key) const { return attributes.contains(key); }
-  Dims Ints(const std::string& key, Dims otherwise = {}) const;
+  Dims Ints(const std::string& key, const Dims& otherwise = {}) const;
   int64_t Int(const std::string& key, int64_t otherwise) const;
   double Float(const std::string& key, double otherwise) const;
   std::string Text(const std::string& key, const std::string& otherwise) const;

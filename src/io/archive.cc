@@ -197,6 +197,8 @@ absl::StatusOr<StoredTensor> Archive::Describe(std::string_view name) const {
       stored.offset = describe(more.pieces[0].array).offset;
       stored.size_bytes = stored.layout.size_bytes();
     }
+    for (const size_t payload : entry.AllPayloads())
+      stored.total_bytes += impl_->catalog().payloads[payload].size;
     if (more.sequences) stored.kind = StoredTensor::Kind::kSequences;
     if (more.set) stored.kind = StoredTensor::Kind::kSet;
     return stored;

@@ -6,6 +6,7 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
+set(NB_HAS_MTLS_GNU2 OFF)  # That flag is unknown to clang-tidy 14.
 find_package(nanobind CONFIG REQUIRED)
 
 set(package_dir ${PROJECT_BINARY_DIR}/python/tfmt)
@@ -36,6 +37,7 @@ function(tfmt_add_module name)
 endfunction()
 
 tfmt_add_module(core)
+set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 if(TARGET tfmt_graph)
   tfmt_add_module(graph)
 endif()

@@ -35,7 +35,7 @@ def test_a_packed_model_comes_back_bit_identical(tfmt, model):
 
 
 def test_pack_takes_exact_problems(tfmt):
-    tfmt("convert", "model.safetensors", "q.tfmt", "--dtype", "conv2.weight=s8(per=axis)")
+    tfmt("convert", "model.safetensors", "q.tfmt", "--dtype", "conv2.weight=s8(axis=0)")
     notes = tfmt.json(
         *("pack", "q.tfmt", "p.tfmt", "--for", "onednn"),
         *("--op", "conv1.*=conv(size=224x224,stride=2,padding=3)"),
@@ -77,7 +77,7 @@ def test_a_glob_beats_a_bare_rule(tfmt):
 
 @pytest.mark.parametrize(
     ("dtype", "step"),
-    [("s8(per=tensor)", 0.04), ("s8(per=axis)", 0.04), ("u4(size=32,scale=asymmetric)", 0.6)],
+    [("s8()", 0.04), ("s8(axis=0)", 0.04), ("u4(group_size=32,scale=asymmetric)", 0.6)],
 )
 def test_quantizing_loses_half_a_step(tfmt, model, dtype, step):
     tfmt("convert", "model.safetensors", "q.tfmt", "--dtype", dtype)
@@ -86,6 +86,24 @@ def test_quantizing_loses_half_a_step(tfmt, model, dtype, step):
     assert "lose its scales" in tfmt.error(1, "convert", "q.tfmt", "q.tfmt", "--dtype", "s16")
     tfmt("convert", "q.tfmt", "back.safetensors", "--dtype", "f32")
     assert 0 < abs(load_file("back.safetensors")["fc.weight"] - model["fc.weight"]).max() < step / 2
+
+
+def test_sizes_count_scales_and_large_padding_is_pointed_out(tfmt, model):
+    tfmt("convert", "model.safetensors", "q.tfmt", "--dtype", "s8(group_size=10)")
+    stored = tfmt.tensors("q.tfmt")["conv2.weight"]
+    assert stored["total_bytes"] == stored["size_bytes"] + 24 * 2 * 3 * 3 * 4
+    assert "the largest error is" in tfmt.error(1, "diff", "model.safetensors", "q.tfmt")
+    for blocks, noted in (("OIhw64i64o", True), ("OIhw4i4o", False)):
+        result = tfmt.run("convert", "model.safetensors", "p.tfmt", "--format", blocks)
+        assert (result.returncode, "more than doubles" in result.stderr) == (0, noted)
+
+
+def test_near_misses_get_a_suggestion(tfmt, model):
+    files = ("model.safetensors", "m.tfmt")
+    assert "mean 's8'" in tfmt.error(2, "convert", *files, "--dtype", "i8")
+    assert "mean 'group_size'" in tfmt.error(2, "convert", *files, "--dtype", "s4(group=32)")
+    assert "mean '--for'" in tfmt.error(2, "pack", *files, "--fro", "onednn")
+    assert "mean 'avx512_" in tfmt.error(2, "pack", *files, "--for", "onednn:avx512")
 
 
 def test_diff_says_what_differs(tfmt, model):

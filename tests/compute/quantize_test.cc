@@ -111,6 +111,17 @@ TEST(Quantize, ChoosesScalesThatLoseAtMostHalfAStep) {
   EXPECT_TRUE(Fails(Quantize(Make(L(kF32, {2}), {1, NAN}), {}, kS8), "NaN"));
 }
 
+TEST(Quantize, GroupsInputChannelsByDefault) {
+  const auto scales = [](DimSpan shape) {
+    return Must(ChooseQuantization(Iota(L(kF32, Dims(shape.begin(), shape.end()))), kS8,
+                                   {.group_size = 4}))
+        .scales.layout()
+        .element_count();
+  };
+  EXPECT_EQ(scales({2, 8, 3, 3}), 2 * 2 * 3 * 3);
+  EXPECT_EQ(scales({9}), 3);
+}
+
 TEST(Quantize, ComputesOnRealValues) {
   const Tensor fixed =
       Must(Make(L(kS16, {3}), {-6, 1, 20}).WithQuantization(Must(Quantization::PowerOfTwo(-2))));

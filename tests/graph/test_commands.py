@@ -57,7 +57,11 @@ def test_a_file_runs_on_another_isa_and_for_another_target(tfmt):
     classifier("m.onnx")
     np.save("x.npy", x := noise(1, 3, 16, 16))
     arguments = ("run", "m.tfmt", "--input", "x.npy", "--output", "y.npz")
-    for target, isa in (("onednn", "SSE41"), ("onednn:sse41", "ALL"), ("image2d:64", "ALL")):
+    for target, isa in (
+        ("onednn", "SSE41"),
+        ("onednn:sse41", "ALL"),
+        ("image2d(pitch_pixels=64)", "ALL"),
+    ):
         tfmt("optimize", "m.onnx", "m.tfmt", "--dim", "size=16", "--for", target)
         result = tfmt.run(
             *arguments, env=os.environ | {"DNNL_MAX_CPU_ISA": isa, "OMP_NUM_THREADS": "3"}
@@ -65,6 +69,19 @@ def test_a_file_runs_on_another_isa_and_for_another_target(tfmt):
         assert result.returncode == 0, result.stderr
         assert_close(dict(np.load("y.npz")), reference_of("m.onnx")({"x0": x}))
     assert "repacked" in result.stderr
+
+
+def test_no_output_replaces_a_model(tfmt):
+    classifier("m.onnx")
+    np.save("x.npy", noise(1, 3, 16, 16))
+    optimize = ("optimize", "m.onnx", "m.tfmt", "--dim", "size=16")
+    for drawing in ("./m.onnx", "m.tfmt"):
+        assert "would replace" in tfmt.error(2, *optimize, "--dot", drawing)
+    tfmt(*optimize)
+    os.symlink("m.tfmt", "link.tfmt")
+    run = ("run", "m.tfmt", "--input", "x.npy", "--output")
+    assert "would replace" in tfmt.error(2, *run, "link.tfmt")
+    tfmt(*run, "y.tfmt")
 
 
 def test_threads_share_a_model_in_python(tmp_path):
@@ -131,7 +148,7 @@ def test_bad_files_and_flags_are_named(tfmt):
     classifier("m.onnx", save_as_external_data=True, location="ab.data")
     whole = Path("m.onnx").read_bytes()
     assert "--dim 'size=224'" in refusal()
-    assert "did you mean 'size'" in refusal("--dim", "sise=8")
+    assert "it has 'n' 'size'" in refusal("--dim", "sise=8")
     assert "NAME=EXTENT" in refusal("--dim", "size", status=2)
     assert "MaxPool" in refusal("--dim", "size=1")
     Path("ab.data").write_bytes(b"short")

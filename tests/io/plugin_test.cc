@@ -12,6 +12,14 @@ TEST(CheckFormat, PassesEveryRegisteredExample) {
   }
 }
 
+TEST(MakeFormat, TurnsAFactorysExceptionIntoAnError) {
+  const auto factory = [](const FormatParams&) -> absl::StatusOr<std::unique_ptr<TensorFormat>> {
+    throw std::out_of_range("no tile");
+  };
+  Must(RegisterFormatKind({"throwing", "", {}, factory}));
+  EXPECT_TRUE(Fails(ParseFormat("throwing"), "no tile"));
+}
+
 class Faulty final : public TensorFormat {
  public:
   explicit Faulty(std::string fault) : fault_(std::move(fault)) {}

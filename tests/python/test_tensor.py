@@ -49,7 +49,9 @@ def test_the_whole_tour(tmp_path):
         ("x.to('nhwc', copy=False)", ValueError, "copy"),
         ("x.reshape(7, -1)", ValueError, "do not fill"),
         ("x.astype('u1') + 300", OverflowError, "does not fit"),
-        ("x.astype('i4').__iadd__(0.5)", TypeError, "copyto"),
+        ("x.astype('s32').__iadd__(0.5)", TypeError, "copyto"),
+        ("x.astype('i8')", TypeError, "'s8' or 's64'"),
+        ("x.astype('s4(group_size=8)')", TypeError, "tfmt.quantize"),
         ("bool(x)", ValueError, "not one number"),
         ("hash(x)", TypeError, "unhashable"),
         ("len(x[0, 0, 0, 0, ...])", TypeError, "no length"),
@@ -131,7 +133,7 @@ def test_repr_shows_layout_and_values_like_numpy():
 
 
 def test_quantization_follows_views_and_pickles():
-    q = tfmt.quantize(IOTA, "u4", "nChw8c", axis=1, group_size=4, scale="asymmetric")
+    q = tfmt.quantize(IOTA, "u4", format="nChw8c", axis=1, group_size=4, scale="asymmetric")
     assert (q.dtype, q.quantization.scales.shape, q.quantization.group_size) == (
         "u4",
         (2, 5, 5, 3),

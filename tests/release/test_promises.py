@@ -76,7 +76,10 @@ def test_the_libraries_export_only_what_the_headers_declare(cpp_names):
         assert symbols
         for symbol in symbols.splitlines():
             name = re.search(r"tfmt::(\w+::)*(operator[^(]*|~?\w+)|$", symbol)[0]
-            assert name in public | private_members or name == "tfmt::Layout::Layout", symbol
+            owner, _, member = name.rpartition("::")
+            # Inline code of a public class calls its private constructors.
+            constructor = owner in public and owner.endswith(f"::{member.lstrip('~')}")
+            assert name in public | private_members or constructor, symbol
 
 
 def python_names(node, scope):

@@ -42,7 +42,7 @@ class TargetChooser {
     if (stored.kind == StoredTensor::Kind::kSet) return Target{{layout}};
     const Retyping* retyping = dtypes_.Find(name, [&](const Retyping& rule) {
       // Biases and norms gain nothing from scales along an axis.
-      const bool along_axis = rule.quantize && rule.quantize->axis;
+      const bool along_axis = rule.quantize && (rule.quantize->axis || rule.quantize->group_size);
       return alone ||
              ((IsFloat(layout.dtype()) || stored.quantized) && (!along_axis || layout.rank() > 1));
     });
@@ -51,7 +51,7 @@ class TargetChooser {
     if (stored.quantized && !IsFloat(dtype) && dtype != layout.dtype() && !target.quantize) {
       return Invalid("a cast to ", dtype,
                      " would lose its scales; quantize it again, as in --dtype '", dtype,
-                     "(per=axis)'");
+                     "(axis=0)'");
     }
     rounded_ += IsFloat(layout.dtype()) && !IsFloat(dtype) && !target.quantize ? 1 : 0;
 
@@ -75,6 +75,11 @@ class TargetChooser {
         return Invalid("only a .tfmt file holds format ", format.name(),
                        "; the others are row-major");
       }
+      const int64_t padding = asked.size_bytes() - plain.size_bytes();
+      if (padding > std::max<int64_t>(plain.size_bytes(), 1 << 16)) {
+        ++padded_;
+        padding_bytes_ += padding;
+      }
       target.layouts.push_back(std::move(asked));
     }
     if (type != FileType::kTfmt) target.layouts = {plain};
@@ -87,13 +92,28 @@ class TargetChooser {
     return dtypes_.CheckAllUsed(names, "the floating-point tensors");
   }
 
-  int64_t rounded() const { return rounded_; }
+  // What is likely unintended in the choices so far.
+  std::vector<std::string> Notes() const {
+    std::vector<std::string> notes;
+    if (rounded_ > 0) {
+      notes.push_back(Cat("rounded ", CountText(rounded_, "tensor"), " to whole numbers with no ",
+                          "scale; to quantize, write the dtype as in 's8(axis=0)'"));
+    }
+    if (padded_ > 0) {
+      notes.push_back(Cat("padding more than doubles ", CountText(padded_, "tensor"), ", adding ",
+                          SizeText(padding_bytes_),
+                          "; a glob limits a format, as in --format '*.weight=F'"));
+    }
+    return notes;
+  }
 
  private:
   Rules<Format> formats_;
   Rules<Format> variants_;
   Rules<Retyping> dtypes_;
   int64_t rounded_ = 0;
+  int64_t padded_ = 0;
+  int64_t padding_bytes_ = 0;
 };
 
 absl::StatusOr<std::vector<std::string>> SelectNames(const std::vector<std::string>& names,
@@ -135,7 +155,7 @@ absl::Status WriteArchive(const Archive& input, const std::vector<std::string>& 
                                    ChooseQuantization(source, dtype, *target.quantize)));
     }
     TFMT_RETURN_IF_ERROR(copier.Copy(name, as));
-    progress.Advance(stored.size_bytes);
+    progress.Advance(stored.total_bytes);
     if (target.quantize || dtype != stored.layout.dtype()) continue;
     for (const std::string& key : stored.opaque_keys) {
       TFMT_RETURN_IF_ERROR(copier.CopyOpaque(name, key));
@@ -155,7 +175,7 @@ absl::Status WriteOtherType(const Archive& input, const std::vector<std::string>
         stored.quantized && stored.layout.dtype() == target.layouts[0].dtype();
     if (target.quantize || keeps_scales) return ScalesWouldBeLost(name);
     const bool plain = stored.kind == StoredTensor::Kind::kTensor;
-    const auto load = [&, plain, bytes = stored.size_bytes]() -> absl::StatusOr<Tensor> {
+    const auto load = [&, plain, bytes = stored.total_bytes]() -> absl::StatusOr<Tensor> {
       TFMT_ASSIGN_OR_RETURN(Tensor tensor, input.Get(name));
       progress.Advance(bytes);
       if (arguments.drop_attributes ||
@@ -190,14 +210,11 @@ absl::Status Convert(const Arguments& arguments) {
   };
   for (const std::string& name : names) TFMT_RETURN_IF_ERROR(target_of(name).status());
   TFMT_RETURN_IF_ERROR(chooser.Finish(names));
-  const int64_t rounded = chooser.rounded();
+  const std::vector<std::string> notes = chooser.Notes();
   TFMT_RETURN_IF_ERROR(type == FileType::kTfmt
                            ? WriteArchive(input, names, target_of, arguments)
                            : WriteOtherType(input, names, target_of, arguments, type));
-  if (rounded > 0) {
-    PrintNote(Cat("rounded ", CountText(rounded, "tensor"), " to whole numbers with no ",
-                  "scale; to quantize, write the dtype as in 's8(per=axis)'"));
-  }
+  for (const std::string& note : notes) PrintNote(note);
   return ReportWritten(arguments);
 }
 

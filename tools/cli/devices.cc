@@ -32,8 +32,9 @@ absl::Status ListDevices(const Arguments& arguments) {
          {"  largest image",
           images.width == 0 ? "it has none" : Cat(images.width, " x ", images.height, " pixels")},
          {"  pitch alignment", CountText(images.pitch_pixels, "pixel")},
-         {"  base alignment",
-          CountText(std::max<int64_t>(device.base_alignment_pixels, 1), "pixel")},
+         {"  base alignment", device.base_alignment_pixels == 0
+                                  ? "not reported"
+                                  : CountText(device.base_alignment_pixels, "pixel")},
          {"  images over buffers", device.images_over_buffers ? "yes" : "no"},
          {"  f64", device.doubles ? "yes" : "no"},
          {"  largest buffer", SizeText(device.max_allocation_bytes)}});

@@ -1,5 +1,6 @@
 // tfmt diff.
 
+#include <algorithm>
 #include <cmath>
 
 #include "cli/commands.h"
@@ -15,6 +16,7 @@ struct Difference {
   std::string reason;
   std::string text;
   Json::Members details = {};
+  double error = 0;
 };
 
 // Infinite where just one side is NaN. Unequal values never give 0, even if f64 cannot tell them
@@ -65,7 +67,8 @@ absl::StatusOr<std::optional<Difference>> Compare(const Tensor& a, const Tensor&
       "values",
       absl::StrFormat("%slargest error %g at %s: %.9g against %.9g", dtypes, error, Cat(index),
                       *GetElement<double>(a, index), *GetElement<double>(b, index)),
-      {{"max_error", error}, {"index", index}, {"a", first}, {"b", second}}};
+      {{"max_error", error}, {"index", index}, {"a", first}, {"b", second}},
+      error};
 }
 
 absl::StatusOr<std::optional<Difference>> CompareSets(const Archive& a, const Archive& b,
@@ -122,7 +125,7 @@ absl::StatusOr<Differences> CompareFiles(const Archive& a, const Archive& b,
                         a.names().size() == 1 && b.names().size() == 1;
   Progress progress("comparing", TotalBytes(a));
   for (const std::string& name : a.names()) {
-    progress.Advance(a.Describe(name)->size_bytes);
+    progress.Advance(a.Describe(name)->total_bytes);
     if (!nameless && !b.Contains(name)) {
       differences.push_back({name, {"only_in_a", "only in " + Quoted(arguments.input)}});
       continue;
@@ -163,7 +166,12 @@ absl::Status Diff(const Arguments& arguments) {
     if (!same_metadata) PrintLine("the metadata differs, which does not count");
   }
   if (differences.empty()) return absl::OkStatus();
-  return Invalid("the files differ in ", CountText(std::ssize(differences), "tensor"));
+  const auto& [name, worst] = *std::ranges::max_element(
+      differences, {}, [](const auto& each) { return each.second.error; });
+  return Invalid("the files differ in ", CountText(std::ssize(differences), "tensor"),
+                 worst.error == 0 ? ""
+                                  : absl::StrFormat("; the largest error is %g, in %s", worst.error,
+                                                    Quoted(name)));
 }
 
 }  // namespace tfmt::cli

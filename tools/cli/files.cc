@@ -29,6 +29,17 @@ absl::StatusOr<FileType> PrepareOutput(const Arguments& arguments) {
   return type.value_or(FileType::kTfmt);
 }
 
+absl::Status CheckOtherFile(std::string_view flag, const std::string& output,
+                            const std::string& kept) {
+  std::error_code ignored;
+  const auto resolved = [&](const std::string& path) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(FollowLinks(path), ignored),
+                                             ignored);
+  };
+  if (resolved(output).empty() || resolved(output) != resolved(kept)) return absl::OkStatus();
+  return Usage(flag, Invalid("writing ", Quoted(output), " would replace ", Quoted(kept)));
+}
+
 absl::StatusOr<ArchiveWriter> CreateWriter(const Arguments& arguments, const Metadata& metadata) {
   std::optional<int64_t> shard_bytes;
   if (arguments.shard_size) {
@@ -75,7 +86,7 @@ absl::Status Copier::CopyOpaque(const std::string& name, const std::string& key)
 
 int64_t TotalBytes(const Archive& archive) {
   int64_t bytes = 0;
-  for (const std::string& name : archive.names()) bytes += archive.Describe(name)->size_bytes;
+  for (const std::string& name : archive.names()) bytes += archive.Describe(name)->total_bytes;
   return bytes;
 }
 
@@ -98,7 +109,8 @@ Json::Members DescribeTensor(const Archive& archive, const std::string& name) {
   members.insert(
       members.begin(),
       {{"name", name}, {"dtype", stored.layout.dtype()}, {"shape", stored.layout.shape()}});
-  members.insert(members.end(), {{"kind", kKinds[static_cast<int>(stored.kind)]},
+  members.insert(members.end(), {{"total_bytes", stored.total_bytes},
+                                 {"kind", kKinds[static_cast<int>(stored.kind)]},
                                  {"quantized", stored.quantized},
                                  {"variants", Json::List(variants)},
                                  {"opaque", Json::List({opaque.begin(), opaque.end()})}});

@@ -17,6 +17,9 @@ absl::StatusOr<Archive> OpenInput(const std::string& path, const Arguments& argu
 // Checks the output's extension. From then on, large buffers are backed by files in its folder, so
 // that private memory stays small whatever the size of a tensor.
 absl::StatusOr<FileType> PrepareOutput(const Arguments& arguments);
+// Refuses an `output`, given with `flag`, that is the file `kept`.
+absl::Status CheckOtherFile(std::string_view flag, const std::string& output,
+                            const std::string& kept);
 absl::StatusOr<ArchiveWriter> CreateWriter(const Arguments& arguments, const Metadata& metadata);
 
 // The layouts of all variants.
@@ -42,7 +45,7 @@ class Copier {
   std::map<int64_t, Tie> ties_;  // By offset.
 };
 
-// The bytes of all tensors' values, for a progress bar.
+// The sum of all tensors' total_bytes.
 int64_t TotalBytes(const Archive& archive);
 
 // One tensor of `tfmt inspect --json`.

@@ -21,7 +21,7 @@ std::vector<std::string> TableRow(const Archive& archive, const std::string& nam
   return {Printable(name),
           Cat(layout.dtype(), stored.quantized ? " quantized" : "",
               kKinds[static_cast<int>(stored.kind)]),
-          Cat(layout.shape()), formats, SizeText(stored.size_bytes)};
+          Cat(layout.shape()), formats, SizeText(stored.total_bytes)};
 }
 
 absl::StatusOr<std::vector<std::string>> ContentHashes(const Archive& archive) {
@@ -30,7 +30,7 @@ absl::StatusOr<std::vector<std::string>> ContentHashes(const Archive& archive) {
   for (const std::string& name : archive.names()) {
     TFMT_ASSIGN_OR_RETURN(const Tensor tensor, archive.Get(name));
     TFMT_ASSIGN_OR_RETURN(hashes.emplace_back(), ContentHash(tensor));
-    progress.Advance(archive.Describe(name)->size_bytes);
+    progress.Advance(archive.Describe(name)->total_bytes);
   }
   return hashes;
 }
@@ -79,7 +79,7 @@ absl::Status Verify(const Arguments& arguments) {
       const absl::Status status = archive.Verify(name);
       if (!status.ok()) damaged.emplace_back(name);
       first.Update(status);
-      progress.Advance(archive.Describe(name)->size_bytes);
+      progress.Advance(archive.Describe(name)->total_bytes);
     }
   }
   const bool has_checksums = archive.type() == FileType::kTfmt || archive.type() == FileType::kNpz;

@@ -128,7 +128,7 @@ class Grammar {
         Add("convert", "Change a file's type, formats or dtypes", Convert,
             "tfmt convert model.safetensors model.tfmt --format OIhw16i16o --dtype bf16\n"
             "  tfmt convert model.safetensors model.tfmt --format 'fc.weight=BA16a64b'\n"
-            "  tfmt convert model.safetensors int4.tfmt --dtype 's4(per=group,size=32)'\n"
+            "  tfmt convert model.safetensors int4.tfmt --dtype 's4(group_size=32)'\n"
             "  tfmt convert model.tfmt model.safetensors");
     AddInput(sub, "IN");
     sub->add_option("OUT", arguments_.output, "The file to write; its extension gives its type")
@@ -137,8 +137,8 @@ class Grammar {
                 "The format of the tensors that match, or of those of its rank");
     AddRepeated(sub, "--dtype", arguments_.dtype_rules, "[GLOB=]T",
                 "The dtype of the tensors that match, or of the floating-point ones. To quantize,\n"
-                "write T(per=tensor|axis|group, axis=A, size=S,\n"
-                "        scale=symmetric|asymmetric|power_of_two)");
+                "add brackets with any of axis=A, group_size=S and\n"
+                "scale=symmetric|asymmetric|power_of_two. T() has one scale per tensor.");
     AddRepeated(sub, "--variant", arguments_.variant_rules, "[GLOB=]F",
                 "Store those tensors in this format as well");
     AddRepeated(sub, "--only", arguments_.only, "GLOB",
@@ -170,12 +170,12 @@ class Grammar {
   void AddOptimize() {
     CLI::App* sub =
         Add("optimize", "Choose formats for an ONNX model, and pack its weights", Optimize,
-            "tfmt optimize resnet50.onnx resnet50.tfmt\n"
-            "  tfmt optimize model.onnx gpu.tfmt --for image2d:64 --dim batch=8 --dot model.dot");
+            "tfmt optimize resnet50.onnx resnet50.tfmt --dot resnet50.dot\n"
+            "  tfmt optimize model.onnx gpu.tfmt --for 'image2d(pitch_pixels=64)' --dim batch=8");
     sub->add_option("MODEL", arguments_.input, "An ONNX file of opset 11 to 20")->required();
     sub->add_option("OUT", arguments_.output, "The .tfmt file to write")->required();
     sub->add_option("--for", arguments_.target,
-                    "onednn[:ISA] (the default), or image2d[:PITCH] in pixels")
+                    "onednn[:ISA] (the default), or image2d[(pitch_pixels=,width=,height=)]")
         ->type_name("TARGET");
     sub->add_option("--activations", arguments_.activations,
                     "For oneDNN: fastest (the default), blocked or channels_last");
@@ -201,8 +201,22 @@ class Grammar {
 
   std::string Complaint(const CLI::ParseError& error, const std::string& first) const {
     const std::vector<CLI::App*> chosen = app_.get_subcommands();
-    if (!chosen.empty())
-      return Cat(error.what(), "; see 'tfmt ", chosen[0]->get_name(), " --help'");
+    if (!chosen.empty()) {
+      // A mistyped flag is the likely cause of whatever else is wrong.
+      std::vector<std::string> flags;
+      for (const CLI::Option* option : chosen[0]->get_options())
+        flags.push_back(option->get_name());
+      std::string complaint = error.what();
+      for (const std::string& rest : chosen[0]->remaining()) {
+        if (!rest.starts_with("--") || rest == "--") continue;
+        const std::string flag = rest.substr(0, rest.find('='));
+        complaint = "unknown flag " + Quoted(flag);
+        const std::string suggestion = Suggestion(flag, flags);
+        if (!suggestion.empty()) return complaint + suggestion;
+        break;
+      }
+      return Cat(complaint, "; see 'tfmt ", chosen[0]->get_name(), " --help'");
+    }
     const std::string suggestion = Suggestion(first, names_);
     return Cat(first.starts_with('-') ? error.what() : "unknown command " + Quoted(first),
                suggestion.empty() ? "; see 'tfmt --help'" : suggestion);

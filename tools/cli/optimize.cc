@@ -4,6 +4,7 @@
 #include "cli/files.h"
 #include "cli/packer.h"
 #include "cli/terminal.h"
+#include "formats/parse.h"
 #include "graph/passes/verify.h"
 #include "io/atomic_file.h"
 #include "io/export.h"
@@ -25,21 +26,34 @@ absl::StatusOr<std::map<std::string, int64_t>> ParseDimensions(
   return extents;
 }
 
+absl::StatusOr<ImageLimits> ParseImageLimits(std::string_view text) {
+  TFMT_ASSIGN_OR_RETURN(const Call call, ParseCall(text));
+  if (call.name != "image2d")
+    return Invalid("write it as in 'image2d(pitch_pixels=64)', not ", Quoted(text));
+  TFMT_RETURN_IF_ERROR(
+      CheckParamNames(call.name, call.params, {"pitch_pixels", "width", "height"}));
+  ImageLimits limits;
+  for (const auto& [key, limit] : {std::pair("pitch_pixels", &limits.pitch_pixels),
+                                   {"width", &limits.width},
+                                   {"height", &limits.height}}) {
+    if (!call.params.contains(key)) continue;
+    TFMT_ASSIGN_OR_RETURN(*limit, IntegerParam(call.name, call.params, key, 1, 1 << 30));
+  }
+  return limits;
+}
+
 absl::StatusOr<std::unique_ptr<graph::Target>> ChooseTarget(const Arguments& arguments,
                                                             std::string& platform) {
   const std::string target = LowerCase(Trim(arguments.target));
   const std::string activations = LowerCase(Trim(arguments.activations));
-  if (target == "image2d" || target.starts_with("image2d:")) {
-    ImageLimits limits;
-    if (target != "image2d")
-      limits.pitch_pixels = ParseInteger(target.substr(target.find(':') + 1)).value_or(0);
+  if (target.starts_with("image2d")) {
+    TFMT_ASSIGN_OR_RETURN(const ImageLimits limits, Usage("--for", ParseImageLimits(target)));
     if (activations != "fastest") return Usage("--activations", Invalid("it is only for onednn"));
     platform = Cat("images with a pitch of ", limits.pitch_pixels, " pixels");
     return Usage("--for", graph::Image2DTarget(limits));
   }
   if (!target.starts_with("onednn"))
-    return Usage("--for",
-                 Invalid(Quoted(arguments.target), " is not onednn[:ISA] or image2d[:PITCH]"));
+    return Usage("--for", Invalid(Quoted(arguments.target), " is not onednn[:ISA] or image2d"));
   TFMT_RETURN_IF_ERROR(ChooseIsa(target));
   platform = onednn::Platform();
   if (activations == "fastest") return graph::OneDnnTarget();
@@ -86,6 +100,10 @@ absl::Status Optimize(const Arguments& arguments) {
   if (TypeOfPath(arguments.output).value_or(FileType::kTfmt) != FileType::kTfmt ||
       LowerCase(arguments.output).ends_with(".onnx")) {
     return Usage("OUT", Invalid("only a .tfmt file holds a graph"));
+  }
+  TFMT_RETURN_IF_ERROR(CheckOtherFile("OUT", arguments.output, arguments.input));
+  for (const std::string& kept : {arguments.input, arguments.output}) {
+    if (arguments.dot) TFMT_RETURN_IF_ERROR(CheckOtherFile("--dot", *arguments.dot, kept));
   }
   TFMT_ASSIGN_OR_RETURN(const auto extents, Usage("--dim", ParseDimensions(arguments.dims)));
   std::string platform;

@@ -72,7 +72,7 @@ absl::Status Pack(const Arguments& arguments) {
     Copier copier(input, writer);
     for (size_t i = 0; i < input.names().size(); ++i) {
       TFMT_RETURN_IF_ERROR(WritePackedTensor(input, i, plans, arguments.add, copier, writer));
-      progress.Advance(input.Describe(input.names()[i])->size_bytes);
+      progress.Advance(input.Describe(input.names()[i])->total_bytes);
     }
     TFMT_RETURN_IF_ERROR(writer.Commit());
   }

@@ -26,6 +26,8 @@ class Packer {
   absl::StatusOr<std::optional<dnnl::memory::desc>> Choose(const Layout& layout,
                                                            const WeightUse* rule) {
     const WeightUse use = rule != nullptr ? *rule : Assume(layout);
+    if (rule == nullptr && BitWidth(layout.dtype()) < 8)
+      ++counts_[Cat("left unpacked: tfmt packs no ", layout.dtype(), " weights")];
     if (!use.problem) return std::nullopt;
     const Kind kind = use.problem->kind;
     if (use.exact) {

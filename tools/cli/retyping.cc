@@ -10,27 +10,17 @@ namespace {
 
 absl::StatusOr<QuantizeOptions> ParseQuantizeOptions(const Call& call) {
   const FormatParams& params = call.params;
-  TFMT_RETURN_IF_ERROR(CheckParamNames(call.name, params, {"per", "axis", "size", "scale"}));
-  const auto word = [&](const std::string& key, const char* otherwise) {
-    return params.contains(key) ? LowerCase(params.at(key)) : otherwise;
-  };
-  const std::string per = word("per", params.contains("size")   ? "group"
-                                      : params.contains("axis") ? "axis"
-                                                                : "tensor");
-  const std::string scale = word("scale", "symmetric");
+  TFMT_RETURN_IF_ERROR(CheckParamNames(call.name, params, {"axis", "group_size", "scale"}));
   QuantizeOptions options;
-  if (per == "axis" || per == "group") options.axis = per == "axis" ? 0 : -1;
-  if ((per != "tensor" && !options.axis) || (params.contains("axis") && !options.axis) ||
-      params.contains("size") != (per == "group")) {
-    return Invalid("write per=tensor, per=axis[,axis=A] or per=group,size=S[,axis=A]");
-  }
   if (params.contains("axis")) {
     TFMT_ASSIGN_OR_RETURN(options.axis,
                           IntegerParam(call.name, params, "axis", -kMaxRank, kMaxRank - 1));
   }
-  if (per == "group") {
-    TFMT_ASSIGN_OR_RETURN(options.group_size, IntegerParam(call.name, params, "size", 1, 1 << 30));
+  if (params.contains("group_size")) {
+    TFMT_ASSIGN_OR_RETURN(options.group_size,
+                          IntegerParam(call.name, params, "group_size", 1, 1 << 30));
   }
+  const std::string scale = params.contains("scale") ? LowerCase(params.at("scale")) : "symmetric";
   if (scale == "asymmetric") {
     options.scale = ScaleRule::kAsymmetric;
   } else if (scale == "power_of_two") {

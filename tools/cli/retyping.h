@@ -7,7 +7,7 @@
 
 namespace tfmt::cli {
 
-// "bf16", or with quantization "s4(per=group,size=32,axis=-1,scale=asymmetric)".
+// "bf16", or with quantization "s4(group_size=32,axis=1,scale=asymmetric)".
 struct Retyping {
   DType dtype;
   std::optional<QuantizeOptions> quantize = {};

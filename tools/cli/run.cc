@@ -75,6 +75,7 @@ absl::Status Run(const Arguments& arguments) {
                                      " must end in .npz, .npy, .safetensors or .tfmt"));
   if (LowerCase(arguments.input).ends_with(".onnx"))
     return Usage("FILE", Invalid("run 'tfmt optimize' on an ONNX model first"));
+  TFMT_RETURN_IF_ERROR(CheckOtherFile("--output", arguments.output, arguments.input));
   TFMT_ASSIGN_OR_RETURN(const graph::Model model,
                         graph::Model::Open(arguments.input, {.map = !arguments.no_map}));
   NamedTensors inputs;

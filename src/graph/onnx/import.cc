@@ -136,8 +136,12 @@ class OnnxImporter {
     }
     for (const auto& [symbol, extent] : extents_) {
       if (std::count(all_symbols.begin(), all_symbols.end(), symbol) == 0) {
+        std::string known;
+        for (const std::string& other : std::set(all_symbols.begin(), all_symbols.end())) {
+          if (!other.empty() && known.size() < 200) known += " " + Quoted(other);
+        }
         return Invalid("it has no symbolic dimension ", Quoted(symbol),
-                       Suggestion(symbol, all_symbols));
+                       known.empty() ? "; all of its extents are fixed" : Cat("; it has", known));
       }
       if (extent < 1) return Invalid("the dimension ", Quoted(symbol), " cannot be ", extent);
     }

@@ -12,7 +12,7 @@ namespace {
 
 // The archive reader knows missing files, and those that people take for models.
 absl::Status NameOtherFile(const std::string& path) {
-  const absl::Status status = Archive::Open(path).status();
+  absl::Status status = Archive::Open(path).status();
   if (status.ok()) return Invalid(Quoted(path), " holds tensors, and is no ONNX model");
   const std::string message(status.message());
   if (message.find("this is no ") == std::string::npos) return status;

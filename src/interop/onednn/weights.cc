@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
+
 #include "absl/strings/str_format.h"
 #include "interop/onednn/support.h"
 #include "tfmt/reorder.h"
@@ -28,6 +30,17 @@ absl::Status CheckWeightShape(const Layout& weights, const Desc& wanted) {
   return Invalid("weights of shape ", weights.shape(), " do not fit oneDNN's ", asked.shape());
 }
 
+absl::Status CheckWanted(DType stored, bool quantized, const Desc& wanted) {
+  if (wanted.get_size() == 0 && std::ranges::count(DimsOf(wanted), 0) == 0) {
+    return Invalid(
+        "the descriptor is empty or has the format 'any'; give the primitive's weights_desc()");
+  }
+  TFMT_ASSIGN_OR_RETURN(const DType dtype, FromDataType(TypeOf(wanted)));
+  if (IsFloat(dtype) || dtype == stored || !(IsFloat(stored) || quantized)) return absl::OkStatus();
+  return Invalid("as ", dtype, ", these ", stored,
+                 " weights would be rounded with no scale; quantize them to ", dtype, " first");
+}
+
 // `weights` in new memory, reordered by oneDNN.
 absl::StatusOr<Storage> PackByOneDnn(const Tensor& weights, const Desc& wanted) {
   TFMT_ASSIGN_OR_RETURN(const DType dtype, FromDataType(TypeOf(wanted)));
@@ -46,6 +59,8 @@ absl::StatusOr<Memory> LoadWeights(const Archive& archive, std::string_view name
                                    const Desc& wanted, const dnnl::engine& engine,
                                    Copying copying) {
   TFMT_ASSIGN_OR_RETURN(const StoredTensor stored, archive.Describe(name));
+  TFMT_RETURN_IF_ERROR(
+      Within(Quoted(name), CheckWanted(stored.layout.dtype(), stored.quantized, wanted)));
   TFMT_RETURN_IF_ERROR(Within(Quoted(name), CheckWeightShape(stored.layout, wanted)));
   const auto wrapped = [&](const Storage& bytes, bool copied) {
     return Memory{dnnl::memory(wanted, engine, bytes.data), bytes, copied};
@@ -86,6 +101,10 @@ absl::StatusOr<Packing> PackingFor(const Layout& weights, const Desc& wanted,
 
 absl::Status AddWeights(ArchiveWriter& writer, std::string_view name, const Tensor& weights,
                         const Desc& wanted) {
+  TFMT_RETURN_IF_ERROR(Within(Quoted(name), Catching([&] {
+                                return CheckWanted(weights.dtype(),
+                                                   weights.quantization() != nullptr, wanted);
+                              })));
   TFMT_ASSIGN_OR_RETURN(
       const Packing packing,
       Within(Quoted(name), PackingFor(weights.layout(), wanted, [&] { return weights; })));

@@ -10,6 +10,10 @@ namespace tfmt::opencl {
 Walk::Walk(const Layout& destination)
     : destination_(destination), extents_(destination.map().shape) {
   const IndexMap& map = destination.map();
+  if (std::ranges::count(map.shape, 0) > 0) {
+    items_ = 0;
+    return;
+  }
   if (destination.owns_padding()) {
     Dims place = extents_ = map.PaddedShape();
     for (const Digit& digit : map.digits)

@@ -21,6 +21,9 @@ void BindFiles(nb::module_& module);
 // The buffer protocol, which a class must have from the start.
 const PyType_Slot* BufferSlots();
 
+// Without a format, the tensor keeps its own where that can hold the result.
+Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> dtype);
+
 // The bytes that `tensor` touches, as a memoryview.
 nb::object RawBytes(const Tensor& tensor);
 

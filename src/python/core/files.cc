@@ -69,7 +69,7 @@ void BindReader(nb::module_& module) {
              for (const StoredVariant& other : stored.other_variants)
                variants.push_back(other.layout);
              return nb::make_tuple(nb::tuple(nb::cast(variants)), stored.offset, stored.size_bytes,
-                                   stored.quantized, stored.pieces);
+                                   stored.quantized, stored.pieces, stored.total_bytes);
            })
       .def("get_slice",
            [](const Archive& self, std::string_view name, const nb::list& slices) {

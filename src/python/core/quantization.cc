@@ -7,7 +7,7 @@ namespace {
 
 QuantizeOptions OptionsOf(std::optional<int> axis, std::optional<int64_t> group_size,
                           std::string_view scale) {
-  QuantizeOptions options = {group_size ? axis.value_or(-1) : axis, group_size};
+  QuantizeOptions options = {axis, group_size};
   if (scale == "asymmetric") {
     options.scale = ScaleRule::kAsymmetric;
   } else if (scale == "power_of_two") {
@@ -27,6 +27,13 @@ Quantization MakeQuantization(nb::handle scales, nb::handle zero_points,
   if (!zero_points.is_none()) quantization.zero_points = ToTensor(zero_points);
   if (group_axis) quantization.groups = {*group_axis, *group_size};
   return quantization;
+}
+
+std::string QuantizationText(const Quantization& self) {
+  return Cat(
+      "<tfmt.Quantization: scales ", self.scales.shape(), self.zero_points ? ", zero points" : "",
+      self.groups ? Cat(", groups of ", self.groups->size, " along axis ", self.groups->axis) : "",
+      ">");
 }
 
 nb::tuple QuantizationState(const Quantization& self) {
@@ -67,6 +74,7 @@ void BindQuantization(nb::module_& module, TensorClass& tensor) {
                    [](const Quantization& self) {
                      return self.groups ? std::optional(self.groups->size) : std::nullopt;
                    })
+      .def("__repr__", QuantizationText)
       .def("__getstate__", QuantizationState)
       .def("__setstate__", RestoreQuantization);
   tensor
@@ -99,15 +107,17 @@ void BindQuantization(nb::module_& module, TensorClass& tensor) {
       "quantize",
       [](nb::handle x, nb::handle dtype, nb::handle format, std::optional<int> axis,
          std::optional<int64_t> group_size, std::string_view scale) {
+        const Tensor source = ToTensor(x);
+        const DType type = ToDType(dtype);
         return Unlocked(
-            [source = ToTensor(x), type = ToDType(dtype), wanted = ToFormat(format),
+            [&, wanted = FormatFor(source, format, type),
              options = OptionsOf(axis, group_size, scale)] {
               return Quantize(source, wanted, type, options);
             },
             About::kAxis);
       },
-      "x"_a, "dtype"_a, "format"_a = "strided", nb::kw_only(), Optional("axis"),
-      Optional("group_size"), "scale"_a = "symmetric");
+      "x"_a, "dtype"_a, nb::kw_only(), Optional("format"), Optional("axis"), Optional("group_size"),
+      "scale"_a = "symmetric");
 }
 
 }  // namespace tfmt::python

@@ -5,14 +5,6 @@
 namespace tfmt::python {
 namespace {
 
-// Without a format, the tensor keeps its own where that can hold the result.
-Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> dtype) {
-  if (!format.is_none()) return ToFormat(format);
-  const bool fits =
-      Layout::Create(dtype.value_or(tensor.dtype()), tensor.shape(), tensor.format()).ok();
-  return fits ? tensor.format() : Format();
-}
-
 Tensor InLayout(const Tensor& tensor, nb::handle format, std::optional<DType> dtype) {
   if (const Layout* layout = Held<Layout>(format)) {
     if (dtype) Raise(PyExc_TypeError, "a Layout has its own dtype");
@@ -133,6 +125,13 @@ void Delegate(TensorClass& tensor, const char* name, const char* helper) {
 }
 
 }  // namespace
+
+Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> dtype) {
+  if (!format.is_none()) return ToFormat(format);
+  const bool fits =
+      Layout::Create(dtype.value_or(tensor.dtype()), tensor.shape(), tensor.format()).ok();
+  return fits ? tensor.format() : Format();
+}
 
 TensorClass BindTensor(nb::module_& module) {
   TensorClass tensor(module, "Tensor", nb::type_slots(BufferSlots()), nb::is_weak_referenceable());

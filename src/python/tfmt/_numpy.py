@@ -36,7 +36,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name in _ML_DTYPES:
         import ml_dtypes
 
-        return np.empty(0, getattr(ml_dtypes, _ML_DTYPES[name])).dtype
+        scalar: type[np.generic] = getattr(ml_dtypes, _ML_DTYPES[name])
+        return np.dtype(scalar)
     if name == "bool":
         return np.dtype(bool)
     return np.dtype({"f": "float", "s": "int", "u": "uint"}[name[0]] + name[1:])
@@ -46,6 +47,11 @@ def dtype_name(dtype: Any) -> str:
     """The long name of a NumPy or PyTorch dtype. Text that NumPy does not know comes back."""
     if type(dtype).__module__ == "torch":
         return str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype in ("i4", "i8"):
+        bits = int(dtype[1])
+        raise TypeError(f"{dtype!r} may count bits or bytes; write 's{bits}' or 's{bits * 8}'")
+    if isinstance(dtype, str) and "(" in dtype:
+        raise TypeError(f"{dtype!r} is no dtype; to choose scales, call tfmt.quantize")
     try:
         return str(np.dtype(dtype).name)
     except TypeError:

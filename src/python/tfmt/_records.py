@@ -24,13 +24,17 @@ class ImageGeometry(NamedTuple):
 
 
 class StoredTensor(NamedTuple):
-    """What a file's index says of a tensor. `offset` and `size_bytes` are the first variant's."""
+    """What a file's index says of a tensor.
+
+    `offset` and `size_bytes` are the first variant's. `total_bytes` adds scales and other variants.
+    """
 
     variants: tuple[Layout, ...]
     offset: int
     size_bytes: int
     quantized: bool
     pieces: int
+    total_bytes: int
 
     @property
     def layout(self) -> Layout:

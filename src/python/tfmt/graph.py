@@ -63,13 +63,19 @@ def import_onnx(path: Path, dims: Mapping[str, int] | None = None) -> Graph:
     return _graph.import_onnx(path, dict(dims or {}))
 
 
+def _target(target: Target | None) -> Target:
+    if target is not None and not isinstance(target, Target):
+        raise TypeError(f"a target comes from onednn_target() or image2d_target(), not {target!r}")
+    return target or onednn_target()
+
+
 def optimize(graph: Graph, target: Target | None = None) -> Graph:
     """All the passes, by default for oneDNN."""
-    return _graph.optimize(graph, target or onednn_target())
+    return _graph.optimize(graph, _target(target))
 
 
 def count_reorders(graph: Graph, target: Target | None = None) -> ReorderCount:
-    return ReorderCount(*_graph.count_reorders(graph, target or onednn_target()))
+    return ReorderCount(*_graph.count_reorders(graph, _target(target)))
 
 
 def save(path: Path, graph: Graph, metadata: Mapping[str, str] | None = None) -> None:

@@ -211,5 +211,16 @@ TEST(Weights, ProblemsThatMakeNoSenseAreNamed) {
   EXPECT_TRUE(Fails(SetIsa("avx3"), "did you mean"));
 }
 
+TEST(Weights, RefusesWishesThatLoseTheValues) {
+  const Folder folder;
+  Must(Save(folder / "w.tfmt", {{"w", Iota(L(kF32, {4, 6}))}}));
+  const Archive archive = Must(Archive::Open(folder / "w.tfmt"));
+  const auto get = [&](dnnl::memory::data_type type, dnnl::memory::format_tag tag) {
+    return GetWeights(archive, "w", Desc({4, 6}, type, tag), CpuEngine());
+  };
+  EXPECT_TRUE(Fails(get(dnnl::memory::data_type::s8, dnnl::memory::format_tag::ba), "no scale"));
+  EXPECT_TRUE(Fails(get(dnnl::memory::data_type::f32, dnnl::memory::format_tag::any), "'any'"));
+}
+
 }  // namespace
 }  // namespace tfmt::onednn
