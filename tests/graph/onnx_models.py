@@ -10,6 +10,11 @@ import tfmt.graph
 RANDOM = np.random.default_rng(0)
 
 
+def is_jit(kernel):
+    """A name with "+" is that of a wrapper, which reorders for another kernel."""
+    return kernel.startswith(("jit", "brg")) and "+" not in kernel
+
+
 def noise(*shape):
     return RANDOM.standard_normal(shape, np.float32)
 

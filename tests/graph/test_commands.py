@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from onnx_models import Builder, assert_close, noise, reference_of
+from onnx_models import Builder, assert_close, is_jit, noise, reference_of
 
 from tfmt import graph
 
@@ -49,7 +49,7 @@ def test_a_model_is_packed_once_and_runs_at_any_size(tfmt, nhwc):
         run = tfmt.json("run", "m.tfmt", "--input", "x0=x.npy", "--output", "y.npz")
         assert_close(dict(np.load("y.npz")), reference_of("m.onnx")({"x0": x}))
         convolutions = [step for step in run["steps"] if step["op"].startswith("Conv")]
-        assert [bool(re.match("jit|brg", step["kernel"])) for step in convolutions] == [True] * 5
+        assert [is_jit(step["kernel"]) for step in convolutions] == [True] * 5
         assert run["repacked"] == [] or size != 32
 
 

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from onnx_models import assert_close, noise, reference_of
+from onnx_models import assert_close, is_jit, noise, reference_of
 
 from tfmt import graph
 
@@ -59,7 +59,7 @@ def test_a_classifier_matches_onnx_runtime(name, opset, tmp_path):
             steps = [step for step in context.steps if step.op.startswith("Conv")]
             assert len(steps) == 53
             for step in steps:
-                assert re.match("jit|brg", step.kernel)
+                assert is_jit(step.kernel)
                 assert re.search(r"\d", step.weights_format)
         image = {"image": noise(2, 3, 130, 97)}
         assert_close(context.run(image), reference(image))

@@ -100,6 +100,16 @@ absl::StatusOr<Tensor> OverhangFactors(const SlidingWindow& window, DimSpan inpu
   return factors;
 }
 
+// From oneDNN's name for the kernel. One that wraps another, and reorders for it in each run, has
+// both names: "jit_uni_ncsp:conv+ref:any".
+Primitive::Quality QualityOf(std::string_view name, bool convolution) {
+  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
+  if (has("ref")) return Primitive::Quality::kReference;
+  const bool indirect = convolution && (has("+") || (has("gemm:") && !name.starts_with("brg")));
+  return indirect || name.starts_with("simple") ? Primitive::Quality::kPlain
+                                                : Primitive::Quality::kJit;
+}
+
 class PrimitiveMaker {
  public:
   PrimitiveMaker(const Graph& graph, const Node& node, const PrimitiveFormats& formats)
@@ -118,13 +128,7 @@ class PrimitiveMaker {
     operands_.attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     operands_.attributes.set_post_ops(TakePostOps(graph_, node_, primitive_));
     TFMT_ASSIGN_OR_RETURN(primitive_.desc, node_.op == "MatMul" ? MatMul() : Unary());
-    const std::string_view name = primitive_.desc.impl_info_str();
-    const bool through_gemm = node_.op == "Conv" && name.find("gemm:") != std::string_view::npos &&
-                              !name.starts_with("brg");
-    using enum Primitive::Quality;
-    primitive_.quality = name.starts_with("ref") || name.ends_with(":ref") ? kReference
-                         : through_gemm || name.starts_with("simple")      ? kPlain
-                                                                           : kJit;
+    primitive_.quality = QualityOf(primitive_.desc.impl_info_str(), node_.op == "Conv");
     return std::move(primitive_);
   }
 
