@@ -48,4 +48,5 @@ if action == "load":
 else:
     planner = DyingPlanner() if action == "die" else None
     dcp.save(state_at(step), storage_writer=StorageWriter("run/state.tfmt"), planner=planner)
-dist.destroy_process_group()
+dist.barrier()
+os._exit(0)  # gloo's threads sometimes abort while Python shuts down, with any writer.
