@@ -23,7 +23,6 @@ int64_t UsableCacheBytes() {
 
 Tuning& CurrentTuning() {
   static Tuning tuning = {.tile_traffic = 128 * kKilo,
-
                           .stream_traffic = UsableCacheBytes(),
                           .thread_traffic = 96 * kKilo};
   return tuning;

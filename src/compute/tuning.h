@@ -10,9 +10,7 @@ namespace tfmt {
 struct Tuning {
   // Bytes of all operands in a tile. It is meant for the second-level cache.
   int64_t tile_traffic;
-
   // Passes with more traffic than this prefetch, and write past the cache.
-
   int64_t stream_traffic;
   // Below this much traffic each, waking a thread costs more than it saves.
   int64_t thread_traffic;

@@ -2,6 +2,7 @@
 // include nothing that has inline functions with external linkage.
 
 #define XXH_INLINE_ALL
+#define XXH_PREFETCH_DIST 2048  // Payloads come from memory, and the default suits the cache.
 #include <xxhash.h>
 
 namespace tfmt {
