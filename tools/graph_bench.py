@@ -21,7 +21,7 @@ from onnx import helper, numpy_helper, save
 
 from tfmt import graph, set_thread_count
 
-ROUNDS = 7
+ROUNDS = 11
 RUNS = 15
 
 
