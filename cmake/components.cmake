@@ -18,6 +18,13 @@ function(tfmt_add_folders target)
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
 endfunction()
 
+# Gives an installed target one search path for libraries, in the build folder too. Otherwise CMake
+# reserves room for the installed path with empty entries, which mean the current folder.
+function(tfmt_set_search_path target path)
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${path}" BUILD_WITH_INSTALL_RPATH ON
+                                             INSTALL_RPATH_USE_LINK_PATH ON)
+endfunction()
+
 # USES lists the components that it builds on. PUBLIC are the libraries that its headers show.
 function(tfmt_add_component name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;HELPERS;USES;PUBLIC;PRIVATE")
@@ -58,6 +65,7 @@ function(tfmt_add_component name)
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_options(${library} PRIVATE LINKER:-Bsymbolic-functions,--gc-sections,--no-undefined
                       LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map)
-  set_target_properties(${library} PROPERTIES EXPORT_NAME ${name} INSTALL_RPATH "$ORIGIN")
+  set_target_properties(${library} PROPERTIES EXPORT_NAME ${name})
+  tfmt_set_search_path(${library} "$ORIGIN")
   set_property(GLOBAL APPEND PROPERTY tfmt_components ${name})
 endfunction()
