@@ -29,9 +29,10 @@ target_link_libraries(tfmt_source_tree INTERFACE absl::statusor ${text_libraries
 
 tfmt_add_component(
   core
-  FOLDERS core formats compute io interop/dlpack
-  HELPERS core/axis_map.cc core/drawing.cc core/map_checks.cc core/map_edit.cc core/text.cc
-          formats/tag.cc compute/promotion.cc interop/plain.cc
+  FOLDERS core formats compute io/system io io/tfmt io/foreign io/archive plugin
+          interop interop/dlpack
+  HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/text.cc
+          formats/tag.cc compute/promotion.cc
   PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
   PRIVATE ${text_libraries} hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash PkgConfig::tfmt_zip
           OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -52,8 +53,8 @@ if(TFMT_LIBFUZZER)
                           COMPILE_DEFINITIONS HWY_COMPILE_ONLY_STATIC)
 endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(tfmt_core_objects PRIVATE io/avx2/checksum.cc)
-  set_source_files_properties(io/avx2/checksum.cc PROPERTIES COMPILE_OPTIONS -mavx2)
+  target_sources(tfmt_core_objects PRIVATE io/system/avx2/checksum.cc)
+  set_source_files_properties(io/system/avx2/checksum.cc PROPERTIES COMPILE_OPTIONS -mavx2)
   target_compile_definitions(tfmt_core_objects PRIVATE TFMT_HAS_AVX2_CHECKSUM)
 endif()
 

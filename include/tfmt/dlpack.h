@@ -17,13 +17,16 @@ namespace tfmt {
 // The values of `tensor`, which stay alive until the receiver calls the deleter, from any thread.
 //
 // The memory is shared where any receiver can take it. Blocks, negative strides and misaligned
-// elements give a row-major copy; so do quantized tensors, as f32, and 4-bit ones, as 8-bit.
+// elements give a row-major copy; so do quantized and 4-bit tensors, as in PlainCopy.
 // Copying::kNever refuses those. Read-only memory is copied too, since receivers such as PyTorch
 // ignore the flag that marks it; with Copying::kNever the versioned form shares it under that flag.
 absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(const Tensor& tensor,
                                                    Copying copying = Copying::kIfNeeded);
 absl::StatusOr<DLManagedTensor*> ToLegacyDLPack(const Tensor& tensor,
                                                 Copying copying = Copying::kIfNeeded);
+
+// Always gives a row-major copy, and sets the flag that says so.
+absl::StatusOr<DLManagedTensorVersioned*> CopyToDLPack(const Tensor& tensor);
 
 // A tensor over the same memory, which calls the deleter when its last holder is gone. After an
 // error, `managed` is still the caller's.

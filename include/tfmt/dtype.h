@@ -31,6 +31,10 @@ enum class DType : uint8_t {
   kF8E5M2 = 14,
   kU4 = 15,  // Two to a byte, low nibble first.
   kS4 = 16,
+  kF8E4M3FNUZ = 17,  // No infinities and no -0, largest value 240.
+  kF8E5M2FNUZ = 18,  // No infinities and no -0, largest value 57344.
+  kF8E8M0 = 19,      // The powers of two from 2^-127 to 2^127, and NaN. It has no 0 and no sign.
+  kF4E2M1 = 20,  // 0, 0.5, 1, 1.5, 2, 3, 4 and 6, with a sign. Packed as the 4-bit integers are.
 };
 
 absl::Span<const DType> AllDTypes();

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tfmt/dtype.h"
@@ -107,6 +108,12 @@ class Layout {
   std::pair<int64_t, int64_t> span_;  // In elements, from the first one.
   std::pair<int64_t, int64_t> byte_range_;
 };
+
+// The lines of a grid that shows which element lies in each slot of the span. It is cut short if
+// the span is large.
+std::vector<std::string> DrawLayout(const Layout& layout);
+// The same grid as an SVG image, coloured by channel.
+std::string DrawLayoutAsSvg(const Layout& layout);
 
 }  // namespace tfmt
 #pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #define TFMT_PASSES_H_
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "tfmt/graph.h"
@@ -57,6 +58,9 @@ absl::StatusOr<Graph> PackWeights(const Graph& graph);
 // Checks that the graph has outputs, that tfmt knows all their operations, and that each node's
 // formats are among the target's choices.
 absl::Status Verify(const Graph& graph, const Target& target);
+
+// The names of the operations that tfmt does not know, each once, in the graph's order.
+std::vector<std::string> UnsupportedOperations(const Graph& graph);
 
 struct ReorderCount {
   int64_t activations = 0;

@@ -15,7 +15,8 @@
 namespace tfmt {
 
 // The most threads that one operation uses; small operations use fewer. 0 restores the default,
-// which is OpenMP's (OMP_NUM_THREADS, omp_set_num_threads) and so the same as oneDNN's.
+// which is OpenMP's (OMP_NUM_THREADS, omp_set_num_threads). If neither is set, the default is at
+// most a container's CPU quota.
 void SetThreadCount(int threads);
 int ThreadCount();
 

@@ -12,6 +12,7 @@
 #include "tfmt/image2d.h"
 #include "tfmt/index_map.h"
 #include "tfmt/layout.h"
+#include "tfmt/plain.h"
 #include "tfmt/plan.h"
 #include "tfmt/plugin.h"
 #include "tfmt/quantization.h"
@@ -22,6 +23,7 @@
 #include "tfmt/sequence.h"
 #include "tfmt/tensor.h"
 #include "tfmt/tensor_set.h"
+#include "tfmt/text.h"
 #include "tfmt/view.h"
 
 #endif  // TFMT_TFMT_H_

@@ -111,7 +111,7 @@ class Compiler {
         builder_.Apply(MathKernel(node.op, dtype), node.name, in, compares ? DType::kBool : dtype);
     if (node.dtype == DType::kBool) return builder_.Cast(result, DType::kBool);
     // Only the low half of a 4-bit integer's byte is ever read, so it has wrapped around already.
-    return BitWidth(node.dtype) < 8 ? Value{result.id, node.dtype} : result;
+    return BitWidth(node.dtype) < 8 && !IsFloat(node.dtype) ? Value{result.id, node.dtype} : result;
   }
 
   ProgramBuilder builder_;

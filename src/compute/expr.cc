@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "compute/expr_node.h"
+#include "compute/program.h"
 #include "compute/promotion.h"
 #include "core/map_checks.h"
 #include "core/status.h"
@@ -93,6 +94,19 @@ absl::Status InferDType(ExprNode& node, Typing typing) {
   return absl::OkStatus();
 }
 
+// Operations that compare or pick values see a number as an element of `dtype` would hold it. One
+// outside the dtype's range stays as it is, since saturating would make it equal to an element.
+Expr AsElement(const Expr& x, DType dtype) {
+  if (!IsNumber(x) || NumberType(dtype) == dtype) return x;
+  double value = 0;
+  CastElement(&NodeOf(x).number, NodeOf(x).dtype, &value, DType::kF64);
+  if (!(value >= ValuesIn(dtype).lowest && value <= ValuesIn(dtype).highest)) return x;
+  uint64_t element = 0;
+  CastElement(&value, DType::kF64, &element, dtype);
+  CastElement(&element, dtype, &value, DType::kF64);
+  return value;
+}
+
 Expr Finish(std::shared_ptr<ExprNode> node) {
   if (!node->status.ok()) node->arguments.clear();
   return ExprNode::Wrap(std::move(node));
@@ -105,6 +119,10 @@ Expr Apply(Op op, std::string_view name, Typing typing, std::initializer_list<Ex
   node->arguments = arguments;
   node->status = InferShape(*node);
   if (node->status.ok()) node->status = InferDType(*node, typing);
+  if (node->status.ok() && (typing == Typing::kCompare || op == Op::kMinimum ||
+                            op == Op::kMaximum || op == Op::kWhere)) {
+    for (Expr& argument : node->arguments) argument = AsElement(argument, node->operand_dtype);
+  }
   return Finish(std::move(node));
 }
 
@@ -131,7 +149,11 @@ Expr Compare(Op op, std::string_view name, const Expr& a, const Expr& b) {
 void CollectTensors(const ExprNode& node, std::unordered_set<const ExprNode*>& seen,
                     std::vector<const ExprNode*>& tensors) {
   if (node.kind == ExprNode::Kind::kTensor) {
-    if (std::find(tensors.begin(), tensors.end(), &node) == tensors.end()) tensors.push_back(&node);
+    // The first few are searched, which spares small expressions the set's allocations.
+    constexpr int64_t kFew = 8;
+    const auto few_end = tensors.begin() + std::min(std::ssize(tensors), kFew);
+    if (std::find(tensors.begin(), few_end, &node) != few_end) return;
+    if (std::ssize(tensors) < kFew || seen.insert(&node).second) tensors.push_back(&node);
   } else if (node.depth <= 2 || seen.insert(&node).second) {
     for (const Expr& argument : node.arguments) CollectTensors(NodeOf(argument), seen, tensors);
   }

@@ -1,6 +1,7 @@
 #include "compute/promotion.h"
 
 #include <algorithm>
+#include <cfloat>
 
 namespace tfmt {
 namespace {
@@ -50,6 +51,50 @@ IntegerRange RangeOf(DType dtype) {
   if (dtype == DType::kBool) return {0, 1};
   const uint64_t highest = ~uint64_t{0} >> (64 - BitWidth(dtype) + (IsSigned(dtype) ? 1 : 0));
   return {IsSigned(dtype) ? -static_cast<int64_t>(highest) - 1 : 0, highest};
+}
+
+ValueSet ValuesIn(DType dtype) {
+  using enum DType;
+  const auto floats = [](int digits, double smallest, double highest) {
+    return ValueSet{digits, smallest, -highest, highest};
+  };
+  switch (dtype) {
+    case kF64:
+      return floats(53, DBL_TRUE_MIN, DBL_MAX);
+    case kF32:
+      return floats(24, FLT_TRUE_MIN, FLT_MAX);
+    case kBF16:
+      return floats(8, 0x1p-133, 0x1.FEp127);
+    case kF16:
+      return floats(11, 0x1p-24, 65504);
+    case kF8E4M3:
+      return floats(4, 0x1p-9, 448);
+    case kF8E5M2:
+      return floats(3, 0x1p-16, 57344);
+    case kF8E4M3FNUZ:
+      return floats(4, 0x1p-10, 240);
+    case kF8E5M2FNUZ:
+      return floats(3, 0x1p-17, 57344);
+    case kF4E2M1:
+      return floats(2, 0.5, 6);
+    case kF8E8M0:
+      return {.digits = 1, .smallest = 0x1p-127, .lowest = 0x1p-127, .highest = 0x1p127};
+    default:
+      return {.digits = dtype == kBool ? 1 : BitWidth(dtype) - (IsSigned(dtype) ? 1 : 0),
+              .smallest = 1,
+              .lowest = static_cast<double>(RangeOf(dtype).lowest),
+              .highest = static_cast<double>(RangeOf(dtype).highest)};
+  }
+}
+
+bool HoldsAll(DType to, DType from) {
+  if (to == from) return true;
+  // Only the floats of 16 bits and more have all the special values.
+  if (IsFloat(from) && (!IsFloat(to) || BitWidth(to) < 16)) return false;
+  const ValueSet outer = ValuesIn(to);
+  const ValueSet inner = ValuesIn(from);
+  return outer.digits >= inner.digits && outer.smallest <= inner.smallest &&
+         outer.lowest <= inner.lowest && outer.highest >= inner.highest;
 }
 
 }  // namespace tfmt

@@ -18,8 +18,8 @@ DType FloatFor(DType dtype);
 // What the kernels compute `dtype` in.
 DType ComputeType(DType dtype);
 
-// What a number is rounded to when it meets operands of `dtype`. NumPy rounds one to f16; for the
-// floats that it lacks, the number keeps the precision of f32.
+// What a number is rounded to in arithmetic with operands of `dtype`. NumPy rounds one to f16; for
+// the floats that it lacks, the number keeps the precision of f32.
 DType NumberType(DType dtype);
 
 // The lowest and the highest value of an integer dtype.
@@ -28,6 +28,18 @@ struct IntegerRange {
   uint64_t highest;
 };
 IntegerRange RangeOf(DType dtype);
+
+// The finite values of any dtype. The ends of the 64-bit integers are rounded.
+struct ValueSet {
+  int digits;       // Significant bits.
+  double smallest;  // Above 0.
+  double lowest;
+  double highest;
+};
+ValueSet ValuesIn(DType dtype);
+
+// Whether every value of `from`, infinities, NaN and -0 included, is one of `to`.
+bool HoldsAll(DType to, DType from);
 
 }  // namespace tfmt
 

@@ -81,12 +81,25 @@ Parameters Choose(double low, double high, double bottom, double top, ScaleRule 
   return {static_cast<float>(scale), static_cast<float>(zero_point)};
 }
 
-// The value of `dtype` that `infinity` saturates to.
-double Saturation(DType dtype, double infinity) {
+// `value` rounded to `dtype`, which saturates.
+double RoundedTo(DType dtype, double value) {
   uint64_t stored = 0;
-  CastElement(&infinity, DType::kF64, &stored, dtype);
-  CastElement(&stored, dtype, &infinity, DType::kF64);
-  return infinity;
+  CastElement(&value, DType::kF64, &stored, dtype);
+  CastElement(&stored, dtype, &value, DType::kF64);
+  return value;
+}
+
+// Near the ends of f32, a value may round to a stored number whose real value overflows. This
+// lowers the scale until that of `extreme` does not.
+void KeepFinite(float extreme, DType dtype, Parameters& chosen) {
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  while (std::abs(extreme) > kLargest / 4) {
+    const float quotient = extreme / chosen.scale;
+    const float stored = IsFloat(dtype) ? quotient : std::rint(quotient) + chosen.zero_point;
+    const float steps = std::abs(static_cast<float>(RoundedTo(dtype, stored)) - chosen.zero_point);
+    if (std::isfinite(steps * chosen.scale)) return;
+    chosen.scale = std::min(std::nextafter(chosen.scale, 0.F), kLargest / steps);
+  }
 }
 
 }  // namespace
@@ -103,8 +116,8 @@ absl::StatusOr<Quantization> ChooseQuantization(const Tensor& source, DType dtyp
   if (options.group_size.value_or(1) < 1) return Invalid("groups need a size of 1 or more");
   TFMT_ASSIGN_OR_RETURN(const Tensor lows, Extremes(Min, source, resolved));
   TFMT_ASSIGN_OR_RETURN(const Tensor highs, Extremes(Max, source, resolved));
-  const double bottom = Saturation(dtype, -INFINITY);
-  const double top = Saturation(dtype, INFINITY);
+  const double bottom = RoundedTo(dtype, -INFINITY);
+  const double top = RoundedTo(dtype, INFINITY);
   // The two tensors become the zero points and the scales.
   auto* low = static_cast<float*>(lows.data());
   auto* high = static_cast<float*>(highs.data());
@@ -112,8 +125,9 @@ absl::StatusOr<Quantization> ChooseQuantization(const Tensor& source, DType dtyp
     if (!std::isfinite(low[i]) || !std::isfinite(high[i])) {
       return Invalid("a tensor with NaN or infinite values cannot be quantized");
     }
-    const Parameters chosen =
+    Parameters chosen =
         Choose(std::min(low[i], 0.F), std::max(high[i], 0.F), bottom, top, options.scale);
+    for (const float extreme : {low[i], high[i]}) KeepFinite(extreme, dtype, chosen);
     high[i] = chosen.scale;
     low[i] = chosen.zero_point;
   }

@@ -187,8 +187,14 @@ absl::StatusOr<bool> AllEqual(const Tensor& a, const Tensor& b, bool equal_nan) 
 }
 
 absl::StatusOr<bool> AllClose(const Expr& a, const Expr& b, const Tolerance& tolerance) {
-  const Expr x = Cast(a, DType::kF64);
-  const Expr y = Cast(b, DType::kF64);
+  // A number takes the dtype of the floats that it meets.
+  const auto widened = [](const Expr& own, const Expr& other) {
+    const bool adapts =
+        ExprNode::Of(own).kind == ExprNode::Kind::kNumber && IsFloat(ExprNode::Of(other).dtype);
+    return Cast(adapts ? Where(true, own, other) : own, DType::kF64);
+  };
+  const Expr x = widened(a, b);
+  const Expr y = widened(b, a);
   const Expr size = Abs(y);
   const Expr close = LessEqual(Abs(x - y), tolerance.absolute + tolerance.relative * size);
   return Within("AllClose", All(OrBothNan(Where(Less(size, double{INFINITY}), close, Equal(x, y)),

@@ -16,19 +16,31 @@ static_assert(std::numeric_limits<Real>::digits >= 64);
 struct FloatFormat {
   int exponent_bits;
   int mantissa_bits;
+  int bias;
+  // Codes without the sign: of the largest finite value, and of what overflow gives.
+  uint64_t largest;
+  uint64_t overflow;
+  bool has_infinity;  // It follows the largest value. All codes after those are NaN.
+  bool nan_for_minus_zero = false;
 
-  int bias() const { return (1 << (exponent_bits - 1)) - 1; }
   uint64_t sign() const { return uint64_t{1} << (exponent_bits + mantissa_bits); }
   uint64_t one() const { return uint64_t{1} << mantissa_bits; }
-  uint64_t infinity() const { return sign() - one(); }
 };
 
+// Not for f8e8m0, which is only an exponent.
 FloatFormat FormatOf(DType dtype) {
-  const int exponent_bits = dtype == DType::kF64                            ? 11
-                            : dtype == DType::kF32 || dtype == DType::kBF16 ? 8
-                            : dtype == DType::kF8E4M3                       ? 4
-                                                                            : 5;
-  return {exponent_bits, BitWidth(dtype) - 1 - exponent_bits};
+  const auto ieee = [&](int exponent_bits) {
+    const int mantissa_bits = BitWidth(dtype) - 1 - exponent_bits;
+    const uint64_t infinity = ((uint64_t{1} << exponent_bits) - 1) << mantissa_bits;
+    return FloatFormat{exponent_bits, mantissa_bits, (1 << (exponent_bits - 1)) - 1,
+                       infinity - 1,  infinity,      true};
+  };
+  if (dtype == DType::kF8E4M3) return {4, 3, 7, 0x7E, 0x7E, false};
+  if (dtype == DType::kF8E5M2) return {5, 2, 15, 0x7B, 0x7B, true};
+  if (dtype == DType::kF8E4M3FNUZ) return {4, 3, 8, 0x7F, 0x7F, false, true};
+  if (dtype == DType::kF8E5M2FNUZ) return {5, 2, 16, 0x7F, 0x7F, false, true};
+  if (dtype == DType::kF4E2M1) return {2, 1, 1, 7, 7, false};
+  return ieee(dtype == DType::kF64 ? 11 : dtype == DType::kF16 ? 5 : 8);
 }
 
 uint64_t AllBits(DType dtype) { return ~uint64_t{0} >> (64 - BitWidth(dtype)); }
@@ -95,6 +107,8 @@ void StoreBits(const Tensor& tensor, int64_t offset, uint64_t bits) {
 
 Real Decode(DType dtype, uint64_t bits) {
   if (dtype == DType::kBool) return bits != 0 ? 1 : 0;
+  if (dtype == DType::kF8E8M0)
+    return bits == 0xFF ? NAN : std::ldexp(Real{1}, static_cast<int>(bits) - 127);
   const bool negative = IsSigned(dtype) && bits >> (BitWidth(dtype) - 1) != 0;
   if (!IsFloat(dtype)) {
     return negative ? -static_cast<Real>(AllBits(dtype) - bits) - 1 : static_cast<Real>(bits);
@@ -104,12 +118,10 @@ Real Decode(DType dtype, uint64_t bits) {
   const auto exponent = static_cast<int>(size >> format.mantissa_bits);
   const uint64_t mantissa = size % format.one() + (exponent > 0 ? format.one() : 0);
   Real value = std::ldexp(static_cast<Real>(mantissa),
-                          std::max(exponent, 1) - format.bias() - format.mantissa_bits);
-  if (dtype == DType::kF8E4M3) {
-    if (size == format.sign() - 1) value = NAN;
-  } else if (size >= format.infinity()) {
-    value = size == format.infinity() ? INFINITY : NAN;
-  }
+                          std::max(exponent, 1) - format.bias - format.mantissa_bits);
+  if (size > format.largest)
+    value = format.has_infinity && size == format.largest + 1 ? INFINITY : NAN;
+  if (format.nan_for_minus_zero && bits == format.sign()) value = NAN;
   return negative ? -value : value;
 }
 
@@ -122,18 +134,24 @@ uint64_t Encode(DType dtype, Real value) {
     const auto size = static_cast<uint64_t>(std::abs(value));
     return (value < 0 ? -size : size) & AllBits(dtype);
   }
+  if (dtype == DType::kF8E8M0) {
+    if (!(value >= 0)) return 0xFF;
+    value = std::clamp(value, 0x1p-127L, 0x1p127L);
+    return 127 + std::ilogb(value) + (value >= std::ldexp(1.5L, std::ilogb(value)) ? 1 : 0);
+  }
   const FloatFormat format = FormatOf(dtype);
   const uint64_t sign = std::signbit(value) ? format.sign() : 0;
-  if (std::isnan(value)) return sign | (format.sign() - 1);
-  const uint64_t top = dtype == DType::kF8E4M3   ? format.sign() - 2
-                       : dtype == DType::kF8E5M2 ? format.infinity() - 1
-                                                 : format.infinity();
-  const int exponent = std::max(std::ilogb(value), 1 - format.bias());
-  if (exponent > format.bias() + 1) return sign | top;
+  if (std::isnan(value)) {
+    if (format.nan_for_minus_zero) return format.sign();
+    return format.largest == format.sign() - 1 ? 0 : sign | (format.sign() - 1);
+  }
+  const int exponent = std::max(std::ilogb(value), 1 - format.bias);
+  if (exponent > format.bias + 1) return sign | format.overflow;
   // With its leading 1, which adds one to the exponent field, or two if rounding carries.
   const Real mantissa = std::rint(std::ldexp(std::abs(value), format.mantissa_bits - exponent));
-  const uint64_t size = (exponent + format.bias() - 1) * format.one();
-  return sign | std::min(size + static_cast<uint64_t>(mantissa), top);
+  const uint64_t size =
+      (exponent + format.bias - 1) * format.one() + static_cast<uint64_t>(mantissa);
+  return size == 0 && format.nan_for_minus_zero ? 0 : sign | std::min(size, format.overflow);
 }
 
 void ForEachElement(absl::Span<const Layout> layouts,

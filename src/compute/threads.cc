@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <vector>
 
+#include "compute/cpu_quota.h"
 #include "compute/tuning.h"
 #include "tfmt/runtime.h"
 
@@ -26,25 +28,40 @@ ParallelFor& HostParallelFor() {
 [[maybe_unused]] const int kForkHandler =
     pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 
+// OpenMP counts the host's CPUs, of which a container may be allowed only a few. Both are read at
+// start-up, so that a count which the program sets later can be told from the default.
+const int kOpenMpDefault = omp_get_max_threads();
+const int kOwnDefault = std::getenv("OMP_NUM_THREADS") != nullptr
+                            ? kOpenMpDefault
+                            : std::min(kOpenMpDefault, CpuQuota().value_or(kOpenMpDefault));
+
 }  // namespace
 
 void SetThreadCount(int threads) { thread_count = std::max(threads, 0); }
 
 int ThreadCount() {
   const int chosen = thread_count.load(std::memory_order_relaxed);
-  return chosen > 0 ? chosen : omp_get_max_threads();
+  if (chosen > 0) return chosen;
+  const int threads = omp_get_max_threads();
+  return threads == kOpenMpDefault ? kOwnDefault : threads;
 }
 
 void SetParallelFor(ParallelFor parallel_for) { HostParallelFor() = std::move(parallel_for); }
 
 void ParallelRanges(int64_t count, int64_t bytes, absl::FunctionRef<void(int64_t, int64_t)> work) {
   const int64_t worth = std::min(count, bytes / CurrentTuning().thread_traffic);
-  const int parts = worth < 2 ? 1 : static_cast<int>(std::min<int64_t>(worth, ThreadCount()));
+  thread_local bool inside_part = false;
+  const int parts =
+      worth < 2 || inside_part ? 1 : static_cast<int>(std::min<int64_t>(worth, ThreadCount()));
   if (parts == 1) return work(0, count);
   const auto start = [&](int part) {
     return count / parts * part + std::min<int64_t>(part, count % parts);
   };
-  const auto run_part = [&](int part) { work(start(part), start(part + 1)); };
+  const auto run_part = [&](int part) {
+    const bool before = std::exchange(inside_part, true);
+    work(start(part), start(part + 1));
+    inside_part = before;
+  };
   if (const ParallelFor& host = HostParallelFor()) return host(parts, std::cref(run_part));
   if (omp_in_parallel() != 0) return work(0, count);
     // The team keeps one size: libgomp ends the threads that a smaller team leaves out.

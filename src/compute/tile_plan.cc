@@ -188,7 +188,9 @@ TilePlan PlanTile(const Space& space, const Box& box, const Program& program,
   Staging staging = *Stage(space, box, program, policy, 0);
 
   const bool free = policy.any_order && !program.steps.empty() && !staging.buffer.has_padding;
-  for (int pivot = 1; free && pivot < space.operands(); ++pivot) {
+  // Each try takes time for every operand, so only the first few orders are tried.
+  constexpr int kMostOrders = 8;
+  for (int pivot = 1; free && pivot < std::min(space.operands(), kMostOrders); ++pivot) {
     std::optional<Staging> other = Stage(space, box, program, policy, pivot);
     if (other && other->cycles < staging.cycles) staging = *std::move(other);
   }

@@ -1,4 +1,4 @@
-#include "core/drawing.h"
+// A picture of which element lies where.
 
 #include <algorithm>
 
@@ -8,6 +8,7 @@
 #include "core/arithmetic.h"
 #include "core/axis_map.h"
 #include "core/text.h"
+#include "tfmt/layout.h"
 
 namespace tfmt {
 namespace {

@@ -35,6 +35,10 @@ constexpr auto kDTypeInfo = std::to_array<DTypeInfo>({
     {"f8e5m2", "float8_e5m2", 8, Family::kFloat},
     {"u4", "uint4", 4, Family::kUnsigned},
     {"s4", "int4", 4, Family::kSigned},
+    {"f8e4m3fnuz", "float8_e4m3fnuz", 8, Family::kFloat},
+    {"f8e5m2fnuz", "float8_e5m2fnuz", 8, Family::kFloat},
+    {"f8e8m0", "float8_e8m0fnu", 8, Family::kFloat},
+    {"f4e2m1", "float4_e2m1fn", 4, Family::kFloat},
 });
 
 const DTypeInfo& InfoOf(DType dtype) {

@@ -1,27 +1,48 @@
 #include "tfmt/format.h"
 
 #include <algorithm>
-#include <mutex>
+#include <utility>
 
 #include "core/intern.h"
 #include "core/map_edit.h"
+#include "core/table_lock.h"
 #include "core/text.h"
 #include "tfmt/layout.h"
 
 namespace tfmt {
 
+namespace {
+
+thread_local InternAllowance* current_allowance = nullptr;
+
+}  // namespace
+
+InternAllowance::Scope::Scope(InternAllowance& allowance) {
+  // These two stand in for the others, so they are made before anything is charged.
+  [[maybe_unused]] const Format always[] = {Format(), Format::Mapped()};
+  before_ = std::exchange(current_allowance, &allowance);
+}
+
+InternAllowance::Scope::~Scope() { current_allowance = before_; }
+
 Format InternFormat(std::unique_ptr<TensorFormat> format, std::string identity) {
-  struct Table {
-    std::mutex mutex;
-    std::map<std::tuple<std::string, FormatParams, std::string>, std::unique_ptr<TensorFormat>>
-        formats;
-  };
   // Never destroyed, so handles stay valid in other objects' destructors.
-  static auto& table = *new Table;
+  static auto& table = *new std::map<std::tuple<std::string, FormatParams, std::string>,
+                                     std::unique_ptr<TensorFormat>>;
   format->name_ = format->Spelling();
   std::tuple key(format->kind(), format->params(), std::move(identity));
-  const std::lock_guard lock(table.mutex);
-  return Format(table.formats.try_emplace(std::move(key), std::move(format)).first->second.get());
+  // About what the format and its key take.
+  const auto bytes = static_cast<int64_t>(1024 + 3 * format->name_.size() +
+                                          256 * std::get<1>(key).size() + std::get<2>(key).size());
+  auto lock = LockTables();
+  if (current_allowance != nullptr && !table.contains(key)) {
+    if (current_allowance->bytes_left < bytes) {
+      lock.unlock();
+      return Format::Mapped();
+    }
+    current_allowance->bytes_left -= bytes;
+  }
+  return Format(table.try_emplace(std::move(key), std::move(format)).first->second.get());
 }
 
 Format::Format() {

@@ -15,6 +15,23 @@ inline Format InternFormat(std::unique_ptr<TensorFormat> format) {
   return InternFormat(std::move(format), {});
 }
 
+// Formats are never freed, so those that files name may take only so much memory. While a Scope
+// lives, each new format on its thread is charged, and is `mapped` once nothing is left.
+struct InternAllowance {
+  class Scope {
+   public:
+    explicit Scope(InternAllowance& allowance);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    InternAllowance* before_;
+  };
+
+  int64_t bytes_left;
+};
+
 std::unique_ptr<TensorFormat> NewStridedFormat();
 std::unique_ptr<TensorFormat> NewMappedFormat();
 

@@ -52,9 +52,11 @@ absl::Status CheckParameterTypes(const Quantization& q, DType stored) {
 }  // namespace
 
 absl::Status CheckQuantizable(DType stored, bool zero_points) {
-  if (stored == DType::kBool || BitWidth(stored) > (IsFloat(stored) ? 8 : 32)) {
-    return Invalid(stored,
-                   " cannot be quantized; use an 8-bit float or an integer of up to 32 bits");
+  if (stored == DType::kBool || stored == DType::kF8E8M0 ||
+      BitWidth(stored) > (IsFloat(stored) ? 8 : 32)) {
+    return Invalid(
+        stored,
+        " cannot be quantized; use a signed float of up to 8 bits, or an integer of up to 32");
   }
   if (zero_points && IsFloat(stored)) return Invalid(stored, " cannot have zero points");
   return absl::OkStatus();

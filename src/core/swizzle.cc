@@ -1,10 +1,10 @@
 #include "core/swizzle.h"
 
 #include <map>
-#include <mutex>
 
 #include "core/axis_map.h"
 #include "core/status.h"
+#include "core/table_lock.h"
 
 namespace tfmt {
 
@@ -15,9 +15,8 @@ const Swizzle* Swizzle::Of(Format format, DType dtype, const IndexMap& lowered) 
   if (!function) return nullptr;
   const int64_t slots =
       format->SpanEnd(dtype, lowered, OffsetRange(lowered, lowered.PaddedShape()).second);
-  static std::mutex mutex;
   static auto& table = *new std::map<std::tuple<const TensorFormat*, DType, Dims>, Swizzle>;
-  const std::lock_guard lock(mutex);
+  const auto lock = LockTables();
   const auto [entry, is_new] =
       table.try_emplace({format.As<TensorFormat>(), dtype, shape},
                         Swizzle{format, dtype, shape, slots, std::move(function)});

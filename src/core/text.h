@@ -1,4 +1,4 @@
-// Building messages, and showing users' text safely.
+// Building messages, and taking text apart. tfmt/text.h has the public part.
 
 #ifndef TFMT_CORE_TEXT_H_
 #define TFMT_CORE_TEXT_H_
@@ -12,6 +12,7 @@
 
 #include "tfmt/dtype.h"
 #include "tfmt/index_map.h"
+#include "tfmt/text.h"
 
 namespace tfmt {
 
@@ -33,16 +34,14 @@ std::string Cat(const Parts&... parts) {
   return out;
 }
 
+struct CodePoint {
+  uint32_t value;
+  size_t length;  // 0 if the bytes are not UTF-8; `value` is then the first byte.
+};
+
+// `text` must not be empty.
+CodePoint FirstCodePoint(std::string_view text);
 bool IsUtf8(std::string_view text);
-
-// `text` with everything that a terminal would act on, and invalid UTF-8, written as escapes.
-std::string Printable(std::string_view text);
-
-// Printable text in quotes, cut short if long: for naming users' text in a message.
-std::string Quoted(std::string_view text);
-
-// A JSON string literal. Bytes that are not UTF-8 become U+FFFD.
-std::string JsonString(std::string_view text);
 
 std::string_view Trim(std::string_view text);
 std::vector<std::string_view> SplitText(std::string_view text, char separator);
@@ -51,8 +50,8 @@ std::string LowerCase(std::string_view text);
 // A whole decimal number, with nothing around it.
 std::optional<int64_t> ParseInteger(std::string_view text);
 
-// "; did you mean 'x'?" for the nearest candidate, or "" if none is near.
-std::string Suggestion(std::string_view text, const std::vector<std::string>& candidates);
+// "1 tensor", "2 tensors"
+std::string CountText(int64_t count, std::string_view noun);
 
 }  // namespace tfmt
 

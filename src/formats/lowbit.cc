@@ -18,7 +18,7 @@ class LowbitFormat final : public TensorFormat {
   FormatParams params() const override { return {{"align_bits", Cat(align_bits_)}}; }
 
   absl::StatusOr<IndexMap> Lower(DType dtype, DimSpan shape) const override {
-    if (BitWidth(dtype) >= 8) return Invalid(Spelling(), " holds u4 or s4, not ", dtype);
+    if (BitWidth(dtype) >= 8) return Invalid(Spelling(), " holds 4-bit dtypes, not ", dtype);
     if (shape.empty()) return Invalid(Spelling(), " needs rank 1 or more");
     Dims padded(shape.begin(), shape.end());
     padded.back() = RoundUp(padded.back(), Alignment(dtype));
@@ -58,7 +58,7 @@ absl::StatusOr<std::unique_ptr<TensorFormat>> NewLowbitFormat(const FormatParams
 
 FormatKind LowbitKind() {
   return {"lowbit",
-          "row-major u4 or s4, the innermost axis padded to a number of bits",
+          "row-major 4-bit elements, the innermost axis padded to a number of bits",
           {"lowbit(align_bits=8)", "lowbit(align_bits=64)"},
           NewLowbitFormat};
 }

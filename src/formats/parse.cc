@@ -1,5 +1,6 @@
-#include "formats/parse.h"
+// Parsing formats, and the lists and parameters that they are made of.
 
+#include "absl/strings/str_replace.h"
 #include "core/status.h"
 #include "formats/builtin.h"
 
@@ -20,13 +21,34 @@ std::vector<std::string> KnownNames() {
 
 }  // namespace
 
-absl::StatusOr<Call> ParseCall(std::string_view text) {
+absl::StatusOr<Dims> ParseDims(std::string_view text) {
+  std::string_view inside = Trim(text);
+  if ((inside.starts_with('(') && inside.ends_with(')')) ||
+      (inside.starts_with('[') && inside.ends_with(']'))) {
+    inside = Trim(inside.substr(1, inside.size() - 2));
+  }
+  if (inside.size() > 1 && inside.ends_with(',')) inside.remove_suffix(1);
+  Dims numbers;
+  if (inside.empty()) return numbers;
+  const std::string list = absl::StrReplaceAll(
+      std::string(inside), {{"x", ","}, {"X", ","}, {"×", ","}, {"\u00A0", " "}, {"\u2212", "-"}});
+  const bool spaced = list.find(',') == std::string::npos;
+  for (const std::string_view part : SplitText(list, spaced ? ' ' : ',')) {
+    if (spaced && part.empty()) continue;
+    const std::optional<int64_t> number = ParseInteger(part);
+    if (!number) return Invalid(Quoted(text), " is not a list of whole numbers, such as 2,17,5,3");
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+absl::StatusOr<NameWithParams> ParseNameWithParams(std::string_view text) {
   if (text.size() > kLongestCall) {
     return Invalid(Quoted(text), " is longer than the limit of ", kLongestCall, " bytes");
   }
   text = Trim(text);
   const size_t open = text.find('(');
-  Call call = {std::string(Trim(text.substr(0, open))), {}};
+  NameWithParams call = {std::string(Trim(text.substr(0, open))), {}};
   if (open == std::string_view::npos) return call;
   int depth = 0;
   size_t start = open + 1;
@@ -53,7 +75,7 @@ absl::StatusOr<Call> ParseCall(std::string_view text) {
 }
 
 absl::StatusOr<Format> ParseFormat(std::string_view text) {
-  TFMT_ASSIGN_OR_RETURN(const Call call, ParseCall(text));
+  TFMT_ASSIGN_OR_RETURN(const NameWithParams call, ParseNameWithParams(text));
   if (call.name == "default" && call.params.empty()) return Format();
   absl::StatusOr<Format> format = MakeFormat(call.name, call.params);
   if (format.ok() || format.status().code() != absl::StatusCode::kNotFound) return format;

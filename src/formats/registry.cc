@@ -1,12 +1,12 @@
 // Kinds by name.
 
 #include <algorithm>
-#include <mutex>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "core/intern.h"
 #include "core/status.h"
+#include "core/table_lock.h"
 #include "formats/builtin.h"
 
 namespace tfmt {
@@ -24,7 +24,6 @@ FormatKind KindWithoutParams(std::string name, std::string summary,
 }
 
 struct Registry {
-  std::mutex mutex;
   std::vector<FormatKind> kinds = {
       KindWithoutParams("strided", "any rank and any strides; row-major when contiguous",
                         {"strided", "default"}, NewStridedFormat),
@@ -59,7 +58,7 @@ absl::Status RegisterFormatKind(FormatKind kind) {
   }
   if (!kind.factory) return Invalid("the kind ", Quoted(kind.name), " has no factory");
   Registry& registry = TheRegistry();
-  const std::lock_guard lock(registry.mutex);
+  const auto lock = LockTables();
   if (registry.Find(kind.name) != nullptr || kind.name == "default" || ParseTag(kind.name).ok()) {
     return absl::AlreadyExistsError(Cat("the name ", Quoted(kind.name), " is already a format"));
   }
@@ -69,7 +68,7 @@ absl::Status RegisterFormatKind(FormatKind kind) {
 
 std::vector<FormatKind> FormatKinds() {
   Registry& registry = TheRegistry();
-  const std::lock_guard lock(registry.mutex);
+  const auto lock = LockTables();
   return registry.kinds;
 }
 
@@ -77,7 +76,7 @@ absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& par
   decltype(FormatKind::factory) factory;
   {
     Registry& registry = TheRegistry();
-    const std::lock_guard lock(registry.mutex);
+    const auto lock = LockTables();
     const FormatKind* found = registry.Find(kind);
     if (found == nullptr) return absl::NotFoundError(Cat("unknown format ", Quoted(kind)));
     factory = found->factory;

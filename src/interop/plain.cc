@@ -1,4 +1,4 @@
-#include "interop/plain.h"
+#include "tfmt/plain.h"
 
 #include "core/axis_map.h"
 #include "core/status.h"
@@ -25,7 +25,7 @@ std::optional<Dims> PlainStrides(const Tensor& tensor) {
 absl::StatusOr<Tensor> PlainCopy(const Tensor& tensor) {
   DType dtype = tensor.dtype();
   if (BitWidth(dtype) < 8) dtype = IsSigned(dtype) ? DType::kS8 : DType::kU8;
-  if (tensor.quantization() != nullptr) dtype = DType::kF32;
+  if (tensor.quantization() != nullptr || tensor.dtype() == DType::kF4E2M1) dtype = DType::kF32;
   TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(dtype, tensor.shape()));
   TFMT_ASSIGN_OR_RETURN(Tensor copy, Tensor::Empty(layout));
   TFMT_RETURN_IF_ERROR(Reorder(tensor, copy));

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/text.h"
-#include "io/source.h"
+#include "io/system/source.h"
 #include "tfmt/archive.h"
 
 namespace tfmt {

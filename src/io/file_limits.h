@@ -19,6 +19,8 @@ inline constexpr int64_t kMaxSetMembers = 100'000;  // In all sets of a file.
 // Half of what a FlatBuffer may take, so that one more tensor never passes that.
 inline constexpr int64_t kMaxIndexBytes = int64_t{1} << 30;
 inline constexpr int64_t kMaxJsonBytes = 100'000'000;  // The limit of the safetensors library.
+// For the formats of all files that a process reads. Past it, a new format loses its name.
+inline constexpr int64_t kMaxFormatBytes = 8 << 20;
 inline constexpr int64_t kMaxNpyHeaderBytes = 1 << 20;
 // An npz file may expand to this size, or to this many times its own if that is more.
 inline constexpr int64_t kFreeExpansionBytes = int64_t{1} << 30;

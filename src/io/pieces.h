@@ -3,7 +3,7 @@
 #ifndef TFMT_IO_PIECES_H_
 #define TFMT_IO_PIECES_H_
 
-#include "io/payload_reader.h"
+#include "io/archive/payload_reader.h"
 
 namespace tfmt {
 

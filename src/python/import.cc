@@ -3,7 +3,7 @@
 #include "python/import.h"
 
 #include "interop/dlpack/version.h"
-#include "interop/plain.h"
+#include "tfmt/plain.h"
 
 namespace tfmt::python {
 namespace {

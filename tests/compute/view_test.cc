@@ -157,11 +157,11 @@ TEST(Element, ReadsAndWritesByLogicalAndFlatIndex) {
     const Dims index = Must(tensor.layout().IndexOfFlat(flat));
     const Tensor expected = Clone(tensor);
     reference::StoreBits(expected, Must(tensor.layout().OffsetOf(index)),
-                         reference::Encode(tensor.dtype(), 6));
-    Must(trial % 2 == 0 ? SetFlat(tensor, flat, 6) : SetElement(tensor, index, 6));
+                         reference::Encode(tensor.dtype(), 4));
+    Must(trial % 2 == 0 ? SetFlat(tensor, flat, 4) : SetElement(tensor, index, 4));
     ASSERT_TRUE(SameBuffer(tensor, expected)) << tensor.layout().ToString();
-    ASSERT_EQ(Must(GetElement<double>(tensor, index)), tensor.dtype() == kBool ? 1 : 6);
-    ASSERT_EQ(Must(GetFlat<int64_t>(tensor, flat)), tensor.dtype() == kBool ? 1 : 6);
+    ASSERT_EQ(Must(GetElement<double>(tensor, index)), tensor.dtype() == kBool ? 1 : 4);
+    ASSERT_EQ(Must(GetFlat<int64_t>(tensor, flat)), tensor.dtype() == kBool ? 1 : 4);
   }
   EXPECT_EQ(Must(GetElement<double>(Iota(L(kF32, {2, 3})), {-1, -2})), 4);
   EXPECT_TRUE(Fails(GetElement<double>(Iota(L(kF32, {2, 3})), {2, 0}), "outside"));

@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "core/text.h"
-#include "io/checksum.h"
+#include "io/system/checksum.h"
 #include "tfmt/tfmt.h"
 
 namespace tfmt {

@@ -5,8 +5,8 @@
 
 #include <csignal>
 
-#include "io/checksum.h"
-#include "io/system.h"
+#include "io/system/checksum.h"
+#include "io/system/system.h"
 #include "support/random.h"
 
 namespace tfmt {

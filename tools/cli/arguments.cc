@@ -24,27 +24,6 @@ absl::Status Usage(std::string_view argument, const absl::Status& status) {
 
 bool IsUsage(const absl::Status& status) { return status.GetPayload(kUsageMark).has_value(); }
 
-absl::StatusOr<Dims> ParseNumbers(std::string_view text) {
-  std::string_view inside = Trim(text);
-  if ((inside.starts_with('(') && inside.ends_with(')')) ||
-      (inside.starts_with('[') && inside.ends_with(']'))) {
-    inside = Trim(inside.substr(1, inside.size() - 2));
-  }
-  if (inside.size() > 1 && inside.ends_with(',')) inside.remove_suffix(1);
-  Dims numbers;
-  if (inside.empty()) return numbers;
-  const std::string list = absl::StrReplaceAll(
-      std::string(inside), {{"x", ","}, {"X", ","}, {"×", ","}, {"\u00A0", " "}, {"\u2212", "-"}});
-  const bool spaced = list.find(',') == std::string::npos;
-  for (const std::string_view part : SplitText(list, spaced ? ' ' : ',')) {
-    if (spaced && part.empty()) continue;
-    const std::optional<int64_t> number = ParseInteger(part);
-    if (!number) return Invalid(Quoted(text), " is not a list of whole numbers, such as 2,17,5,3");
-    numbers.push_back(*number);
-  }
-  return numbers;
-}
-
 absl::StatusOr<int64_t> ParseSize(std::string_view text) {
   const std::string lower = LowerCase(Trim(text));
   const size_t digits = std::min(lower.find_first_not_of("0123456789."), lower.size());

@@ -22,9 +22,6 @@ absl::StatusOr<T> Usage(std::string_view argument, absl::StatusOr<T> result) {
   return Usage(argument, result.status());
 }
 
-// "2,17,5,3", "2x17x5x3", "2 17 5 3", "(2, 17, 5, 3)" or "[2,17,5,3]"; nothing for a 0-d shape.
-absl::StatusOr<Dims> ParseNumbers(std::string_view text);
-
 // "65536", "500MB", "2 GiB", "1.5G"
 absl::StatusOr<int64_t> ParseSize(std::string_view text);
 

@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "cli/arguments.h"
-#include "io/source.h"
+#include "io/system/source.h"
 
 namespace tfmt::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include "cli/files.h"
 #include "cli/retyping.h"
 #include "cli/terminal.h"
-#include "io/export.h"
+#include "io/foreign/export.h"
 
 namespace tfmt::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include "cli/arguments.h"
 #include "cli/terminal.h"
 #include "core/allocation.h"
-#include "io/export.h"
-#include "io/source.h"
+#include "io/foreign/export.h"
+#include "io/system/source.h"
 
 namespace tfmt::cli {
 

@@ -4,7 +4,6 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "core/drawing.h"
 #include "tfmt/image2d.h"
 
 namespace tfmt::cli {
@@ -19,15 +18,15 @@ struct Explanation {
 absl::StatusOr<Explanation> Explain(const Arguments& arguments) {
   TFMT_ASSIGN_OR_RETURN(const Format format, Usage("FORMAT", ParseFormat(arguments.format)));
   TFMT_ASSIGN_OR_RETURN(const DType dtype, Usage("--dtype", ParseDType(arguments.dtype)));
-  TFMT_ASSIGN_OR_RETURN(const Dims shape, Usage("--shape", ParseNumbers(arguments.shape)));
+  TFMT_ASSIGN_OR_RETURN(const Dims shape, Usage("--shape", ParseDims(arguments.shape)));
   TFMT_ASSIGN_OR_RETURN(Layout layout, Layout::Create(dtype, shape, format));
   if (arguments.strides) {
-    TFMT_ASSIGN_OR_RETURN(const Dims strides, Usage("--strides", ParseNumbers(*arguments.strides)));
+    TFMT_ASSIGN_OR_RETURN(const Dims strides, Usage("--strides", ParseDims(*arguments.strides)));
     TFMT_ASSIGN_OR_RETURN(layout, Layout::Create(dtype, shape, format, strides));
   }
   Explanation result = {std::move(layout)};
   for (const std::string& text : arguments.at) {
-    TFMT_ASSIGN_OR_RETURN(const Dims index, Usage("--at", ParseNumbers(text)));
+    TFMT_ASSIGN_OR_RETURN(const Dims index, Usage("--at", ParseDims(text)));
     TFMT_ASSIGN_OR_RETURN(result.offsets.emplace_back(), result.layout.OffsetOf(index));
     result.indices.push_back(index);
   }

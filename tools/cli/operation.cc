@@ -2,14 +2,13 @@
 
 #include "cli/arguments.h"
 #include "formats/builtin.h"
-#include "formats/parse.h"
 
 namespace tfmt::cli {
 namespace {
 
 using Kind = onednn::Problem::Kind;
 
-absl::Status CheckKeys(Kind kind, const Call& call) {
+absl::Status CheckKeys(Kind kind, const NameWithParams& call) {
   if (kind == Kind::kMatMul) return CheckParamNames(call.name, call.params, {"rows", "source"});
   if (kind == Kind::kInnerProduct) {
     return CheckParamNames(call.name, call.params, {"batch", "source"});
@@ -21,7 +20,8 @@ absl::Status CheckKeys(Kind kind, const Call& call) {
   return Invalid("conv needs the size of its input, as in conv(size=56x56,padding=1)");
 }
 
-absl::Status SetParameter(const Call& call, const std::string& key, onednn::Problem& problem) {
+absl::Status SetParameter(const NameWithParams& call, const std::string& key,
+                          onednn::Problem& problem) {
   const std::string& value = call.params.at(key);
   if (key == "source") {
     TFMT_ASSIGN_OR_RETURN(problem.source_dtype, ParseDType(value));
@@ -33,7 +33,7 @@ absl::Status SetParameter(const Call& call, const std::string& key, onednn::Prob
                     : key == "stride"  ? problem.stride
                     : key == "padding" ? problem.padding
                                        : problem.dilation;
-    TFMT_ASSIGN_OR_RETURN(numbers, Within(key, ParseNumbers(value)));
+    TFMT_ASSIGN_OR_RETURN(numbers, Within(key, ParseDims(value)));
   }
   return absl::OkStatus();
 }
@@ -45,7 +45,7 @@ std::string_view KindName(Kind kind) {
 }
 
 absl::StatusOr<WeightUse> ParseWeightUse(std::string_view text) {
-  TFMT_ASSIGN_OR_RETURN(const Call call, ParseCall(text));
+  TFMT_ASSIGN_OR_RETURN(const NameWithParams call, ParseNameWithParams(text));
   const std::string name = LowerCase(call.name);
   if (name == "none" && call.params.empty()) return WeightUse{};
   for (const Kind kind : {Kind::kConvolution, Kind::kInnerProduct, Kind::kMatMul}) {

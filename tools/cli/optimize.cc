@@ -4,10 +4,9 @@
 #include "cli/files.h"
 #include "cli/packer.h"
 #include "cli/terminal.h"
-#include "formats/parse.h"
 #include "graph/passes/verify.h"
-#include "io/atomic_file.h"
-#include "io/export.h"
+#include "io/foreign/export.h"
+#include "io/system/atomic_file.h"
 
 namespace tfmt::cli {
 namespace {
@@ -27,7 +26,7 @@ absl::StatusOr<std::map<std::string, int64_t>> ParseDimensions(
 }
 
 absl::StatusOr<ImageLimits> ParseImageLimits(std::string_view text) {
-  TFMT_ASSIGN_OR_RETURN(const Call call, ParseCall(text));
+  TFMT_ASSIGN_OR_RETURN(const NameWithParams call, ParseNameWithParams(text));
   if (call.name != "image2d")
     return Invalid("write it as in 'image2d(pitch_pixels=64)', not ", Quoted(text));
   TFMT_RETURN_IF_ERROR(

@@ -5,7 +5,7 @@
 #include "cli/files.h"
 #include "cli/packer.h"
 #include "cli/terminal.h"
-#include "io/system.h"
+#include "io/system/system.h"
 
 namespace tfmt::cli {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "cli/child.h"
 #include "cli/terminal.h"
-#include "io/source.h"
+#include "io/system/source.h"
 
 namespace tfmt::cli {
 namespace {

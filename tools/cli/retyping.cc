@@ -3,12 +3,11 @@
 #include "core/quantization.h"
 #include "core/status.h"
 #include "formats/builtin.h"
-#include "formats/parse.h"
 
 namespace tfmt::cli {
 namespace {
 
-absl::StatusOr<QuantizeOptions> ParseQuantizeOptions(const Call& call) {
+absl::StatusOr<QuantizeOptions> ParseQuantizeOptions(const NameWithParams& call) {
   const FormatParams& params = call.params;
   TFMT_RETURN_IF_ERROR(CheckParamNames(call.name, params, {"axis", "group_size", "scale"}));
   QuantizeOptions options;
@@ -38,7 +37,7 @@ absl::StatusOr<Retyping> ParseRetyping(std::string_view text) {
     TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(text));
     return Retyping{dtype};
   }
-  TFMT_ASSIGN_OR_RETURN(const Call call, ParseCall(text));
+  TFMT_ASSIGN_OR_RETURN(const NameWithParams call, ParseNameWithParams(text));
   TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(call.name));
   TFMT_ASSIGN_OR_RETURN(const QuantizeOptions options, ParseQuantizeOptions(call));
   TFMT_RETURN_IF_ERROR(CheckQuantizable(dtype, options.scale == ScaleRule::kAsymmetric));

@@ -6,7 +6,7 @@
 #include "cli/arguments.h"
 #include "cli/files.h"
 #include "cli/terminal.h"
-#include "io/export.h"
+#include "io/foreign/export.h"
 #include "tfmt/model.h"
 
 namespace tfmt::cli {

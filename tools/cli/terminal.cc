@@ -56,18 +56,6 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows) {
   }
 }
 
-std::string SizeText(int64_t bytes) {
-  if (bytes < 1000) return Cat(bytes, " B");
-  auto size = static_cast<double>(bytes) / 1000;
-  const char* unit = "kMGTPE";
-  for (; size >= 999.95; size /= 1000) ++unit;
-  return absl::StrFormat("%.1f %cB", size, *unit);
-}
-
-std::string CountText(int64_t count, std::string_view noun) {
-  return Cat(count, " ", noun, count == 1 ? "" : "s");
-}
-
 Progress::Progress(std::string label, int64_t total_bytes)
     : label_(std::move(label)), total_(std::max<int64_t>(total_bytes, 1)) {
   Advance(0);

@@ -19,11 +19,6 @@ void PrintNote(std::string_view line);
 // Columns are aligned. The cells must be printable already.
 void PrintTable(const std::vector<std::vector<std::string>>& rows);
 
-// "912 B", "46.8 MB"
-std::string SizeText(int64_t bytes);
-// "1 tensor", "2 tensors"
-std::string CountText(int64_t count, std::string_view noun);
-
 // A bar on stderr, if that is a terminal. It erases itself at the end.
 class Progress {
  public:

@@ -90,7 +90,8 @@ struct Family {
 };
 
 using Common = Family<kF32, kF16, kBF16, kS32, kS8, kU8>;
-using Rare = Family<kBool, kU4, kS4, kU16, kS16, kF8E4M3, kF8E5M2>;
+using Rare = Family<kBool, kU4, kS4, kU16, kS16, kF8E4M3, kF8E5M2, kF8E4M3FNUZ, kF8E5M2FNUZ,
+                    kF8E8M0, kF4E2M1>;
 
 StepKernel CommonCast(DType from, DType to) {
   return Common::For(from, [to]<typename From>(From /*from*/) {

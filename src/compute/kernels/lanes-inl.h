@@ -226,14 +226,23 @@ struct Lanes<DType::kBF16> {
   }
 };
 
-// A float of fewer exponent bits than f32, held in a T. Without its sign, kTop is the code that
-// overflow gives, kSpecial the first infinity or NaN, and kNan the NaN.
-template <typename T, int kMantissa, int kTop, int kSpecial, int kNan>
+// A float of fewer exponent bits than f32. The codes here are without the sign.
+struct SmallFloat {
+  int bits;
+  int mantissa;
+  int bias;
+  int top;      // What overflow gives.
+  int special;  // The first infinity or NaN, or one past all codes.
+  int nan;      // What NaN gives.
+};
+
+// Such a float, held in a T.
+template <typename T, SmallFloat kFormat>
 struct SmallFloatLanes {
-  static constexpr int kSignBit = 8 * sizeof(T) - 1;
-  static constexpr int kBias = (1 << (kSignBit - kMantissa - 1)) - 1;
+  static constexpr int kSignBit = kFormat.bits - 1;
+  static constexpr int kMantissa = kFormat.mantissa;
   static constexpr int kShift = 23 - kMantissa;
-  static constexpr int kRebias = (127 - kBias) << 23;
+  static constexpr int kRebias = (127 - kFormat.bias) << 23;
   static constexpr int kSmallestBits = kRebias - ((kMantissa - 1) << 23);  // Of a subnormal.
 
   static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
@@ -243,7 +252,8 @@ struct SmallFloatLanes {
     const Floats subnormal = hn::ConvertTo(FloatTag(), size) * FromBits(Splat(kSmallestBits));
     Ints bits = shifted + Splat(kRebias);
     bits = hn::IfThenElse(hn::Lt(size, Splat(1 << kMantissa)), BitsOf(subnormal), bits);
-    bits = hn::IfThenElse(hn::Lt(size, Splat(kSpecial)), bits, hn::Or(shifted, Splat(0x7F800000)));
+    bits = hn::IfThenElse(hn::Lt(size, Splat(kFormat.special)), bits,
+                          hn::Or(shifted, Splat(0x7F800000)));
     return FromBits(hn::Or(bits, hn::ShiftLeft<31>(ShiftDown<kSignBit>(code))));
   }
 
@@ -254,17 +264,79 @@ struct SmallFloatLanes {
     const Ints shifter = Splat(kSmallestBits + (23 << 23));
     const Ints subnormal = BitsOf(hn::Abs(v) + FromBits(shifter)) - shifter;
     const Ints normal =
-        hn::Min(ShiftDown<kShift>(RoundAt<kShift>(size - Splat(kRebias))), Splat(kTop));
+        hn::Min(ShiftDown<kShift>(RoundAt<kShift>(size - Splat(kRebias))), Splat(kFormat.top));
     Ints code = hn::IfThenElse(hn::Lt(size, Splat(kRebias + (1 << 23))), subnormal, normal);
-    code = hn::IfThenElse(IsNan(v), Splat(kNan), code);
-    return hn::Or(code, hn::ShiftLeft<kSignBit>(ShiftDown<31>(BitsOf(v))));
+    code = hn::IfThenElse(IsNan(v), Splat(kFormat.nan), code);
+    code = hn::Or(code, hn::ShiftLeft<kSignBit>(ShiftDown<31>(BitsOf(v))));
+    // Without a NaN of its own it gives 0, as an integer does.
+    return kFormat.nan == 0 ? hn::IfThenZeroElse(IsNan(v), code) : code;
   }
 };
 
 template <>
-struct Lanes<DType::kF8E4M3> : SmallFloatLanes<uint8_t, 3, 0x7E, 0x7F, 0x7F> {};
+struct Lanes<DType::kF8E4M3>
+    : SmallFloatLanes<
+          uint8_t,
+          SmallFloat{
+              .bits = 8, .mantissa = 3, .bias = 7, .top = 0x7E, .special = 0x7F, .nan = 0x7F}> {};
 template <>
-struct Lanes<DType::kF8E5M2> : SmallFloatLanes<uint8_t, 2, 0x7B, 0x7C, 0x7E> {};
+struct Lanes<DType::kF8E5M2>
+    : SmallFloatLanes<
+          uint8_t,
+          SmallFloat{
+              .bits = 8, .mantissa = 2, .bias = 15, .top = 0x7B, .special = 0x7C, .nan = 0x7E}> {};
+template <>
+struct Lanes<DType::kF4E2M1>
+    : SmallFloatLanes<uint8_t,
+                      SmallFloat{
+                          .bits = 4, .mantissa = 1, .bias = 1, .top = 7, .special = 8, .nan = 0}> {
+};
+
+// An 8-bit float whose only NaN has the code that -0 would have.
+template <int kMantissa, int kBias>
+struct UnsignedZeroLanes {
+  using Finite = SmallFloatLanes<
+      uint8_t,
+      SmallFloat{
+          .bits = 8, .mantissa = kMantissa, .bias = kBias, .top = 0x7F, .special = 0x80, .nan = 0}>;
+
+  static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
+    const Ints bits = BitsOf(Finite::Load(array, i));
+    return FromBits(hn::IfThenElse(hn::Eq(bits, Splat(INT32_MIN)), Splat(0x7FC00000), bits));
+  }
+
+  using Stored = uint8_t;
+  static HWY_INLINE Ints Encode(Floats v) {
+    const Ints code = Finite::Encode(v);
+    return hn::IfThenElse(IsNan(v), Splat(0x80),
+                          hn::IfThenZeroElse(hn::Eq(code, Splat(0x80)), code));
+  }
+};
+
+template <>
+struct Lanes<DType::kF8E4M3FNUZ> : UnsignedZeroLanes<3, 8> {};
+template <>
+struct Lanes<DType::kF8E5M2FNUZ> : UnsignedZeroLanes<2, 16> {};
+
+// The code is f32's exponent field, except that code 0 is 2^-127, a subnormal there.
+template <>
+struct Lanes<DType::kF8E8M0> {
+  static constexpr int kHalf = 1 << 22;
+
+  static HWY_INLINE Floats Load(const uint8_t* array, int64_t i) {
+    const Ints code = LoadInts<uint8_t>(array, i);
+    const auto at_end = hn::Or(hn::Eq(code, Splat(0)), hn::Eq(code, Splat(0xFF)));
+    return FromBits(hn::Or(hn::ShiftLeft<23>(code), hn::IfThenElseZero(at_end, Splat(kHalf))));
+  }
+
+  using Stored = uint8_t;
+  static HWY_INLINE Ints Encode(Floats v) {
+    const Ints size = BitsOf(hn::Abs(v));
+    Ints code = hn::Min(ShiftDown<23>(size + Splat(kHalf)), Splat(0xFE));
+    code = hn::IfThenZeroElse(hn::Lt(size, Splat(kHalf + kHalf / 2)), code);
+    return hn::IfThenElse(hn::RebindMask(IntTag(), hn::Ge(v, Splat(0.0F))), code, Splat(0xFF));
+  }
+};
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_NEON && HWY_ARCH_ARM_A64)
 template <>
@@ -280,7 +352,12 @@ struct Lanes<DType::kF16> {
 };
 #else
 template <>
-struct Lanes<DType::kF16> : SmallFloatLanes<uint16_t, 10, 0x7C00, 0x7C00, 0x7E00> {};
+struct Lanes<DType::kF16> : SmallFloatLanes<uint16_t, SmallFloat{.bits = 16,
+                                                                 .mantissa = 10,
+                                                                 .bias = 15,
+                                                                 .top = 0x7C00,
+                                                                 .special = 0x7C00,
+                                                                 .nan = 0x7E00}> {};
 #endif
 
 // Stores `source(i)`, the lanes from element i on, for all of `count` elements.

@@ -35,10 +35,10 @@ absl::StatusOr<Tensor> FromField(const Field& field, const Layout& layout) {
 
 absl::StatusOr<DType> DTypeOfOnnx(int64_t code) {
   using enum DType;
-  constexpr std::pair<int, DType> kCodes[] = {{1, kF32},   {2, kU8},      {3, kS8},     {4, kU16},
-                                              {5, kS16},   {6, kS32},     {7, kS64},    {9, kBool},
-                                              {10, kF16},  {11, kF64},    {12, kU32},   {13, kU64},
-                                              {16, kBF16}, {17, kF8E4M3}, {19, kF8E5M2}};
+  constexpr std::pair<int, DType> kCodes[] = {
+      {1, kF32},   {2, kU8},      {3, kS8},          {4, kU16},     {5, kS16},        {6, kS32},
+      {7, kS64},   {9, kBool},    {10, kF16},        {11, kF64},    {12, kU32},       {13, kU64},
+      {16, kBF16}, {17, kF8E4M3}, {18, kF8E4M3FNUZ}, {19, kF8E5M2}, {20, kF8E5M2FNUZ}};
   for (const auto& [number, dtype] : kCodes) {
     if (number == code) return dtype;
   }

@@ -1,30 +1,10 @@
 #include <algorithm>
 
+#include "compute/promotion.h"
 #include "graph/rewriter.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {
-namespace {
-
-// The bits of a significand, or of an integer's size.
-int PrecisionOf(DType dtype) {
-  constexpr std::pair<DType, int> kFloats[] = {{DType::kF8E5M2, 3}, {DType::kF8E4M3, 4},
-                                               {DType::kBF16, 8},   {DType::kF16, 11},
-                                               {DType::kF32, 24},   {DType::kF64, 53}};
-  for (const auto& [type, bits] : kFloats) {
-    if (type == dtype) return bits;
-  }
-  return dtype == DType::kBool ? 1 : BitWidth(dtype) - (IsSigned(dtype) ? 1 : 0);
-}
-
-// Whether every value of `from` is one of `to`.
-bool IsLossless(DType from, DType to) {
-  if (from == to) return true;
-  if (IsFloat(from)) return IsFloat(to) && BitWidth(to) > BitWidth(from);
-  return PrecisionOf(to) >= PrecisionOf(from) && (IsSigned(to) || !IsSigned(from));
-}
-
-}  // namespace
 
 absl::StatusOr<Graph> SimplifyReorders(const Graph& graph) {
   TFMT_ASSIGN_OR_RETURN(Rewriter rewriter, Rewriter::Start(graph));
@@ -43,7 +23,7 @@ absl::StatusOr<Graph> SimplifyReorders(const Graph& graph) {
       const Node& before = simpler.nodes()[simpler.value(source).producer];
       if (!Is(simpler, before, Op::Kind::kReorder) ||
           (dtype_of(source) != wanted.dtype() &&
-           !IsLossless(dtype_of(before.inputs[0]), dtype_of(source)))) {
+           !HoldsAll(dtype_of(source), dtype_of(before.inputs[0])))) {
         break;
       }
       source = before.inputs[0];

@@ -10,9 +10,6 @@ namespace tfmt::graph {
 // The importer marks a node with this attribute when it lacks only its inputs' shapes.
 inline constexpr char kAwaitsShapes[] = "tfmt.awaits_shapes";
 
-// The names of the operations that tfmt does not know, each once, in the graph's order.
-std::vector<std::string> UnsupportedOperations(const Graph& graph);
-
 // Refuses a graph with no outputs, or with such operations.
 absl::Status CheckRunnable(const Graph& graph);
 

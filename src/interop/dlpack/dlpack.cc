@@ -6,24 +6,16 @@
 #include "core/map_checks.h"
 #include "core/status.h"
 #include "interop/dlpack/version.h"
-#include "interop/plain.h"
+#include "tfmt/plain.h"
 
 namespace tfmt {
 namespace {
 
 uint8_t TypeCode(DType dtype) {
-  switch (dtype) {
-    case DType::kBool:
-      return dlpack::kBoolCode;
-    case DType::kBF16:
-      return kDLBfloat;
-    case DType::kF8E4M3:
-      return dlpack::kF8E4M3Code;
-    case DType::kF8E5M2:
-      return dlpack::kF8E5M2Code;
-    default:
-      return IsFloat(dtype) ? kDLFloat : IsSigned(dtype) ? kDLInt : kDLUInt;
+  for (const auto& [own, code] : dlpack::kTypeCodes) {
+    if (own == dtype) return code;
   }
+  return IsFloat(dtype) ? kDLFloat : IsSigned(dtype) ? kDLInt : kDLUInt;
 }
 
 // Why a receiver might not take `tensor` as it lies; empty if any can.
@@ -120,6 +112,13 @@ absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(const Tensor& tensor, Copying
 
 absl::StatusOr<DLManagedTensor*> ToLegacyDLPack(const Tensor& tensor, Copying copying) {
   return Lend<DLManagedTensor>(tensor, copying);
+}
+
+absl::StatusOr<DLManagedTensorVersioned*> CopyToDLPack(const Tensor& tensor) {
+  TFMT_ASSIGN_OR_RETURN(const Tensor copy, PlainCopy(tensor));
+  TFMT_ASSIGN_OR_RETURN(DLManagedTensorVersioned * managed, ToDLPack(copy));
+  managed->flags |= dlpack::kCopiedFlag;
+  return managed;
 }
 
 absl::StatusOr<Tensor> FromDLPack(DLManagedTensorVersioned* managed) {

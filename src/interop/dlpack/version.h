@@ -6,6 +6,9 @@
 #include <dlpack/dlpack.h>
 
 #include <cstdint>
+#include <utility>
+
+#include "tfmt/dtype.h"
 
 #ifndef DLPACK_MAJOR_VERSION
 struct DLManagedTensorVersioned {
@@ -26,9 +29,11 @@ inline constexpr uint32_t kMajor = 1;
 inline constexpr uint32_t kMinor = 1;  // The first with 8-bit floats.
 inline constexpr uint64_t kReadOnlyFlag = 1;
 inline constexpr uint64_t kCopiedFlag = 2;
-inline constexpr uint8_t kBoolCode = 6;
-inline constexpr uint8_t kF8E4M3Code = 10;
-inline constexpr uint8_t kF8E5M2Code = 12;
+// The dtypes that have a code of their own.
+inline constexpr std::pair<DType, uint8_t> kTypeCodes[] = {
+    {DType::kBF16, kDLBfloat}, {DType::kBool, 6},    {DType::kF8E4M3, 10},
+    {DType::kF8E4M3FNUZ, 11},  {DType::kF8E5M2, 12}, {DType::kF8E5M2FNUZ, 13},
+    {DType::kF8E8M0, 14}};
 
 }  // namespace tfmt::dlpack
 

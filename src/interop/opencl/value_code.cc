@@ -31,6 +31,36 @@ uchar to_f8e4m3(float x) {
   const ushort bits = to_f16(narrowed(x, 3, -6, 448.0f) * 0.00390625f);
   return isnan(x) ? 0x7F : (bits >> 8 & 0x80) | (bits >> 7 & 0x7F);
 }
+// These types have no infinities. `digits` counts the bits of the mantissa.
+float from_fnuz(uchar bits, int digits, int bias) {
+  const int exponent = (bits & 0x7F) >> digits;
+  const int mantissa = (bits & ((1 << digits) - 1)) | (exponent > 0 ? 1 << digits : 0);
+  const float size = ldexp((float)mantissa, max(exponent, 1) - bias - digits);
+  return bits == 0x80 ? NAN : bits > 0x80 ? -size : size;
+}
+uchar finite_code(float x, int digits, int bias, float most, int sign) {
+  const float size = fabs(narrowed(x, digits, 1 - bias, most));
+  const int exponent = max((int)(as_uint(size) >> 23) - 127, 1 - bias);
+  return (((exponent + bias - 1) << digits) + (int)ldexp(size, digits - exponent)) |
+         (signbit(x) ? sign : 0);
+}
+uchar to_fnuz(float x, int digits, int bias, float most) {
+  const uchar code = finite_code(x, digits, bias, most, 0x80);
+  return isnan(x) ? 0x80 : code == 0x80 ? 0 : code;
+}
+float from_f8e4m3fnuz(uchar bits) { return from_fnuz(bits, 3, 8); }
+uchar to_f8e4m3fnuz(float x) { return to_fnuz(x, 3, 8, 240.0f); }
+float from_f8e5m2fnuz(uchar bits) { return from_fnuz(bits, 2, 16); }
+uchar to_f8e5m2fnuz(float x) { return to_fnuz(x, 2, 16, 57344.0f); }
+float from_f4e2m1(uchar bits) { return from_fnuz(bits & 7, 1, 1) * (bits & 8 ? -1.0f : 1.0f); }
+uchar to_f4e2m1(float x) { return isnan(x) ? 0 : finite_code(x, 1, 1, 6.0f, 8); }
+float from_f8e8m0(uchar bits) {
+  return as_float((uint)bits << 23 | (bits == 0 || bits == 0xFF ? 0x400000 : 0));
+}
+uchar to_f8e8m0(float x) {
+  const uint size = as_uint(fabs(x));
+  return !(x >= 0) ? 0xFF : size < 0x600000 ? 0 : min((size + 0x400000) >> 23, 0xFEu);
+}
 // Rounds to odd, so that a second rounding to fewer bits is as one.
 float to_odd(float nearest, int rounded_away, int inexact) {
   return as_float((as_uint(nearest) - rounded_away) | inexact);
@@ -204,7 +234,8 @@ Code OperationCode(const ExprNode& node, absl::Span<const Code> arguments) {
                              {"$c", arguments.back().text},
                              {"$T", std::string(ValueType(dtype))},
                              {"$U", BitWidth(dtype) == 64 ? "ulong" : "uint"}});
-  if (node.dtype == DType::kBool || BitWidth(node.dtype) < 8) return Decoded(text, node.dtype);
+  if (node.dtype == DType::kBool || (BitWidth(node.dtype) < 8 && !IsFloat(node.dtype)))
+    return Decoded(text, node.dtype);
   return {Cat("(", ValueType(dtype), ")(", text, ")"), dtype};
 }
 

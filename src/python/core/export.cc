@@ -2,8 +2,8 @@
 
 #include "core/host.h"
 #include "interop/dlpack/version.h"
-#include "interop/plain.h"
 #include "python/core/bindings.h"
+#include "tfmt/plain.h"
 
 namespace tfmt::python {
 namespace {

@@ -1,6 +1,5 @@
 // DType, Format and Layout.
 
-#include "core/drawing.h"
 #include "python/core/bindings.h"
 
 namespace tfmt::python {

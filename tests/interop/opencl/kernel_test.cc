@@ -105,8 +105,8 @@ TEST(Kernels, CastByTheRules) {
     values.push_back(std::ldexp(static_cast<double>(random.Between(-4096, 4096)),
                                 static_cast<int>(random.Between(-30, 30))));
   const Tensor real = Make(L(kF64, {512}), values);
-  for (int trial = 0; trial < Trials(17); ++trial) {
-    const DType to = AllDTypes()[trial % 17];
+  for (int trial = 0; trial < Trials(21); ++trial) {
+    const DType to = AllDTypes()[trial % AllDTypes().size()];
     const Tensor from =
         Must(To(real, {}, trial % 2 == 0 ? random.Pick({kF32, kF64, kS64}) : random.AnyDType()));
     const Tensor cast = Must(TestQueue().Upload(Must(TestQueue().Upload(from, {})), {}, to));

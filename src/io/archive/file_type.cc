@@ -1,0 +1,100 @@
+#include "io/archive/file_type.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "core/status.h"
+#include "io/foreign/npy.h"
+#include "io/foreign/safetensors.h"
+#include "io/tfmt/tfmt_file.h"
+
+namespace tfmt {
+namespace {
+
+using namespace std::string_view_literals;
+
+// Files that people take for models. Text is compared in lower case, after any leading space.
+constexpr auto kForeignFiles = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"version https://git-lfs",
+     "a Git LFS pointer, not the file itself; fetch that with 'git lfs pull'"},
+    {"<!doctype", "an HTML page, most likely an error page saved by a failed download"},
+    {"<html", "an HTML page, most likely an error page saved by a failed download"},
+    {"<?xml", "an XML document, most likely an error page saved by a failed download"},
+    {"GGUF", "a GGUF file, which tfmt does not read"},
+    {"\x89HDF", "an HDF5 file, which tfmt does not read"},
+    {"\x1f\x8b", "gzip-compressed; unpack it first"},
+    {"\x89TFMT", "a .tfmt archive that was damaged by a transfer in text mode"},
+});
+
+std::string_view WithoutByteOrderMark(std::string_view text) {
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+absl::Status NameForeignFile(std::string_view start, const std::string& path) {
+  if (path.ends_with(kShardExtension)) {
+    return Invalid("this is one shard of an archive; open ", Quoted(ManifestOfShard(path)));
+  }
+  const std::string text = LowerCase(Trim(WithoutByteOrderMark(start)));
+  for (const auto& [magic, what] : kForeignFiles) {
+    if (start.starts_with(magic) || text.starts_with(magic)) return Invalid("this is ", what);
+  }
+  const bool old_pickle = start.starts_with("(dp") || start.starts_with("(lp") ||
+                          start.starts_with("cnumpy") || start.starts_with("ccollections\n") ||
+                          start.starts_with("}q");
+  if (old_pickle || (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)) {
+    return Invalid("this is a Python pickle, which can run code and so is never loaded; save the ",
+                   "tensors as safetensors");
+  }
+  if (start.find_first_not_of('\0') == std::string_view::npos) {
+    return Damaged("the file starts with nothing but zeros, as an unfinished download does");
+  }
+  if (start.size() <= 8 &&
+      start.substr(std::min<size_t>(start.size(), 4)).find_first_not_of('\0') ==
+          std::string_view::npos) {
+    return Damaged("the file has only ", start.size(), " bytes; it may be cut off");
+  }
+  return Invalid("this is no .tfmt, safetensors, npy or npz file; it starts with ",
+                 Quoted(start.substr(0, 24)));
+}
+
+absl::StatusOr<Catalog> ReadTfmtWithShards(const std::shared_ptr<const Source>& file,
+                                           const std::string& path) {
+  TFMT_ASSIGN_OR_RETURN(Catalog catalog, ReadTfmtCatalog(*file));
+  catalog.sources = {file};
+  if (catalog.shards.empty()) return catalog;
+  if (path.empty()) return Invalid("this archive has shards, so it must be opened by its path");
+  std::vector<Source::File> shards = catalog.shards;
+  // A cache of downloads has links that lie together, to files that do not.
+  std::error_code ignored;
+  const bool beside = std::filesystem::exists(Cat(DirectoryOf(path), "/", shards[0].path), ignored);
+  const std::string directory = DirectoryOf(beside ? path : FollowLinks(path));
+  for (Source::File& shard : shards) shard.path = Cat(directory, "/", shard.path);
+  TFMT_ASSIGN_OR_RETURN(catalog.sources[0], Source::Open(std::move(shards), file->access()));
+  return catalog;
+}
+
+}  // namespace
+
+absl::StatusOr<Catalog> ReadCatalog(const std::shared_ptr<const Source>& file,
+                                    const std::string& path) {
+  if (file->size() == 0) return Damaged("the file is empty");
+  constexpr int64_t kSniffedBytes = 256;
+  TFMT_ASSIGN_OR_RETURN(const Storage head, file->Read(0, std::min(file->size(), kSniffedBytes)));
+  const std::string_view start = TextOf(head);
+  // A file may be cut off inside its magic.
+  const auto has = [&](std::string_view magic) {
+    return magic.starts_with(start.substr(0, magic.size()));
+  };
+  if (has(kTfmtMagic)) return ReadTfmtWithShards(file, path);
+  if (LooksLikeSafetensors(start)) return ReadSafetensorsCatalog(file);
+  if (has(kNpyMagic)) {
+    const std::string stem = std::filesystem::path(path).stem();
+    return ReadNpyCatalog(file, stem.empty() || !IsUtf8(stem) ? "arr_0" : stem);
+  }
+  if (has("PK\3\4") || has("PK\5\6"sv)) return ReadNpzCatalog(file);
+  if (Trim(WithoutByteOrderMark(start)).starts_with('{')) return ReadSafetensorsIndex(*file, path);
+  return NameForeignFile(start, path);
+}
+
+}  // namespace tfmt

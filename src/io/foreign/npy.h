@@ -1,0 +1,39 @@
+// NumPy's files: an npy is a header and one array, and an npz is a zip of those.
+
+#ifndef TFMT_IO_FOREIGN_NPY_H_
+#define TFMT_IO_FOREIGN_NPY_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "io/catalog.h"
+#include "io/foreign/export.h"
+
+namespace tfmt {
+
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+struct NpyHeader {
+  // Puts the array's bytes into this machine's order, in place.
+  void SwapIfNeeded(const Storage& bytes) const;
+
+  std::shared_ptr<const Layout> layout;
+  int64_t size;  // Of the header, after which the array starts.
+  bool big_endian;
+};
+
+// `read(n)` gives the next n bytes of a file that has `file_size`.
+absl::StatusOr<NpyHeader> ReadNpyHeader(
+    int64_t file_size, absl::FunctionRef<absl::StatusOr<std::string>(int64_t)> read);
+absl::StatusOr<std::string> EncodeNpyHeader(const Export& tensor);
+
+absl::StatusOr<Catalog> ReadNpyCatalog(const std::shared_ptr<const Source>& file, std::string name);
+absl::StatusOr<Catalog> ReadNpzCatalog(const std::shared_ptr<const Source>& file);
+
+absl::Status WriteNpy(AtomicFile& file, const std::vector<Export>& tensors);
+absl::Status WriteNpz(AtomicFile& file, const std::vector<Export>& tensors);
+
+}  // namespace tfmt
+
+#endif  // TFMT_IO_FOREIGN_NPY_H_

@@ -1,0 +1,25 @@
+// safetensors: the length of a JSON header, the header, then row-major payloads with no gaps.
+
+#ifndef TFMT_IO_FOREIGN_SAFETENSORS_H_
+#define TFMT_IO_FOREIGN_SAFETENSORS_H_
+
+#include <string>
+#include <vector>
+
+#include "io/catalog.h"
+#include "io/foreign/export.h"
+
+namespace tfmt {
+
+bool LooksLikeSafetensors(std::string_view start);
+absl::StatusOr<Catalog> ReadSafetensorsCatalog(const std::shared_ptr<const Source>& file);
+
+// A model.safetensors.index.json, with the files that it names.
+absl::StatusOr<Catalog> ReadSafetensorsIndex(const Source& file, const std::string& path);
+
+absl::Status WriteSafetensors(AtomicFile& file, const std::vector<Export>& tensors,
+                              const Metadata& metadata);
+
+}  // namespace tfmt
+
+#endif  // TFMT_IO_FOREIGN_SAFETENSORS_H_

@@ -1,0 +1,133 @@
+#include "io/system/source.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "core/status.h"
+
+namespace tfmt {
+namespace {
+
+absl::StatusOr<Descriptor> OpenForReading(Source::File& file) {
+  TFMT_RETURN_IF_ERROR(CheckPath(file.path));
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  Descriptor descriptor(open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat info = {};
+  if (!descriptor.valid() || fstat(descriptor.get(), &info) != 0) {
+    return SystemError("open", file.path, errno);
+  }
+  TFMT_RETURN_IF_ERROR(CheckRegular("read", file.path, info.st_mode));
+  if (file.size >= 0 && file.size != info.st_size) {
+    return absl::DataLossError(Cat(Quoted(file.path),
+                                   info.st_size < file.size ? " is cut off: it" : "", " has ",
+                                   info.st_size, " bytes, and should have ", file.size));
+  }
+  file.size = info.st_size;
+  return descriptor;
+}
+
+void AdvisePages(const std::byte* start, int64_t size, int advice) {
+  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const uintptr_t before = reinterpret_cast<uintptr_t>(start) % page;
+  if (size > 0) madvise(const_cast<std::byte*>(start) - before, size + before, advice);
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Source>> Source::Open(std::vector<File> files, Access access) {
+  auto source = std::make_shared<Source>();
+  source->writable_ = access.writable;
+  for (File& file : files) {
+    // Many shards would run out of descriptors, so one that is to be mapped is opened again then.
+    TFMT_ASSIGN_OR_RETURN(Descriptor descriptor, OpenForReading(file));
+    if (!access.map || files.size() == 1) source->descriptors_.push_back(std::move(descriptor));
+    source->size_ += file.size;
+  }
+  source->files_ = std::move(files);
+  if (access.map) TFMT_RETURN_IF_ERROR(source->Map());
+  return source;
+}
+
+absl::Status Source::Map() {
+  std::vector<Descriptor> opened = std::exchange(descriptors_, {});
+  if (size_ == 0) return absl::OkStatus();
+  void* data = mmap(nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (data == MAP_FAILED) return SystemError("map", files_[0].path, errno);
+  bytes_ = Storage::Adopt(data, size_, [size = size_](void* start) { munmap(start, size); });
+  const int protection = PROT_READ | (writable_ ? PROT_WRITE : 0);
+  std::byte* place = bytes_.data;
+  for (File& file : files_) {
+    if (opened.empty()) {
+      TFMT_ASSIGN_OR_RETURN(opened.emplace_back(), OpenForReading(file));
+    }
+    if (file.size > 0 && mmap(place, file.size, protection, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+                              opened[0].get(), 0) == MAP_FAILED) {
+      return SystemError("map", file.path, errno);
+    }
+    opened.clear();
+    place += file.size;
+  }
+  return absl::OkStatus();
+}
+
+std::shared_ptr<const Source> Source::InMemory(const Storage& bytes) {
+  auto source = std::make_shared<Source>();
+  source->bytes_ = bytes;
+  source->size_ = bytes.size_bytes;
+  return source;
+}
+
+absl::StatusOr<Storage> Source::Reserve(int64_t offset, int64_t size) const {
+  if (mapped()) return Storage{bytes_.data + offset, size, writable_, bytes_.owner};
+  TFMT_ASSIGN_OR_RETURN(Storage room, Storage::Allocate(size));
+  room.writable = writable_;
+  return room;
+}
+
+absl::Status Source::Fill(int64_t offset, int64_t size, std::byte* place) const {
+  for (size_t i = 0; i < descriptors_.size() && size > 0; offset -= files_[i++].size) {
+    while (size > 0 && offset < files_[i].size) {
+      const ssize_t got =
+          pread(descriptors_[i].get(), place, std::min(size, files_[i].size - offset), offset);
+      if (got < 0 && errno == EINTR) continue;
+      if (got < 0) return SystemError("read", files_[i].path, errno);
+      if (got == 0) return absl::DataLossError("the file was cut off after it was opened");
+      place += got;
+      offset += got;
+      size -= got;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Storage> Source::Read(int64_t offset, int64_t size) const {
+  TFMT_ASSIGN_OR_RETURN(Storage bytes, Reserve(offset, size));
+  TFMT_RETURN_IF_ERROR(Fill(offset, size, bytes.data));
+  return bytes;
+}
+
+void Source::Populate(int64_t offset, int64_t size) const {
+  constexpr int kPopulateRead = 22;  // Linux 5.14's. Older kernels refuse it, which does no harm.
+  if (mapped() && !files_.empty()) AdvisePages(bytes_.data + offset, size, kPopulateRead);
+}
+
+void Source::Advise(int64_t offset, int64_t size, Advice advice) const {
+  const bool prefetch = advice == Advice::kPrefetch;
+  // Releasing the pages of bytes in memory would erase them, and those of written ones undo the
+  // write.
+  if (files_.empty() || (writable_ && !prefetch)) return;
+  if (mapped())
+    return AdvisePages(bytes_.data + offset, size, prefetch ? MADV_WILLNEED : MADV_DONTNEED);
+  for (size_t i = 0; prefetch && i < files_.size(); offset -= files_[i++].size) {
+    const int64_t first = std::max<int64_t>(offset, 0);
+    const int64_t length = std::min(offset + size, files_[i].size) - first;
+    if (length > 0) posix_fadvise(descriptors_[i].get(), first, length, POSIX_FADV_WILLNEED);
+  }
+}
+
+}  // namespace tfmt

@@ -1,0 +1,70 @@
+// The bytes that an archive is read from.
+
+#ifndef TFMT_IO_SYSTEM_SOURCE_H_
+#define TFMT_IO_SYSTEM_SOURCE_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "io/system/system.h"
+
+namespace tfmt {
+
+// Where several files are put end to end, all but the last are a multiple of this, so that they can
+// be mapped side by side with any page size.
+inline constexpr int64_t kShardGranule = 64 << 10;
+
+// Files end to end, mapped or read on demand, or bytes in memory. Safe to use from many threads.
+class Source {
+ public:
+  struct File {
+    std::string path;
+    int64_t size = -1;  // If not -1, a file of another size is refused.
+  };
+
+  struct Access {
+    bool map;
+    bool writable;  // The bytes handed out are; the files never.
+  };
+
+  static absl::StatusOr<std::shared_ptr<const Source>> Open(std::vector<File> files,
+                                                            Access access = {});
+  static std::shared_ptr<const Source> InMemory(const Storage& bytes);
+
+  int64_t size() const { return size_; }
+  bool mapped() const { return descriptors_.empty(); }
+  Access access() const { return {mapped(), writable_}; }
+
+  // Ranges must be inside the source.
+
+  // The bytes themselves if they are mapped, and else room for them, which Fill fills.
+  absl::StatusOr<Storage> Reserve(int64_t offset, int64_t size) const;
+  absl::Status Fill(int64_t offset, int64_t size, std::byte* place) const;
+  // Both at once.
+  absl::StatusOr<Storage> Read(int64_t offset, int64_t size) const;
+
+  // Maps the pages of a range that is about to be read, at less cost than a fault for each few.
+  void Populate(int64_t offset, int64_t size) const;
+
+  enum class Advice { kPrefetch, kRelease };
+  void Advise(int64_t offset, int64_t size, Advice advice) const;
+
+ private:
+  absl::Status Map();
+
+  std::vector<File> files_;
+  std::vector<Descriptor> descriptors_;
+  Storage bytes_;
+  int64_t size_ = 0;
+  bool writable_ = false;
+};
+
+inline std::string_view TextOf(const Storage& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data), static_cast<size_t>(bytes.size_bytes)};
+}
+
+}  // namespace tfmt
+
+#endif  // TFMT_IO_SYSTEM_SOURCE_H_

@@ -1,0 +1,54 @@
+// What the code that calls the file system shares.
+
+#ifndef TFMT_IO_SYSTEM_SYSTEM_H_
+#define TFMT_IO_SYSTEM_SYSTEM_H_
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "tfmt/tensor.h"
+
+namespace tfmt {
+
+// Closes itself.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+  bool valid() const { return number_ >= 0; }
+
+ private:
+  int number_;
+};
+
+// "cannot open 'path': No such file or directory"
+absl::Status SystemError(std::string_view action, const std::string& path, int error);
+absl::Status CheckPath(const std::string& path);
+absl::Status CheckRegular(std::string_view action, const std::string& path, unsigned mode);
+
+// Saving through a link replaces the file that it names, and shards lie beside that file.
+std::string FollowLinks(const std::string& path);
+std::string DirectoryOf(const std::string& path);
+
+// A nameless file in `directory`.
+absl::StatusOr<Descriptor> CreateScratchFile(const std::string& directory);
+
+// Memory backed by a nameless file in `directory`, which the system can page out.
+absl::StatusOr<Storage> AllocateOnDisk(const std::string& directory, int64_t size_bytes);
+
+// For tests and benchmarks. If set, it is asked before each "tmpfile", "write", "sync", "link" and
+// "rename" of a save, and returns an errno with which that call fails, or 0.
+std::function<int(std::string_view call)>& FaultInjector();
+
+}  // namespace tfmt
+
+#endif  // TFMT_IO_SYSTEM_SYSTEM_H_

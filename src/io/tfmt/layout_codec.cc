@@ -1,0 +1,195 @@
+#include "io/tfmt/layout_codec.h"
+
+#include <vector>
+
+#include "core/arithmetic.h"
+#include "core/intern.h"
+#include "core/map_checks.h"
+#include "core/status.h"
+#include "core/swizzle.h"
+#include "io/file_limits.h"
+#include "tfmt/archive.h"
+
+namespace tfmt {
+namespace {
+
+// Stands in for a kind that is not registered. It knows one lowering, so a tensor keeps its
+// format's name, and is saved again as it was.
+class StoredFormat final : public TensorFormat {
+ public:
+  StoredFormat(const fbs::Layout& table, IndexMap map)
+      : kind_(table.format()->kind()->str()),
+        params_(DecodePairs(table.format()->params())),
+        dtype_(static_cast<DType>(table.dtype())),
+        map_(std::move(map)),
+        span_(table.contiguous_span()),
+        fingerprint_(table.offset_function()) {}
+
+  std::string Identity() const {
+    return Cat(dtype_, map_.shape, map_.ToString(), " ", span_, " ", fingerprint_);
+  }
+
+  std::string kind() const override { return kind_; }
+  FormatParams params() const override { return params_; }
+  std::string Spelling() const override { return Printable(TensorFormat::Spelling()); }
+
+  absl::StatusOr<IndexMap> Lower(DType dtype, DimSpan shape) const override {
+    if (dtype == dtype_ && shape == map_.shape) return map_;
+    return Invalid("format ", Quoted(Spelling()), " needs its plug-in for another shape or dtype");
+  }
+
+  OffsetFunction MakeOffsetFunction(DType /*dtype*/, DimSpan /*shape*/) const override {
+    return fingerprint_ == 0 ? OffsetFunction() : MissingFunction{fingerprint_};
+  }
+
+  int64_t SpanEnd(DType /*dtype*/, const IndexMap& map, int64_t touched_end) const override {
+    return map.digits == map_.digits ? std::max(span_, touched_end) : touched_end;
+  }
+
+ private:
+  std::string kind_;
+  FormatParams params_;
+  DType dtype_;
+  IndexMap map_;
+  int64_t span_;
+  uint64_t fingerprint_;
+};
+
+absl::Status CheckFormatSize(const fbs::Format& format) {
+  constexpr size_t kLongestFormat = 4096;
+  size_t bytes = format.kind()->size();
+  if (format.params() != nullptr) {
+    for (const fbs::KeyValue* pair : *format.params())
+      bytes += 2 + pair->key()->size() + pair->value()->size();
+  }
+  return bytes <= kLongestFormat
+             ? absl::OkStatus()
+             : Invalid("a format's name is past the limit of ", kLongestFormat, " bytes");
+}
+
+// The map is the truth. A format that disagrees with it only loses its name.
+absl::StatusOr<Layout> NameLayout(const fbs::Layout& table, const IndexMap& map) {
+  const auto dtype = static_cast<DType>(table.dtype());
+  TFMT_RETURN_IF_ERROR(CheckDType(dtype));
+  TFMT_RETURN_IF_ERROR(CheckMap(map));
+  TFMT_RETURN_IF_ERROR(CheckFormatSize(*table.format()));
+  // Two allowances, so that files of unknown kinds cannot use up that of the known ones.
+  static InternAllowance for_known_kinds = {kMaxFormatBytes};
+  static InternAllowance for_stand_ins = {kMaxFormatBytes};
+  const InternAllowance::Scope charged(for_known_kinds);
+  absl::StatusOr<Format> format =
+      MakeFormat(table.format()->kind()->str(), DecodePairs(table.format()->params()));
+  if (!format.ok() && table.contiguous_span() >= 0 && InLimit(table.contiguous_span())) {
+    const InternAllowance::Scope charged_apart(for_stand_ins);
+    auto stored = std::make_unique<StoredFormat>(table, map);
+    std::string identity = stored->Identity();
+    format = InternFormat(std::move(stored), std::move(identity));
+  }
+  if (table.offset_function() == 0) {
+    return Layout::FromMap(dtype, map, format.value_or(Format::Mapped()), table.owns_padding());
+  }
+  TFMT_RETURN_IF_ERROR(format.status());
+  if (*format == Format::Mapped()) {
+    return absl::ResourceExhaustedError(
+        Cat("the formats that this process has read from files are past the limit of ",
+            kMaxFormatBytes, " bytes"));
+  }
+  TFMT_ASSIGN_OR_RETURN(Layout layout, Layout::Create(dtype, map.shape, *format));
+  const IndexMap& own = layout.map();
+  if (own.swizzle != nullptr && own.swizzle->Fingerprint() == table.offset_function() &&
+      own.digits == map.digits && own.offset == map.offset) {
+    return layout;
+  }
+  return absl::FailedPreconditionError(Cat(
+      "format ", Quoted(format->name()),
+      " places elements otherwise than when this was written; use that version of its plug-in"));
+}
+
+}  // namespace
+
+flatbuffers::Offset<KeyValues> EncodePairs(flatbuffers::FlatBufferBuilder& builder,
+                                           const std::map<std::string, std::string>& pairs) {
+  std::vector<flatbuffers::Offset<fbs::KeyValue>> tables;
+  for (const auto& [key, value] : pairs) {
+    const auto key_at = builder.CreateString(key);
+    const auto value_at = builder.CreateString(value);
+    tables.push_back(fbs::CreateKeyValue(builder, key_at, value_at));
+  }
+  return builder.CreateVector(tables);
+}
+
+std::map<std::string, std::string> DecodePairs(const KeyValues* pairs) {
+  std::map<std::string, std::string> result;
+  if (pairs == nullptr) return result;
+  for (const fbs::KeyValue* pair : *pairs) result.emplace(pair->key()->str(), pair->value()->str());
+  return result;
+}
+
+flatbuffers::Offset<fbs::Layout> EncodeLayout(flatbuffers::FlatBufferBuilder& builder,
+                                              const Layout& layout) {
+  const IndexMap& map = layout.map();
+  std::vector<fbs::Axis> axes;
+  std::vector<fbs::Digit> digits;
+  axes.reserve(map.rank() + 1);
+  digits.reserve(map.digits.size() + 1);
+  for (int axis = 0; axis < map.rank(); ++axis) {
+    axes.emplace_back(map.shape[axis], map.windows[axis].origin, map.windows[axis].step);
+  }
+  for (const Digit& digit : map.digits) digits.emplace_back(digit.size, digit.stride, digit.axis);
+  // One statement each: the order of a call's arguments would be the compiler's choice.
+  const auto kind = builder.CreateSharedString(layout.format()->kind());
+  const auto params = EncodePairs(builder, layout.format()->params());
+  const auto format = fbs::CreateFormat(builder, kind, params);
+  const auto axes_at = builder.CreateVectorOfStructs(axes.data(), axes.size());
+  const auto digits_at = builder.CreateVectorOfStructs(digits.data(), digits.size());
+  const Swizzle* swizzle = map.swizzle;
+  flatbuffers::Offset<fbs::Layout> view_of;
+  if (swizzle != nullptr && !layout.is_contiguous()) {
+    view_of =
+        EncodeLayout(builder, *Layout::Create(swizzle->dtype, swizzle->shape, swizzle->format));
+  }
+  const int64_t span = swizzle != nullptr ? swizzle->slots : layout.span().high_elem;
+  return fbs::CreateLayout(builder, static_cast<uint8_t>(layout.dtype()), format, axes_at,
+                           digits_at, map.offset, layout.owns_padding(),
+                           layout.is_contiguous() ? span : -1,
+                           swizzle != nullptr ? swizzle->Fingerprint() : 0, view_of);
+}
+
+absl::StatusOr<Layout> DecodeLayout(const fbs::Layout& table) {
+  if (table.axes()->size() > kMaxRank || table.digits()->size() > kMaxDigits) {
+    return Invalid("a layout has ", table.axes()->size(), " axes and ", table.digits()->size(),
+                   " digits; the limits are ", kMaxRank, " and ", kMaxDigits);
+  }
+  IndexMap map;
+  map.offset = table.offset();
+  for (size_t i = 0; i < table.axes()->size(); ++i) {
+    const auto axis = ElementOf<fbs::Axis>(*table.axes(), i);
+    map.shape.push_back(axis.extent());
+    map.windows.push_back({axis.origin(), axis.step()});
+  }
+  for (size_t i = 0; i < table.digits()->size(); ++i) {
+    const auto digit = ElementOf<fbs::Digit>(*table.digits(), i);
+    map.digits.push_back({digit.axis(), digit.size(), digit.stride()});
+  }
+  if (table.view_of() == nullptr) return NameLayout(table, map);
+  TFMT_ASSIGN_OR_RETURN(const Layout whole, DecodeLayout(*table.view_of()));
+  map.swizzle = whole.map().swizzle;
+  return Layout::FromMap(static_cast<DType>(table.dtype()), map, Format::Mapped(),
+                         table.owns_padding());
+}
+
+std::string SerializeLayout(const Layout& layout) {
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(EncodeLayout(builder, layout));
+  return {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()};
+}
+
+absl::StatusOr<Layout> DeserializeLayout(std::string_view bytes) {
+  std::vector<uint64_t> aligned(bytes.size() / sizeof(uint64_t) + 1);
+  bytes.copy(reinterpret_cast<char*>(aligned.data()), bytes.size());
+  const auto* table = VerifiedRoot<fbs::Layout>(aligned.data(), bytes.size());
+  if (table == nullptr) return absl::DataLossError("these bytes are not a serialized layout");
+  return DecodeLayout(*table);
+}
+
+}  // namespace tfmt

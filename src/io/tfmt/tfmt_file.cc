@@ -1,0 +1,130 @@
+#include "io/tfmt/tfmt_file.h"
+
+#include <bit>
+#include <cstddef>
+#include <cstring>
+
+#include "absl/strings/str_format.h"
+#include "core/arithmetic.h"
+#include "io/file_limits.h"
+#include "io/system/checksum.h"
+#include "io/tfmt/index_codec.h"
+
+namespace tfmt {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "payloads are used as they lie");
+
+constexpr uint32_t kVersion = 1;
+constexpr uint32_t kShardsFeature = 1;
+
+struct Header {
+  char magic[8];
+  uint32_t version;
+  uint32_t required_features;
+  uint64_t index_offset;
+  uint64_t index_size;
+  uint64_t index_checksum;
+  uint64_t reserved[2];
+  uint64_t checksum;  // Of the bytes before it.
+};
+static_assert(sizeof(Header) == kHeaderBytes);
+
+absl::StatusOr<Header> ReadHeader(const Source& file) {
+  if (file.size() < kHeaderBytes) return Damaged("the file is cut off inside its header");
+  TFMT_ASSIGN_OR_RETURN(const Storage bytes, file.Read(0, kHeaderBytes));
+  Header header;
+  std::memcpy(&header, bytes.data, sizeof header);
+  const bool whole = header.checksum == Checksum(&header, offsetof(Header, checksum));
+  if (header.version > kVersion) {
+    return absl::UnimplementedError(Cat("the file has format version ", header.version,
+                                        ", which needs a newer tfmt than this one (version ",
+                                        kVersion, ")", whole ? "" : ", or its header is damaged"));
+  }
+  if (const uint32_t unknown = header.required_features & ~kShardsFeature) {
+    return absl::UnimplementedError(Cat("the file requires feature ", std::countr_zero(unknown),
+                                        ", which needs a newer tfmt",
+                                        whole ? "" : ", or its header is damaged"));
+  }
+  if (!whole || header.version == 0)
+    return Damaged("the header is damaged: its checksum does not match");
+  TFMT_RETURN_IF_ERROR(CheckLimit(header.index_size, kMaxIndexBytes, "bytes of index"));
+  if (header.index_offset > kMaxElements || header.index_offset < kHeaderBytes ||
+      header.index_offset % kPayloadAlignment != 0) {
+    return Damaged("the header gives an impossible place for the index");
+  }
+  TFMT_RETURN_IF_ERROR(CheckFileSize(file.size(), header.index_offset + header.index_size));
+  return header;
+}
+
+absl::StatusOr<Catalog> ReadIndex(const Source& file, const Header& header) {
+  TFMT_ASSIGN_OR_RETURN(Storage index, file.Read(header.index_offset, header.index_size));
+  if (header.index_checksum != Checksum(index.data, index.size_bytes)) {
+    return Damaged("the index is damaged: its checksum does not match");
+  }
+  if (reinterpret_cast<uintptr_t>(index.data) % alignof(uint64_t) != 0) {
+    TFMT_ASSIGN_OR_RETURN(const Storage aligned, Storage::Allocate(index.size_bytes));
+    std::memcpy(aligned.data, index.data, index.size_bytes);
+    index = aligned;
+  }
+  const bool sharded = (header.required_features & kShardsFeature) != 0;
+  return DecodeIndex(index, sharded ? std::nullopt : std::optional(header.index_offset));
+}
+
+std::string EncodeHeader(int64_t index_offset, std::string_view index, bool sharded) {
+  Header header = {};
+  kTfmtMagic.copy(header.magic, sizeof header.magic);
+  header.version = kVersion;
+  header.required_features = sharded ? kShardsFeature : 0;
+  header.index_offset = index_offset;
+  header.index_size = index.size();
+  header.index_checksum = Checksum(index.data(), std::ssize(index));
+  header.checksum = Checksum(&header, offsetof(Header, checksum));
+  return {reinterpret_cast<const char*>(&header), sizeof header};
+}
+
+}  // namespace
+
+absl::Status CommitArchive(AtomicFile& file, Catalog& catalog, int64_t granule) {
+  catalog.shards.clear();
+  for (const auto& shard : file.shards())
+    catalog.shards.push_back({shard->file_name(), shard->size()});
+  TFMT_ASSIGN_OR_RETURN(std::string index, EncodeIndex(catalog));
+  index.resize(RoundUp(file.size() + std::ssize(index), granule) - file.size());
+  const std::string header = EncodeHeader(file.size(), index, !catalog.shards.empty());
+  TFMT_RETURN_IF_ERROR(file.Append(index.data(), std::ssize(index)));
+  TFMT_RETURN_IF_ERROR(file.WriteAt(0, header.data(), kHeaderBytes));
+  return file.Commit();
+}
+
+absl::StatusOr<Catalog> ReadTfmtCatalog(const Source& file) {
+  TFMT_ASSIGN_OR_RETURN(const Header header, ReadHeader(file));
+  return ReadIndex(file, header);
+}
+
+std::string ShardName(const std::string& manifest, const std::string& token, int64_t number) {
+  return Cat(manifest, ".", token, absl::StrFormat("-%05d", number), kShardExtension);
+}
+
+std::string PartName(const std::string& path, int number) {
+  return Cat(FollowLinks(path), absl::StrFormat(".%05d.tfmtpart", number));
+}
+
+std::string_view ManifestOfShard(std::string_view name) {
+  if (!name.ends_with(kShardExtension)) return {};
+  name.remove_suffix(kShardExtension.size());
+  return name.substr(0, name.rfind('.'));
+}
+
+std::vector<std::string> ShardsListedIn(const std::string& path) {
+  std::vector<std::string> names;
+  const auto file = Source::Open({{path}});
+  const absl::StatusOr<Header> header = file.ok() ? ReadHeader(**file) : file.status();
+  if (!header.ok() || (header->required_features & kShardsFeature) == 0) return names;
+  if (const absl::StatusOr<Catalog> catalog = ReadIndex(**file, *header); catalog.ok()) {
+    for (const Source::File& shard : catalog->shards) names.push_back(shard.path);
+  }
+  return names;
+}
+
+}  // namespace tfmt
