@@ -21,7 +21,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math
                     $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 
-set(text_libraries absl::strings absl::str_format)
+set(text_libraries absl::strings absl::str_format absl::cord)
 add_library(tfmt_source_tree INTERFACE)
 target_include_directories(tfmt_source_tree INTERFACE . ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(tfmt_source_tree SYSTEM INTERFACE ${TFMT_DLPACK_INCLUDE})
@@ -30,9 +30,9 @@ target_link_libraries(tfmt_source_tree INTERFACE absl::statusor ${text_libraries
 tfmt_add_component(
   core
   FOLDERS core formats compute io/system io io/tfmt io/foreign io/archive plugin
-          interop interop/dlpack
-  HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/text.cc
-          formats/tag.cc compute/promotion.cc
+          convert interop interop/dlpack
+  HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/status.cc core/text.cc
+          formats/tag.cc compute/promotion.cc convert/glob.cc convert/rule_index.cc
   PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
   PRIVATE ${text_libraries} hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash PkgConfig::tfmt_zip
           OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

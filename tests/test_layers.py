@@ -1,16 +1,25 @@
-"""Each layer includes only those before it, and public headers hide our private libraries."""
+"""Each layer includes only those before it, and front ends include only public headers."""
 
 import re
 
+import pytest
 from conftest import ROOT
 
-LAYERS = ["core", "formats", "compute", "io", "interop", "graph", "python"]
+# Folders in src/, first to last. A subfolder that is not listed belongs to its parent's layer.
+LAYERS = [
+    *("core", "formats", "compute"),
+    *("io/system", "io", "io/tfmt", "io/foreign", "io/archive"),
+    *("plugin", "convert", "interop", "graph", "python"),
+]
 PUBLIC_HEADERS = {
-    "core": "dtype index_map format layout tensor quantization tensor_set",
+    "core": "dtype index_map format layout tensor quantization tensor_set text errors",
     "formats": "image2d",
     "compute": "runtime plan reorder expr view reduce element quantize sequence",
-    "io": "archive plugin",
-    "interop": "onednn opencl dlpack tfmt",
+    "io": "archive",
+    "io/archive": "staging",
+    "plugin": "plugin",
+    "convert": "convert diff pack",
+    "interop": "onednn opencl dlpack plain tfmt",
     "graph": "graph target passes model",
 }
 LAYER_OF_HEADER = {
@@ -18,24 +27,44 @@ LAYER_OF_HEADER = {
 }
 
 
+def sources(folder):
+    found = [*(ROOT / folder).rglob("*.h"), *(ROOT / folder).rglob("*.cc")]
+    assert found
+    return found
+
+
 def includes(path):
     return re.findall(r'^#include ["<](.*)[">]', path.read_text(), re.MULTILINE)
 
 
 def layer_of(name):
-    return LAYER_OF_HEADER[name] if name.startswith("tfmt/") else name.split("/")[0]
+    if name.startswith("tfmt/"):
+        return LAYER_OF_HEADER[name]
+    return max((layer for layer in LAYERS if name.startswith(f"{layer}/")), key=len, default=None)
 
 
-def test_no_layer_includes_a_later_one():
-    for folder in (ROOT / "src", ROOT / "include"):
-        for path in [*folder.rglob("*.h"), *folder.rglob("*.cc")]:
-            own = LAYERS.index(layer_of(path.relative_to(folder).as_posix()))
-            for name in includes(path):
-                assert layer_of(name) not in LAYERS[own + 1 :], f"{path} includes {name}"
+@pytest.mark.parametrize("folder", ["src", "include"])
+def test_no_layer_includes_a_later_one(folder):
+    for path in sources(folder):
+        own = LAYERS.index(layer_of(path.relative_to(ROOT / folder).as_posix()))
+        for name in includes(path):
+            assert layer_of(name) not in LAYERS[own + 1 :], f"{path} includes {name}"
+            assert not (ROOT / "tools" / name).exists(), f"{path} includes {name}"
+
+
+@pytest.mark.parametrize("folder", ["tools/cli", "src/python", "examples"])
+def test_front_ends_include_no_private_header_of_another_layer(folder):
+    for path in sources(folder):
+        for name in includes(path):
+            places = [
+                (base / name).resolve() for base in (ROOT / "src", ROOT / "tools", path.parent)
+            ]
+            foreign = [p for p in places if p.is_file() and not p.is_relative_to(ROOT / folder)]
+            assert not foreign, f"{path} includes {name}"
 
 
 def test_public_headers_include_nothing_private():
-    for path in (ROOT / "include").rglob("*.h"):
+    for path in sources("include"):
         for name in includes(path):
             assert re.match(r"tfmt/|absl/|oneapi/|CL/|\w+$", name), f"{path} includes {name}"
 

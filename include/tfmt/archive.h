@@ -21,6 +21,10 @@
 #include "tfmt/tensor_set.h"
 #include "tfmt/view.h"
 
+namespace tfmt {
+class ArchiveInternals;  // Internal.
+}
+
 #pragma GCC visibility push(default)
 namespace tfmt {
 
@@ -29,6 +33,9 @@ using Metadata = std::map<std::string, std::string>;
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 enum class FileType { kTfmt, kSafetensors, kNpy, kNpz };
+
+// The type that a path's extension names, in any case.
+std::optional<FileType> TypeOfPath(std::string_view path);
 
 // When payloads are checked against their checksums. safetensors and npy files have none, and an
 // npz file's are checked whenever it is read.
@@ -53,6 +60,17 @@ struct StoredVariant {
   int64_t size_bytes = 0;
 };
 
+// An array whose dtype tfmt lacks, such as complex numbers or strings. Its bytes can be read with
+// Archive::GetBytes, and are copied unchanged into files that can hold them.
+struct UnknownArray {
+  FileType origin =
+      FileType::kSafetensors;  // Who names the dtype: kSafetensors, or kNpy for NumPy.
+  std::string dtype;           // As that type of file spells it: "C64", "<U5".
+  Dims shape;
+  bool column_major = false;
+  friend bool operator==(const UnknownArray&, const UnknownArray&) = default;
+};
+
 // What the index says of a tensor: its first variant, and more.
 struct StoredTensor : StoredVariant {
   enum class Kind { kTensor, kSequences, kSet };
@@ -64,6 +82,13 @@ struct StoredTensor : StoredVariant {
   // If not 0, it is stored in pieces, and loading copies them into `layout`. See AddPiece.
   int64_t pieces = 0;
   int64_t total_bytes = 0;  // Of all its variants, scales, zero points, opaque forms and pieces.
+  // For a quantized tensor: the layout of its scales, its groups if it has any, and the size of its
+  // scales and zero points.
+  std::optional<Layout> scales = {};
+  std::optional<Groups> groups = {};
+  int64_t parameter_bytes = 0;
+  // If set, `layout` describes the array's bytes, and Get refuses it.
+  std::optional<UnknownArray> unknown = {};
 };
 
 struct LoadedTensor {
@@ -112,7 +137,7 @@ class Archive {
                                    Copying copying = Copying::kIfNeeded) const;
 
   // A view of the tensor, sliced along its first axes. Only the chunks of the file that hold its
-  // elements are read and checked.
+  // elements are read and checked. Unless the file is mapped, the result is a copy of the slice.
   absl::StatusOr<Tensor> GetSlice(std::string_view name, absl::Span<const AxisSlice> slices) const;
 
   // Reorders the tensor into `destination`, of any layout and dtype.
@@ -122,16 +147,20 @@ class Archive {
   // A set and its buffer.
   absl::StatusOr<std::pair<TensorSet, Storage>> GetSet(std::string_view name) const;
   absl::StatusOr<Storage> GetOpaque(std::string_view name, std::string_view key) const;
+  // The bytes of the first variant as they lie, or those of an UnknownArray.
+  absl::StatusOr<Storage> GetBytes(std::string_view name) const;
 
   // Asks the system to start reading a tensor, or to take its pages out of this process. Tensors in
   // use stay valid: their pages come back when touched.
   absl::Status Prefetch(std::string_view name) const;
   absl::Status Release(std::string_view name) const;
 
-  // Checks all that is stored for a tensor against its checksums, whatever the options say.
+  // Checks all that is stored for a tensor against its checksums, whatever the options say and
+  // whatever was checked before.
   absl::Status Verify(std::string_view name) const;
 
  private:
+  friend class ArchiveInternals;
   class [[gnu::visibility("hidden")]] Impl;
   explicit Archive(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
@@ -146,8 +175,10 @@ struct StoreAs {
   std::optional<Quantization> quantization = {};
 };
 
-// Writes a .tfmt archive one tensor at a time. The file at the path stays as it was until Commit
-// succeeds, and is then replaced whole. For use by one thread at a time.
+// Writes a file one tensor at a time. The file at the path stays as it was until Commit succeeds,
+// and is then replaced whole. The path's extension gives the type, as for Save. The types other
+// than .tfmt hold one row-major variant of each tensor, which waits in a scratch file until Commit.
+// For use by one thread at a time.
 class ArchiveWriter {
  public:
   // With `shard_size` (64 KiB or more), the tensors go into files of at most that size beside the
@@ -178,6 +209,8 @@ class ArchiveWriter {
   // that their meaning depends on.
   absl::Status AddOpaque(std::string_view name, std::string_view key, const Storage& bytes);
 
+  absl::Status AddUnknown(std::string_view name, const UnknownArray& array, const Storage& bytes);
+
   absl::Status Commit();
 
  private:
@@ -191,9 +224,13 @@ class ArchiveWriter {
 // them as its shards. No payload is copied.
 absl::Status JoinParts(const std::string& path, std::string_view save_id, int count,
                        const Metadata& metadata = {});
+// The same for writers that cannot agree on one save_id: part i must have been given `save_ids[i]`.
+absl::Status JoinParts(const std::string& path, const std::vector<std::string>& save_ids,
+                       const Metadata& metadata);
 
 // Saves atomically. A path that ends in .safetensors, .npy or .npz gives that type of file, in
-// row-major order, and any other a .tfmt archive. Scales, or a dtype that the type lacks, are
+// row-major order. The extensions of types that tfmt does not write, such as .gguf, .onnx and .pt,
+// are refused, and any other gives a .tfmt archive. Scales, or a dtype that the type lacks, are
 // refused. npy and npz have no place for metadata.
 absl::Status Save(const std::string& path, const NamedTensors& tensors,
                   const Metadata& metadata = {});

@@ -4,6 +4,8 @@
 #ifndef TFMT_DLPACK_H_
 #define TFMT_DLPACK_H_
 
+#include <utility>
+
 #include "absl/status/statusor.h"
 #include "tfmt/tensor.h"
 #include "tfmt/view.h"
@@ -13,6 +15,14 @@ struct DLManagedTensorVersioned;
 
 #pragma GCC visibility push(default)
 namespace tfmt {
+
+// The major and minor version that tfmt writes, and the newest that it asks others for. 1.1 is the
+// first with 8-bit floats.
+inline constexpr std::pair<int, int> kDLPackVersion = {1, 1};
+
+// Calls the deleter of a tensor that no receiver took.
+void DeleteDLPack(DLManagedTensorVersioned* managed);
+void DeleteDLPack(DLManagedTensor* managed);
 
 // The values of `tensor`, which stay alive until the receiver calls the deleter, from any thread.
 //

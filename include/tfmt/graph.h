@@ -93,6 +93,11 @@ class Graph {
   const std::vector<ValueId>& inputs() const { return inputs_; }
   const std::vector<std::pair<std::string, ValueId>>& outputs() const { return outputs_; }
 
+  // The files that the graph was imported from, external data included. Passes keep the list, and
+  // SaveGraph refuses to replace any of them.
+  const std::vector<std::string>& source_files() const { return source_files_; }
+  void SetSourceFiles(std::vector<std::string> paths) { source_files_ = std::move(paths); }
+
   // The text form, with a line per value. It does not hold the constants' elements.
   std::string ToString() const;
   // For Graphviz, coloured by format.
@@ -106,6 +111,7 @@ class Graph {
   std::vector<ValueId> inputs_;
   std::vector<std::pair<std::string, ValueId>> outputs_;
   std::unordered_map<std::string, int> names_;  // The last suffix tried for each.
+  std::vector<std::string> source_files_;
 };
 
 // Reads the text form. `constant` gives the elements of each constant, in any format.

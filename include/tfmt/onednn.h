@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tfmt/archive.h"
+#include "tfmt/pack.h"
 #include "tfmt/tensor.h"
 
 #pragma GCC visibility push(default)
@@ -81,6 +82,13 @@ absl::Status AddWeights(ArchiveWriter& writer, std::string_view name, const Tens
 absl::StatusOr<Memory> GetWeights(const Archive& archive, std::string_view name,
                                   const dnnl::memory::desc& wanted, const dnnl::engine& engine,
                                   Copying copying = Copying::kIfNeeded);
+
+// The chooser with which Pack stores weights for oneDNN on the current ISA. Each rule says what the
+// tensors that it matches are for: "conv(size=56,stride=2,padding=1)", "inner_product(batch=64)",
+// "matmul(rows=128)" or "none". Without brackets, the layout suits any size. Without a rule,
+// weights of rank 4 are taken for a convolution's, and those of rank 2 for an inner product's.
+absl::StatusOr<std::unique_ptr<LayoutChooser>> CreateLayoutChooser(
+    const std::vector<Rule>& operations = {});
 
 // Caps oneDNN's instruction set, at "avx2" or "avx512_core" for example, and refuses one that the
 // CPU lacks. oneDNN allows this once per process, before its first use.

@@ -11,8 +11,23 @@ namespace tfmt {
 
 inline constexpr int64_t kLargeBytes = int64_t{24} << 20;
 
-// If set, Storage::Allocate asks it for anything over kLargeBytes. Set it while nothing runs.
-std::function<absl::StatusOr<Storage>(int64_t)>& LargeAllocator();
+// While one lives, Storage::Allocate on its thread asks `allocate` for anything over kLargeBytes.
+class LargeAllocations {
+ public:
+  using Allocator = std::function<absl::StatusOr<Storage>(int64_t)>;
+
+  explicit LargeAllocations(Allocator allocate);
+  LargeAllocations(const LargeAllocations&) = delete;
+  LargeAllocations& operator=(const LargeAllocations&) = delete;
+  ~LargeAllocations();
+
+ private:
+  Allocator allocate_;
+  const Allocator* outer_;
+};
+
+// Allocates from the heap, whatever the size.
+absl::StatusOr<Storage> AllocateInMemory(int64_t size_bytes);
 
 }  // namespace tfmt
 

@@ -33,11 +33,14 @@ template <typename... Parts>
   return absl::InvalidArgumentError(Cat(parts...));
 }
 
+// These attach the payloads that the functions in tfmt/errors.h read.
+inline constexpr char kUsageKey[] = "tfmt/usage";
+inline constexpr char kErrnoKey[] = "tfmt/errno";
+absl::Status AsUsageError(absl::Status status);
+absl::Status WithErrno(absl::Status status, int error);
+
 // Puts "context: " before the message of an error.
-inline absl::Status Within(std::string_view context, const absl::Status& status) {
-  if (status.ok()) return status;
-  return {status.code(), Cat(context, ": ", std::string(status.message()))};
-}
+absl::Status Within(std::string_view context, const absl::Status& status);
 
 template <typename T>
 absl::StatusOr<T> Within(std::string_view context, absl::StatusOr<T> result) {

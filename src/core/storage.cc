@@ -15,6 +15,8 @@ namespace {
 
 constexpr int64_t kHugePage = int64_t{2} << 20;
 
+thread_local const LargeAllocations::Allocator* large_allocator = nullptr;
+
 // malloc gives blocks this large back to the system, which must then zero the next one: as much
 // work as filling it. So the last one freed is kept, as pages that the system may take at any time.
 class SpareBlock {
@@ -60,14 +62,18 @@ Storage Storage::Adopt(void* data, int64_t size_bytes, std::function<void(void*)
   return storage;
 }
 
-std::function<absl::StatusOr<Storage>(int64_t)>& LargeAllocator() {
-  static auto& allocator = *new std::function<absl::StatusOr<Storage>(int64_t)>;
-  return allocator;
-}
+LargeAllocations::LargeAllocations(Allocator allocate)
+    : allocate_(std::move(allocate)), outer_(std::exchange(large_allocator, &allocate_)) {}
+
+LargeAllocations::~LargeAllocations() { large_allocator = outer_; }
 
 absl::StatusOr<Storage> Storage::Allocate(int64_t size_bytes) {
   if (size_bytes < 0) return Invalid("cannot allocate ", size_bytes, " bytes");
-  if (size_bytes > kLargeBytes && LargeAllocator()) return LargeAllocator()(size_bytes);
+  if (size_bytes > kLargeBytes && large_allocator != nullptr) return (*large_allocator)(size_bytes);
+  return AllocateInMemory(size_bytes);
+}
+
+absl::StatusOr<Storage> AllocateInMemory(int64_t size_bytes) {
   // With 4 kB pages, the faults on a large fresh buffer cost several times what filling it does.
   const bool huge = size_bytes >= 2 * kHugePage;
   const bool spared = size_bytes >= SpareBlock::kLeastBytes && size_bytes <= SpareBlock::kMostBytes;

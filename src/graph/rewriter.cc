@@ -30,6 +30,7 @@ absl::StatusOr<Graph> WithoutUnused(Graph graph) {
 
 absl::StatusOr<Rewriter> Rewriter::Start(const Graph& source, absl::Span<const Dims> shapes) {
   Rewriter rewriter(source);
+  rewriter.graph_.SetSourceFiles(source.source_files());
   for (size_t i = 0; i < source.inputs().size(); ++i) {
     const Value& input = source.value(source.inputs()[i]);
     TFMT_ASSIGN_OR_RETURN(

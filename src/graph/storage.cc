@@ -1,10 +1,17 @@
 #include "graph/storage.h"
 
+#include <filesystem>
+
 #include "graph/rewriter.h"
 
 namespace tfmt::graph {
 
 absl::Status SaveGraph(const std::string& path, const Graph& graph, const Metadata& metadata) {
+  for (const std::string& source : graph.source_files()) {
+    if (std::error_code ignored; !std::filesystem::equivalent(path, source, ignored)) continue;
+    return AsUsageError(Invalid("writing ", Quoted(path), " would replace ", Quoted(source),
+                                ", which the graph was read from"));
+  }
   const std::string text = graph.ToString();
   TFMT_ASSIGN_OR_RETURN(const Layout bytes, Layout::Create(DType::kU8, {std::ssize(text)}));
   TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, ArchiveWriter::Create(path, metadata));

@@ -86,10 +86,12 @@ absl::Status Catalog::Entry::AddPieces(const Entry& other) {
   return absl::OkStatus();
 }
 
-void Catalog::Add(std::string name, std::shared_ptr<const Layout> layout, Payload payload) {
+void Catalog::Add(std::string name, std::shared_ptr<const Layout> layout, Payload payload,
+                  const std::optional<UnknownArray>& unknown) {
   names.push_back(std::move(name));
   entries.push_back({{{std::move(layout), payloads.size()}}});
   payloads.push_back(std::move(payload));
+  if (unknown) entries.back().EditAttributes().unknown = unknown;
 }
 
 absl::StatusOr<Tensor> Assemble(const Catalog::Entry& entry, size_t variant,
@@ -105,6 +107,11 @@ absl::StatusOr<Tensor> Assemble(const Catalog::Entry& entry, size_t variant,
     parts.push_back(std::move(part));
   }
   return WithAttributes(entry.attributes(), parts);
+}
+
+absl::StatusOr<Tensor> BytesAsTensor(const Storage& bytes) {
+  TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(DType::kU8, {bytes.size_bytes}));
+  return Tensor::Wrap(layout, bytes);
 }
 
 absl::StatusOr<Tensor> Outline(const Layout& layout) {
@@ -136,6 +143,14 @@ absl::Status CheckEntry(const Catalog& catalog, const Catalog::Entry& entry) {
   }
   if (entry.optional_attributes == nullptr) return absl::OkStatus();
   const Catalog::Attributes& attributes = entry.attributes();
+  if (attributes.unknown) {
+    if (entry.AllPayloads().size() > 1 || attributes.set || attributes.sequences ||
+        first.dtype() != DType::kU8 ||
+        first.element_count() != catalog.payloads[entry.variants[0].payload].size) {
+      return Damaged("its dtype is unknown, and it is not stored as plain bytes");
+    }
+    return CheckUnknown(*attributes.unknown);
+  }
   TFMT_ASSIGN_OR_RETURN(const Tensor values, Outline(first));
   std::vector<Tensor> parts = {values};
   for (const Catalog::Array& parameter : attributes.parameters) {
@@ -151,6 +166,10 @@ absl::Status CheckEntry(const Catalog& catalog, const Catalog::Entry& entry) {
   if (const auto& s = attributes.sequences)
     return CheckSequences({values, s->order, s->lengths, s->beams});
   return absl::OkStatus();
+}
+
+absl::Status CheckUnknown(const UnknownArray& array) {
+  return Layout::Create(DType::kU8, array.shape).status();
 }
 
 absl::Status CheckName(std::string_view name) {

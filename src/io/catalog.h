@@ -53,6 +53,7 @@ struct Catalog {
     std::optional<TensorSet> set = {};
     // If any, the only variant is row-major and its payload is empty.
     std::vector<Piece> pieces = {};
+    std::optional<UnknownArray> unknown = {};  // If set, the only variant is its bytes.
   };
 
   struct Entry {
@@ -68,7 +69,8 @@ struct Catalog {
     std::shared_ptr<Attributes> optional_attributes = {};
   };
 
-  void Add(std::string name, std::shared_ptr<const Layout> layout, Payload payload);
+  void Add(std::string name, std::shared_ptr<const Layout> layout, Payload payload,
+           const std::optional<UnknownArray>& unknown = {});
 
   FileType type = FileType::kTfmt;
   int64_t chunk_bytes = 0;  // 0 if there are no checksums.
@@ -89,11 +91,16 @@ absl::StatusOr<Tensor> WithAttributes(const Catalog::Attributes& attributes,
 absl::StatusOr<Tensor> Assemble(const Catalog::Entry& entry, size_t variant,
                                 absl::Span<const Storage> buffers);
 
+// The buffer as a vector of u8.
+absl::StatusOr<Tensor> BytesAsTensor(const Storage& bytes);
+
 // A tensor of the layout's dtype and shape, for checks that read no element.
 absl::StatusOr<Tensor> Outline(const Layout& layout);
 
 // Checks all that an entry says against itself and the sizes of its payloads.
 absl::Status CheckEntry(const Catalog& catalog, const Catalog::Entry& entry);
+
+absl::Status CheckUnknown(const UnknownArray& array);
 
 // Refuses a name or key that is not UTF-8, or is too long.
 absl::Status CheckName(std::string_view name);

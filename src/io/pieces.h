@@ -3,7 +3,7 @@
 #ifndef TFMT_IO_PIECES_H_
 #define TFMT_IO_PIECES_H_
 
-#include "io/archive/payload_reader.h"
+#include "io/catalog.h"
 
 namespace tfmt {
 
@@ -12,10 +12,6 @@ absl::Status CheckBox(DimSpan origin, DimSpan extents, DimSpan shape);
 
 // Refuses pieces that do not hold each element of `whole` exactly once.
 absl::Status CheckPieces(const Layout& whole, absl::Span<const Catalog::Piece> pieces);
-
-// The slices of such a tensor, in new row-major memory. Reads only the chunks that hold them.
-absl::StatusOr<Tensor> GatherPieces(const PayloadReader& payloads, const Catalog::Entry& entry,
-                                    absl::Span<const AxisSlice> slices);
 
 }  // namespace tfmt
 

@@ -26,8 +26,7 @@ add_custom_target(tfmt_wheel DEPENDS ${components} $<TARGET_NAME_IF_EXISTS:tfmt_
 function(tfmt_add_module name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc ${name}/*.cc)
   nanobind_add_module(_${name} NB_DOMAIN tfmt NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
-  target_link_libraries(_${name} PRIVATE tfmt_${name} tfmt_source_tree
-                                         $<TARGET_OBJECTS:tfmt_core_helpers>)
+  target_link_libraries(_${name} PRIVATE tfmt_${name} tfmt_source_tree)
   target_compile_definitions(_${name} PRIVATE TFMT_VERSION="${PROJECT_VERSION}")
   set_target_properties(_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir}
                                             UNITY_BUILD_BATCH_SIZE 0)
@@ -40,6 +39,18 @@ endfunction()
 
 tfmt_add_module(core)
 set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-if(TARGET tfmt_graph)
-  tfmt_add_module(graph)
+foreach(name onednn graph)
+  if(TARGET tfmt_${name})
+    tfmt_add_module(${name})
+  endif()
+endforeach()
+
+# tfmt/_runtime.py needs the version of libstdc++ that the modules were built against.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6 OUTPUT_VARIABLE runtime
+                OUTPUT_STRIP_TRAILING_WHITESPACE)
+file(REAL_PATH ${runtime} runtime)
+cmake_path(GET runtime FILENAME runtime)
+file(WRITE ${package_dir}/_runtime.txt ${runtime})
+if(SKBUILD)
+  install(FILES ${package_dir}/_runtime.txt DESTINATION . COMPONENT runtime)
 endif()

@@ -2,9 +2,6 @@
 
 #include "python/import.h"
 
-#include "interop/dlpack/version.h"
-#include "tfmt/plain.h"
-
 namespace tfmt::python {
 namespace {
 
@@ -17,9 +14,8 @@ View ViewOf(nb::handle object, int flags) {
   return {view.release(), [](Py_buffer* held) {
             // The last holder may be any thread, and may outlive the interpreter.
             if (Py_IsInitialized() != 0) {
-              const PyGILState_STATE state = PyGILState_Ensure();
+              const GilHeld gil;
               PyBuffer_Release(held);
-              PyGILState_Release(state);
             }
             delete held;
           }};
@@ -73,11 +69,19 @@ Tensor FromCapsule(nb::handle capsule, const char* name, const char* used_name) 
 
 }  // namespace
 
-Tensor FromDLPackObject(nb::handle object) {
-  const nb::object lend = object.attr("__dlpack__");
+Tensor FromDLPackObject(nb::handle object, Copying copying, const nb::dict& requests) {
+  // PyTorch negates some views lazily, and lends their bytes without doing so.
+  nb::object resolved = nb::borrow(object);
+  if (nb::hasattr(object, "resolve_neg") && nb::bool_(object.attr("is_neg")())) {
+    if (copying == Copying::kNever)
+      Raise(PyExc_BufferError, "this tensor is a negated view, whose values need a copy");
+    resolved = object.attr("resolve_neg")();
+  }
+  const Callable lend = {resolved.attr("__dlpack__")};
   nb::object capsule;
   try {
-    capsule = lend("max_version"_a = nb::make_tuple(dlpack::kMajor, dlpack::kMinor));
+    capsule = lend("max_version"_a = nb::make_tuple(kDLPackVersion.first, kDLPackVersion.second),
+                   **requests);
   } catch (nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) throw;
     capsule = lend();
@@ -89,6 +93,13 @@ Tensor FromDLPackObject(nb::handle object) {
                                                "used_dltensor_versioned");
 }
 
+bool IsMasked(nb::handle object) {
+  // Only a class that is defined in Python can be a masked array, and asking others would be slow.
+  return PyType_HasFeature(Py_TYPE(object.ptr()), Py_TPFLAGS_HEAPTYPE) != 0 &&
+         !nb::isinstance<Tensor>(object) && PySequence_Check(object.ptr()) != 0 &&
+         nb::hasattr(object, "mask");
+}
+
 Storage ToStorage(nb::handle buffer) {
   const View view = ViewOf(buffer, PyBUF_ANY_CONTIGUOUS);
   if (view == nullptr) throw nb::python_error();
@@ -97,11 +108,17 @@ Storage ToStorage(nb::handle buffer) {
 
 Tensor ToTensor(nb::handle object, Copying copying) {
   if (nb::isinstance<Tensor>(object)) return *Held<Tensor>(object);
+  if (IsMasked(object) && nb::bool_(NumPyHelper("hides_values")(object))) {
+    Warn(
+        {"a tensor has no mask, so the masked elements keep the values under it; call filled() "
+         "first"});
+  }
   // The buffer of a NumPy scalar may be its bare bytes, whatever its type.
   static PyObject* scalar = nullptr;
-  if (scalar == nullptr) scalar = nb::object(NumPyHelper("np").attr("generic")).release().ptr();
+  if (scalar == nullptr)
+    scalar = nb::object(NumPyHelper("np").function.attr("generic")).release().ptr();
   if (PyObject_CheckBuffer(object.ptr()) == 0) {
-    if (nb::hasattr(object, "__dlpack__")) return FromDLPackObject(object);
+    if (nb::hasattr(object, "__dlpack__")) return FromDLPackObject(object, copying);
   } else if (PyType_IsSubtype(Py_TYPE(object.ptr()), reinterpret_cast<PyTypeObject*>(scalar)) ==
              0) {
     if (std::optional<Tensor> tensor = FromBuffer(object)) return *std::move(tensor);

@@ -7,7 +7,11 @@
 
 namespace tfmt::python {
 
-Tensor FromDLPackObject(nb::handle object);
+// `requests` are further arguments for the object's __dlpack__.
+Tensor FromDLPackObject(nb::handle object, Copying copying, const nb::dict& requests = {});
+
+// Whether it is a masked array of NumPy's.
+bool IsMasked(nb::handle object);
 
 // The bytes of a contiguous buffer.
 Storage ToStorage(nb::handle buffer);

@@ -34,16 +34,27 @@ void Raise(PyObject* type, const std::string& message) {
 
 void Raise(const absl::Status& status, About about) {
   const std::string message(status.message());
-  PyErr_SetString(ExceptionFor(status.code(), about).ptr(),
-                  (IsUtf8(message) ? message : Printable(message)).c_str());
+  const nb::object text =
+      nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "backslashreplace"));
+  if (const int number = SystemErrorNumber(status)) {
+    // OSError becomes the subclass that the number stands for.
+    const nb::object error = nb::handle(PyExc_OSError)(number, text);
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+  } else {
+    PyErr_SetObject(ExceptionFor(status.code(), about).ptr(), text.ptr());
+  }
   throw nb::python_error();
 }
 
-nb::object NumPyHelper(const char* name) {
+void Warn(const Warnings& warnings) {
+  if (!warnings.empty()) Callable{Imported("tfmt._warnings", "warn")}(warnings);
+}
+
+Callable NumPyHelper(const char* name) {
   // No guarded static: an import may let another thread in here, which would wait with the GIL.
   static PyObject* module = nullptr;
   if (module == nullptr) module = nb::module_::import_("tfmt._numpy").release().ptr();
-  return nb::handle(module).attr(name);
+  return {nb::handle(module).attr(name)};
 }
 
 std::string TypeName(nb::handle object) { return nb::inst_name(object).c_str(); }
@@ -73,6 +84,16 @@ nb::tuple ToTuple(DimSpan dims) {
 std::string ToPath(nb::handle path) {
   const nb::bytes bytes(Imported("os", "fsencode")(path));
   return {bytes.c_str(), bytes.size()};
+}
+
+std::vector<Rule> ToRuleList(nb::handle rules) {
+  std::vector<Rule> list;
+  for (const nb::handle rule : rules) {
+    list.push_back(nb::isinstance<nb::str>(rule)
+                       ? Rule::Parse(nb::cast<std::string_view>(rule))
+                       : Rule{nb::cast<std::string>(rule[0]), nb::cast<std::string>(rule[1])});
+  }
+  return list;
 }
 
 DType ToDType(nb::handle dtype) {

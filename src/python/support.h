@@ -11,13 +11,32 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "python/gil.h"
 #include "tfmt/tfmt.h"
 
 namespace tfmt::python {
 
 namespace nb = nanobind;
 using namespace nb::literals;
+
+// Joins text, numbers, dtypes and shapes into a message.
+template <typename... Parts>
+std::string Cat(const Parts&... parts) {
+  const auto text = []<typename T>(const T& part) {
+    if constexpr (std::is_same_v<T, DType>) {
+      return std::string(DTypeName(part));
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      return absl::StrCat(part);
+    } else if constexpr (std::is_convertible_v<T, std::string_view>) {
+      return std::string(part);
+    } else {
+      return "[" + absl::StrJoin(part, ",") + "]";
+    }
+  };
+  return (text(parts) + ...);
+}
 
 // One status code stands for different exceptions, by what the call was about.
 enum class About { kValue, kIndex, kAxis, kNumber, kFile, kExchange };
@@ -39,7 +58,7 @@ T Unwrap(absl::StatusOr<T> result, About about = About::kValue) {
 template <typename Work>
 auto Unlocked(Work work, About about = About::kValue) {
   const auto run = [&] {
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     return work();
   };
   return Unwrap(run(), about);
@@ -53,8 +72,21 @@ const T* Held(nb::handle object) {
   return nb::inst_ptr<T>(object);
 }
 
+// Issues each as a tfmt.ConversionWarning, at the first line of Python that is outside the package.
+void Warn(const Warnings& warnings);
+
+// A Python function, to be called from C++.
+struct Callable {
+  template <typename... Arguments>
+  nb::object operator()(Arguments&&... arguments) const {
+    return SleepingAtExit([&] { return function(std::forward<Arguments>(arguments)...); });
+  }
+
+  nb::object function;
+};
+
 // A function of tfmt._numpy, which has what goes through NumPy.
-nb::object NumPyHelper(const char* name);
+Callable NumPyHelper(const char* name);
 
 std::string TypeName(nb::handle object);
 int64_t ToInteger(nb::handle number);
@@ -63,6 +95,9 @@ Dims ToDims(nb::handle numbers);
 nb::tuple ToTuple(DimSpan dims);
 // From a str, bytes or os.PathLike.
 std::string ToPath(nb::handle path);
+
+// Each rule is "GLOB=VALUE", a bare value, or a pair of a glob and a value.
+std::vector<Rule> ToRuleList(nb::handle rules);
 
 // A DType in Python. nanobind would make an enum of DType itself.
 struct DTypeObject {

@@ -1,4 +1,7 @@
-"""No public name, flag, JSON key or stored field disappears. docs/architecture.md has the rules."""
+"""No public name, flag or key disappears, no field moves, and no default changes.
+
+docs/architecture.md has the rules.
+"""
 
 import ast
 import json
@@ -29,11 +32,32 @@ def assert_recorded(section, names):
     assert not current - recorded, "record these, if they are to be promised for good"
 
 
+def spelled(node):
+    """An expression as its literals, operators and names, which is all that gives its value."""
+    own = [node.get("opcode"), node.get("value"), node.get("referencedDecl", {}).get("name")]
+    words = [str(word) for word in own if word is not None]
+    return words + [word for child in node.get("inner", []) for word in spelled(child)]
+
+
+def places_and_defaults(node, scope):
+    """What a call or an initializer list relies on without naming it."""
+    inner = node.get("inner", [])
+    fields = [child for child in inner if child["kind"] in ("FieldDecl", "EnumConstantDecl")]
+    if node.get("tagUsed") != "class":
+        for place, field in enumerate(fields):
+            yield f"{scope}::{field['name']} is member {place} = {{{' '.join(spelled(field))}}}"
+    for place, parameter in enumerate(c for c in inner if c["kind"] == "ParmVarDecl"):
+        if "init" in parameter:
+            default = " ".join(spelled(parameter))
+            yield f"{scope} {node['type']['qualType']} has argument {place} = {{{default}}}"
+
+
 def declarations(node, scope):
     """The public names under a node of Clang's syntax tree, with their types and defaults."""
     kind, name, inner = node["kind"], node.get("name", ""), node.get("inner", [])
     if node.get("isImplicit") or (kind == "CXXRecordDecl" and "inner" not in node):
         return
+    yield from places_and_defaults(node, scope + name)
     if kind in ("NamespaceDecl", "CXXRecordDecl", "EnumDecl"):
         yield scope + name
         public = node.get("tagUsed") != "class"
@@ -50,11 +74,9 @@ def declarations(node, scope):
         )
 
 
-@pytest.fixture(scope="module")
-def cpp_names():
+def names_in(source):
     if BUILD.name == "current" or not shutil.which("clang++-14"):
         pytest.skip("needs Clang 14, which cannot read conda-forge's Abseil")
-    source = "".join(f'#include "{header}"\n' for header in ROOT.glob("include/tfmt/*.h"))
     command = ["clang++-14", "-std=c++20", "-fsyntax-only", f"-I{ROOT}/include", "-xc++", "-"]
     flags = ["-Xclang", "-ast-dump=json", "-Xclang", "-ast-dump-filter=tfmt"]
     text = subprocess.check_output(command + flags, input=source, text=True)
@@ -62,6 +84,27 @@ def cpp_names():
         "[" + re.sub(r"^}\n(?:Dumping.*\n|\n)*{", "},{", text[text.index("{") :], flags=re.M) + "]"
     )
     return {name for tree in trees if tree.get("name") == "tfmt" for name in declarations(tree, "")}
+
+
+@pytest.fixture(scope="module")
+def cpp_names():
+    return names_in("".join(f'#include "{header}"\n' for header in ROOT.glob("include/tfmt/*.h")))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "breaks"),
+    [
+        ("struct S { int a; int b; };", "struct S { int b; int a; };", True),
+        ("struct S { int a; };", "struct S { int a; int b = 0; };", False),
+        ("struct S { bool a = true; };", "struct S { bool a = false; };", True),
+        ("enum class E { kA, kB };", "enum class E { kB, kA };", True),
+        ("void F(int a = 1);", "void F(int a = -1);", True),
+        ("enum E { kA, kB }; void F(E e = kA);", "enum E { kA, kB }; void F(E e = kB);", True),
+    ],
+)
+def test_the_record_notices_moved_fields_and_changed_defaults(old, new, breaks):
+    before, after = (names_in(f"namespace tfmt {{ {text} }}") for text in (old, new))
+    assert bool(before - after) == breaks
 
 
 def test_cpp_names(cpp_names):
@@ -82,6 +125,15 @@ def test_the_libraries_export_only_what_the_headers_declare(cpp_names):
             assert name in public | private_members or constructor, symbol
 
 
+def defaults_of(function):
+    positional = function.args.posonlyargs + function.args.args
+    pairs = [
+        *zip(reversed(positional), reversed(function.args.defaults), strict=False),
+        *zip(function.args.kwonlyargs, function.args.kw_defaults, strict=True),
+    ]
+    return [(arg.arg, ast.unparse(value)) for arg, value in pairs if value and arg.arg[0] != "_"]
+
+
 def python_names(node, scope):
     for child in node.body:
         name = getattr(child, "name", None) or getattr(getattr(child, "target", None), "id", "_")
@@ -90,15 +142,32 @@ def python_names(node, scope):
         yield f"{scope}.{name}"
         if isinstance(child, ast.ClassDef):
             yield from python_names(child, f"{scope}.{name}")
+            if "NamedTuple" in map(ast.unparse, child.bases):
+                # Unpacking relies on the number of fields too.
+                fields = [ast.unparse(f) for f in child.body if isinstance(f, ast.AnnAssign)]
+                yield f"{scope}.{name}({', '.join(re.sub(':[^=]*', '', f) for f in fields)})"
         elif isinstance(child, ast.FunctionDef):
             places = enumerate(child.args.posonlyargs + child.args.args)
             yield from (f"{scope}.{name}({i}: {arg.arg})" for i, arg in places if arg.arg != "self")
-            yield from (f"{scope}.{name}(*, {arg.arg})" for arg in child.args.kwonlyargs)
+            yield from (
+                f"{scope}.{name}(*, {arg.arg})"
+                for arg in child.args.kwonlyargs
+                if arg.arg[0] != "_"
+            )
+            yield from (f"{scope}.{name}({key}={value})" for key, value in defaults_of(child))
 
 
 def test_python_names():
     sources = {
-        "tfmt": ["__init__.py", "_core.pyi", "_files.py", "_records.py"],
+        "tfmt": [
+            "__init__.py",
+            "_core.pyi",
+            "_convert.py",
+            "_files.py",
+            "_records.py",
+            "_saving.py",
+            "_warnings.py",
+        ],
         "tfmt.graph": ["graph.py", "_graph.pyi"],
         "tfmt.torch": ["torch.py"],
         "tfmt.distributed": ["distributed.py"],
@@ -115,7 +184,7 @@ def test_python_names():
     assert_recorded("python", names)
 
 
-@pytest.mark.parametrize("module", ["_core", "_graph"])
+@pytest.mark.parametrize("module", ["_core", "_graph", "_onednn"])
 def test_the_stubs_name_what_the_modules_have(module):
     compiled = getattr(__import__(f"tfmt.{module}"), module)
     declared = {
@@ -133,6 +202,26 @@ def test_the_stubs_name_what_the_modules_have(module):
     assert declared - actual <= {".Tensor.__buffer__"}
     assert not {name for name in actual - declared if "._" not in name}
     assert all(hasattr(package, name) for name in package.__all__)
+
+
+def test_the_stubs_give_the_defaults_that_the_module_has():
+    tree = ast.parse((PACKAGE / "_core.pyi").read_text())
+    scopes = [(package._core, tree)]
+    scopes += [
+        (getattr(package._core, c.name, None), c) for c in tree.body if isinstance(c, ast.ClassDef)
+    ]
+    compared = 0
+    for owner, scope in scopes:
+        for function in scope.body:
+            if owner and isinstance(function, ast.FunctionDef) and defaults_of(function):
+                values = getattr(owner, function.name).__nb_signature__[0][2] or ()
+                stated = [ast.literal_eval(value) for _, value in defaults_of(function)]
+                given = [repr(value) for value in values if value is not None]
+                assert sorted(given) == sorted(repr(v) for v in stated if v is not None), (
+                    function.name
+                )
+                compared += len(given)
+    assert compared > 20
 
 
 def keys_of(value, path):

@@ -1,4 +1,4 @@
-// The commands. Each prints its result to stdout, and returns any error for main to print.
+// The commands. Each prints its result to stdout, and throws a Failure for main to print.
 
 #ifndef TFMT_TOOLS_CLI_COMMANDS_H_
 #define TFMT_TOOLS_CLI_COMMANDS_H_
@@ -6,8 +6,6 @@
 #include <optional>
 #include <string>
 #include <vector>
-
-#include "absl/status/status.h"
 
 namespace tfmt::cli {
 
@@ -29,12 +27,15 @@ struct Arguments {
   std::vector<std::string> format_rules;
   std::vector<std::string> dtype_rules;
   std::vector<std::string> variant_rules;
+  std::vector<std::string> rename_rules;
   std::vector<std::string> only;
+  std::vector<std::string> exclude;
   bool drop_attributes = false;
   std::optional<std::string> shard_size;
   std::vector<std::string> targets;
   bool add = false;
   bool hash = false;
+  std::optional<double> tolerance;
   std::vector<std::string> op_rules;
 
   std::string target = "onednn";
@@ -45,16 +46,16 @@ struct Arguments {
   std::vector<std::string> run_inputs;
 };
 
-absl::Status ListFormats(const Arguments& arguments);
-absl::Status ExplainLayout(const Arguments& arguments);
-absl::Status Convert(const Arguments& arguments);
-absl::Status Pack(const Arguments& arguments);
-absl::Status Inspect(const Arguments& arguments);
-absl::Status Verify(const Arguments& arguments);
-absl::Status Diff(const Arguments& arguments);
-absl::Status Optimize(const Arguments& arguments);
-absl::Status Run(const Arguments& arguments);
-absl::Status ListDevices(const Arguments& arguments);
+void ListFormats(const Arguments& arguments);
+void ExplainLayout(const Arguments& arguments);
+void ConvertFile(const Arguments& arguments);
+void PackFile(const Arguments& arguments);
+void Inspect(const Arguments& arguments);
+void Verify(const Arguments& arguments);
+void DiffFiles(const Arguments& arguments);
+void Optimize(const Arguments& arguments);
+void Run(const Arguments& arguments);
+void ListDevices(const Arguments& arguments);
 
 }  // namespace tfmt::cli
 

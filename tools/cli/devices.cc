@@ -2,7 +2,6 @@
 
 #include "cli/commands.h"
 #include "cli/terminal.h"
-#include "core/status.h"
 #ifdef TFMT_WITH_OPENCL
 #include "tfmt/opencl.h"
 #endif
@@ -10,8 +9,8 @@
 namespace tfmt::cli {
 
 #ifdef TFMT_WITH_OPENCL
-absl::Status ListDevices(const Arguments& arguments) {
-  TFMT_ASSIGN_OR_RETURN(const std::vector<opencl::DeviceInfo> devices, opencl::ListDevices());
+void ListDevices(const Arguments& arguments) {
+  const std::vector<opencl::DeviceInfo> devices = Unwrap(opencl::ListDevices());
   std::vector<Json> described;
   for (const opencl::DeviceInfo& device : devices) {
     const ImageLimits& images = device.images;
@@ -31,20 +30,19 @@ absl::Status ListDevices(const Arguments& arguments) {
         {{"  version", Printable(device.version)},
          {"  largest image",
           images.width == 0 ? "it has none" : Cat(images.width, " x ", images.height, " pixels")},
-         {"  pitch alignment", CountText(images.pitch_pixels, "pixel")},
+         {"  pitch alignment", Counted(images.pitch_pixels, "pixel")},
          {"  base alignment", device.base_alignment_pixels == 0
                                   ? "not reported"
-                                  : CountText(device.base_alignment_pixels, "pixel")},
+                                  : Counted(device.base_alignment_pixels, "pixel")},
          {"  images over buffers", device.images_over_buffers ? "yes" : "no"},
          {"  f64", device.doubles ? "yes" : "no"},
          {"  largest buffer", SizeText(device.max_allocation_bytes)}});
   }
   if (arguments.json) PrintJson({{"devices", Json::List(described)}});
-  return absl::OkStatus();
 }
 #else
-absl::Status ListDevices(const Arguments& /*arguments*/) {
-  return absl::UnimplementedError("this tfmt was built with TFMT_WITH_OPENCL=OFF");
+void ListDevices(const Arguments& /*arguments*/) {
+  throw Failure(Failure::kBadData, "this tfmt was built with TFMT_WITH_OPENCL=OFF");
 }
 #endif
 

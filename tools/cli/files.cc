@@ -2,86 +2,35 @@
 
 #include <filesystem>
 
-#include "cli/arguments.h"
 #include "cli/terminal.h"
-#include "core/allocation.h"
-#include "io/foreign/export.h"
-#include "io/system/source.h"
 
 namespace tfmt::cli {
 
-absl::StatusOr<Archive> OpenInput(const std::string& path, const Arguments& arguments) {
-  return Archive::Open(path, {.map = !arguments.no_map, .align = false});
+Archive OpenInput(const std::string& path, const Arguments& arguments) {
+  return Unwrap(Archive::Open(path, {.map = !arguments.no_map, .align = false}));
 }
 
-absl::StatusOr<FileType> PrepareOutput(const Arguments& arguments) {
-  const std::optional<FileType> type = TypeOfPath(arguments.output);
-  if (!type && std::filesystem::path(arguments.output).has_extension()) {
-    return Usage(
-        "OUT", Invalid(Quoted(arguments.output), " must end in .tfmt, .safetensors, .npy or .npz"));
-  }
-  if (arguments.shard_size && type.value_or(FileType::kTfmt) != FileType::kTfmt) {
-    return Usage("--shard-size", Invalid("only a .tfmt file has shards"));
-  }
-  LargeAllocator() = [directory = DirectoryOf(FollowLinks(arguments.output))](int64_t bytes) {
-    return AllocateOnDisk(directory, bytes);
-  };
-  return type.value_or(FileType::kTfmt);
-}
-
-absl::Status CheckOtherFile(std::string_view flag, const std::string& output,
-                            const std::string& kept) {
+void CheckOtherFile(std::string_view flag, const std::string& output, const std::string& kept) {
   std::error_code ignored;
-  const auto resolved = [&](const std::string& path) {
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(FollowLinks(path), ignored),
-                                             ignored);
+  const auto resolved = [&](std::filesystem::path path) {
+    // A link may lead to a file that is yet to be written.
+    constexpr int kMostLinks = 40;
+    for (int i = 0; i < kMostLinks && std::filesystem::is_symlink(path, ignored); ++i) {
+      path = path.parent_path() / std::filesystem::read_symlink(path, ignored);
+    }
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
   };
-  if (resolved(output).empty() || resolved(output) != resolved(kept)) return absl::OkStatus();
-  return Usage(flag, Invalid("writing ", Quoted(output), " would replace ", Quoted(kept)));
+  if (resolved(output).empty() || resolved(output) != resolved(kept)) return;
+  BadUsage(flag, "writing ", Quoted(output), " would replace ", Quoted(kept));
 }
 
-absl::StatusOr<ArchiveWriter> CreateWriter(const Arguments& arguments, const Metadata& metadata) {
-  std::optional<int64_t> shard_bytes;
-  if (arguments.shard_size) {
-    TFMT_ASSIGN_OR_RETURN(shard_bytes, Usage("--shard-size", ParseSize(*arguments.shard_size)));
-  }
-  return ArchiveWriter::Create(arguments.output, metadata, shard_bytes);
-}
-
-std::vector<Layout> LayoutsOf(const StoredTensor& stored) {
-  std::vector<Layout> layouts = {stored.layout};
-  for (const StoredVariant& variant : stored.other_variants) layouts.push_back(variant.layout);
-  return layouts;
-}
-
-Copier::Copier(const Archive& input, ArchiveWriter& writer) : input_(input), writer_(writer) {
-  if (input.type() != FileType::kTfmt) return;
-  for (const std::string& name : input.names()) ++ties_[input.Describe(name)->offset].uses_left;
-}
-
-absl::Status Copier::Copy(const std::string& name, const StoreAs& as) {
-  const StoredTensor stored = *input_.Describe(name);
-  if (stored.kind == StoredTensor::Kind::kSet) {
-    TFMT_ASSIGN_OR_RETURN(const auto set, input_.GetSet(name));
-    return writer_.AddSet(name, set.first, set.second);
-  }
-  TFMT_ASSIGN_OR_RETURN(const Tensor tensor, input_.Get(name));
-  if (stored.kind == StoredTensor::Kind::kSequences) {
-    TFMT_ASSIGN_OR_RETURN(const SequenceBatch batch, input_.GetSequences(name));
-    TFMT_RETURN_IF_ERROR(writer_.AddSequences(name, batch, as));
-  } else {
-    TFMT_RETURN_IF_ERROR(writer_.Add(name, tensor, as));
-  }
-  if (const auto tie = ties_.find(stored.offset); tie != ties_.end()) {
-    tie->second.kept = --tie->second.uses_left > 0 ? tensor.storage() : Storage();
-  }
-  // A small tensor shares its pages with the next ones.
-  return stored.size_bytes < kShardGranule ? absl::OkStatus() : input_.Release(name);
-}
-
-absl::Status Copier::CopyOpaque(const std::string& name, const std::string& key) {
-  TFMT_ASSIGN_OR_RETURN(const Storage bytes, input_.GetOpaque(name, key));
-  return writer_.AddOpaque(name, key, bytes);
+double BitsPerWeight(const StoredTensor& stored) {
+  const int64_t elements = stored.unknown
+                               ? Layout::Create(DType::kU8, stored.unknown->shape)->element_count()
+                               : stored.layout.element_count();
+  return elements == 0 ? NAN
+                       : 8 * static_cast<double>(stored.size_bytes + stored.parameter_bytes) /
+                             static_cast<double>(elements);
 }
 
 int64_t TotalBytes(const Archive& archive) {
@@ -106,24 +55,31 @@ Json::Members DescribeTensor(const Archive& archive, const std::string& name) {
   const std::vector<std::string>& opaque = stored.opaque_keys;
   constexpr const char* kKinds[] = {"tensor", "sequences", "set"};
   Json::Members members = place(stored);
-  members.insert(
-      members.begin(),
-      {{"name", name}, {"dtype", stored.layout.dtype()}, {"shape", stored.layout.shape()}});
-  members.insert(members.end(), {{"total_bytes", stored.total_bytes},
-                                 {"kind", kKinds[static_cast<int>(stored.kind)]},
-                                 {"quantized", stored.quantized},
-                                 {"variants", Json::List(variants)},
-                                 {"opaque", Json::List({opaque.begin(), opaque.end()})}});
+  members.insert(members.begin(),
+                 {{"name", name},
+                  {"dtype", stored.unknown ? Json(stored.unknown->dtype) : stored.layout.dtype()},
+                  {"shape", stored.unknown ? Json(stored.unknown->shape) : stored.layout.shape()}});
+  members.insert(members.end(),
+                 {{"total_bytes", stored.total_bytes},
+                  {"kind", kKinds[static_cast<int>(stored.kind)]},
+                  {"unknown_dtype", stored.unknown.has_value()},
+                  {"quantized", stored.quantized},
+                  {"scale_dtype", stored.scales ? Json(stored.scales->dtype()) : Json()},
+                  {"group_axis", stored.groups ? Json(stored.groups->axis) : Json()},
+                  {"group_size", stored.groups ? Json(stored.groups->size) : Json()},
+                  {"bits_per_weight", BitsPerWeight(stored)},
+                  {"variants", Json::List(variants)},
+                  {"opaque", Json::List({opaque.begin(), opaque.end()})}});
   return members;
 }
 
-absl::Status ReportWritten(const Arguments& arguments, Json::Members more) {
+void ReportWritten(const Arguments& arguments, Json::Members more) {
   const std::string& path = arguments.output;
-  TFMT_ASSIGN_OR_RETURN(const Archive written, OpenInput(path, arguments));
+  const Archive written = OpenInput(path, arguments);
   if (!arguments.json) {
-    PrintLine(Cat("wrote ", Quoted(path), ": ", CountText(std::ssize(written.names()), "tensor"),
-                  ", ", SizeText(TotalBytes(written))));
-    return absl::OkStatus();
+    PrintLine(Cat("wrote ", Quoted(path), ": ", Counted(written.names().size(), "tensor"), ", ",
+                  SizeText(TotalBytes(written))));
+    return;
   }
   std::vector<Json> tensors;
   for (const std::string& name : written.names()) {
@@ -131,7 +87,6 @@ absl::Status ReportWritten(const Arguments& arguments, Json::Members more) {
   }
   more.insert(more.begin(), {{"output", path}, {"tensors", Json::List(tensors)}});
   PrintJson(more);
-  return absl::OkStatus();
 }
 
 }  // namespace tfmt::cli

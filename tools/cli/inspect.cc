@@ -1,21 +1,35 @@
 // tfmt inspect, and tfmt verify.
 
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
 #include "cli/commands.h"
 #include "cli/files.h"
 #include "cli/terminal.h"
-#include "core/status.h"
 
 namespace tfmt::cli {
 namespace {
 
-std::vector<std::string> TableRow(const Archive& archive, const std::string& name) {
-  const StoredTensor stored = *archive.Describe(name);
-  const Layout& layout = stored.layout;
-  std::string formats;
-  for (const Layout& variant : LayoutsOf(stored)) {
-    formats += Cat(formats.empty() ? "" : " + ", Printable(variant.format().name()));
-    if (!variant.is_contiguous()) formats += Cat(" ", variant.strides());
+// "f32, groups of 32", or "f32 [768,1]" for scales that have no groups.
+std::string ScalesText(const StoredTensor& stored) {
+  if (!stored.scales) return "";
+  return Cat(stored.scales->dtype(), stored.groups ? Cat(", groups of ", stored.groups->size)
+                                                   : Cat(" ", stored.scales->shape()));
+}
+
+std::vector<std::string> TableRow(const std::string& name, const StoredTensor& stored) {
+  if (stored.unknown) {
+    return {Printable(name), Printable(stored.unknown->dtype) + " (unknown)",
+            Cat(stored.unknown->shape), "bytes", SizeText(stored.total_bytes)};
   }
+  const auto format_text = [](const Layout& variant) {
+    return Printable(variant.format().name()) +
+           (variant.is_contiguous() ? "" : Cat(" ", variant.strides()));
+  };
+  const Layout& layout = stored.layout;
+  std::string formats = format_text(layout);
+  for (const StoredVariant& variant : stored.other_variants)
+    formats += " + " + format_text(variant.layout);
   if (!stored.opaque_keys.empty()) formats += " + opaque";
   constexpr const char* kKinds[] = {"", " sequences", " set"};
   return {Printable(name),
@@ -24,25 +38,69 @@ std::vector<std::string> TableRow(const Archive& archive, const std::string& nam
           Cat(layout.shape()), formats, SizeText(stored.total_bytes)};
 }
 
-absl::StatusOr<std::vector<std::string>> ContentHashes(const Archive& archive) {
-  std::vector<std::string> hashes;
-  Progress progress("hashing", TotalBytes(archive));
+// Calls `work` on each name, under a progress bar.
+template <typename Work>
+void ForEachName(const Archive& archive, const std::string& label, Work work) {
+  ProgressBar bar(label);
+  Progress progress = {0, TotalBytes(archive)};
   for (const std::string& name : archive.names()) {
-    TFMT_ASSIGN_OR_RETURN(const Tensor tensor, archive.Get(name));
-    TFMT_ASSIGN_OR_RETURN(hashes.emplace_back(), ContentHash(tensor));
-    progress.Advance(archive.Describe(name)->total_bytes);
+    Unwrap(bar(progress));
+    work(name);
+    const int64_t bytes = archive.Describe(name)->total_bytes;
+    progress.done_bytes += bytes;
+    if (bytes > 1 << 20) Unwrap(archive.Release(name));
   }
+  Unwrap(bar(progress));
+}
+
+// An array whose dtype tfmt lacks gets the hash of its bytes.
+std::vector<std::string> ContentHashes(const Archive& archive) {
+  std::vector<std::string> hashes;
+  ForEachName(archive, "hashing", [&](const std::string& name) {
+    const StoredTensor stored = *archive.Describe(name);
+    hashes.push_back(Unwrap(ContentHash(
+        Unwrap(stored.unknown ? Tensor::Wrap(stored.layout, Unwrap(archive.GetBytes(name)))
+                              : archive.Get(name)))));
+  });
   return hashes;
+}
+
+void PrintTensors(const Archive& archive, const std::vector<std::string>& hashes) {
+  const std::vector<std::string>& names = archive.names();
+  const bool quantized = std::any_of(names.begin(), names.end(), [&](const std::string& name) {
+    return archive.Describe(name)->quantized;
+  });
+  std::vector<std::vector<std::string>> rows = {{"name", "dtype", "shape", "format", "size"}};
+  if (quantized) rows[0].insert(rows[0].end(), {"scales", "bits per weight"});
+  if (!hashes.empty()) rows[0].emplace_back("content hash");
+  double bits = 0;
+  double weights = 0;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const StoredTensor stored = *archive.Describe(names[i]);
+    rows.push_back(TableRow(names[i], stored));
+    const double own = BitsPerWeight(stored);
+    if (quantized)
+      rows.back().insert(rows.back().end(),
+                         {ScalesText(stored), std::isnan(own) ? "" : absl::StrFormat("%.4g", own)});
+    if (!hashes.empty()) rows.back().push_back(hashes[i]);
+    if (stored.unknown || std::isnan(own)) continue;
+    bits += own * static_cast<double>(stored.layout.element_count());
+    weights += static_cast<double>(stored.layout.element_count());
+  }
+  PrintTable(rows);
+  PrintLine(Cat(
+      Counted(names.size(), "tensor"), ", ", SizeText(TotalBytes(archive)),
+      quantized && weights > 0 ? absl::StrFormat(", %.4g bits per weight", bits / weights) : ""));
 }
 
 }  // namespace
 
-absl::Status Inspect(const Arguments& arguments) {
-  TFMT_ASSIGN_OR_RETURN(const Archive archive, OpenInput(arguments.input, arguments));
+void Inspect(const Arguments& arguments) {
+  const Archive archive = OpenInput(arguments.input, arguments);
   const std::vector<std::string>& names = archive.names();
   std::vector<std::string> hashes;
   if (arguments.hash) {
-    TFMT_ASSIGN_OR_RETURN(hashes, ContentHashes(archive));
+    hashes = ContentHashes(archive);
   }
   if (arguments.json) {
     std::vector<Json> tensors;
@@ -53,35 +111,23 @@ absl::Status Inspect(const Arguments& arguments) {
     }
     PrintJson({{"metadata", Json::Object({archive.metadata().begin(), archive.metadata().end()})},
                {"tensors", Json::List(tensors)}});
-    return absl::OkStatus();
+    return;
   }
-  std::vector<std::vector<std::string>> rows = {{"name", "dtype", "shape", "format", "size"}};
-  if (arguments.hash) rows[0].emplace_back("content hash");
-  for (size_t i = 0; i < names.size(); ++i) {
-    rows.push_back(TableRow(archive, names[i]));
-    if (arguments.hash) rows.back().push_back(hashes[i]);
-  }
-  PrintTable(rows);
-  PrintLine(Cat(CountText(std::ssize(names), "tensor"), ", ", SizeText(TotalBytes(archive))));
+  PrintTensors(archive, hashes);
   for (const auto& [key, value] : archive.metadata()) {
     PrintLine(Cat("metadata ", Quoted(key), ": ", Quoted(value)));
   }
-  return absl::OkStatus();
 }
 
-absl::Status Verify(const Arguments& arguments) {
-  TFMT_ASSIGN_OR_RETURN(const Archive archive, OpenInput(arguments.input, arguments));
+void Verify(const Arguments& arguments) {
+  const Archive archive = OpenInput(arguments.input, arguments);
   std::vector<Json> damaged;
   absl::Status first;
-  {
-    Progress progress("verifying", TotalBytes(archive));
-    for (const std::string& name : archive.names()) {
-      const absl::Status status = archive.Verify(name);
-      if (!status.ok()) damaged.emplace_back(name);
-      first.Update(status);
-      progress.Advance(archive.Describe(name)->total_bytes);
-    }
-  }
+  ForEachName(archive, "verifying", [&](const std::string& name) {
+    const absl::Status status = archive.Verify(name);
+    if (!status.ok()) damaged.emplace_back(name);
+    first.Update(status);
+  });
   const bool has_checksums = archive.type() == FileType::kTfmt || archive.type() == FileType::kNpz;
   const int64_t count = std::ssize(archive.names());
   if (arguments.json) {
@@ -90,14 +136,14 @@ absl::Status Verify(const Arguments& arguments) {
                {"tensor_count", count},
                {"damaged", Json::List(damaged)}});
   } else if (first.ok()) {
-    PrintLine(Cat(Quoted(arguments.input), ": ", CountText(count, "tensor"), ", ",
+    PrintLine(Cat(Quoted(arguments.input), ": ", Counted(count, "tensor"), ", ",
                   has_checksums
                       ? "all checksums match"
                       : "well formed; this type of file has no checksums to prove its values"));
   }
-  if (damaged.size() < 2) return first;
-  return {first.code(), Cat(std::string(first.message()), " (", damaged.size(), " of ", count,
-                            " tensors are damaged; --json lists them)")};
+  if (damaged.size() < 2) return Unwrap(first);
+  throw Failure(Failure::kBadData, Cat(first.message(), " (", damaged.size(), " of ", count,
+                                       " tensors are damaged; --json lists them)"));
 }
 
 }  // namespace tfmt::cli

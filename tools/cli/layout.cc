@@ -1,7 +1,6 @@
 // tfmt formats, and tfmt layout.
 
 #include "absl/strings/str_join.h"
-#include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "tfmt/image2d.h"
@@ -15,19 +14,19 @@ struct Explanation {
   Dims offsets = {};
 };
 
-absl::StatusOr<Explanation> Explain(const Arguments& arguments) {
-  TFMT_ASSIGN_OR_RETURN(const Format format, Usage("FORMAT", ParseFormat(arguments.format)));
-  TFMT_ASSIGN_OR_RETURN(const DType dtype, Usage("--dtype", ParseDType(arguments.dtype)));
-  TFMT_ASSIGN_OR_RETURN(const Dims shape, Usage("--shape", ParseDims(arguments.shape)));
-  TFMT_ASSIGN_OR_RETURN(Layout layout, Layout::Create(dtype, shape, format));
+Explanation Explain(const Arguments& arguments) {
+  const Format format = Unwrap(ParseFormat(arguments.format), "FORMAT");
+  const DType dtype = Unwrap(ParseDType(arguments.dtype), "--dtype");
+  const Dims shape = Unwrap(ParseDims(arguments.shape), "--shape");
+  Layout layout = Unwrap(Layout::Create(dtype, shape, format));
   if (arguments.strides) {
-    TFMT_ASSIGN_OR_RETURN(const Dims strides, Usage("--strides", ParseDims(*arguments.strides)));
-    TFMT_ASSIGN_OR_RETURN(layout, Layout::Create(dtype, shape, format, strides));
+    const Dims strides = Unwrap(ParseDims(*arguments.strides), "--strides");
+    layout = Unwrap(Layout::Create(dtype, shape, format, strides));
   }
   Explanation result = {std::move(layout)};
   for (const std::string& text : arguments.at) {
-    TFMT_ASSIGN_OR_RETURN(const Dims index, Usage("--at", ParseDims(text)));
-    TFMT_ASSIGN_OR_RETURN(result.offsets.emplace_back(), result.layout.OffsetOf(index));
+    const Dims index = Unwrap(ParseDims(text), "--at");
+    result.offsets.emplace_back() = Unwrap(result.layout.OffsetOf(index));
     result.indices.push_back(index);
   }
   return result;
@@ -93,7 +92,7 @@ void PrintText(const Explanation& explanation) {
 
 }  // namespace
 
-absl::Status ListFormats(const Arguments& arguments) {
+void ListFormats(const Arguments& arguments) {
   std::vector<Json> kinds;
   for (const FormatKind& kind : FormatKinds()) {
     kinds.push_back(
@@ -105,11 +104,10 @@ absl::Status ListFormats(const Arguments& arguments) {
     if (!kind.examples.empty()) PrintLine(Printable("    " + absl::StrJoin(kind.examples, "  ")));
   }
   if (arguments.json) PrintJson({{"kinds", Json::List(kinds)}});
-  return absl::OkStatus();
 }
 
-absl::Status ExplainLayout(const Arguments& arguments) {
-  TFMT_ASSIGN_OR_RETURN(const Explanation explanation, Explain(arguments));
+void ExplainLayout(const Arguments& arguments) {
+  const Explanation explanation = Explain(arguments);
   std::vector<std::string> drawing;
   if (arguments.draw) drawing = DrawLayout(explanation.layout);
   if (arguments.json) {
@@ -117,11 +115,10 @@ absl::Status ExplainLayout(const Arguments& arguments) {
     if (arguments.draw)
       members.emplace_back("drawing", Json::List({drawing.begin(), drawing.end()}));
     PrintJson(members);
-    return absl::OkStatus();
+    return;
   }
   PrintText(explanation);
   if (arguments.draw) PrintLine("\n" + absl::StrJoin(drawing, "\n"));
-  return absl::OkStatus();
 }
 
 }  // namespace tfmt::cli

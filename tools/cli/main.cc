@@ -5,15 +5,15 @@
 #include <csignal>
 #include <cstdio>
 
-#include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "tfmt/plugin.h"
+#include "tfmt/staging.h"
 
 namespace tfmt::cli {
 namespace {
 
-using Command = absl::Status (*)(const Arguments&);
+using Command = void (*)(const Arguments&);
 
 class Grammar {
  public:
@@ -36,10 +36,15 @@ class Grammar {
     AddInput(
         Add("verify", "Check a file's structure and checksums", Verify, "tfmt verify model.tfmt"),
         "FILE");
-    CLI::App* diff = Add("diff", "Compare two files' tensors by value, whatever their layouts",
-                         Diff, "tfmt diff model.safetensors packed.tfmt");
+    CLI::App* diff =
+        Add("diff", "Compare two files' tensors by value, whatever their layouts", DiffFiles,
+            "tfmt diff model.safetensors packed.tfmt\n"
+            "  tfmt diff model.safetensors int8.tfmt --tolerance 0.05");
     AddInput(diff, "A");
     diff->add_option("B", arguments_.output, "The file to compare it with")->required();
+    diff->add_option("--tolerance", arguments_.tolerance,
+                     "Accept tensors whose relative RMS error is at most this, in any dtype")
+        ->type_name("ERROR");
     AddOptimize();
     AddRun();
     Add("devices", "List the OpenCL devices, with their alignments and limits", ListDevices,
@@ -59,15 +64,13 @@ class Grammar {
       std::fputs(app_.help().c_str(), stderr);
       return 2;
     }
-    absl::Status status;
-    for (const std::string& plugin : arguments_.plugins) status.Update(LoadPlugin(plugin));
-    if (status.ok()) status = command_(arguments_);
-    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
-      status.Update(absl::DataLossError("cannot write to standard output"));
-    }
-    if (status.ok()) return 0;
-    PrintNote(std::string(status.message()));
-    return IsUsage(status) ? 2 : 1;
+    // Files are replaced last, so that a command that fails changes none.
+    StagedSaves saves;
+    for (const std::string& plugin : arguments_.plugins) Unwrap(LoadPlugin(plugin));
+    command_(arguments_);
+    FlushOutput();
+    Unwrap(saves.Commit());
+    return 0;
   }
 
  private:
@@ -125,31 +128,41 @@ class Grammar {
 
   void AddConvert() {
     CLI::App* sub =
-        Add("convert", "Change a file's type, formats or dtypes", Convert,
+        Add("convert", "Change a file's type, formats or dtypes", ConvertFile,
             "tfmt convert model.safetensors model.tfmt --format OIhw16i16o --dtype bf16\n"
             "  tfmt convert model.safetensors model.tfmt --format 'fc.weight=BA16a64b'\n"
-            "  tfmt convert model.safetensors int4.tfmt --dtype 's4(group_size=32)'\n"
-            "  tfmt convert model.tfmt model.safetensors");
+            "  tfmt convert gpt2.safetensors int8.tfmt --dtype 's8(axis=1)'\n"
+            "  tfmt convert gpt2.safetensors int4.tfmt --dtype 's4(group_size=32,axis=0)' \\\n"
+            "      --dtype 'w?e.weight=keep' --exclude '*.attn.bias' --rename 'h.*=layers.*'\n"
+            "  tfmt convert model.tfmt model.safetensors\n"
+            "In a GLOB, * matches any text, ? one character and [a-c] one of a set. The last GLOB "
+            "that\n"
+            "matches a tensor wins. 'tfmt diff' shows what a conversion lost.");
     AddInput(sub, "IN");
     sub->add_option("OUT", arguments_.output, "The file to write; its extension gives its type")
         ->required();
     AddRepeated(sub, "--format", arguments_.format_rules, "[GLOB=]F",
-                "The format of the tensors that match, or of those of its rank");
+                "The format of the tensors that match, or of those of its rank.\n"
+                "GLOB=keep leaves it unchanged.");
     AddRepeated(sub, "--dtype", arguments_.dtype_rules, "[GLOB=]T",
                 "The dtype of the tensors that match, or of the floating-point ones. To quantize,\n"
                 "add brackets with any of axis=A, group_size=S and\n"
-                "scale=symmetric|asymmetric|power_of_two. T() has one scale per tensor.");
+                "scale=symmetric|asymmetric|power_of_two. T() has one scale per tensor.\n"
+                "GLOB=keep leaves it unchanged.");
     AddRepeated(sub, "--variant", arguments_.variant_rules, "[GLOB=]F",
                 "Store those tensors in this format as well");
     AddRepeated(sub, "--only", arguments_.only, "GLOB",
                 "Leave out the tensors that match no --only");
+    AddRepeated(sub, "--exclude", arguments_.exclude, "GLOB", "Leave out the tensors that match");
+    AddRepeated(sub, "--rename", arguments_.rename_rules, "OLD*=NEW*",
+                "Rename the tensors that match. Each * in NEW repeats what OLD's matched.");
     sub->add_flag("--drop-attributes", arguments_.drop_attributes,
                   "Export sequences, sets, axis names and compute dtypes as bare tensors");
     AddShardSize(sub);
   }
 
   void AddPack() {
-    CLI::App* sub = Add("pack", "Store weights as oneDNN's kernels read them", Pack,
+    CLI::App* sub = Add("pack", "Store weights as oneDNN's kernels read them", PackFile,
                         "tfmt pack model.safetensors model.tfmt --for onednn\n"
                         "  tfmt pack model.safetensors model.tfmt --for onednn:avx2 \\\n"
                         "      --op 'conv1.weight=conv(size=224,stride=2,padding=3)' \\\n"
@@ -238,7 +251,12 @@ class Grammar {
 int main(int argc, char** argv) try {
   // Past a file size limit, a write should fail like one to a full disk, and not kill the program.
   std::signal(SIGXFSZ, SIG_IGN);
+  // A reader that stops early, such as `head`, must not keep a command from finishing its files.
+  std::signal(SIGPIPE, SIG_IGN);
   return tfmt::cli::Grammar().Run(argc, argv);
+} catch (const tfmt::cli::Failure& failure) {
+  tfmt::cli::PrintNote(failure.what());
+  return failure.exit_status;
 } catch (const std::exception& error) {
   const bool memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
   std::fprintf(stderr, "tfmt: %s\n", memory ? "out of memory" : error.what());

@@ -1,71 +1,63 @@
 // tfmt optimize.
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "cli/arguments.h"
 #include "cli/files.h"
-#include "cli/packer.h"
 #include "cli/terminal.h"
-#include "graph/passes/verify.h"
-#include "io/foreign/export.h"
-#include "io/system/atomic_file.h"
+#include "tfmt/onednn.h"
+#include "tfmt/passes.h"
+#include "tfmt/staging.h"
 
 namespace tfmt::cli {
 namespace {
 
-absl::StatusOr<std::map<std::string, int64_t>> ParseDimensions(
-    const std::vector<std::string>& texts) {
+std::map<std::string, int64_t> ParseDimensions(const std::vector<std::string>& texts) {
   std::map<std::string, int64_t> extents;
-  for (const std::string_view text : texts) {
+  for (const std::string& text : texts) {
     const size_t equals = text.rfind('=');
-    const std::optional<int64_t> extent =
-        equals == std::string::npos ? std::nullopt : ParseInteger(Trim(text.substr(equals + 1)));
-    if (!extent || *extent < 1)
-      return Invalid("write NAME=EXTENT, as in batch=8, not ", Quoted(text));
-    extents[std::string(Trim(text.substr(0, equals)))] = *extent;
+    int64_t extent = 0;
+    if (equals == std::string::npos || !absl::SimpleAtoi(text.substr(equals + 1), &extent) ||
+        extent < 1) {
+      BadUsage("--dim", "write NAME=EXTENT, as in batch=8, not ", Quoted(text));
+    }
+    extents[std::string(absl::StripAsciiWhitespace(text.substr(0, equals)))] = extent;
   }
   return extents;
 }
 
-absl::StatusOr<ImageLimits> ParseImageLimits(std::string_view text) {
-  TFMT_ASSIGN_OR_RETURN(const NameWithParams call, ParseNameWithParams(text));
+ImageLimits ParseImageLimits(std::string_view text) {
+  const NameWithParams call = Unwrap(ParseNameWithParams(text), "--for");
   if (call.name != "image2d")
-    return Invalid("write it as in 'image2d(pitch_pixels=64)', not ", Quoted(text));
-  TFMT_RETURN_IF_ERROR(
-      CheckParamNames(call.name, call.params, {"pitch_pixels", "width", "height"}));
+    BadUsage("--for", "write it as in 'image2d(pitch_pixels=64)', not ", Quoted(text));
+  Unwrap(CheckParamNames(call.name, call.params, {"pitch_pixels", "width", "height"}), "--for");
   ImageLimits limits;
   for (const auto& [key, limit] : {std::pair("pitch_pixels", &limits.pitch_pixels),
                                    {"width", &limits.width},
                                    {"height", &limits.height}}) {
     if (!call.params.contains(key)) continue;
-    TFMT_ASSIGN_OR_RETURN(*limit, IntegerParam(call.name, call.params, key, 1, 1 << 30));
+    *limit = Unwrap(IntegerParam(call.name, call.params, key, 1, 1 << 30), "--for");
   }
   return limits;
 }
 
-absl::StatusOr<std::unique_ptr<graph::Target>> ChooseTarget(const Arguments& arguments,
-                                                            std::string& platform) {
-  const std::string target = LowerCase(Trim(arguments.target));
-  const std::string activations = LowerCase(Trim(arguments.activations));
+std::unique_ptr<graph::Target> ChooseTarget(const Arguments& arguments, std::string& platform) {
+  const std::string target = Normalized(arguments.target);
+  const std::string activations = Normalized(arguments.activations);
   if (target.starts_with("image2d")) {
-    TFMT_ASSIGN_OR_RETURN(const ImageLimits limits, Usage("--for", ParseImageLimits(target)));
-    if (activations != "fastest") return Usage("--activations", Invalid("it is only for onednn"));
+    const ImageLimits limits = ParseImageLimits(target);
+    if (activations != "fastest") BadUsage("--activations", "it is only for onednn");
     platform = Cat("images with a pitch of ", limits.pitch_pixels, " pixels");
-    return Usage("--for", graph::Image2DTarget(limits));
+    return Unwrap(graph::Image2DTarget(limits), "--for");
   }
   if (!target.starts_with("onednn"))
-    return Usage("--for", Invalid(Quoted(arguments.target), " is not onednn[:ISA] or image2d"));
-  TFMT_RETURN_IF_ERROR(ChooseIsa(target));
+    BadUsage("--for", Quoted(arguments.target), " is not onednn[:ISA] or image2d");
+  ChooseIsa(target);
   platform = onednn::Platform();
   if (activations == "fastest") return graph::OneDnnTarget();
   if (activations == "blocked") return graph::OneDnnTarget(graph::Activations::kBlocked);
   if (activations == "channels_last") return graph::OneDnnTarget(graph::Activations::kChannelsLast);
-  return Usage("--activations",
-               Invalid(Quoted(activations), " is not fastest, blocked or channels_last"));
-}
-
-absl::Status WriteText(const std::string& path, const std::string& text) {
-  TFMT_ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
-  TFMT_RETURN_IF_ERROR(file->Append(text.data(), std::ssize(text)));
-  return file->Commit();
+  BadUsage("--activations", Quoted(activations), " is not fastest, blocked or channels_last");
 }
 
 void Report(const Arguments& arguments, const std::string& platform, const graph::Target& target,
@@ -95,25 +87,27 @@ void Report(const Arguments& arguments, const std::string& platform, const graph
 
 }  // namespace
 
-absl::Status Optimize(const Arguments& arguments) {
+void Optimize(const Arguments& arguments) {
   if (TypeOfPath(arguments.output).value_or(FileType::kTfmt) != FileType::kTfmt ||
-      LowerCase(arguments.output).ends_with(".onnx")) {
-    return Usage("OUT", Invalid("only a .tfmt file holds a graph"));
+      Normalized(arguments.output).ends_with(".onnx")) {
+    BadUsage("OUT", "only a .tfmt file holds a graph");
   }
-  TFMT_RETURN_IF_ERROR(CheckOtherFile("OUT", arguments.output, arguments.input));
+  CheckOtherFile("OUT", arguments.output, arguments.input);
   for (const std::string& kept : {arguments.input, arguments.output}) {
-    if (arguments.dot) TFMT_RETURN_IF_ERROR(CheckOtherFile("--dot", *arguments.dot, kept));
+    if (arguments.dot) CheckOtherFile("--dot", *arguments.dot, kept);
   }
-  TFMT_ASSIGN_OR_RETURN(const auto extents, Usage("--dim", ParseDimensions(arguments.dims)));
+  const auto extents = ParseDimensions(arguments.dims);
   std::string platform;
-  TFMT_ASSIGN_OR_RETURN(const std::unique_ptr<graph::Target> target,
-                        ChooseTarget(arguments, platform));
-  TFMT_ASSIGN_OR_RETURN(const graph::Graph before, graph::ImportOnnx(arguments.input, extents));
-  TFMT_ASSIGN_OR_RETURN(const graph::Graph after, graph::Optimize(before, *target));
-  if (arguments.dot) TFMT_RETURN_IF_ERROR(WriteText(*arguments.dot, after.ToDot()));
-  TFMT_RETURN_IF_ERROR(graph::SaveGraph(arguments.output, after, {{"tfmt.platform", platform}}));
+  const std::unique_ptr<graph::Target> target = ChooseTarget(arguments, platform);
+  const graph::Graph before = Unwrap(graph::ImportOnnx(arguments.input, extents));
+  for (const std::string& source : before.source_files()) {
+    CheckOtherFile("OUT", arguments.output, source);
+    if (arguments.dot) CheckOtherFile("--dot", *arguments.dot, source);
+  }
+  const graph::Graph after = Unwrap(graph::Optimize(before, *target));
+  if (arguments.dot) Unwrap(SaveText(*arguments.dot, after.ToDot()));
+  Unwrap(graph::SaveGraph(arguments.output, after, {{"tfmt.platform", platform}}));
   Report(arguments, platform, *target, before, after);
-  return absl::OkStatus();
 }
 
 }  // namespace tfmt::cli

@@ -6,15 +6,14 @@
 #include "cli/arguments.h"
 #include "cli/files.h"
 #include "cli/terminal.h"
-#include "io/foreign/export.h"
 #include "tfmt/model.h"
 
 namespace tfmt::cli {
 namespace {
 
 // "NAME=FILE", or a file whose tensors have the inputs' names, or else is the only input's.
-absl::Status ReadInput(const std::string& text, const graph::Graph& graph,
-                       const Arguments& arguments, NamedTensors& inputs) {
+void ReadInput(const std::string& text, const graph::Graph& graph, const Arguments& arguments,
+               NamedTensors& inputs) {
   std::optional<std::string> name;
   for (const graph::ValueId id : graph.inputs()) {
     const std::string& own = graph.value(id).name;
@@ -24,21 +23,20 @@ absl::Status ReadInput(const std::string& text, const graph::Graph& graph,
       !name && equals != std::string::npos && !std::ifstream(text))
     name = text.substr(0, equals);
   const std::string path = name ? text.substr(name->size() + 1) : text;
-  TFMT_ASSIGN_OR_RETURN(const Archive file, OpenInput(path, arguments));
+  const Archive file = OpenInput(path, arguments);
   if (!name && graph.inputs().size() == 1) name = graph.value(graph.inputs()[0]).name;
   for (const std::string& stored : file.names()) {
     if (name && file.names().size() > 1 && stored != *name) continue;
-    TFMT_ASSIGN_OR_RETURN(Tensor tensor, file.Get(stored));
+    Tensor tensor = Unwrap(file.Get(stored));
     inputs.emplace_back(name.value_or(stored), std::move(tensor));
   }
-  return absl::OkStatus();
 }
 
 void ReportRun(const Arguments& arguments, const graph::Model& model, const graph::Context& context,
                const NamedTensors& outputs) {
   const std::vector<std::string> repacked = model.repacked();
   if (!repacked.empty()) {
-    PrintNote(Cat("repacked ", CountText(std::ssize(repacked), "weight"),
+    PrintNote(Cat("repacked ", Counted(repacked.size(), "weight"),
                   " at load, since oneDNN has no JIT kernel here for the stored layout; 'tfmt "
                   "optimize' on this machine avoids that"));
   }
@@ -69,26 +67,25 @@ void ReportRun(const Arguments& arguments, const graph::Model& model, const grap
 
 }  // namespace
 
-absl::Status Run(const Arguments& arguments) {
+void Run(const Arguments& arguments) {
   if (!TypeOfPath(arguments.output))
-    return Usage("--output", Invalid(Quoted(arguments.output),
-                                     " must end in .npz, .npy, .safetensors or .tfmt"));
-  if (LowerCase(arguments.input).ends_with(".onnx"))
-    return Usage("FILE", Invalid("run 'tfmt optimize' on an ONNX model first"));
-  TFMT_RETURN_IF_ERROR(CheckOtherFile("--output", arguments.output, arguments.input));
-  TFMT_ASSIGN_OR_RETURN(const graph::Model model,
-                        graph::Model::Open(arguments.input, {.map = !arguments.no_map}));
+    BadUsage("--output", Quoted(arguments.output),
+             " must end in .npz, .npy, .safetensors or .tfmt");
+  if (Normalized(arguments.input).ends_with(".onnx"))
+    BadUsage("FILE", "run 'tfmt optimize' on an ONNX model first");
+  CheckOtherFile("--output", arguments.output, arguments.input);
+  const graph::Model model =
+      Unwrap(graph::Model::Open(arguments.input, {.map = !arguments.no_map}));
   NamedTensors inputs;
   for (const std::string& text : arguments.run_inputs)
-    TFMT_RETURN_IF_ERROR(ReadInput(text, model.graph(), arguments, inputs));
+    ReadInput(text, model.graph(), arguments, inputs);
   graph::Context context(model);
-  TFMT_ASSIGN_OR_RETURN(const absl::Span<const Tensor> results, context.Run(inputs));
+  const absl::Span<const Tensor> results = Unwrap(context.Run(inputs));
   NamedTensors outputs;
   for (size_t i = 0; i < results.size(); ++i)
     outputs.emplace_back(model.graph().outputs()[i].first, results[i]);
-  TFMT_RETURN_IF_ERROR(Save(arguments.output, outputs));
+  Unwrap(Save(arguments.output, outputs));
   ReportRun(arguments, model, context, outputs);
-  return absl::OkStatus();
 }
 
 }  // namespace tfmt::cli

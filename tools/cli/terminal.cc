@@ -3,10 +3,20 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
+#include <cstring>
+
+#include "absl/strings/str_format.h"
 
 namespace tfmt::cli {
 namespace {
+
+int output_error = 0;  // The errno of the first write to stdout that failed.
+
+void NoteOutput(bool written) {
+  if (!written && output_error == 0) output_error = errno;
+}
 
 bool ShowsProgress() {
   static const bool terminal = isatty(STDERR_FILENO) != 0;
@@ -24,14 +34,21 @@ size_t CharacterCount(std::string_view text) {
 }  // namespace
 
 void PrintLine(std::string_view line) {
-  std::fwrite(line.data(), 1, line.size(), stdout);
-  std::fputc('\n', stdout);
+  NoteOutput(std::fwrite(line.data(), 1, line.size(), stdout) == line.size() &&
+             std::fputc('\n', stdout) != EOF);
+}
+
+void FlushOutput() {
+  NoteOutput(std::fflush(stdout) == 0);
+  if (output_error == 0 || output_error == EPIPE) return;
+  throw Failure(Failure::kBadData,
+                Cat("cannot write to standard output: ", std::strerror(output_error)));
 }
 
 void PrintJson(const Json::Members& members) { PrintLine(Json::Object(members).text()); }
 
 void PrintNote(std::string_view line) {
-  std::fflush(stdout);
+  NoteOutput(std::fflush(stdout) == 0);
   EraseProgress();
   std::fputs(Cat("tfmt: ", Printable(line), "\n").c_str(), stderr);
 }
@@ -56,23 +73,28 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows) {
   }
 }
 
-Progress::Progress(std::string label, int64_t total_bytes)
-    : label_(std::move(label)), total_(std::max<int64_t>(total_bytes, 1)) {
-  Advance(0);
-}
-
-Progress::~Progress() { EraseProgress(); }
-
-void Progress::Advance(int64_t bytes) {
-  done_ = std::min(done_ + bytes, total_);
-  const auto now = std::chrono::steady_clock::now();
-  if (!ShowsProgress() || now < next_draw_) return;
-  next_draw_ = now + std::chrono::milliseconds(50);
-  constexpr size_t kWidth = 30;
-  const double share = static_cast<double>(done_) / static_cast<double>(total_);
-  std::string bar(static_cast<size_t>(share * kWidth), '#');
-  bar.resize(kWidth, '-');
-  absl::FPrintF(stderr, "\r%s [%s] %3.0f%% of %s", label_, bar, share * 100, SizeText(total_));
+absl::Status ProgressBar::operator()(const Progress& progress) {
+  const Clock::time_point now = Clock::now();
+  if (progress.done_bytes >= progress.total_bytes) {
+    EraseProgress();
+  } else if (ShowsProgress() && now >= next_draw_) {
+    next_draw_ = now + std::chrono::milliseconds(100);
+    constexpr size_t kWidth = 24;
+    const auto done = static_cast<double>(progress.done_bytes);
+    const double share = done / static_cast<double>(progress.total_bytes);
+    std::string bar(static_cast<size_t>(share * kWidth), '#');
+    bar.resize(kWidth, '-');
+    absl::FPrintF(stderr, "\r%s [%s] %3.0f%% of %s", label_, bar, share * 100,
+                  SizeText(progress.total_bytes));
+    if (share > 0) {
+      const double seconds = std::chrono::duration<double>(now - start_).count();
+      const int64_t left = std::llround(seconds / share - seconds);
+      absl::FPrintF(stderr, ", %s/s, %d:%02d left", SizeText(std::llround(done / seconds)),
+                    left / 60, left % 60);
+    }
+    std::fputs("\x1b[K", stderr);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tfmt::cli

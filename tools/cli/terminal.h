@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "core/json.h"
+#include "cli/json.h"
+#include "tfmt/convert.h"
 
 namespace tfmt::cli {
 
@@ -16,24 +17,26 @@ void PrintJson(const Json::Members& members);
 // To stderr, clearing any progress bar.
 void PrintNote(std::string_view line);
 
+// Throws if something printed so far could not be written. A reader that has gone away is no error.
+void FlushOutput();
+
 // Columns are aligned. The cells must be printable already.
 void PrintTable(const std::vector<std::vector<std::string>>& rows);
 
-// A bar on stderr, if that is a terminal. It erases itself at the end.
-class Progress {
+// A bar on stderr with the rate and the time left, if that is a terminal. It erases itself when the
+// work is done, or a note is printed.
+class ProgressBar {
  public:
-  Progress(std::string label, int64_t total_bytes);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  explicit ProgressBar(std::string label) : label_(std::move(label)) {}
 
-  void Advance(int64_t bytes);
+  absl::Status operator()(const Progress& progress);
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   std::string label_;
-  int64_t total_;
-  int64_t done_ = 0;
-  std::chrono::steady_clock::time_point next_draw_;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point next_draw_;
 };
 
 }  // namespace tfmt::cli

@@ -310,7 +310,9 @@ class OnnxImporter {
 absl::StatusOr<Graph> ImportOnnx(const std::string& path,
                                  const std::map<std::string, int64_t>& dims) {
   TFMT_ASSIGN_OR_RETURN(const OnnxFile file, OnnxFile::Read(path));
-  return Within(Quoted(path), OnnxImporter(file, dims).Run());
+  TFMT_ASSIGN_OR_RETURN(Graph graph, Within(Quoted(path), OnnxImporter(file, dims).Run()));
+  graph.SetSourceFiles(file.Files());
+  return graph;
 }
 
 }  // namespace tfmt::graph

@@ -15,7 +15,8 @@ absl::Status NameOtherFile(const std::string& path) {
   absl::Status status = Archive::Open(path).status();
   if (status.ok()) return Invalid(Quoted(path), " holds tensors, and is no ONNX model");
   const std::string message(status.message());
-  if (message.find("this is no ") == std::string::npos) return status;
+  const auto says = [&](std::string_view text) { return message.find(text) != std::string::npos; };
+  if (!says("this is no ") && !says("this is an ONNX model")) return status;
   return Invalid(Quoted(path), " is no ONNX model, or is cut off");
 }
 
@@ -54,7 +55,7 @@ absl::StatusOr<OnnxFile> OnnxFile::Read(const std::string& path) {
         Cat(Quoted(path), " is past ONNX's limit of 2 GiB; save it with external data"));
   OnnxFile file;
   file.model_ = std::make_shared<::onnx::ModelProto>();
-  file.folder_ = std::filesystem::path(path).parent_path();
+  file.path_ = path;
   std::ifstream stream(path, std::ios::binary);
   if (!stream || !file.model_->ParseFromIstream(&stream) || !file.model_->has_graph())
     return NameOtherFile(path);
@@ -81,18 +82,55 @@ absl::StatusOr<Tensor> OnnxFile::Load(const ::onnx::TensorProto& proto) const {
   return FromField(proto.int32_data(), layout);
 }
 
+std::vector<std::string> OnnxFile::Files() const {
+  std::set<std::string> names = loaded_;
+  for (const ::onnx::TensorProto& tensor : model_->graph().initializer()) {
+    for (const auto& entry : tensor.external_data()) {
+      if (entry.key() == "location") names.insert(entry.value());
+    }
+  }
+  std::error_code ignored;
+  std::vector<std::string> files = {std::filesystem::absolute(path_, ignored)};
+  for (const std::string& name : names)
+    files.push_back(std::filesystem::absolute(path_.parent_path() / name, ignored));
+  return files;
+}
+
+absl::StatusOr<std::string> OnnxFile::ExternalPath(const std::string& name) const {
+  namespace fs = std::filesystem;
+  const fs::path location = name;
+  if (name.empty() || name.find('\0') != std::string::npos || location.is_absolute() ||
+      std::count(location.begin(), location.end(), "..") > 0) {
+    return Invalid("its data must lie in the model's folder, not at ", Quoted(name));
+  }
+  const fs::path path = path_.parent_path() / location;
+  std::error_code error;
+  const fs::path real = fs::canonical(path, error);
+  if (error) {
+    return WithErrno(absl::NotFoundError(Cat("cannot read its external data ",
+                                             Quoted(path.string()), ": ", error.message())),
+                     error.value());
+  }
+  // In a download cache, the model and its data are both links into one other folder.
+  for (const fs::path& folder : {fs::canonical(fs::absolute(path_, error).parent_path(), error),
+                                 fs::canonical(path_, error).parent_path()}) {
+    if (!folder.empty() &&
+        std::mismatch(folder.begin(), folder.end(), real.begin(), real.end()).first ==
+            folder.end()) {
+      return path.string();
+    }
+  }
+  return Invalid("its data must lie in the model's folder, and ", Quoted(name),
+                 " is a link that leads out of it");
+}
+
 absl::StatusOr<Tensor> OnnxFile::LoadExternal(const ::onnx::TensorProto& proto,
                                               const Layout& layout) const {
   std::map<std::string, std::string> entries = {{"offset", "0"},
                                                 {"length", Cat(layout.size_bytes())}};
   for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
-  const std::string& name = entries["location"];
-  const std::filesystem::path location = name;
-  if (name.empty() || name.find('\0') != std::string::npos || location.is_absolute() ||
-      std::count(location.begin(), location.end(), "..") > 0) {
-    return Invalid("its data must lie in the model's folder, not at ", Quoted(name));
-  }
-  const std::string path = folder_ / location;
+  TFMT_ASSIGN_OR_RETURN(const std::string path, ExternalPath(entries["location"]));
+  loaded_.insert(entries["location"]);
   std::error_code error;
   const auto size = static_cast<int64_t>(std::filesystem::file_size(path, error));
   if (error)

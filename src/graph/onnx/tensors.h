@@ -7,6 +7,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <set>
 
 #include "tfmt/tensor.h"
 
@@ -23,11 +24,17 @@ class OnnxFile {
   // One of the model's tensors. It may share the model's memory, and keeps that alive.
   absl::StatusOr<Tensor> Load(const ::onnx::TensorProto& proto) const;
 
+  // The absolute paths of the model and of the external data that it names or that was loaded.
+  std::vector<std::string> Files() const;
+
  private:
+  // Where the external data `name` lies. Refuses a place outside the model's folder.
+  absl::StatusOr<std::string> ExternalPath(const std::string& name) const;
   absl::StatusOr<Tensor> LoadExternal(const ::onnx::TensorProto& proto, const Layout& layout) const;
 
   std::shared_ptr<::onnx::ModelProto> model_;
-  std::filesystem::path folder_;
+  std::filesystem::path path_;
+  mutable std::set<std::string> loaded_;  // The names of the external data that was read.
 };
 
 }  // namespace tfmt::graph

@@ -134,4 +134,12 @@ absl::StatusOr<Tensor> FromDLPack(DLManagedTensor* managed) {
   return managed == nullptr ? Invalid("FromDLPack: the tensor is null") : Take(managed, true);
 }
 
+void DeleteDLPack(DLManagedTensorVersioned* managed) {
+  if (managed->deleter != nullptr) managed->deleter(managed);
+}
+
+void DeleteDLPack(DLManagedTensor* managed) {
+  if (managed->deleter != nullptr) managed->deleter(managed);
+}
+
 }  // namespace tfmt

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "tfmt/dlpack.h"
 #include "tfmt/dtype.h"
 
 #ifndef DLPACK_MAJOR_VERSION
@@ -25,8 +26,8 @@ struct DLManagedTensorVersioned {
 
 namespace tfmt::dlpack {
 
-inline constexpr uint32_t kMajor = 1;
-inline constexpr uint32_t kMinor = 1;  // The first with 8-bit floats.
+inline constexpr uint32_t kMajor = kDLPackVersion.first;
+inline constexpr uint32_t kMinor = kDLPackVersion.second;
 inline constexpr uint64_t kReadOnlyFlag = 1;
 inline constexpr uint64_t kCopiedFlag = 2;
 // The dtypes that have a code of their own.

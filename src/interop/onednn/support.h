@@ -46,14 +46,8 @@ class PlannedThreads {
   int before_ = omp_get_max_threads();
 };
 
-// How weights are stored for a descriptor: in a layout, or else as opaque bytes.
-struct Packing {
-  std::optional<Layout> layout;
-  std::string opaque_key = {};
-  Storage opaque = {};
-};
-
-// Calls `load` for the values only if oneDNN must pack them.
+// How weights are stored for a descriptor: in a layout, or else as opaque bytes. Calls `load` for
+// the values only if oneDNN must pack them.
 absl::StatusOr<Packing> PackingFor(const Layout& weights, const Desc& wanted,
                                    absl::FunctionRef<absl::StatusOr<Tensor>()> load);
 

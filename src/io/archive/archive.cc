@@ -1,170 +1,25 @@
 #include "tfmt/archive.h"
 
 #include <algorithm>
-#include <unordered_map>
 
-#include "compute/compile.h"
 #include "compute/reorder.h"
 #include "core/host.h"
-#include "core/status.h"
-#include "core/swizzle.h"
-#include "io/archive/file_type.h"
-#include "io/archive/payload_reader.h"
-#include "io/pieces.h"
+#include "io/archive/archive_impl.h"
+#include "io/system/atomic_file.h"
 
 namespace tfmt {
 
-class Archive::Impl {
- public:
-  using Entry = Catalog::Entry;
-
-  static absl::StatusOr<Archive> Open(const std::shared_ptr<const Source>& file,
-                                      const std::string& path, const OpenOptions& options) {
-    const std::string label = path.empty() ? "the file in memory" : Quoted(path);
-    TFMT_ASSIGN_OR_RETURN(Catalog catalog, Within(label, ReadCatalog(file, path)));
-    auto impl = std::make_shared<Impl>(label, std::move(catalog), options);
-    TFMT_RETURN_IF_ERROR(impl->CheckEntries());
-    return Archive(std::move(impl));
-  }
-
-  Impl(std::string label, Catalog catalog, const OpenOptions& options)
-      : label_(std::move(label)),
-        catalog_(std::move(catalog)),
-        options_(options),
-        payloads_(catalog_, options.checksums != Checksums::kNever) {}
-
-  const Catalog& catalog() const { return catalog_; }
-  const PayloadReader& payloads() const { return payloads_; }
-  bool Contains(std::string_view name) const { return by_name_.contains(name); }
-
-  // Returns `use(entry)`, with the file and the tensor put before any error.
-  template <typename Use>
-  auto With(std::string_view name, Use use) const -> decltype(use(Entry())) {
-    const auto found = by_name_.find(name);
-    if (found == by_name_.end()) {
-      constexpr size_t kMostToCompare = 10'000;
-      const bool few = catalog_.names.size() <= kMostToCompare;
-      return absl::NotFoundError(Cat(label_, " has no tensor ", Quoted(name),
-                                     few ? Suggestion(name, catalog_.names) : ""));
-    }
-    auto result = use(*found->second);
-    if (result.ok()) return result;
-    return Within(Cat(label_, ": tensor ", Quoted(name)), std::move(result));
-  }
-
-  // A variant as it lies. With `slices`, only their part of it is read.
-  absl::StatusOr<Tensor> Load(const Entry& entry, size_t variant,
-                              absl::Span<const AxisSlice> slices = {}) const {
-    if (!entry.attributes().pieces.empty()) return GatherPieces(payloads_, entry, slices);
-    absl::InlinedVector<size_t, 3> numbers = {entry.variants[variant].payload};
-    for (const Catalog::Array& array : entry.attributes().parameters)
-      numbers.push_back(array.payload);
-    absl::InlinedVector<Storage, 3> buffers;
-    for (const size_t number : numbers) {
-      TFMT_ASSIGN_OR_RETURN(buffers.emplace_back(),
-                            slices.empty() ? payloads_.Read(number) : payloads_.Reserve(number));
-    }
-    TFMT_ASSIGN_OR_RETURN(Tensor tensor, Assemble(entry, variant, buffers));
-    if (slices.empty()) return tensor;
-    for (int axis = 0; axis < std::ssize(slices); ++axis) {
-      const AxisSlice& slice = slices[axis];
-      TFMT_ASSIGN_OR_RETURN(tensor, Slice(tensor, axis, slice.start, slice.stop, slice.step));
-    }
-    const auto parts = PartsOf(tensor);
-    for (size_t i = 0; i < parts.size(); ++i)
-      TFMT_RETURN_IF_ERROR(payloads_.Fill(numbers[i], *parts[i]));
-    return tensor;
-  }
-
-  // The variant to read for `wanted`: one with its addresses, else the first that needs no plug-in.
-  static size_t Choose(const Entry& entry, const Layout* wanted) {
-    const auto rank = [&](const Catalog::Array& variant) {
-      if (wanted != nullptr && CanShare(*variant.layout, *wanted)) return 0;
-      const Swizzle* swizzle = variant.layout->map().swizzle;
-      return swizzle == nullptr || swizzle->CheckUsable().ok() ? 1 : 2;
-    };
-    const auto better = [&](const auto& a, const auto& b) { return rank(a) < rank(b); };
-    return std::min_element(entry.variants.begin(), entry.variants.end(), better) -
-           entry.variants.begin();
-  }
-
-  bool IsAligned(const Tensor& tensor) const {
-    const int bytes = std::max(BitWidth(tensor.dtype()) / 8, 1);
-    return !options_.align || reinterpret_cast<uintptr_t>(tensor.data()) % bytes == 0;
-  }
-
-  absl::StatusOr<Tensor> Aligned(const Tensor& tensor) const {
-    return IsAligned(tensor) ? tensor : Copy(tensor);
-  }
-
-  absl::StatusOr<LoadedTensor> Get(const Entry& entry, const Layout& wanted,
-                                   Copying copying) const {
-    const size_t variant = Choose(entry, &wanted);
-    const auto refuse = [&](std::string_view how) {
-      std::string stored;
-      for (const Catalog::Array& each : entry.variants) {
-        stored += Cat(stored.empty() ? "" : " and ", each.layout->ToString());
-      }
-      return absl::FailedPreconditionError(
-          Cat("it is stored ", how, stored, ", so ", wanted.ToString(), " needs a copy"));
-    };
-    const bool strict = copying == Copying::kNever;
-    const bool in_pieces = !entry.attributes().pieces.empty();
-    if (strict && in_pieces) return refuse("in pieces of ");
-    if (strict && !CanShare(*entry.variants[variant].layout, wanted)) return refuse("as ");
-    TFMT_ASSIGN_OR_RETURN(const Tensor stored, Load(entry, variant));
-    if (std::optional<Tensor> shared = IsAligned(stored) ? ShareAs(stored, wanted) : std::nullopt) {
-      return LoadedTensor{*std::move(shared), in_pieces};
-    }
-    if (strict) return refuse(IsAligned(stored) ? "as " : "misaligned as ");
-    TFMT_ASSIGN_OR_RETURN(Tensor copy, CopyAs(stored, wanted));
-    return LoadedTensor{std::move(copy), true};
-  }
-
-  absl::Status Verify(const Entry& entry) const {
-    for (const size_t payload : entry.AllPayloads())
-      TFMT_RETURN_IF_ERROR(payloads_.Verify(payload));
-    return absl::OkStatus();
-  }
-
-  absl::Status Advise(std::string_view name, Source::Advice advice) const {
-    return With(name, [&](const Entry& entry) {
-      for (const size_t number : entry.AllPayloads()) {
-        const Catalog::Payload& payload = catalog_.payloads[number];
-        if (!payload.decode)
-          catalog_.sources[payload.source]->Advise(payload.offset, payload.size, advice);
-      }
-      return absl::OkStatus();
-    });
-  }
-
- private:
-  absl::Status CheckEntries() {
-    by_name_.reserve(catalog_.names.size());
-    for (size_t i = 0; i < catalog_.names.size(); ++i) {
-      const std::string& name = catalog_.names[i];
-      if (!by_name_.emplace(name, &catalog_.entries[i]).second) {
-        return Damaged(label_, ": two tensors are called ", Quoted(name));
-      }
-      TFMT_RETURN_IF_ERROR(With(name, [&](const Entry& entry) {
-        absl::Status status = CheckEntry(catalog_, entry);
-        return status.ok() && options_.checksums == Checksums::kAtOpen ? Verify(entry) : status;
-      }));
-    }
-    return absl::OkStatus();
-  }
-
-  std::string label_;
-  Catalog catalog_;
-  OpenOptions options_;
-  PayloadReader payloads_;
-  std::unordered_map<std::string_view, const Entry*> by_name_;
-};
-
 absl::StatusOr<Archive> Archive::Open(const std::string& path, const OpenOptions& options) {
-  TFMT_ASSIGN_OR_RETURN(const std::shared_ptr<const Source> file,
-                        Source::Open({{path}}, {options.map, options.writable}));
-  return Impl::Open(file, path, options);
+  const std::string name = AtomicFile::CurrentName(path);
+  for (int tries = 0;;) {
+    TFMT_ASSIGN_OR_RETURN(const std::shared_ptr<const Source> file,
+                          Source::Open({{name}}, {options.map, options.writable}));
+    absl::StatusOr<Archive> archive = Impl::Open(file, path, options);
+    // A save may have replaced the file since it was opened, and removed its shards.
+    constexpr int kMostTries = 1000;
+    if (archive.ok() || FileId::Of(name) == file->files()[0].id || ++tries == kMostTries)
+      return archive;
+  }
 }
 
 absl::StatusOr<Archive> Archive::FromBytes(const Storage& bytes, const OpenOptions& options) {
@@ -199,6 +54,11 @@ absl::StatusOr<StoredTensor> Archive::Describe(std::string_view name) const {
     }
     for (const size_t payload : entry.AllPayloads())
       stored.total_bytes += impl_->catalog().payloads[payload].size;
+    for (const Catalog::Array& array : more.parameters)
+      stored.parameter_bytes += describe(array).size_bytes;
+    if (stored.quantized) stored.scales = *more.parameters[0].layout;
+    stored.groups = more.groups;
+    stored.unknown = more.unknown;
     if (more.sequences) stored.kind = StoredTensor::Kind::kSequences;
     if (more.set) stored.kind = StoredTensor::Kind::kSet;
     return stored;
@@ -210,9 +70,9 @@ absl::StatusOr<Tensor> Archive::Get(std::string_view name) const { return GetSli
 absl::StatusOr<Tensor> Archive::GetSlice(std::string_view name,
                                          absl::Span<const AxisSlice> slices) const {
   return impl_->With(name, [&](const Impl::Entry& entry) -> absl::StatusOr<Tensor> {
-    TFMT_ASSIGN_OR_RETURN(const Tensor tensor,
-                          impl_->Load(entry, Impl::Choose(entry, nullptr), slices));
-    return impl_->Aligned(tensor);
+    const size_t variant = Impl::Choose(entry, nullptr);
+    return slices.empty() ? impl_->Load(entry, variant, Impl::Use::kLend)
+                          : impl_->LoadSlice(entry, variant, slices);
   });
 }
 
@@ -225,6 +85,7 @@ absl::StatusOr<LoadedTensor> Archive::Get(std::string_view name, const Layout& w
 absl::StatusOr<LoadedTensor> Archive::Get(std::string_view name, Format wanted,
                                           std::optional<DType> dtype, Copying copying) const {
   return impl_->With(name, [&](const Impl::Entry& entry) -> absl::StatusOr<LoadedTensor> {
+    TFMT_RETURN_IF_ERROR(Impl::CheckKnown(entry));
     const auto* named =
         std::find_if(entry.variants.begin(), entry.variants.end() - 1,
                      [&](const auto& variant) { return variant.layout->format() == wanted; });
@@ -235,8 +96,9 @@ absl::StatusOr<LoadedTensor> Archive::Get(std::string_view name, Format wanted,
 
 absl::Status Archive::ReadInto(std::string_view name, const Tensor& destination) const {
   return impl_->With(name, [&](const Impl::Entry& entry) -> absl::Status {
-    TFMT_ASSIGN_OR_RETURN(const Tensor stored,
-                          impl_->Load(entry, Impl::Choose(entry, &destination.layout())));
+    TFMT_ASSIGN_OR_RETURN(
+        const Tensor stored,
+        impl_->Load(entry, Impl::Choose(entry, &destination.layout()), Impl::Use::kPeek));
     return Reorder(stored, destination);
   });
 }
@@ -256,7 +118,7 @@ absl::StatusOr<std::pair<TensorSet, Storage>> Archive::GetSet(std::string_view n
       name, [&](const Impl::Entry& entry) -> absl::StatusOr<std::pair<TensorSet, Storage>> {
         if (!entry.attributes().set) return Invalid("it is no set of tensors");
         TFMT_ASSIGN_OR_RETURN(const Storage bytes,
-                              impl_->payloads().Read(entry.variants[0].payload));
+                              impl_->payloads().Read(entry.variants[0].payload, Impl::Use::kLend));
         return std::pair(*entry.attributes().set, bytes);
       });
 }
@@ -264,9 +126,19 @@ absl::StatusOr<std::pair<TensorSet, Storage>> Archive::GetSet(std::string_view n
 absl::StatusOr<Storage> Archive::GetOpaque(std::string_view name, std::string_view key) const {
   return impl_->With(name, [&](const Impl::Entry& entry) -> absl::StatusOr<Storage> {
     for (const auto& [stored_key, payload] : entry.attributes().opaque) {
-      if (stored_key == key) return impl_->payloads().Read(payload);
+      if (stored_key == key) return impl_->payloads().Read(payload, Impl::Use::kLend);
     }
     return absl::NotFoundError(Cat("it has no opaque form for ", Quoted(key)));
+  });
+}
+
+absl::StatusOr<Storage> Archive::GetBytes(std::string_view name) const {
+  return impl_->With(name, [&](const Impl::Entry& entry) -> absl::StatusOr<Storage> {
+    if (entry.attributes().pieces.empty()) {
+      return impl_->payloads().Read(entry.variants[0].payload, Impl::Use::kLend);
+    }
+    TFMT_ASSIGN_OR_RETURN(const Tensor whole, impl_->Load(entry, 0, Impl::Use::kLend));
+    return whole.storage();
   });
 }
 

@@ -1,231 +1,20 @@
-#include <algorithm>
-#include <map>
-#include <unordered_map>
+// ArchiveWriter and Save, which choose a writer by the path's extension.
 
-#include "compute/compile.h"
-#include "compute/reorder.h"
-#include "compute/sequence.h"
+#include "io/archive/file_type.h"
+#include "io/archive/file_writer.h"
 #include "io/file_limits.h"
-#include "io/pieces.h"
-#include "io/system/checksum.h"
-#include "io/tfmt/index_codec.h"
-#include "io/tfmt/payload_writer.h"
 #include "io/tfmt/tfmt_file.h"
-#include "tfmt/reorder.h"
 
 namespace tfmt {
-namespace {
-
-absl::StatusOr<Tensor> BytesAsTensor(const Storage& bytes) {
-  TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(DType::kU8, {bytes.size_bytes}));
-  return Tensor::Wrap(layout, bytes);
-}
-
-// The layouts of the variants, each once.
-absl::StatusOr<std::vector<Layout>> VariantLayouts(const Tensor& tensor, const StoreAs& as) {
-  std::vector<Layout> layouts;
-  for (const Layout& asked :
-       as.layouts.empty() ? absl::MakeConstSpan(&tensor.layout(), 1) : as.layouts) {
-    TFMT_ASSIGN_OR_RETURN(Layout stored, StoredLayout(asked));
-    if (stored.shape() != tensor.shape() ||
-        (!layouts.empty() && stored.dtype() != layouts[0].dtype())) {
-      return Invalid("the variant ", stored.ToString(), " differs in shape or dtype from ",
-                     (layouts.empty() ? tensor.layout() : layouts[0]).ToString());
-    }
-    if (std::count(layouts.begin(), layouts.end(), stored) == 0)
-      layouts.push_back(std::move(stored));
-    TFMT_RETURN_IF_ERROR(CheckLimit(layouts.size(), kMaxVariants, "variants"));
-  }
-  return layouts;
-}
-
-}  // namespace
 
 class ArchiveWriter::Impl {
  public:
-  Impl(std::unique_ptr<AtomicFile> file, Metadata metadata, std::optional<int64_t> shard_size)
-      : file_(std::move(file)), stream_(*file_, shard_size) {
-    catalog_.chunk_bytes = kChecksumChunkBytes;
-    catalog_.metadata = std::move(metadata);
+  static absl::StatusOr<ArchiveWriter> Wrap(absl::StatusOr<std::unique_ptr<FileWriter>> made) {
+    if (!made.ok()) return made.status();
+    return ArchiveWriter(std::make_unique<Impl>(Impl{*std::move(made)}));
   }
 
-  absl::StatusOr<Catalog::Entry*> Add(std::string_view name, const Tensor& tensor,
-                                      const StoreAs& as) {
-    TFMT_RETURN_IF_ERROR(CheckNewName(name));
-    absl::StatusOr<Catalog::Entry> entry = WriteEntry(tensor, as);
-    if (!entry.ok()) return Within(Cat("tensor ", Quoted(name)), entry.status());
-    return Insert(name, *std::move(entry));
-  }
-
-  absl::Status AddPiece(std::string_view name, const Tensor& piece, DimSpan origin, DimSpan shape) {
-    const auto found = by_name_.find(std::string(name));
-    if (found == by_name_.end()) TFMT_RETURN_IF_ERROR(CheckNewName(name));
-    TFMT_ASSIGN_OR_RETURN(const Layout whole, Layout::Create(piece.dtype(), shape));
-    TFMT_RETURN_IF_ERROR(CheckBox(origin, piece.shape(), shape));
-    if (piece.quantization() != nullptr) return Invalid("a piece cannot be quantized");
-    TFMT_ASSIGN_OR_RETURN(Catalog::Entry entry, WriteEntry(piece, {}));
-    if (piece.shape() != shape || whole.element_count() == 0) {
-      entry.EditAttributes().pieces = {{Dims(origin.begin(), origin.end()), entry.variants[0]}};
-      entry.variants = {{std::make_shared<Layout>(whole), catalog_.payloads.size()}};
-      catalog_.payloads.emplace_back();
-    }
-    if (found != by_name_.end()) return catalog_.entries[found->second].AddPieces(entry);
-    Insert(name, std::move(entry));
-    return absl::OkStatus();
-  }
-
-  absl::Status AddSet(std::string_view name, const TensorSet& set, const Storage& buffer) {
-    TFMT_RETURN_IF_ERROR(
-        CheckLimit(members_ + set.layouts().size(), kMaxSetMembers, "members of sets"));
-    // A copy, since the gaps between the members may hold anything.
-    TFMT_ASSIGN_OR_RETURN(const Layout bytes, Layout::Create(DType::kU8, {set.size_bytes()}));
-    TFMT_ASSIGN_OR_RETURN(const Tensor clean, Tensor::Zeros(bytes));
-    TFMT_ASSIGN_OR_RETURN(const Layout grid, Layout::Create(DType::kU8, set.grid()));
-    for (int64_t cell = 0; cell < grid.element_count(); ++cell) {
-      if (!set.layouts()[cell]) continue;
-      const Dims index = *grid.IndexOfFlat(cell);
-      TFMT_ASSIGN_OR_RETURN(const Tensor member, set.Get(buffer, index));
-      TFMT_RETURN_IF_ERROR(Reorder(member, *set.Get(clean.storage(), index)));
-    }
-    TFMT_ASSIGN_OR_RETURN(Catalog::Entry * entry, Add(name, clean, {}));
-    entry->EditAttributes().set = set;
-    members_ += set.layouts().size();
-    return absl::OkStatus();
-  }
-
-  absl::Status AddOpaque(std::string_view name, std::string_view key, const Storage& bytes) {
-    TFMT_RETURN_IF_ERROR(CheckName(key));
-    const auto found = by_name_.find(std::string(name));
-    if (found == by_name_.end())
-      return Invalid("add tensor ", Quoted(name), " before its opaque form");
-    auto& opaque = catalog_.entries[found->second].EditAttributes().opaque;
-    TFMT_RETURN_IF_ERROR(CheckLimit(opaque.size() + 1, kMaxVariants, "opaque forms"));
-    for (const auto& [taken, payload] : opaque) {
-      if (taken == key) return Invalid("tensor ", Quoted(name), " already has ", Quoted(key));
-    }
-    TFMT_ASSIGN_OR_RETURN(const Tensor tensor, BytesAsTensor(bytes));
-    TFMT_ASSIGN_OR_RETURN(const size_t payload, WritePayload({tensor, tensor.layout()}));
-    opaque.emplace_back(key, payload);
-    return absl::OkStatus();
-  }
-
-  absl::Status Commit() {
-    TFMT_RETURN_IF_ERROR(stream_.Align().status());
-    for (size_t i = 0; i < catalog_.names.size() && !is_part_; ++i) {
-      const Catalog::Entry& entry = catalog_.entries[i];
-      if (entry.attributes().pieces.empty()) continue;
-      TFMT_RETURN_IF_ERROR(
-          Within(Cat("tensor ", Quoted(catalog_.names[i])), CheckEntry(catalog_, entry)));
-    }
-    return CommitArchive(*file_, catalog_, is_part_ ? kShardGranule : 1);
-  }
-
-  void MarkAsPart() { is_part_ = true; }
-
- private:
-  // Where an earlier payload came from.
-  struct Origin {
-    bool owned;
-    std::weak_ptr<void> owner;
-    size_t payload;
-  };
-
-  absl::Status CheckNewName(std::string_view name) const {
-    TFMT_RETURN_IF_ERROR(CheckName(name));
-    if (by_name_.contains(std::string(name)))
-      return Invalid("the name ", Quoted(name), " is taken");
-    return CheckLimit(catalog_.names.size() + 1, kMaxTensors, "tensors");
-  }
-
-  Catalog::Entry* Insert(std::string_view name, Catalog::Entry entry) {
-    by_name_.emplace(name, catalog_.entries.size());
-    catalog_.names.emplace_back(name);
-    return &catalog_.entries.emplace_back(std::move(entry));
-  }
-
-  absl::StatusOr<Catalog::Entry> WriteEntry(const Tensor& tensor, const StoreAs& as) {
-    TFMT_ASSIGN_OR_RETURN(const std::vector<Layout> layouts, VariantLayouts(tensor, as));
-    const Quantization* quantization =
-        layouts[0].dtype() == tensor.dtype() ? tensor.quantization() : nullptr;
-    std::optional<Tensor> outline;
-    if (as.quantization) {
-      TFMT_ASSIGN_OR_RETURN(outline, Outline(layouts[0]));
-      TFMT_ASSIGN_OR_RETURN(outline, outline->WithQuantization(*as.quantization));
-      quantization = outline->quantization();
-    }
-    Catalog::Entry entry;
-    for (const Layout& layout : layouts) {
-      TFMT_ASSIGN_OR_RETURN(entry.variants.emplace_back(),
-                            WriteArray(tensor, layout, as.quantization ? quantization : nullptr));
-    }
-    if (quantization != nullptr) {
-      const auto parts = PartsOf(outline ? *outline : tensor);
-      for (size_t i = 1; i < parts.size(); ++i) {
-        TFMT_ASSIGN_OR_RETURN(const Layout stored, StoredLayout(parts[i]->layout()));
-        TFMT_ASSIGN_OR_RETURN(entry.EditAttributes().parameters.emplace_back(),
-                              WriteArray(*parts[i], stored, nullptr));
-      }
-      entry.EditAttributes().groups = quantization->groups;
-    }
-    if (!tensor.axis_names().empty()) entry.EditAttributes().axis_names = tensor.axis_names();
-    if (tensor.compute_dtype() != tensor.dtype())
-      entry.EditAttributes().compute_dtype = tensor.compute_dtype();
-    return entry;
-  }
-
-  absl::StatusOr<size_t> WritePayload(Slabs slabs) {
-    TFMT_ASSIGN_OR_RETURN(const int64_t offset, stream_.Align());
-    Catalog::Payload payload = {offset, 0, 0, catalog_.checksums.size()};
-    TFMT_RETURN_IF_ERROR(ForEachChunk(std::move(slabs), [&](const std::byte* chunk, int64_t size) {
-      catalog_.checksums.push_back(Checksum(chunk, size));
-      payload.size += size;
-      return stream_.Append(chunk, size);
-    }));
-    catalog_.payloads.push_back(std::move(payload));
-    return catalog_.payloads.size() - 1;
-  }
-
-  // The caller may have changed the memory since it was written, so its place alone proves nothing.
-  bool StillHolds(const Origin& origin, Slabs slabs) const {
-    if (origin.owned && origin.owner.expired()) return false;
-    size_t next = catalog_.payloads[origin.payload].first_checksum;
-    const auto compare = [&](const std::byte* chunk, int64_t size) {
-      return Checksum(chunk, size) == catalog_.checksums[next++] ? absl::OkStatus()
-                                                                 : absl::CancelledError();
-    };
-    return ForEachChunk(std::move(slabs), compare).ok();
-  }
-
-  absl::StatusOr<Catalog::Array> WriteArray(const Tensor& tensor, const Layout& stored,
-                                            const Quantization* quantization) {
-    std::shared_ptr<const Layout>& layout =
-        layouts_[Cat(stored.ToString(), stored.map().ToString())];
-    if (layout == nullptr || *layout != stored) {
-      // A plug-in's layout might be one that no reader takes.
-      TFMT_RETURN_IF_ERROR(DeserializeLayout(SerializeLayout(stored)).status());
-      layout = std::make_shared<Layout>(stored);
-    }
-    std::vector<Origin>& earlier = origins_[{tensor.data(), stored.size_bytes()}];
-    for (const Origin& origin : earlier) {
-      if (StillHolds(origin, {tensor, stored, quantization}))
-        return Catalog::Array{layout, origin.payload};
-    }
-    TFMT_ASSIGN_OR_RETURN(const size_t payload, WritePayload({tensor, stored, quantization}));
-    // A buffer that is filled again and again must not make each tensor slower to add.
-    if (std::ssize(earlier) == kMaxVariants) earlier.clear();
-    const std::shared_ptr<void>& owner = tensor.storage().owner;
-    earlier.push_back({owner.use_count() > 0, owner, payload});
-    return Catalog::Array{layout, payload};
-  }
-
-  std::unique_ptr<AtomicFile> file_;
-  PayloadStream stream_;
-  Catalog catalog_;
-  size_t members_ = 0;
-  bool is_part_ = false;
-  std::unordered_map<std::string, size_t> by_name_;
-  std::unordered_map<std::string, std::shared_ptr<const Layout>> layouts_;
-  std::map<std::pair<const void*, int64_t>, std::vector<Origin>> origins_;
+  std::unique_ptr<FileWriter> writer;
 };
 
 ArchiveWriter::ArchiveWriter(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -235,61 +24,73 @@ ArchiveWriter::~ArchiveWriter() = default;
 
 absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Metadata metadata,
                                                     std::optional<int64_t> shard_size) {
-  TFMT_RETURN_IF_ERROR(CheckMetadata(metadata));
-  if (shard_size) {
-    if (*shard_size < kShardGranule)
-      return Invalid("a shard must have room for ", kShardGranule, " bytes");
-    shard_size = *shard_size / kShardGranule * kShardGranule;
-  }
-  TFMT_ASSIGN_OR_RETURN(std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
-  // The index holds the shards' names, which start with this one.
-  if (shard_size) TFMT_RETURN_IF_ERROR(Within("a sharded archive", CheckName(file->file_name())));
-  const char blank_header[kHeaderBytes] = {};
-  TFMT_RETURN_IF_ERROR(file->Append(blank_header, kHeaderBytes));
-  return ArchiveWriter(std::make_unique<Impl>(std::move(file), std::move(metadata), shard_size));
+  if (shard_size) TFMT_RETURN_IF_ERROR(CheckTfmtOutput(path, "shards"));
+  TFMT_ASSIGN_OR_RETURN(const FileType type, OutputType(path));
+  return Impl::Wrap(type == FileType::kTfmt
+                        ? CreateTfmtWriter(path, std::move(metadata), shard_size, false)
+                        : CreateExportWriter(path, type, std::move(metadata)));
 }
 
 absl::StatusOr<ArchiveWriter> ArchiveWriter::CreatePart(const std::string& path,
                                                         std::string_view save_id, int number) {
   TFMT_RETURN_IF_ERROR(CheckPath(path));
+  TFMT_RETURN_IF_ERROR(CheckTfmtOutput(path, "parts"));
   if (number < 0 || number >= kMaxShards)
     return Invalid("parts are numbered 0 to ", kMaxShards - 1, ", not ", number);
   if (save_id.empty()) return Invalid("a part needs a save_id");
-  TFMT_ASSIGN_OR_RETURN(
-      ArchiveWriter writer,
-      Create(PartName(path, number), {{std::string(kSaveIdKey), std::string(save_id)}}));
-  writer.impl_->MarkAsPart();
-  return writer;
-}
-
-absl::Status ArchiveWriter::AddPiece(std::string_view name, const Tensor& piece, DimSpan origin,
-                                     DimSpan shape) {
-  return Within(Cat("piece of ", Quoted(name)), impl_->AddPiece(name, piece, origin, shape));
+  return Impl::Wrap(CreateTfmtWriter(PartName(path, number),
+                                     {{std::string(kSaveIdKey), std::string(save_id)}}, {}, true));
 }
 
 absl::Status ArchiveWriter::Add(std::string_view name, const Tensor& tensor, const StoreAs& as) {
-  return impl_->Add(name, tensor, as).status();
+  return impl_->writer->Add(name, tensor, as);
 }
 
 absl::Status ArchiveWriter::AddSequences(std::string_view name, const SequenceBatch& batch,
                                          const StoreAs& as) {
-  TFMT_RETURN_IF_ERROR(Within(Cat("tensor ", Quoted(name)), CheckSequences(batch)));
-  TFMT_ASSIGN_OR_RETURN(Catalog::Entry * entry, impl_->Add(name, batch.data, as));
-  entry->EditAttributes().sequences = {batch.order, batch.lengths, batch.beams,
-                                       batch.padding_value};
-  return absl::OkStatus();
+  return impl_->writer->AddSequences(name, batch, as);
 }
 
 absl::Status ArchiveWriter::AddSet(std::string_view name, const TensorSet& set,
                                    const Storage& buffer) {
-  return impl_->AddSet(name, set, buffer);
+  return impl_->writer->AddSet(name, set, buffer);
+}
+
+absl::Status ArchiveWriter::AddPiece(std::string_view name, const Tensor& piece, DimSpan origin,
+                                     DimSpan shape) {
+  return Within(Cat("piece of ", Quoted(name)),
+                impl_->writer->AddPiece(name, piece, origin, shape));
 }
 
 absl::Status ArchiveWriter::AddOpaque(std::string_view name, std::string_view key,
                                       const Storage& bytes) {
-  return impl_->AddOpaque(name, key, bytes);
+  return impl_->writer->AddOpaque(name, key, bytes);
 }
 
-absl::Status ArchiveWriter::Commit() { return impl_->Commit(); }
+absl::Status ArchiveWriter::AddUnknown(std::string_view name, const UnknownArray& array,
+                                       const Storage& bytes) {
+  TFMT_RETURN_IF_ERROR(Within(Cat("tensor ", Quoted(name)), CheckUnknown(array)));
+  TFMT_ASSIGN_OR_RETURN(const Tensor tensor, BytesAsTensor(bytes));
+  return impl_->writer->AddUnknown(name, array, tensor);
+}
+
+absl::Status ArchiveWriter::Commit() { return impl_->writer->Commit(); }
+
+absl::Status Save(const std::string& path, const NamedTensors& tensors, const Metadata& metadata) {
+  TFMT_ASSIGN_OR_RETURN(const FileType type, OutputType(path));
+  if (type == FileType::kTfmt) {
+    TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, ArchiveWriter::Create(path, metadata));
+    for (const auto& [name, tensor] : tensors) TFMT_RETURN_IF_ERROR(writer.Add(name, tensor));
+    return writer.Commit();
+  }
+  std::vector<Export> exports;
+  for (const auto& named : tensors) {
+    const Tensor& tensor = named.second;
+    if (tensor.quantization() != nullptr) return ScalesWouldBeLost(named.first);
+    TFMT_ASSIGN_OR_RETURN(Layout plain, Layout::Create(tensor.dtype(), tensor.shape()));
+    exports.push_back({named.first, std::move(plain), [&tensor] { return tensor; }});
+  }
+  return SaveExports(path, type, exports, metadata);
+}
 
 }  // namespace tfmt

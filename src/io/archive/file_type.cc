@@ -24,8 +24,27 @@ constexpr auto kForeignFiles = std::to_array<std::pair<std::string_view, std::st
     {"GGUF", "a GGUF file, which tfmt does not read"},
     {"\x89HDF", "an HDF5 file, which tfmt does not read"},
     {"\x1f\x8b", "gzip-compressed; unpack it first"},
+    {"\xfd"
+     "7zXZ",
+     "xz-compressed; unpack it first"},
+    {"BZh", "bzip2-compressed; unpack it first"},
+    {"\x28\xb5\x2f\xfd", "zstd-compressed; unpack it first"},
+    {"\x04\x22\x4d\x18", "LZ4-compressed; unpack it first"},
+    {"7z\xbc\xaf", "a 7z archive; unpack it first"},
     {"\x89TFMT", "a .tfmt archive that was damaged by a transfer in text mode"},
 });
+
+// Extensions that promise a type of file which tfmt does not write.
+constexpr std::string_view kRefusedExtensions[] = {
+    ".gguf",        ".onnx", ".pt",     ".pth",    ".h5",
+    ".hdf5",        ".pkl",  ".pickle", ".tflite", ".safetensors.index.json",
+    kShardExtension};
+
+// An ONNX model starts with its IR version as field 1, and goes on with another of its fields.
+bool LooksLikeOnnx(std::string_view start) {
+  return start.size() > 2 && start[0] == 8 && start[1] >= 1 && start[1] <= 32 &&
+         "\x12\x1a\x22\x28\x32\x3a\x42"sv.find(start[2]) != std::string_view::npos;
+}
 
 std::string_view WithoutByteOrderMark(std::string_view text) {
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
@@ -39,6 +58,15 @@ absl::Status NameForeignFile(std::string_view start, const std::string& path) {
   for (const auto& [magic, what] : kForeignFiles) {
     if (start.starts_with(magic) || text.starts_with(magic)) return Invalid("this is ", what);
   }
+  if (LooksLikeOnnx(start)) {
+    return Invalid("this is an ONNX model, not a file of tensors; 'tfmt optimize' reads it");
+  }
+  const auto has_at = [&](size_t place, std::string_view magic) {
+    return start.substr(std::min(place, start.size())).starts_with(magic);
+  };
+  if (has_at(4, "TFL3"))
+    return Invalid("this is a TensorFlow Lite model, which tfmt does not read");
+  if (has_at(257, "ustar")) return Invalid("this is a tar archive; unpack it first");
   const bool old_pickle = start.starts_with("(dp") || start.starts_with("(lp") ||
                           start.starts_with("cnumpy") || start.starts_with("ccollections\n") ||
                           start.starts_with("}q");
@@ -79,7 +107,7 @@ absl::StatusOr<Catalog> ReadTfmtWithShards(const std::shared_ptr<const Source>& 
 absl::StatusOr<Catalog> ReadCatalog(const std::shared_ptr<const Source>& file,
                                     const std::string& path) {
   if (file->size() == 0) return Damaged("the file is empty");
-  constexpr int64_t kSniffedBytes = 256;
+  constexpr int64_t kSniffedBytes = 512;
   TFMT_ASSIGN_OR_RETURN(const Storage head, file->Read(0, std::min(file->size(), kSniffedBytes)));
   const std::string_view start = TextOf(head);
   // A file may be cut off inside its magic.
@@ -93,8 +121,38 @@ absl::StatusOr<Catalog> ReadCatalog(const std::shared_ptr<const Source>& file,
     return ReadNpyCatalog(file, stem.empty() || !IsUtf8(stem) ? "arr_0" : stem);
   }
   if (has("PK\3\4") || has("PK\5\6"sv)) return ReadNpzCatalog(file);
-  if (Trim(WithoutByteOrderMark(start)).starts_with('{')) return ReadSafetensorsIndex(*file, path);
+  if (Trim(WithoutByteOrderMark(start)).starts_with('{')) {
+    // With no path, a part cannot lead on to further files.
+    return ReadSafetensorsIndex(*file, path,
+                                [](const auto& part) { return ReadCatalog(part, ""); });
+  }
   return NameForeignFile(start, path);
+}
+
+std::optional<FileType> TypeOfPath(std::string_view path) {
+  const std::string lower = LowerCase(path);
+  if (lower.ends_with(".tfmt")) return FileType::kTfmt;
+  if (lower.ends_with(".safetensors")) return FileType::kSafetensors;
+  if (lower.ends_with(".npy")) return FileType::kNpy;
+  if (lower.ends_with(".npz")) return FileType::kNpz;
+  return std::nullopt;
+}
+
+absl::StatusOr<FileType> OutputType(const std::string& path) {
+  const std::string lower = LowerCase(path);
+  for (const std::string_view extension : kRefusedExtensions) {
+    if (!lower.ends_with(extension)) continue;
+    return AsUsageError(Invalid("tfmt does not write ", extension, " files, so ", Quoted(path),
+                                " must end in .tfmt, .safetensors, .npy or .npz"));
+  }
+  return TypeOfPath(path).value_or(FileType::kTfmt);
+}
+
+absl::Status CheckTfmtOutput(const std::string& path, std::string_view content) {
+  TFMT_ASSIGN_OR_RETURN(const FileType type, OutputType(path));
+  if (type == FileType::kTfmt) return absl::OkStatus();
+  return AsUsageError(
+      Invalid("only a .tfmt file has ", content, ", and ", Quoted(path), " names another type"));
 }
 
 }  // namespace tfmt

@@ -1,4 +1,4 @@
-// Telling what a file is from its content, and reading its catalog.
+// Telling what a file is: an input from its content, and an output from its extension.
 
 #ifndef TFMT_IO_ARCHIVE_FILE_TYPE_H_
 #define TFMT_IO_ARCHIVE_FILE_TYPE_H_
@@ -12,6 +12,13 @@ namespace tfmt {
 // `path` is empty for bytes in memory, which cannot name further files.
 absl::StatusOr<Catalog> ReadCatalog(const std::shared_ptr<const Source>& file,
                                     const std::string& path);
+
+// The type of file that a save to `path` writes. Refuses the extension of a type that tfmt knows
+// and does not write.
+absl::StatusOr<FileType> OutputType(const std::string& path);
+
+// Refuses a path that would not give a .tfmt file. `content` is what needs one, such as "shards".
+absl::Status CheckTfmtOutput(const std::string& path, std::string_view content);
 
 }  // namespace tfmt
 

@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "io/archive/file_type.h"
 #include "io/file_limits.h"
 #include "io/system/atomic_file.h"
 #include "io/tfmt/index_codec.h"
@@ -59,6 +60,11 @@ class PartJoiner {
   std::unordered_map<std::string, size_t> by_name_;
 };
 
+absl::Status CheckPartCount(int64_t count) {
+  if (count < 1) return Invalid("an archive cannot be made of ", count, " parts");
+  return CheckLimit(count, kMaxShards, "shards");
+}
+
 absl::Status AppendPart(const std::string& path, std::string_view save_id, PartJoiner& joiner) {
   TFMT_ASSIGN_OR_RETURN(const auto file, Source::Open({{path}}));
   TFMT_ASSIGN_OR_RETURN(Catalog part, Within(Quoted(path), ReadTfmtCatalog(*file)));
@@ -72,16 +78,23 @@ absl::Status AppendPart(const std::string& path, std::string_view save_id, PartJ
 
 absl::Status JoinParts(const std::string& path, std::string_view save_id, int count,
                        const Metadata& metadata) {
+  TFMT_RETURN_IF_ERROR(CheckPartCount(count));
+  return JoinParts(path, std::vector<std::string>(count, std::string(save_id)), metadata);
+}
+
+absl::Status JoinParts(const std::string& path, const std::vector<std::string>& save_ids,
+                       const Metadata& metadata) {
   TFMT_RETURN_IF_ERROR(CheckMetadata(metadata));
-  if (count < 1) return Invalid("an archive cannot be made of ", count, " parts");
-  TFMT_RETURN_IF_ERROR(CheckLimit(count, kMaxShards, "shards"));
+  TFMT_RETURN_IF_ERROR(CheckTfmtOutput(path, "parts"));
+  TFMT_RETURN_IF_ERROR(CheckPartCount(std::ssize(save_ids)));
+  const auto count = static_cast<int>(save_ids.size());
   PartJoiner joiner;
   for (int number = 0; number < count; ++number) {
-    TFMT_RETURN_IF_ERROR(AppendPart(PartName(path, number), save_id, joiner));
+    TFMT_RETURN_IF_ERROR(AppendPart(PartName(path, number), save_ids[number], joiner));
   }
   TFMT_ASSIGN_OR_RETURN(Catalog catalog, std::move(joiner).Finish());
   catalog.metadata = metadata;
-  TFMT_ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
+  TFMT_ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path, kTfmtShards));
   TFMT_RETURN_IF_ERROR(Within("a sharded archive", CheckName(file->file_name())));
   const char blank_header[kHeaderBytes] = {};
   TFMT_RETURN_IF_ERROR(file->Append(blank_header, kHeaderBytes));

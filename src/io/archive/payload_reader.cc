@@ -9,6 +9,7 @@
 #include "core/map_edit.h"
 #include "core/status.h"
 #include "io/system/checksum.h"
+#include "tfmt/reorder.h"
 
 namespace tfmt {
 namespace {
@@ -55,64 +56,83 @@ int64_t PayloadReader::ChunkBytes() const {
 }
 
 absl::Status PayloadReader::FillChunk(const Catalog::Payload& payload, int64_t chunk,
-                                      std::byte* place, bool verify) const {
+                                      std::byte* place, bool check) const {
   const Source& source = *catalog_.sources[payload.source];
   const int64_t offset = payload.offset + chunk * ChunkBytes();
   const int64_t length = std::min(ChunkBytes(), payload.offset + payload.size - offset);
   TFMT_RETURN_IF_ERROR(source.Fill(offset, length, place));
-  if (!verify || catalog_.chunk_bytes == 0) return absl::OkStatus();
+  if (!check) return absl::OkStatus();
+  if (length == ChunkBytes()) source.Populate(place, length);
   const size_t number = payload.first_checksum + chunk;
-  if (verified_[number]) return absl::OkStatus();
-  if (length == ChunkBytes()) source.Populate(offset, length);
-  if (Checksum(place, length) != catalog_.checksums[number]) {
-    return Damaged("it is damaged: the checksum of the ", length, " bytes at offset ", offset,
-                   " does not match");
-  }
+  const bool whole = Checksum(place, length) == catalog_.checksums[number];
   // Bytes that are read again are checked again.
-  verified_[number] = source.mapped();
-  return absl::OkStatus();
+  verified_[number] = whole && source.mapped();
+  if (whole) return absl::OkStatus();
+  return Damaged("it is damaged: the checksum of the ", length, " bytes at offset ", offset,
+                 " does not match");
 }
 
 absl::Status PayloadReader::FillChunks(size_t payload, const std::vector<int64_t>& chunks,
                                        std::byte* bytes) const {
   const Catalog::Payload& own = catalog_.payloads[payload];
   return ForEachInParallel(std::ssize(chunks), std::ssize(chunks) * ChunkBytes(), [&](int64_t i) {
-    return FillChunk(own, chunks[i], bytes + chunks[i] * ChunkBytes(), verify_);
+    const bool check =
+        verify_ && catalog_.chunk_bytes > 0 && !verified_[own.first_checksum + chunks[i]];
+    return FillChunk(own, chunks[i], bytes + chunks[i] * ChunkBytes(), check);
   });
 }
 
-absl::StatusOr<Storage> PayloadReader::Reserve(size_t payload) const {
+bool PayloadReader::LiesAligned(size_t payload, int alignment) const {
   const Catalog::Payload& own = catalog_.payloads[payload];
-  return own.decode ? Read(payload) : catalog_.sources[own.source]->Reserve(own.offset, own.size);
+  const Source& source = *catalog_.sources[own.source];
+  return !own.decode && source.mapped() &&
+         reinterpret_cast<uintptr_t>(source.Reserve(own.offset, 0)->data) % alignment == 0;
 }
 
-absl::StatusOr<Storage> PayloadReader::Read(size_t payload) const {
+const Source& PayloadReader::SourceFor(size_t payload, Use use) const {
+  const Source& source = *catalog_.sources[catalog_.payloads[payload].source];
+  if (use == Use::kLend) lent_[payload] = true;
+  return lent_[payload] ? source : source.pristine();
+}
+
+absl::StatusOr<PayloadReader::Room> PayloadReader::Reserve(size_t payload, Use use) const {
   const Catalog::Payload& own = catalog_.payloads[payload];
-  const bool writable = catalog_.sources[own.source]->access().writable;
-  const bool mapped = !own.decode && catalog_.sources[own.source]->mapped();
-  if (!mapped) {
-    const std::lock_guard lock(mutex_);
-    const auto& [data, owner] = in_memory_[payload];
-    if (std::shared_ptr<void> live = owner.lock()) return Storage{data, own.size, writable, live};
-  }
-  TFMT_ASSIGN_OR_RETURN(Storage bytes, own.decode ? own.decode() : Reserve(payload));
-  bytes.writable = writable;
-  if (!own.decode && (!mapped || (verify_ && catalog_.chunk_bytes > 0))) {
+  if (const std::optional<Tensor> copy = copies_.Find(payload)) return Room{copy->storage(), true};
+  TFMT_ASSIGN_OR_RETURN(Storage bytes, own.decode
+                                           ? Read(payload, use)
+                                           : SourceFor(payload, use).Reserve(own.offset, own.size));
+  return Room{std::move(bytes), own.decode != nullptr};
+}
+
+absl::StatusOr<Storage> PayloadReader::ReadFresh(size_t payload, const Source& source) const {
+  const Catalog::Payload& own = catalog_.payloads[payload];
+  if (own.decode) return own.decode();
+  TFMT_ASSIGN_OR_RETURN(Storage bytes, source.Reserve(own.offset, own.size));
+  if (!source.mapped() || (verify_ && catalog_.chunk_bytes > 0)) {
     std::vector<int64_t> all(CeilDiv(own.size, ChunkBytes()));
     std::iota(all.begin(), all.end(), 0);
     TFMT_RETURN_IF_ERROR(FillChunks(payload, all, bytes.data));
   }
-  if (!mapped) {
-    const std::lock_guard lock(mutex_);
-    in_memory_[payload] = {bytes.data, bytes.owner};
-  }
   return bytes;
 }
 
-absl::Status PayloadReader::Fill(size_t payload, const Tensor& view) const {
+absl::StatusOr<Storage> PayloadReader::Read(size_t payload, Use use, int alignment) const {
+  if (const std::optional<Tensor> copy = copies_.Find(payload)) return copy->storage();
+  if (LiesAligned(payload, alignment)) return ReadFresh(payload, SourceFor(payload, use));
+  const auto make = [&]() -> absl::StatusOr<Tensor> {
+    TFMT_ASSIGN_OR_RETURN(const Storage bytes, ReadFresh(payload, SourceFor(payload, Use::kPeek)));
+    TFMT_ASSIGN_OR_RETURN(const Tensor fresh, BytesAsTensor(bytes));
+    return LiesAligned(payload, 1) ? Copy(fresh) : fresh;
+  };
+  const bool writable = catalog_.sources[catalog_.payloads[payload].source]->access().writable;
+  TFMT_ASSIGN_OR_RETURN(const Tensor copy, copies_.Get(payload, writable, make));
+  return copy.storage();
+}
+
+absl::Status PayloadReader::Fill(size_t payload, const Room& room, const Tensor& view) const {
   const Catalog::Payload& own = catalog_.payloads[payload];
   const Layout& layout = view.layout();
-  if (own.decode || layout.element_count() == 0) return absl::OkStatus();
+  if (room.filled || layout.element_count() == 0) return absl::OkStatus();
   // Padding that a view owns may be read too, and an offset function may lead anywhere.
   const bool all =
       layout.map().swizzle != nullptr ||
@@ -124,7 +144,7 @@ absl::Status PayloadReader::Fill(size_t payload, const Tensor& view) const {
   for (int64_t i = 0; i < std::ssize(needed); ++i) {
     if (needed[i]) chunks.push_back(i);
   }
-  return FillChunks(payload, chunks, view.storage().data);
+  return FillChunks(payload, chunks, room.bytes.data);
 }
 
 absl::Status PayloadReader::Verify(size_t payload) const {
@@ -135,7 +155,7 @@ absl::Status PayloadReader::Verify(size_t payload) const {
       CeilDiv(own.size, ChunkBytes()), own.size, [&](int64_t chunk) -> absl::Status {
         const int64_t start = chunk * ChunkBytes();
         TFMT_ASSIGN_OR_RETURN(const Storage room,
-                              catalog_.sources[own.source]->Reserve(
+                              catalog_.sources[own.source]->pristine().Reserve(
                                   own.offset + start, std::min(ChunkBytes(), own.size - start)));
         return FillChunk(own, chunk, room.data, true);
       });

@@ -4,10 +4,9 @@
 #define TFMT_IO_ARCHIVE_PAYLOAD_READER_H_
 
 #include <atomic>
-#include <mutex>
-#include <unordered_map>
 #include <vector>
 
+#include "io/archive/tensor_cache.h"
 #include "io/catalog.h"
 
 namespace tfmt {
@@ -15,33 +14,55 @@ namespace tfmt {
 // Safe to use from many threads.
 class PayloadReader {
  public:
-  PayloadReader(const Catalog& catalog, bool verify)
-      : catalog_(catalog), verify_(verify), verified_(catalog.checksums.size()) {}
+  enum class Use {
+    // The bytes go to the user, who may write to them if the archive is writable.
+    kLend,
+    // tfmt only reads them. They show earlier writes, and Archive::Release works on them.
+    kPeek,
+  };
 
-  // The whole payload. While one result lives, later calls share its memory.
-  absl::StatusOr<Storage> Read(size_t payload) const;
+  PayloadReader(const Catalog& catalog, const OpenOptions& options)
+      : catalog_(catalog),
+        verify_(options.checksums != Checksums::kNever),
+        verified_(catalog.checksums.size()),
+        lent_(catalog.payloads.size()) {}
+
+  // Whether the payload is mapped, at an address that is a multiple of `alignment`.
+  bool LiesAligned(size_t payload, int alignment) const;
+
+  // The whole payload: as it lies if it LiesAligned, and else a copy that later calls share.
+  absl::StatusOr<Storage> Read(size_t payload, Use use, int alignment = 1) const;
 
   // In two steps, for a part: memory for the payload, and then the chunks of it that `view`
   // touches.
-  absl::StatusOr<Storage> Reserve(size_t payload) const;
-  absl::Status Fill(size_t payload, const Tensor& view) const;
+  struct Room {
+    Storage bytes;
+    bool filled;
+  };
+  absl::StatusOr<Room> Reserve(size_t payload, Use use) const;
+  absl::Status Fill(size_t payload, const Room& room, const Tensor& view) const;
 
-  // Checks the payload now, and keeps none of it in memory.
+  // Checks the payload as the file has it now, and keeps none of it in memory.
   absl::Status Verify(size_t payload) const;
+
+  // The copies that are in use or were written, by payload.
+  const TensorCache& copies() const { return copies_; }
 
  private:
   int64_t ChunkBytes() const;
+  const Source& SourceFor(size_t payload, Use use) const;
+  absl::StatusOr<Storage> ReadFresh(size_t payload, const Source& source) const;
   // Reads and checks `chunks` into `bytes`, which stands for the whole payload.
   absl::Status FillChunks(size_t payload, const std::vector<int64_t>& chunks,
                           std::byte* bytes) const;
   absl::Status FillChunk(const Catalog::Payload& payload, int64_t chunk, std::byte* place,
-                         bool verify) const;
+                         bool check) const;
 
   const Catalog& catalog_;
   bool verify_;
   mutable std::vector<std::atomic<bool>> verified_;  // One per checksum, for mapped sources.
-  mutable std::mutex mutex_;
-  mutable std::unordered_map<size_t, std::pair<std::byte*, std::weak_ptr<void>>> in_memory_;
+  mutable std::vector<std::atomic<bool>> lent_;      // One per payload.
+  TensorCache copies_;
 };
 
 }  // namespace tfmt

@@ -13,19 +13,10 @@ absl::StatusOr<Slabs> Export::Open() const {
   return Slabs(tensor, layout);
 }
 
-absl::Status Export::AppendTo(AtomicFile& file) const {
+absl::Status Export::AppendTo(TemporaryFile& file) const {
   TFMT_ASSIGN_OR_RETURN(Slabs slabs, Open());
   return slabs.ForEach(
       [&](const Storage& slab) { return file.Append(slab.data, slab.size_bytes); });
-}
-
-std::optional<FileType> TypeOfPath(std::string_view path) {
-  const std::string lower = LowerCase(path);
-  if (lower.ends_with(".tfmt")) return FileType::kTfmt;
-  if (lower.ends_with(".safetensors")) return FileType::kSafetensors;
-  if (lower.ends_with(".npy")) return FileType::kNpy;
-  if (lower.ends_with(".npz")) return FileType::kNpz;
-  return std::nullopt;
 }
 
 absl::Status ScalesWouldBeLost(std::string_view name) {
@@ -34,47 +25,45 @@ absl::Status ScalesWouldBeLost(std::string_view name) {
 }
 
 absl::Status LacksDType(std::string_view type_name, const Export& tensor) {
+  if (tensor.unknown != nullptr) {
+    return Invalid(type_name, " cannot hold the dtype ", Quoted(tensor.unknown->dtype),
+                   " of tensor ", Quoted(tensor.name),
+                   "; write a .tfmt file, or leave it out (--exclude ", Quoted(tensor.name), ")");
+  }
   const DType dtype = tensor.layout.dtype();
   const DType wider = IsFloat(dtype) ? DType::kF32 : IsSigned(dtype) ? DType::kS8 : DType::kU8;
-  return Invalid(type_name, " has no dtype ", dtype, " for tensor ", Quoted(tensor.name),
-                 "; widen it (--dtype ",
-                 IsFloat(dtype) ? Cat(wider) : Quoted(Cat(tensor.name, "=", wider)), ")");
+  return Invalid(
+      type_name, " has no dtype ", dtype, " for tensor ", Quoted(tensor.name),
+      "; write a .tfmt file, or store the original values in a wider dtype (--dtype ",
+      IsFloat(dtype) || tensor.cast ? Cat(DType::kF32) : Quoted(Cat(tensor.name, "=", wider)), ")");
 }
 
-absl::Status WriteExports(FileType type, const std::string& path,
-                          const std::vector<Export>& tensors, const Metadata& metadata) {
+absl::Status CheckExport(FileType type, const Export& tensor) {
+  TFMT_RETURN_IF_ERROR(CheckName(tensor.name));
+  if (type == FileType::kSafetensors) return SafetensorsDType(tensor).status();
+  if (type == FileType::kNpy && tensor.unknown != nullptr)
+    return LacksDType("tfmt's npy writer", tensor);
+  return EncodeNpyHeader(tensor).status();
+}
+
+absl::Status CheckExportMetadata(FileType type, const Metadata& metadata) {
+  if (type == FileType::kSafetensors || metadata.empty()) return CheckMetadata(metadata);
+  return Invalid("npy and npz files have no place for metadata; leave it out");
+}
+
+absl::Status WriteExports(FileType type, TemporaryFile& file, const std::vector<Export>& tensors,
+                          const Metadata& metadata) {
+  TFMT_RETURN_IF_ERROR(CheckExportMetadata(type, metadata));
   TFMT_RETURN_IF_ERROR(CheckLimit(tensors.size(), kMaxTensors, "tensors"));
   std::unordered_set<std::string_view> names;
   for (const Export& tensor : tensors) {
-    TFMT_RETURN_IF_ERROR(CheckName(tensor.name));
+    TFMT_RETURN_IF_ERROR(CheckExport(type, tensor));
     if (!names.insert(tensor.name).second)
       return Invalid("the name ", Quoted(tensor.name), " is taken");
   }
-  TFMT_ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
-  TFMT_RETURN_IF_ERROR(type == FileType::kNpy   ? WriteNpy(*file, tensors)
-                       : type == FileType::kNpz ? WriteNpz(*file, tensors)
-                                                : WriteSafetensors(*file, tensors, metadata));
-  return file->Commit();
-}
-
-absl::Status Save(const std::string& path, const NamedTensors& tensors, const Metadata& metadata) {
-  const FileType type = TypeOfPath(path).value_or(FileType::kTfmt);
-  if (type == FileType::kTfmt) {
-    TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, ArchiveWriter::Create(path, metadata));
-    for (const auto& [name, tensor] : tensors) TFMT_RETURN_IF_ERROR(writer.Add(name, tensor));
-    return writer.Commit();
-  }
-  if (type != FileType::kSafetensors && !metadata.empty()) {
-    return Invalid("npy and npz files have no place for metadata; leave it out");
-  }
-  std::vector<Export> exports;
-  for (const auto& named : tensors) {
-    const Tensor& tensor = named.second;
-    if (tensor.quantization() != nullptr) return ScalesWouldBeLost(named.first);
-    TFMT_ASSIGN_OR_RETURN(Layout plain, Layout::Create(tensor.dtype(), tensor.shape()));
-    exports.push_back({named.first, std::move(plain), [&tensor] { return tensor; }});
-  }
-  return WriteExports(type, path, exports, metadata);
+  return type == FileType::kNpy   ? WriteNpy(file, tensors)
+         : type == FileType::kNpz ? WriteNpz(file, tensors)
+                                  : WriteSafetensors(file, tensors, metadata);
 }
 
 }  // namespace tfmt

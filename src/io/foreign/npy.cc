@@ -13,20 +13,30 @@
 namespace tfmt {
 namespace {
 
-constexpr auto kNpyTypes = std::to_array<std::pair<DType, std::string_view>>({
-    {DType::kBool, "b1"},
-    {DType::kU8, "u1"},
-    {DType::kS8, "i1"},
-    {DType::kU16, "u2"},
-    {DType::kS16, "i2"},
-    {DType::kU32, "u4"},
-    {DType::kS32, "i4"},
-    {DType::kU64, "u8"},
-    {DType::kS64, "i8"},
-    {DType::kF16, "f2"},
-    {DType::kF32, "f4"},
-    {DType::kF64, "f8"},
+struct NpyType {
+  DType dtype;
+  std::string_view code;       // The spelling that NumPy writes, without the byte order.
+  std::string_view spellings;  // The others that it reads, with spaces around each.
+};
+
+constexpr auto kNpyTypes = std::to_array<NpyType>({
+    {DType::kBool, "b1", " ? bool bool_ bool8 "},
+    {DType::kU8, "u1", " B uint8 ubyte "},
+    {DType::kS8, "i1", " b int8 byte "},
+    {DType::kU16, "u2", " H uint16 ushort "},
+    {DType::kS16, "i2", " h int16 short "},
+    {DType::kU32, "u4", " I uint32 uintc "},
+    {DType::kS32, "i4", " i int32 intc "},
+    {DType::kU64, "u8", " L Q N P uint64 uint ulong ulonglong uintp "},
+    {DType::kS64, "i8", " l q n p int64 int int_ long longlong intp "},
+    {DType::kF16, "f2", " e float16 half "},
+    {DType::kF32, "f4", " f float32 single "},
+    {DType::kF64, "f8", " d float64 double float float_ "},
 });
+
+std::string_view WithoutByteOrder(std::string_view descr) {
+  return descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+}
 
 // The header is a Python dict, in the few forms that NumPy and other writers give it.
 class DictParser {
@@ -70,11 +80,27 @@ class DictParser {
     return std::exchange(rest_, rest_.substr(end + 1)).substr(0, end);
   }
 
+  // The text of a list, which gives the fields of a structured array.
+  absl::StatusOr<std::string_view> List() {
+    int depth = 0;
+    char quote = '\0';
+    for (size_t i = 0; i < rest_.size(); ++i) {
+      const char c = rest_[i];
+      if (quote != '\0') {
+        i += c == '\\' ? 1 : 0;
+        quote = c == quote ? '\0' : quote;
+      } else if (c == '\'' || c == '"') {
+        quote = c;
+      } else if ((depth += c == '[' ? 1 : c == ']' ? -1 : 0) == 0) {
+        return std::exchange(rest_, rest_.substr(i + 1)).substr(0, i + 1);
+      }
+    }
+    return Unexpected();
+  }
+
   absl::Status Value(std::string_view key) {
     if (key == "descr") {
-      if (Take("["))
-        return absl::UnimplementedError("this is a structured array; save its fields apart");
-      TFMT_ASSIGN_OR_RETURN(descr, String());
+      TFMT_ASSIGN_OR_RETURN(descr, Take("") && rest_.starts_with('[') ? List() : String());
     } else if (key == "fortran_order") {
       fortran_order = Take("True");
       if (!*fortran_order && !Take("False")) return Unexpected();
@@ -97,26 +123,33 @@ class DictParser {
   std::string_view rest_;
 };
 
-absl::StatusOr<DType> NpyDType(std::string_view descr) {
-  const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-  for (const auto& [dtype, name] : kNpyTypes) {
-    if (code == name) return dtype;
+std::optional<DType> NpyDType(std::string_view descr) {
+  const std::string_view code = WithoutByteOrder(descr);
+  for (const NpyType& type : kNpyTypes) {
+    const bool listed = type.spellings.find(Cat(" ", code, " ")) != std::string_view::npos;
+    if (code == type.code || (listed && code.find(' ') == std::string_view::npos))
+      return type.dtype;
   }
-  const auto refuse = [&](std::string_view what) {
-    return absl::UnimplementedError(Cat("this is ", what, " (dtype ", Quoted(descr), ")"));
-  };
-  if (code.starts_with('O'))
-    return refuse("an object array, whose pickled contents are never loaded");
-  if (code.starts_with('c')) return refuse("an array of complex numbers, which tfmt lacks");
-  if (code.starts_with('U') || code.starts_with('S')) return refuse("an array of strings");
-  if (code.starts_with('V')) {
-    return refuse("an array of raw bytes, as NumPy saves bfloat16 and float8; use safetensors");
-  }
-  return refuse("an array of a type that tfmt lacks");
+  return std::nullopt;
 }
 
-absl::StatusOr<Layout> NpyLayout(const DictParser& dict) {
-  TFMT_ASSIGN_OR_RETURN(const DType dtype, NpyDType(*dict.descr));
+// The dtype as a Python literal.
+absl::StatusOr<std::string> NpyDescr(const Export& tensor) {
+  if (const UnknownArray* unknown = tensor.unknown.get()) {
+    const std::string& dtype = unknown->dtype;
+    if (unknown->origin != FileType::kSafetensors)
+      return dtype.starts_with('[') ? dtype : Cat("'", dtype, "'");
+    if (dtype == "C64") return "'<c8'";
+    return LacksDType("NumPy", tensor);
+  }
+  for (const NpyType& type : kNpyTypes) {
+    if (type.dtype == tensor.layout.dtype())
+      return Cat(BitWidth(type.dtype) == 8 ? "'|" : "'<", type.code, "'");
+  }
+  return LacksDType("NumPy", tensor);
+}
+
+absl::StatusOr<Layout> NpyLayout(const DictParser& dict, DType dtype) {
   if (!*dict.fortran_order) return Layout::Create(dtype, *dict.shape);
   std::vector<int> order(dict.shape->size());
   std::iota(order.rbegin(), order.rend(), 0);
@@ -125,6 +158,19 @@ absl::StatusOr<Layout> NpyLayout(const DictParser& dict) {
 }
 
 }  // namespace
+
+absl::Status RefuseUnknownNpy(const UnknownArray& array) {
+  const std::string_view code = WithoutByteOrder(array.dtype);
+  const auto starts = [&](std::string_view letters) { return code.find_first_of(letters) == 0; };
+  const std::string_view what =
+      starts("[")     ? "a structured array; save its fields apart"
+      : starts("Oo")  ? "an object array, whose pickled contents are never loaded"
+      : starts("cFD") ? "an array of complex numbers, which tfmt lacks"
+      : starts("US")  ? "an array of strings"
+      : starts("V")   ? "an array of raw bytes, as NumPy saves bfloat16 and float8; use safetensors"
+                      : "an array of a type that tfmt lacks";
+  return absl::UnimplementedError(Cat("this is ", what, " (dtype ", Quoted(array.dtype), ")"));
+}
 
 void NpyHeader::SwapIfNeeded(const Storage& bytes) const {
   const int64_t width = BitWidth(layout->dtype()) / 8;
@@ -153,7 +199,14 @@ absl::StatusOr<NpyHeader> ReadNpyHeader(
   TFMT_ASSIGN_OR_RETURN(const std::string text, next(length));
   DictParser dict(text);
   TFMT_RETURN_IF_ERROR(dict.Parse());
-  TFMT_ASSIGN_OR_RETURN(Layout layout, NpyLayout(dict));
+  const std::optional<DType> dtype = NpyDType(*dict.descr);
+  if (!dtype) {
+    TFMT_ASSIGN_OR_RETURN(Layout bytes, Layout::Create(DType::kU8, {file_size - used}));
+    return NpyHeader{
+        std::make_shared<Layout>(std::move(bytes)), used, false,
+        UnknownArray{FileType::kNpy, std::string(*dict.descr), *dict.shape, *dict.fortran_order}};
+  }
+  TFMT_ASSIGN_OR_RETURN(Layout layout, NpyLayout(dict, *dtype));
   if (const absl::Status status = CheckFileSize(file_size, used + layout.size_bytes());
       !status.ok()) {
     if (file_size < used + layout.size_bytes()) return status;
@@ -164,19 +217,23 @@ absl::StatusOr<NpyHeader> ReadNpyHeader(
 }
 
 absl::StatusOr<std::string> EncodeNpyHeader(const Export& tensor) {
-  const Layout& layout = tensor.layout;
-  const auto* known = std::find_if(kNpyTypes.begin(), kNpyTypes.end(),
-                                   [&](const auto& pair) { return pair.first == layout.dtype(); });
-  if (known == kNpyTypes.end()) return LacksDType("NumPy", tensor);
+  TFMT_ASSIGN_OR_RETURN(const std::string descr, NpyDescr(tensor));
+  const UnknownArray* unknown = tensor.unknown.get();
+  const DimSpan shape = unknown != nullptr ? DimSpan(unknown->shape) : tensor.layout.shape();
   std::string dict =
-      Cat("{'descr': '", BitWidth(layout.dtype()) == 8 ? "|" : "<", known->second,
-          "', 'fortran_order': False, 'shape': (", absl::StrJoin(layout.shape(), ", "),
-          layout.rank() == 1 ? "," : "", "), }");
-  constexpr int64_t kPrefixBytes = 10;
-  dict.resize(RoundUp(kPrefixBytes + std::ssize(dict) + 1, 64) - kPrefixBytes, ' ');
+      Cat("{'descr': ", descr,
+          ", 'fortran_order': ", unknown != nullptr && unknown->column_major ? "True" : "False",
+          ", 'shape': (", absl::StrJoin(shape, ", "), shape.size() == 1 ? "," : "", "), }");
+  // Version 3 has UTF-8, and a length of 4 bytes.
+  const bool plain =
+      dict.size() < 60'000 && std::all_of(dict.begin(), dict.end(), absl::ascii_isascii);
+  const int64_t length_bytes = plain ? 2 : 4;
+  const int64_t prefix = std::ssize(kNpyMagic) + 2 + length_bytes;
+  dict.resize(RoundUp(prefix + std::ssize(dict) + 1, 64) - prefix, ' ');
   dict.back() = '\n';
-  return Cat(kNpyMagic, '\1', '\0', static_cast<char>(dict.size()),
-             static_cast<char>(dict.size() >> 8), dict);
+  const size_t length = dict.size();
+  return Cat(kNpyMagic, plain ? '\1' : '\3', '\0',
+             std::string_view(reinterpret_cast<const char*>(&length), length_bytes), dict);
 }
 
 absl::StatusOr<Catalog> ReadNpyCatalog(const std::shared_ptr<const Source>& file,
@@ -187,6 +244,7 @@ absl::StatusOr<Catalog> ReadNpyCatalog(const std::shared_ptr<const Source>& file
     return std::string(TextOf(part));
   };
   TFMT_ASSIGN_OR_RETURN(const NpyHeader header, ReadNpyHeader(file->size(), read));
+  if (header.unknown) return RefuseUnknownNpy(*header.unknown);
   Catalog::Payload payload = {header.size, header.layout->size_bytes()};
   if (header.big_endian) {
     payload.decode = [file, header]() -> absl::StatusOr<Storage> {
@@ -205,7 +263,7 @@ absl::StatusOr<Catalog> ReadNpyCatalog(const std::shared_ptr<const Source>& file
   return catalog;
 }
 
-absl::Status WriteNpy(AtomicFile& file, const std::vector<Export>& tensors) {
+absl::Status WriteNpy(TemporaryFile& file, const std::vector<Export>& tensors) {
   if (tensors.size() != 1) {
     return Invalid("an npy file holds one tensor, not ", tensors.size(),
                    "; write an .npz file, or choose one (--only NAME)");

@@ -21,7 +21,19 @@ struct NpyHeader {
   std::shared_ptr<const Layout> layout;
   int64_t size;  // Of the header, after which the array starts.
   bool big_endian;
+  std::optional<UnknownArray> unknown = {};  // If set, the layout describes its bytes.
 };
+
+// The error for an array that tfmt can only copy, which says what it is.
+absl::Status RefuseUnknownNpy(const UnknownArray& array);
+
+// The name of a tensor's member in an npz file, without ".npy". A name that would lead out of the
+// folder when the file is unzipped, or that readers skip, is percent-encoded, and its member has
+// kEncodedNameComment.
+std::string NpzMemberName(const std::string& name);
+inline constexpr std::string_view kEncodedNameComment = "tfmt: the name is percent-encoded";
+// Whether a member is a folder, or what macOS adds to a zip file.
+bool IsZipClutter(std::string_view member);
 
 // `read(n)` gives the next n bytes of a file that has `file_size`.
 absl::StatusOr<NpyHeader> ReadNpyHeader(
@@ -31,8 +43,8 @@ absl::StatusOr<std::string> EncodeNpyHeader(const Export& tensor);
 absl::StatusOr<Catalog> ReadNpyCatalog(const std::shared_ptr<const Source>& file, std::string name);
 absl::StatusOr<Catalog> ReadNpzCatalog(const std::shared_ptr<const Source>& file);
 
-absl::Status WriteNpy(AtomicFile& file, const std::vector<Export>& tensors);
-absl::Status WriteNpz(AtomicFile& file, const std::vector<Export>& tensors);
+absl::Status WriteNpy(TemporaryFile& file, const std::vector<Export>& tensors);
+absl::Status WriteNpz(TemporaryFile& file, const std::vector<Export>& tensors);
 
 }  // namespace tfmt
 

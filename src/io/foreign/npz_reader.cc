@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 
+#include "absl/strings/str_replace.h"
 #include "core/arithmetic.h"
+#include "core/table_lock.h"
 #include "io/file_limits.h"
 #include "io/foreign/npy.h"
 #include "io/foreign/zip_stream.h"
@@ -10,6 +11,7 @@
 namespace tfmt {
 namespace {
 
+// One reader of the zip file, for one thread at a time.
 class NpzFile final : public ZipStream {
  public:
   explicit NpzFile(std::shared_ptr<const Source> file)
@@ -24,7 +26,6 @@ class NpzFile final : public ZipStream {
 
   // Reads the header of a member, and with `array` the rest, which checks its CRC.
   absl::StatusOr<NpyHeader> ReadMember(zip_uint64_t index, int64_t size, const Storage* array) {
-    const std::lock_guard lock(mutex_);
     const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(
         zip_fopen_index(zip(), index, 0), zip_fclose);
     if (member == nullptr) return Damaged("it cannot be unpacked (", zip_strerror(zip()), ")");
@@ -60,9 +61,64 @@ class NpzFile final : public ZipStream {
   }
 
   std::shared_ptr<const Source> file_;
-  std::mutex mutex_;
   ZipHandle zip_ = {nullptr, zip_discard};
 };
+
+// Gives each thread a reader of its own, so that no lock is held while a member is read.
+class NpzReaders {
+ public:
+  explicit NpzReaders(std::shared_ptr<const Source> file) : file_(std::move(file)) {}
+
+  absl::StatusOr<std::unique_ptr<NpzFile>> Take() {
+    std::unique_ptr<NpzFile> reader;
+    if (const auto lock = LockTables(); !idle_.empty()) {
+      reader = std::move(idle_.back());
+      idle_.pop_back();
+      return reader;
+    }
+    reader = std::make_unique<NpzFile>(file_);
+    TFMT_RETURN_IF_ERROR(reader->Open());
+    return reader;
+  }
+
+  void Return(std::unique_ptr<NpzFile> reader) {
+    const auto lock = LockTables();
+    idle_.push_back(std::move(reader));
+  }
+
+ private:
+  std::shared_ptr<const Source> file_;
+  std::vector<std::unique_ptr<NpzFile>> idle_;
+};
+
+// Refuses a member that is encrypted, or compressed in a way that NumPy never writes and libzip may
+// lack.
+absl::Status CheckReadable(const zip_stat_t& stat) {
+  const uint16_t method = stat.comp_method;
+  const bool encrypted = stat.encryption_method != ZIP_EM_NONE;
+  // libzip's LZMA, where it has one, does not read the members that Python writes.
+  if (!encrypted && method != ZIP_CM_LZMA && zip_compression_method_supported(method, 0) != 0) {
+    return absl::OkStatus();
+  }
+  constexpr uint16_t kZstandard = 93;
+  const std::string how = encrypted                ? "encrypted"
+                          : method == ZIP_CM_LZMA  ? "compressed with LZMA"
+                          : method == ZIP_CM_BZIP2 ? "compressed with bzip2"
+                          : method == kZstandard   ? "compressed with Zstandard"
+                                                   : Cat("compressed with zip method ", method);
+  return absl::UnimplementedError(
+      Cat("member ", Quoted(stat.name), " is ", how,
+          ", which tfmt does not read; save the file with np.savez or np.savez_compressed"));
+}
+
+std::string TensorNameOf(zip_t* zip, const zip_stat_t& stat) {
+  std::string name = stat.name;
+  if (name.ends_with(".npy")) name.resize(name.size() - 4);
+  const char* comment = zip_file_get_comment(zip, stat.index, nullptr, 0);
+  if (comment == nullptr || comment != kEncodedNameComment) return name;
+  return absl::StrReplaceAll(
+      name, {{"%25", "%"}, {"%2F", "/"}, {"%5C", "\\"}, {"%3A", ":"}, {"%00", {"\0", 1}}});
+}
 
 struct Member {
   zip_uint64_t index;
@@ -85,17 +141,15 @@ absl::StatusOr<std::vector<Member>> ListMembers(zip_t* zip, int64_t file_size) {
           "this is a PyTorch checkpoint: a zip file with a pickle, which can run code and ",
           "so is never loaded; save the tensors as safetensors");
     }
-    // Folders, and what macOS adds to a zip file.
-    if (name.ends_with('/') || name.starts_with("__MACOSX/") || name.ends_with(".DS_Store"))
-      continue;
+    if (IsZipClutter(name)) continue;
+    TFMT_RETURN_IF_ERROR(CheckReadable(stat));
     expanded += std::min<uint64_t>(stat.size, kMaxElements);
     if (expanded > static_cast<uint64_t>(most)) {
       return absl::ResourceExhaustedError(
           Cat("the file would expand past the limit of ", most, " bytes (", kMaxExpansion,
               " times its size, or 1 GiB); if you trust it, unzip it"));
     }
-    members.push_back({static_cast<zip_uint64_t>(index),
-                       std::string(name.substr(0, name.size() - (name.ends_with(".npy") ? 4 : 0))),
+    members.push_back({static_cast<zip_uint64_t>(index), TensorNameOf(zip, stat),
                        static_cast<int64_t>(stat.size)});
     TFMT_RETURN_IF_ERROR(CheckName(members.back().name));
   }
@@ -104,9 +158,14 @@ absl::StatusOr<std::vector<Member>> ListMembers(zip_t* zip, int64_t file_size) {
 
 }  // namespace
 
+bool IsZipClutter(std::string_view member) {
+  return member.ends_with('/') || member.ends_with(".DS_Store") ||
+         (member.starts_with("__MACOSX/") && member.substr(member.rfind('/')).starts_with("/._"));
+}
+
 absl::StatusOr<Catalog> ReadNpzCatalog(const std::shared_ptr<const Source>& file) {
-  const auto npz = std::make_shared<NpzFile>(file);
-  TFMT_RETURN_IF_ERROR(npz->Open());
+  const auto readers = std::make_shared<NpzReaders>(file);
+  TFMT_ASSIGN_OR_RETURN(std::unique_ptr<NpzFile> npz, readers->Take());
   TFMT_ASSIGN_OR_RETURN(const std::vector<Member> members, ListMembers(npz->zip(), file->size()));
   Catalog catalog;
   catalog.type = FileType::kNpz;
@@ -116,14 +175,25 @@ absl::StatusOr<Catalog> ReadNpzCatalog(const std::shared_ptr<const Source>& file
                           Within(Cat("member ", Quoted(member.name)),
                                  npz->ReadMember(member.index, member.size, nullptr)));
     Catalog::Payload payload = {0, header.layout->size_bytes()};
-    payload.decode = [npz, index = member.index, size = member.size,
+    payload.decode = [readers, index = member.index, size = member.size,
                       bytes = payload.size]() -> absl::StatusOr<Storage> {
       TFMT_ASSIGN_OR_RETURN(Storage array, Storage::Allocate(bytes));
-      TFMT_RETURN_IF_ERROR(npz->ReadMember(index, size, &array).status());
+      TFMT_ASSIGN_OR_RETURN(std::unique_ptr<NpzFile> reader, readers->Take());
+      TFMT_RETURN_IF_ERROR(reader->ReadMember(index, size, &array).status());
+      readers->Return(std::move(reader));
       return array;
     };
-    catalog.Add(member.name, header.layout, std::move(payload));
+    catalog.Add(member.name, header.layout, std::move(payload), header.unknown);
   }
+  const auto pickled = [](const Catalog::Entry& entry) {
+    return entry.attributes().unknown && entry.attributes().unknown->dtype.ends_with('O');
+  };
+  // np.savez(file, dictionary) makes such a file, and its user should learn why it has no tensors.
+  if (!members.empty() && std::all_of(catalog.entries.begin(), catalog.entries.end(), pickled)) {
+    return Within(Cat("member ", Quoted(members[0].name)),
+                  RefuseUnknownNpy(*catalog.entries[0].attributes().unknown));
+  }
+  readers->Return(std::move(npz));
   return catalog;
 }
 

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <deque>
 
+#include "absl/strings/str_replace.h"
 #include "core/status.h"
 #include "io/foreign/npy.h"
 #include "io/foreign/zip_stream.h"
@@ -12,7 +13,7 @@ namespace {
 // Collects libzip's many small writes.
 class ZipOutput final : public ZipStream {
  public:
-  explicit ZipOutput(AtomicFile& file) : ZipStream(Use::kWrite, 0), file_(file) {}
+  explicit ZipOutput(TemporaryFile& file) : ZipStream(Use::kWrite, 0), file_(file) {}
 
   absl::Status Flush() {
     absl::Status status = file_.WriteAt(start_, pending_.data(), std::ssize(pending_));
@@ -31,7 +32,7 @@ class ZipOutput final : public ZipStream {
     return absl::OkStatus();
   }
 
-  AtomicFile& file_;
+  TemporaryFile& file_;
   int64_t start_ = 0;
   std::string pending_;
 };
@@ -74,15 +75,16 @@ class NpyStream final : public ZipStream {
 };
 
 absl::Status AddMember(zip_t* zip, const std::string& name, NpyStream& stream) {
-  if (name.find('\0') != std::string::npos)
-    return Invalid("npz cannot hold the name ", Quoted(name));
+  const std::string member = NpzMemberName(name);
   zip_source_t* source = stream.NewSource();
-  const zip_int64_t index = zip_file_add(zip, (name + ".npy").c_str(), source, ZIP_FL_ENC_UTF_8);
+  const zip_int64_t index = zip_file_add(zip, (member + ".npy").c_str(), source, ZIP_FL_ENC_UTF_8);
   if (index < 0) zip_source_free(source);
   // 1980-01-01, so that the same tensors give the same bytes.
   constexpr zip_uint16_t kFirstDay = 1 << 5 | 1;
   if (index < 0 || zip_set_file_compression(zip, index, ZIP_CM_STORE, 0) != 0 ||
-      zip_file_set_dostime(zip, index, 0, kFirstDay, 0) != 0) {
+      zip_file_set_dostime(zip, index, 0, kFirstDay, 0) != 0 ||
+      (member != name && zip_file_set_comment(zip, index, kEncodedNameComment.data(),
+                                              kEncodedNameComment.size(), 0) != 0)) {
     return Invalid("cannot add ", Quoted(name), " to the npz file: ", zip_strerror(zip));
   }
   return absl::OkStatus();
@@ -90,7 +92,19 @@ absl::Status AddMember(zip_t* zip, const std::string& name, NpyStream& stream) {
 
 }  // namespace
 
-absl::Status WriteNpz(AtomicFile& file, const std::vector<Export>& tensors) {
+std::string NpzMemberName(const std::string& name) {
+  std::string path = Cat("/", name, ".npy");
+  std::replace(path.begin(), path.end(), '\\', '/');
+  const bool drive = name.size() > 2 && name[1] == ':' && path[3] == '/';
+  if (!drive && !path.starts_with("//") && path.find("/../") == std::string::npos &&
+      name.find('\0') == std::string::npos && !IsZipClutter(name + ".npy")) {
+    return name;
+  }
+  return absl::StrReplaceAll(
+      name, {{"%", "%25"}, {"/", "%2F"}, {"\\", "%5C"}, {":", "%3A"}, {{"\0", 1}, "%00"}});
+}
+
+absl::Status WriteNpz(TemporaryFile& file, const std::vector<Export>& tensors) {
   if (tensors.empty()) {
     // libzip writes nothing for an archive with no members.
     constexpr char kEmptyZip[22] = {'P', 'K', 5, 6};

@@ -6,10 +6,12 @@
 #include <array>
 #include <cstring>
 #include <map>
+#include <numeric>
 
 #include "core/arithmetic.h"
 #include "core/status.h"
 #include "io/file_limits.h"
+#include "io/foreign/json_error.h"
 
 namespace tfmt {
 namespace {
@@ -44,6 +46,7 @@ struct JsonTensor {
   std::shared_ptr<const Layout> layout;
   int64_t begin;
   int64_t end;
+  std::optional<UnknownArray> unknown = {};
 };
 
 using LayoutCache = std::map<std::pair<DType, Dims>, std::shared_ptr<const Layout>>;
@@ -91,11 +94,20 @@ absl::StatusOr<JsonTensor> ReadJsonTensor(std::string_view name, simdjson::dom::
   if (json["dtype"].get(type) != simdjson::SUCCESS) return Invalid("it has no dtype");
   const auto* known = std::find_if(kSafetensorsTypes.begin(), kSafetensorsTypes.end(),
                                    [&](const auto& pair) { return pair.second == type; });
+  const auto numbers = [&](std::string_view key) {
+    absl::StatusOr<Dims> read = ReadNumbers(json, key);
+    return read.ok() ? read : Within(Cat("dtype ", Quoted(type)), read.status());
+  };
+  TFMT_ASSIGN_OR_RETURN(const Dims shape, numbers("shape"));
+  TFMT_ASSIGN_OR_RETURN(const Dims offsets, numbers("data_offsets"));
   if (known == kSafetensorsTypes.end()) {
-    return absl::UnimplementedError(Cat("tfmt does not have its dtype ", Quoted(type)));
+    TFMT_RETURN_IF_ERROR(CheckNameLength(type.size()));
+    if (offsets.size() != 2 || offsets[1] < offsets[0])
+      return Invalid("its data_offsets are no range");
+    TFMT_ASSIGN_OR_RETURN(Layout bytes, Layout::Create(DType::kU8, {offsets[1] - offsets[0]}));
+    return JsonTensor{std::string(name), std::make_shared<Layout>(std::move(bytes)), offsets[0],
+                      offsets[1], UnknownArray{FileType::kSafetensors, std::string(type), shape}};
   }
-  TFMT_ASSIGN_OR_RETURN(const Dims shape, ReadNumbers(json, "shape"));
-  TFMT_ASSIGN_OR_RETURN(const Dims offsets, ReadNumbers(json, "data_offsets"));
   std::shared_ptr<const Layout>& cached = layouts[{known->first, shape}];
   if (cached == nullptr) {
     TFMT_ASSIGN_OR_RETURN(Layout made, Layout::Create(known->first, shape));
@@ -139,14 +151,21 @@ absl::Status AddPayloads(std::vector<JsonTensor> tensors, int64_t start, int64_t
     }
     end = tensor.end;
     catalog.Add(std::move(tensor.name), std::move(tensor.layout),
-                {start + std::min(tensor.begin, available), end - tensor.begin});
+                {start + std::min(tensor.begin, available), end - tensor.begin}, tensor.unknown);
   }
   return CheckFileSize(start + available, static_cast<uint64_t>(start) + end);
 }
 
+// The alignment that a tensor's elements need. That of an unknown dtype follows from its size.
+int64_t AlignmentBits(const Export& tensor) {
+  if (tensor.unknown == nullptr) return BitWidth(tensor.layout.dtype());
+  const int64_t elements = Layout::Create(DType::kU8, tensor.unknown->shape)->element_count();
+  const int64_t bytes = tensor.layout.size_bytes();
+  return elements == 0 || bytes % elements != 0 ? 8 : 8 * std::gcd(bytes / elements, 8);
+}
+
 absl::StatusOr<std::string> JsonHeader(const std::vector<const Export*>& tensors,
                                        const Metadata& metadata) {
-  TFMT_RETURN_IF_ERROR(CheckMetadata(metadata));
   std::string json = "{";
   const auto comma = [&] { return json.back() == '{' ? "" : ","; };
   if (!metadata.empty()) {
@@ -158,19 +177,12 @@ absl::StatusOr<std::string> JsonHeader(const std::vector<const Export*>& tensors
   }
   int64_t offset = 0;
   for (const Export* tensor : tensors) {
-    const std::string& name = tensor->name;
-    const Layout& layout = tensor->layout;
-    const DType dtype = layout.dtype();
-    if (name == kMetadataKey)
-      return Invalid("safetensors keeps the name ", Quoted(name), " for itself");
-    const auto* known = std::find_if(kSafetensorsTypes.begin(), kSafetensorsTypes.end(),
-                                     [&](const auto& pair) { return pair.first == dtype; });
-    if (known == kSafetensorsTypes.end()) {
-      return LacksDType("safetensors", *tensor);
-    }
-    const int64_t end = offset + CeilBytes(layout.element_count(), BitWidth(dtype));
-    json += Cat(comma(), JsonString(name), R"(:{"dtype":")", known->second, R"(","shape":)",
-                layout.shape(), R"(,"data_offsets":[)", offset, ",", end, "]}");
+    TFMT_ASSIGN_OR_RETURN(const std::string dtype, SafetensorsDType(*tensor));
+    const DimSpan shape =
+        tensor->unknown != nullptr ? DimSpan(tensor->unknown->shape) : tensor->layout.shape();
+    const int64_t end = offset + tensor->layout.size_bytes();
+    json += Cat(comma(), JsonString(tensor->name), R"(:{"dtype":)", JsonString(dtype),
+                R"(,"shape":)", shape, R"(,"data_offsets":[)", offset, ",", end, "]}");
     offset = end;
   }
   json += "}";
@@ -180,6 +192,24 @@ absl::StatusOr<std::string> JsonHeader(const std::vector<const Export*>& tensors
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> SafetensorsDType(const Export& tensor) {
+  if (tensor.name == kMetadataKey) {
+    return Invalid("safetensors keeps the name ", Quoted(tensor.name), " for itself");
+  }
+  if (const UnknownArray* unknown = tensor.unknown.get()) {
+    if (unknown->origin == FileType::kSafetensors) return unknown->dtype;
+    if (unknown->dtype == "<c8" && !unknown->column_major) return "C64";
+    return LacksDType("safetensors", tensor);
+  }
+  const Layout& layout = tensor.layout;
+  for (const auto& [dtype, name] : kSafetensorsTypes) {
+    if (dtype != layout.dtype()) continue;
+    if (layout.element_count() * BitWidth(dtype) % 8 == 0) return std::string(name);
+    return LacksDType("for an odd number of elements, safetensors", tensor);
+  }
+  return LacksDType("safetensors", tensor);
+}
 
 bool LooksLikeSafetensors(std::string_view start) {
   if (start.size() <= kLengthBytes) return false;
@@ -205,7 +235,8 @@ absl::StatusOr<Catalog> ReadSafetensorsCatalog(const std::shared_ptr<const Sourc
   if (const auto error = parser.parse(json.data(), length).get(root); error != simdjson::SUCCESS) {
     if (error == simdjson::MEMALLOC)
       return absl::ResourceExhaustedError("out of memory for the header");
-    return Damaged("the header is not valid JSON: ", simdjson::error_message(error));
+    return Damaged("the header is not valid JSON: ",
+                   DescribeJsonError(json, simdjson::error_message(error)));
   }
   LayoutCache layouts;
   Catalog catalog;
@@ -226,13 +257,13 @@ absl::StatusOr<Catalog> ReadSafetensorsCatalog(const std::shared_ptr<const Sourc
   return catalog;
 }
 
-absl::Status WriteSafetensors(AtomicFile& file, const std::vector<Export>& tensors,
+absl::Status WriteSafetensors(TemporaryFile& file, const std::vector<Export>& tensors,
                               const Metadata& metadata) {
   std::vector<const Export*> order;
   for (const Export& tensor : tensors) order.push_back(&tensor);
   // There may be no gaps, so putting wide elements first is what aligns every payload.
   std::stable_sort(order.begin(), order.end(), [](const Export* a, const Export* b) {
-    return BitWidth(a->layout.dtype()) > BitWidth(b->layout.dtype());
+    return AlignmentBits(*a) > AlignmentBits(*b);
   });
   TFMT_ASSIGN_OR_RETURN(const std::string json, JsonHeader(order, metadata));
   const int64_t length = std::ssize(json);

@@ -14,10 +14,16 @@ namespace tfmt {
 bool LooksLikeSafetensors(std::string_view start);
 absl::StatusOr<Catalog> ReadSafetensorsCatalog(const std::shared_ptr<const Source>& file);
 
-// A model.safetensors.index.json, with the files that it names.
-absl::StatusOr<Catalog> ReadSafetensorsIndex(const Source& file, const std::string& path);
+// A model.safetensors.index.json, with the files that it names. `read` reads one of those.
+using CatalogReader =
+    absl::FunctionRef<absl::StatusOr<Catalog>(const std::shared_ptr<const Source>&)>;
+absl::StatusOr<Catalog> ReadSafetensorsIndex(const Source& file, const std::string& path,
+                                             CatalogReader read);
 
-absl::Status WriteSafetensors(AtomicFile& file, const std::vector<Export>& tensors,
+// The name that safetensors has for the tensor's dtype.
+absl::StatusOr<std::string> SafetensorsDType(const Export& tensor);
+
+absl::Status WriteSafetensors(TemporaryFile& file, const std::vector<Export>& tensors,
                               const Metadata& metadata);
 
 }  // namespace tfmt

@@ -1,4 +1,4 @@
-// Writing a file that appears whole or not at all.
+// Writing a file, with any shards, so that it appears whole or not at all.
 
 #ifndef TFMT_IO_SYSTEM_ATOMIC_FILE_H_
 #define TFMT_IO_SYSTEM_ATOMIC_FILE_H_
@@ -7,63 +7,75 @@
 #include <string>
 #include <vector>
 
-#include "io/system/system.h"
+#include "io/system/temporary_file.h"
 
 namespace tfmt {
 
-// After an error, every later call gives that error.
-//
-// Until Commit the file has no name where the system allows that, and else a temporary one that
-// follows from its path. Its writer holds a lock on it, so the next save to that path can tell what
-// a killed one left, and removes it.
-class AtomicFile {
+// While one lives, it applies to the AtomicFiles that its thread creates for `path`.
+class SaveSettings {
  public:
-  static absl::StatusOr<std::unique_ptr<AtomicFile>> Create(const std::string& path);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile();
-
-  int64_t size() const { return size_; }
-  // Small writes are gathered, so an error may come with a later call.
-  absl::Status Append(const void* data, int64_t bytes);
-  absl::Status WriteAt(int64_t offset, const void* data, int64_t bytes);
-
-  // A further file with a fresh name, which is put in place just before this one.
-  absl::StatusOr<AtomicFile*> AddShard();
-  // The same for a finished file in this folder, which is renamed then, or removed if Commit fails.
-  absl::Status AdoptShard(const std::string& path);
-  const std::vector<std::unique_ptr<AtomicFile>>& shards() const { return shards_; }
-  std::string file_name() const { return target_.substr(target_.rfind('/') + 1); }
-
-  // Also removes the shards of the archive that it replaces.
-  absl::Status Commit();
+  // If `keep_replaced_as` is not empty, the file that is replaced stays under that name.
+  SaveSettings(std::string path, WriteWatcher watcher, std::string keep_replaced_as);
+  SaveSettings(const SaveSettings&) = delete;
+  SaveSettings& operator=(const SaveSettings&) = delete;
+  ~SaveSettings();
 
  private:
-  AtomicFile(std::string path, std::string target, std::string slot_prefix);
-  absl::Status Open();
-  absl::Status Flush();
-  absl::Status WriteThrough(int64_t offset, const void* data, int64_t bytes);
-  std::unique_ptr<AtomicFile> NextShard();
-  absl::Status Fail(std::string_view action);
-  std::string Slot(int number) const;
+  friend class AtomicFile;
+
+  std::string path_;
+  WriteWatcher watcher_;
+  std::string keep_replaced_as_;
+  const SaveSettings* outer_;
+};
+
+// How shards are named, and how a finished file lists its own.
+struct ShardScheme {
+  std::string (*name)(const std::string& manifest, const std::string& token, int64_t number);
+  std::string_view (*manifest_of)(std::string_view shard);
+  std::vector<std::string> (*listed_in)(const std::string& manifest);
+};
+
+// The file and its shards are written under temporary names that follow from its path, so the next
+// save to that path can find what a killed one left, and removes it.
+class AtomicFile : private SavePlace,
+                   public TemporaryFile,
+                   public std::enable_shared_from_this<AtomicFile> {
+ public:
+  static absl::StatusOr<std::shared_ptr<AtomicFile>> Create(const std::string& path,
+                                                            const ShardScheme& scheme);
+  ~AtomicFile();
+
+  // A further file with a fresh name, which is put in place just before this one.
+  absl::Status AddShard();
+  // The same for a finished file in this folder, which is renamed then, or removed if Commit fails.
+  absl::Status AdoptShard(const std::string& path);
+  const std::vector<std::unique_ptr<TemporaryFile>>& shards() const { return shards_; }
+
+  // Finishes the file, and then calls Replace, unless a StagedSaves on this thread takes that over.
+  absl::Status Commit();
+  // Puts the finished file in place, and removes the shards of the archive that it replaces.
+  absl::Status Replace();
+
+  using Staged = std::vector<std::shared_ptr<AtomicFile>>;
+  // The list of the innermost StagedSaves on this thread, or null.
+  static Staged*& StagedOnThisThread();
+  // The temporary name of the file that is staged for `path`, or else `path`.
+  static std::string CurrentName(const std::string& path);
+
+ private:
+  AtomicFile(SavePlace place, std::string target, const ShardScheme& scheme);
+  TemporaryFile& NewShard();
   void RemoveLeftovers() const;
   std::vector<std::string> OwnShardsListedIn(const std::string& path) const;
-  // Syncs it, and gives it its temporary name if it has none yet.
-  absl::Status Seal();
-  absl::Status Rename();
+  absl::Status ReplaceAndKeep();
+  absl::Status ReplaceAndClean();
   void SyncDirectory() const;
 
-  std::string path_;    // As the user gave it.
-  std::string target_;  // Absolute, with links followed.
-  std::string slot_prefix_;
-  std::string temporary_;
+  ShardScheme scheme_;
   std::string token_;  // In the names of its shards.
-  Descriptor descriptor_;
-  int64_t size_ = 0;
-  std::string pending_;  // Its last bytes, not yet written.
-  bool in_place_ = false;
-  std::vector<std::unique_ptr<AtomicFile>> shards_;
-  absl::Status status_;
+  std::string keep_replaced_as_;
+  std::vector<std::unique_ptr<TemporaryFile>> shards_;
 };
 
 }  // namespace tfmt

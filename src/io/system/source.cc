@@ -28,6 +28,7 @@ absl::StatusOr<Descriptor> OpenForReading(Source::File& file) {
                                    info.st_size, " bytes, and should have ", file.size));
   }
   file.size = info.st_size;
+  file.id = {info.st_dev, info.st_ino};
   return descriptor;
 }
 
@@ -53,24 +54,40 @@ absl::StatusOr<std::shared_ptr<const Source>> Source::Open(std::vector<File> fil
   return source;
 }
 
-absl::Status Source::Map() {
-  std::vector<Descriptor> opened = std::exchange(descriptors_, {});
-  if (size_ == 0) return absl::OkStatus();
+absl::Status Source::ReserveAddresses() {
   void* data = mmap(nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (data == MAP_FAILED) return SystemError("map", files_[0].path, errno);
   bytes_ = Storage::Adopt(data, size_, [size = size_](void* start) { munmap(start, size); });
-  const int protection = PROT_READ | (writable_ ? PROT_WRITE : 0);
-  std::byte* place = bytes_.data;
+  return absl::OkStatus();
+}
+
+absl::Status Source::MapFile(const File& file, const Descriptor& opened, int64_t offset) const {
+  if (file.size > 0 &&
+      mmap(bytes_.data + offset, file.size, PROT_READ | (writable_ ? PROT_WRITE : 0),
+           MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, opened.get(), 0) == MAP_FAILED) {
+    return SystemError("map", file.path, errno);
+  }
+  return read_only_ != nullptr ? read_only_->MapFile(file, opened, offset) : absl::OkStatus();
+}
+
+absl::Status Source::Map() {
+  std::vector<Descriptor> opened = std::exchange(descriptors_, {});
+  if (size_ == 0) return absl::OkStatus();
+  TFMT_RETURN_IF_ERROR(ReserveAddresses());
+  if (writable_) {
+    read_only_ = std::make_unique<Source>();
+    read_only_->files_ = files_;
+    read_only_->size_ = size_;
+    TFMT_RETURN_IF_ERROR(read_only_->ReserveAddresses());
+  }
+  int64_t offset = 0;
   for (File& file : files_) {
     if (opened.empty()) {
       TFMT_ASSIGN_OR_RETURN(opened.emplace_back(), OpenForReading(file));
     }
-    if (file.size > 0 && mmap(place, file.size, protection, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
-                              opened[0].get(), 0) == MAP_FAILED) {
-      return SystemError("map", file.path, errno);
-    }
+    TFMT_RETURN_IF_ERROR(MapFile(file, opened[0], offset));
     opened.clear();
-    place += file.size;
+    offset += file.size;
   }
   return absl::OkStatus();
 }
@@ -111,16 +128,17 @@ absl::StatusOr<Storage> Source::Read(int64_t offset, int64_t size) const {
   return bytes;
 }
 
-void Source::Populate(int64_t offset, int64_t size) const {
+void Source::Populate(const std::byte* start, int64_t size) const {
   constexpr int kPopulateRead = 22;  // Linux 5.14's. Older kernels refuse it, which does no harm.
-  if (mapped() && !files_.empty()) AdvisePages(bytes_.data + offset, size, kPopulateRead);
+  if (mapped() && !files_.empty()) AdvisePages(start, size, kPopulateRead);
 }
 
 void Source::Advise(int64_t offset, int64_t size, Advice advice) const {
   const bool prefetch = advice == Advice::kPrefetch;
   // Releasing the pages of bytes in memory would erase them, and those of written ones undo the
   // write.
-  if (files_.empty() || (writable_ && !prefetch)) return;
+  if (files_.empty()) return;
+  if (read_only_ != nullptr) return read_only_->Advise(offset, size, advice);
   if (mapped())
     return AdvisePages(bytes_.data + offset, size, prefetch ? MADV_WILLNEED : MADV_DONTNEED);
   for (size_t i = 0; prefetch && i < files_.size(); offset -= files_[i++].size) {

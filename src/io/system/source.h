@@ -22,6 +22,7 @@ class Source {
   struct File {
     std::string path;
     int64_t size = -1;  // If not -1, a file of another size is refused.
+    FileId id = {};     // Open sets it.
   };
 
   struct Access {
@@ -36,6 +37,10 @@ class Source {
   int64_t size() const { return size_; }
   bool mapped() const { return descriptors_.empty(); }
   Access access() const { return {mapped(), writable_}; }
+  const std::vector<File>& files() const { return files_; }
+
+  // The bytes as the files have them, without what was written to a writable mapping.
+  const Source& pristine() const { return read_only_ != nullptr ? *read_only_ : *this; }
 
   // Ranges must be inside the source.
 
@@ -46,12 +51,14 @@ class Source {
   absl::StatusOr<Storage> Read(int64_t offset, int64_t size) const;
 
   // Maps the pages of a range that is about to be read, at less cost than a fault for each few.
-  void Populate(int64_t offset, int64_t size) const;
+  void Populate(const std::byte* start, int64_t size) const;
 
   enum class Advice { kPrefetch, kRelease };
   void Advise(int64_t offset, int64_t size, Advice advice) const;
 
  private:
+  absl::Status ReserveAddresses();
+  absl::Status MapFile(const File& file, const Descriptor& opened, int64_t offset) const;
   absl::Status Map();
 
   std::vector<File> files_;
@@ -59,6 +66,7 @@ class Source {
   Storage bytes_;
   int64_t size_ = 0;
   bool writable_ = false;
+  std::unique_ptr<Source> read_only_;  // A second mapping of the files, if this one is writable.
 };
 
 inline std::string_view TextOf(const Storage& bytes) {

@@ -3,11 +3,14 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <filesystem>
 #include <system_error>
 
+#include "core/allocation.h"
 #include "core/status.h"
 
 namespace tfmt {
@@ -17,8 +20,12 @@ Descriptor::~Descriptor() {
 }
 
 absl::Status SystemError(std::string_view action, const std::string& path, int error) {
-  return {absl::ErrnoToStatusCode(error),
-          Cat("cannot ", action, " ", Quoted(path), ": ", std::generic_category().message(error))};
+  const bool unmappable = action == "map" && IsUnsupported(error);
+  return WithErrno(
+      {absl::ErrnoToStatusCode(error),
+       Cat("cannot ", action, " ", Quoted(path), ": ", std::generic_category().message(error),
+           unmappable ? "; this file system cannot map files, so use --no-map (map=False)" : "")},
+      error);
 }
 
 absl::Status CheckPath(const std::string& path) {
@@ -28,8 +35,10 @@ absl::Status CheckPath(const std::string& path) {
 
 absl::Status CheckRegular(std::string_view action, const std::string& path, unsigned mode) {
   if (S_ISREG(mode)) return absl::OkStatus();
-  return absl::FailedPreconditionError(Cat("cannot ", action, " ", Quoted(path), ": it is ",
-                                           S_ISDIR(mode) ? "a directory" : "not a regular file"));
+  return WithErrno(
+      absl::FailedPreconditionError(Cat("cannot ", action, " ", Quoted(path), ": it is ",
+                                        S_ISDIR(mode) ? "a directory" : "not a regular file")),
+      S_ISDIR(mode) ? EISDIR : EINVAL);
 }
 
 std::string FollowLinks(const std::string& path) {
@@ -49,19 +58,43 @@ std::string DirectoryOf(const std::string& path) {
   return parent.empty() ? "." : parent;
 }
 
-absl::StatusOr<Descriptor> CreateScratchFile(const std::string& directory) {
-  std::string name = directory + "/.tfmt-scratch-XXXXXX";
-  Descriptor file(mkostemp(name.data(), O_CLOEXEC));
-  if (!file.valid()) return SystemError("write in", directory, errno);
-  unlink(name.c_str());
-  return file;
+std::optional<FileId> FileId::Of(const std::string& path) {
+  struct stat info = {};
+  if (stat(path.c_str(), &info) != 0) return std::nullopt;
+  return FileId{info.st_dev, info.st_ino};
+}
+
+bool IsUnsupported(int error) {
+  return error == EOPNOTSUPP || error == ENOSYS || error == EINVAL || error == ENODEV;
+}
+
+void CopyFileAttributes(const std::string& model, const Descriptor& file) {
+  struct stat info = {};
+  if (stat(model.c_str(), &info) != 0) return;
+  constexpr size_t kMostBytes = 64 << 10;  // Linux's limit for the list, and for each value.
+  std::string names(kMostBytes, '\0');
+  std::string value(kMostBytes, '\0');
+  const ssize_t length = listxattr(model.c_str(), names.data(), names.size());
+  for (const char* name = names.data(); name < names.data() + std::max<ssize_t>(length, 0);
+       name += std::strlen(name) + 1) {
+    const ssize_t size = getxattr(model.c_str(), name, value.data(), value.size());
+    if (size >= 0) fsetxattr(file.get(), name, value.data(), size, 0);
+  }
+  // The group comes first and by itself, since only root may give a file away.
+  std::ignore = fchown(file.get(), -1, info.st_gid);
+  fchmod(file.get(), info.st_mode & ACCESSPERMS);
+  std::ignore = fchown(file.get(), info.st_uid, -1);
 }
 
 absl::StatusOr<Storage> AllocateOnDisk(const std::string& directory, int64_t size_bytes) {
-  const auto fail = [&](int error) {
+  const auto fail = [&](int error) -> absl::StatusOr<Storage> {
+    if (IsUnsupported(error)) return AllocateInMemory(size_bytes);
     return SystemError(Cat("make a scratch file of ", size_bytes, " bytes in"), directory, error);
   };
-  TFMT_ASSIGN_OR_RETURN(const Descriptor file, CreateScratchFile(directory));
+  std::string name = directory + "/.tfmt-scratch-XXXXXX";
+  const Descriptor file(mkostemp(name.data(), O_CLOEXEC));
+  if (!file.valid()) return SystemError("write in", directory, errno);
+  unlink(name.c_str());
   // Without its blocks, a write to the mapping could crash on a full disk.
   if (const int error = posix_fallocate(file.get(), 0, size_bytes)) return fail(error);
   void* data = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);

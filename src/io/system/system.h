@@ -4,6 +4,7 @@
 #define TFMT_IO_SYSTEM_SYSTEM_H_
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -39,10 +40,24 @@ absl::Status CheckRegular(std::string_view action, const std::string& path, unsi
 std::string FollowLinks(const std::string& path);
 std::string DirectoryOf(const std::string& path);
 
-// A nameless file in `directory`.
-absl::StatusOr<Descriptor> CreateScratchFile(const std::string& directory);
+// Tells files apart, whatever names lead to them.
+struct FileId {
+  static std::optional<FileId> Of(const std::string& path);
+  friend bool operator==(const FileId&, const FileId&) = default;
 
-// Memory backed by a nameless file in `directory`, which the system can page out.
+  uint64_t device = 0;
+  uint64_t inode = 0;
+};
+
+// Whether `error` says that the file system lacks the call that failed.
+bool IsUnsupported(int error);
+
+// Gives `file` the owner, group, mode and extended attributes of the file at `model`, as far as the
+// system allows.
+void CopyFileAttributes(const std::string& model, const Descriptor& file);
+
+// Memory backed by a nameless file in `directory`, which the system can page out. Where files
+// cannot be mapped, it is ordinary memory.
 absl::StatusOr<Storage> AllocateOnDisk(const std::string& directory, int64_t size_bytes);
 
 // For tests and benchmarks. If set, it is asked before each "tmpfile", "write", "sync", "link" and

@@ -151,6 +151,13 @@ class IndexDecoder {
     return absl::OkStatus();
   }
 
+  absl::Status ReadUnknown(const fbs::UnknownArray& table, Catalog::Attributes& more) {
+    more.unknown = {
+        table.numpy() ? FileType::kNpy : FileType::kSafetensors, {}, {}, table.column_major()};
+    TFMT_ASSIGN_OR_RETURN(more.unknown->dtype, ReadName(*table.dtype()));
+    return ReadNumbers(*table.shape(), more.unknown->shape);
+  }
+
   absl::Status ReadEntry(const fbs::Tensor& table, Catalog::Entry& entry) {
     TFMT_RETURN_IF_ERROR(CheckLimit(table.variants()->size(), kMaxVariants, "variants"));
     for (const fbs::Array* array : *table.variants()) {
@@ -172,6 +179,9 @@ class IndexDecoder {
     }
     if (table.set() != nullptr) TFMT_RETURN_IF_ERROR(ReadSet(*table.set(), entry.EditAttributes()));
     if (table.pieces() != nullptr) TFMT_RETURN_IF_ERROR(ReadPieces(table, entry.EditAttributes()));
+    if (table.unknown() != nullptr) {
+      TFMT_RETURN_IF_ERROR(ReadUnknown(*table.unknown(), entry.EditAttributes()));
+    }
     if (table.opaque() == nullptr) return absl::OkStatus();
     TFMT_RETURN_IF_ERROR(CheckLimit(table.opaque()->size(), kMaxVariants, "opaque forms"));
     for (const fbs::Opaque* opaque : *table.opaque()) {

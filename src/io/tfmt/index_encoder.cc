@@ -83,6 +83,13 @@ class IndexEncoder {
     return fbs::CreateTensorSet(builder_, grid, set.alignment(), members);
   }
 
+  Offset<fbs::UnknownArray> EncodeUnknown(const UnknownArray& array) {
+    const auto dtype = builder_.CreateString(array.dtype);
+    const auto shape = builder_.CreateVector(array.shape.data(), array.shape.size());
+    return fbs::CreateUnknownArray(builder_, array.origin != FileType::kSafetensors, dtype, shape,
+                                   array.column_major);
+  }
+
   Offset<fbs::Tensor> EncodeEntry(const std::string& name, const Catalog::Entry& entry) {
     const Catalog::Attributes& more = entry.attributes();
     const auto variants =
@@ -101,10 +108,11 @@ class IndexEncoder {
           builder_, builder_.CreateVector(piece.origin.data(), piece.origin.size()), array);
     };
     const auto pieces = more.pieces.empty() ? 0 : Vector(more.pieces, encode_piece);
+    const auto unknown = more.unknown ? EncodeUnknown(*more.unknown) : 0;
     const int16_t compute_dtype =
         more.compute_dtype ? static_cast<int16_t>(*more.compute_dtype) : -1;
     return fbs::CreateTensor(builder_, builder_.CreateString(name), variants, axis_names,
-                             compute_dtype, quantization, opaque, sequences, set, pieces);
+                             compute_dtype, quantization, opaque, sequences, set, pieces, unknown);
   }
 
   const Catalog& catalog_;

@@ -35,11 +35,11 @@ absl::StatusOr<int64_t> PayloadStream::Align() {
 absl::Status PayloadStream::Append(const std::byte* data, int64_t bytes) {
   while (bytes > 0) {
     int64_t length = bytes;
-    AtomicFile* target = &file_;
+    TemporaryFile* target = &file_;
     if (shard_bytes_) {
       if (size_ == *shard_bytes_ * std::ssize(file_.shards())) {
         TFMT_RETURN_IF_ERROR(CheckLimit(file_.shards().size() + 1, kMaxShards, "shards"));
-        TFMT_RETURN_IF_ERROR(file_.AddShard().status());
+        TFMT_RETURN_IF_ERROR(file_.AddShard());
       }
       target = file_.shards().back().get();
       length = std::min(bytes, *shard_bytes_ - target->size());

@@ -37,6 +37,9 @@ std::string PartName(const std::string& path, int number);
 // The file names of the shards, if `path` is a whole manifest.
 std::vector<std::string> ShardsListedIn(const std::string& path);
 
+// Any file may replace a sharded archive, so every save needs this.
+inline constexpr ShardScheme kTfmtShards = {ShardName, ManifestOfShard, ShardsListedIn};
+
 }  // namespace tfmt
 
 #endif  // TFMT_IO_TFMT_TFMT_FILE_H_

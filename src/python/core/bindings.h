@@ -9,6 +9,8 @@ namespace tfmt::python {
 
 using TensorClass = nb::class_<Tensor>;
 
+inline constexpr int kCpuDevice = 1;  // In DLPack's numbering.
+
 void BindLayouts(nb::module_& module);
 TensorClass BindTensor(nb::module_& module);
 void BindExport(TensorClass& tensor);
@@ -17,12 +19,16 @@ void BindMath(nb::module_& module, TensorClass& tensor);
 void BindReductions(nb::module_& module, TensorClass& tensor);
 void BindQuantization(nb::module_& module, TensorClass& tensor);
 void BindFiles(nb::module_& module);
+void BindConversions(nb::module_& module);
 
 // The buffer protocol, which a class must have from the start.
 const PyType_Slot* BufferSlots();
 
 // Without a format, the tensor keeps its own where that can hold the result.
 Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> dtype);
+
+// Warns of the values that a plain cast of `source` to `dtype` destroys.
+void WarnOfCast(const Tensor& source, DType dtype);
 
 // The bytes that `tensor` touches, as a memoryview.
 nb::object RawBytes(const Tensor& tensor);

@@ -1,9 +1,6 @@
 // Handing a tensor's memory to other libraries: the buffer protocol, __array__ and DLPack.
 
-#include "core/host.h"
-#include "interop/dlpack/version.h"
 #include "python/core/bindings.h"
-#include "tfmt/plain.h"
 
 namespace tfmt::python {
 namespace {
@@ -29,7 +26,7 @@ int GetBuffer(PyObject* self, Py_buffer* view, int flags) {
   const std::optional<Dims> strides = PlainStrides(tensor);
   const char* code = StructCode(tensor.dtype());
   const auto asked = [&](int flag) { return (flags & flag) == flag; };
-  if (!strides || code == nullptr || !CheckHost(tensor.storage()).ok()) {
+  if (!strides || code == nullptr || tensor.storage().device != nullptr) {
     return RefuseBuffer(view, tensor, "use np.asarray() for its values, or raw() for its bytes");
   }
   if (asked(PyBUF_WRITABLE) && !tensor.storage().writable)
@@ -89,8 +86,7 @@ nb::object Capsule(Managed* managed) {
   return nb::steal(PyCapsule_New(managed, kName, [](PyObject* capsule) {
     if (PyCapsule_IsValid(capsule, kName) == 0) return;
     const nb::error_scope pending;
-    auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(capsule, kName));
-    unused->deleter(unused);
+    DeleteDLPack(static_cast<Managed*>(PyCapsule_GetPointer(capsule, kName)));
   }));
 }
 
@@ -100,19 +96,18 @@ constexpr char kVersionedName[] = "dltensor_versioned";
 nb::object LendByDLPack(const Tensor& self, nb::handle stream, nb::handle max_version,
                         nb::handle device, std::optional<bool> copy) {
   if (!stream.is_none()) Raise(PyExc_ValueError, "a tensor on the CPU has no stream");
-  if (!device.is_none() && ToDims(device) != Dims{kDLCPU, 0}) {
+  if (!device.is_none() && ToDims(device) != Dims{kCpuDevice, 0}) {
     Raise(PyExc_BufferError, "tfmt hands tensors only to the CPU");
   }
-  const Tensor lent = copy == true ? Unlocked([&] { return PlainCopy(self); }) : self;
   const Copying copying = copy == false ? Copying::kNever : Copying::kIfNeeded;
   if (max_version.is_none() || ToInteger(max_version[0]) < 1) {
+    const Tensor lent = copy == true ? Unlocked([&] { return PlainCopy(self); }) : self;
     return Capsule<DLManagedTensor, kLegacyName>(
         Unlocked([&] { return ToLegacyDLPack(lent, copying); }, About::kExchange));
   }
-  DLManagedTensorVersioned* managed =
-      Unlocked([&] { return ToDLPack(lent, copying); }, About::kExchange);
-  if (copy == true) managed->flags |= dlpack::kCopiedFlag;
-  return Capsule<DLManagedTensorVersioned, kVersionedName>(managed);
+  return Capsule<DLManagedTensorVersioned, kVersionedName>(
+      Unlocked([&] { return copy == true ? CopyToDLPack(self) : ToDLPack(self, copying); },
+               About::kExchange));
 }
 
 }  // namespace
@@ -125,7 +120,6 @@ const PyType_Slot* BufferSlots() {
 }
 
 nb::object RawBytes(const Tensor& tensor) {
-  Unwrap(CheckHost(tensor.storage()));
   const auto [low, high] = tensor.layout().byte_range();
   const Layout bytes = Unwrap(Layout::Create(DType::kU8, {high - low}, {}, {1}, low));
   const nb::object holder = nb::cast(Unwrap(Tensor::Wrap(bytes, tensor.storage())));
@@ -146,7 +140,7 @@ void BindExport(TensorClass& tensor) {
       .def("__dlpack__", LendByDLPack, nb::kw_only(), Optional("stream"), Optional("max_version"),
            Optional("dl_device"), Optional("copy"))
       .def("__dlpack_device__",
-           [](const Tensor& /*self*/) { return std::pair<int, int>(kDLCPU, 0); });
+           [](const Tensor& /*self*/) { return std::pair<int, int>(kCpuDevice, 0); });
 }
 
 }  // namespace tfmt::python

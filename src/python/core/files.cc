@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "python/core/bindings.h"
+#include "python/long_call.h"
 
 namespace tfmt::python {
 namespace {
@@ -11,43 +12,29 @@ namespace {
 struct Writer {
   explicit Writer(ArchiveWriter opened) : writer(std::move(opened)) {}
 
-  void Use(absl::FunctionRef<absl::Status(ArchiveWriter&)> use) {
-    Unlocked(
-        [&] {
-          const std::lock_guard lock(mutex);
-          return writer ? use(*writer) : Invalid("the writer is closed");
-        },
-        About::kFile);
+  absl::Status Use(absl::FunctionRef<absl::Status(ArchiveWriter&)> use) {
+    const std::lock_guard lock(mutex);
+    return writer ? use(*writer) : absl::InvalidArgumentError("the writer is closed");
+  }
+
+  void UseUnlocked(absl::FunctionRef<absl::Status(ArchiveWriter&)> use) {
+    Unlocked([&] { return Use(use); }, About::kFile);
   }
 
   std::mutex mutex;
   std::optional<ArchiveWriter> writer;
 };
 
-OpenOptions ToOpenOptions(int checksums, bool map) {
-  return {.checksums = static_cast<Checksums>(checksums), .map = map, .writable = true};
-}
-
-std::vector<AxisSlice> ToSlices(const nb::list& slices) {
-  std::vector<AxisSlice> all;
-  for (const nb::handle slice : slices) {
-    Py_ssize_t start = 0;
-    Py_ssize_t stop = 0;
-    Py_ssize_t step = 1;
-    if (!PySlice_Check(slice.ptr())) Raise(PyExc_TypeError, "expected slices");
-    if (PySlice_Unpack(slice.ptr(), &start, &stop, &step) != 0) throw nb::python_error();
-    all.push_back({start, stop, step});
-  }
-  return all;
-}
-
 void BindReader(nb::module_& module) {
   nb::class_<Archive>(module, "Reader")
       .def_static("open",
-                  [](nb::handle path, int checksums, bool map) {
+                  [](nb::handle path, int checksums, bool map, bool writable) {
                     return Unlocked(
                         [&, file = ToPath(path)] {
-                          return Archive::Open(file, ToOpenOptions(checksums, map));
+                          return Archive::Open(file,
+                                               {.checksums = static_cast<Checksums>(checksums),
+                                                .map = map,
+                                                .writable = writable});
                         },
                         About::kFile);
                   })
@@ -55,13 +42,23 @@ void BindReader(nb::module_& module) {
                   [](nb::handle buffer, int checksums) {
                     return Unlocked(
                         [&, bytes = ToStorage(buffer)] {
-                          return Archive::FromBytes(bytes, ToOpenOptions(checksums, true));
+                          return Archive::FromBytes(bytes, {static_cast<Checksums>(checksums)});
                         },
                         About::kFile);
                   })
-      .def("names", &Archive::names)
       .def("metadata", &Archive::metadata)
-      .def("contains", &Archive::Contains)
+      .def("unknown",
+           [](const Archive& self, std::string_view name) -> nb::object {
+             const std::optional<UnknownArray> array = Unwrap(self.Describe(name)).unknown;
+             if (!array) return nb::none();
+             return nb::make_tuple(array->dtype, ToTuple(array->shape), array->column_major);
+           })
+      .def("get_bytes",
+           [](const Archive& self, std::string_view name) {
+             const Storage bytes = Unlocked([&] { return self.GetBytes(name); });
+             return RawBytes(Unwrap(
+                 Tensor::Wrap(Unwrap(Layout::Create(DType::kU8, {bytes.size_bytes})), bytes)));
+           })
       .def("describe",
            [](const Archive& self, std::string_view name) {
              const StoredTensor stored = Unwrap(self.Describe(name));
@@ -71,11 +68,8 @@ void BindReader(nb::module_& module) {
              return nb::make_tuple(nb::tuple(nb::cast(variants)), stored.offset, stored.size_bytes,
                                    stored.quantized, stored.pieces, stored.total_bytes);
            })
-      .def("get_slice",
-           [](const Archive& self, std::string_view name, const nb::list& slices) {
-             return Unlocked([&, all = ToSlices(slices)] { return self.GetSlice(name, all); },
-                             About::kIndex);
-           })
+      .def("get", [](const Archive& self,
+                     std::string_view name) { return Unlocked([&] { return self.Get(name); }); })
       .def("get_as",
            [](const Archive& self, std::string_view name, Format format, nb::handle dtype,
               bool strict) {
@@ -86,9 +80,15 @@ void BindReader(nb::module_& module) {
            })
       .def("read_into",
            [](const Archive& self, std::string_view name, nb::handle out) {
-             Unlocked([&, destination = ToTensor(out, Copying::kNever)] {
-               return self.ReadInto(name, destination);
-             });
+             const Tensor destination = ToTensor(out, Copying::kNever);
+             // While it is held, a tensor that is not mapped is read only once.
+             std::optional<Tensor> source;
+             if (destination.quantization() == nullptr &&
+                 destination.dtype() != Unwrap(self.Describe(name)).layout.dtype()) {
+               source = Unlocked([&] { return self.Get(name); });
+               WarnOfCast(*source, destination.dtype());
+             }
+             Unlocked([&] { return self.ReadInto(name, destination); });
            })
       .def("prefetch", [](const Archive& self,
                           std::string_view name) { Unlocked([&] { return self.Prefetch(name); }); })
@@ -115,7 +115,7 @@ void BindWriter(nb::module_& module) {
           "add",
           [](Writer& self, std::string_view name, const Tensor& tensor,
              const std::vector<Layout>& layouts, const std::optional<Quantization>& quantization) {
-            self.Use([&](ArchiveWriter& writer) {
+            self.UseUnlocked([&](ArchiveWriter& writer) {
               return writer.Add(name, tensor, {layouts, quantization});
             });
           },
@@ -123,14 +123,17 @@ void BindWriter(nb::module_& module) {
       .def("add_piece",
            [](Writer& self, std::string_view name, const Tensor& piece,
               const std::vector<int64_t>& origin, const std::vector<int64_t>& shape) {
-             self.Use([&](ArchiveWriter& writer) {
+             self.UseUnlocked([&](ArchiveWriter& writer) {
                return writer.AddPiece(name, piece, origin, shape);
              });
            })
       .def("commit",
-           [](Writer& self) { self.Use([](ArchiveWriter& writer) { return writer.Commit(); }); })
+           [](Writer& self) {
+             LongCall().Run(
+                 [&] { return self.Use([](ArchiveWriter& writer) { return writer.Commit(); }); });
+           })
       .def("close", [](Writer& self) {
-        const nb::gil_scoped_release released;
+        const GilReleased released;
         const std::lock_guard lock(self.mutex);
         self.writer.reset();
       });
@@ -141,12 +144,12 @@ void BindWriter(nb::module_& module) {
 void BindFiles(nb::module_& module) {
   BindReader(module);
   BindWriter(module);
-  module.def("save", [](nb::handle path, const NamedTensors& tensors, const Metadata& metadata) {
-    Unlocked([&, file = ToPath(path)] { return Save(file, tensors, metadata); }, About::kFile);
+  module.def("holds_layouts", [](nb::handle path) {
+    return TypeOfPath(ToPath(path)).value_or(FileType::kTfmt) == FileType::kTfmt;
   });
-  module.def("join_parts", [](nb::handle path, std::string_view save_id, int count,
+  module.def("join_parts", [](nb::handle path, const std::vector<std::string>& save_ids,
                               const Metadata& metadata) {
-    Unlocked([&, file = ToPath(path)] { return JoinParts(file, save_id, count, metadata); },
+    Unlocked([&, file = ToPath(path)] { return JoinParts(file, save_ids, metadata); },
              About::kFile);
   });
   module.def(

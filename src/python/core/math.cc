@@ -68,11 +68,6 @@ nb::object Finish(const Expr& result, std::initializer_list<nb::handle> operands
   return nb::borrow(out);
 }
 
-bool IsMasked(nb::handle operand) {
-  return !nb::isinstance<Tensor>(operand) && PySequence_Check(operand.ptr()) != 0 &&
-         nb::hasattr(operand, "mask");
-}
-
 nb::object Operate(Binary build, nb::handle a, nb::handle b, nb::handle out = nb::none()) {
   // A masked array takes over, so that its mask is not lost.
   if (IsMasked(a) || IsMasked(b)) return nb::borrow(Py_NotImplemented);

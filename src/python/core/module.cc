@@ -18,6 +18,7 @@ NB_MODULE(_core, module) {
   BindReductions(module, tensor);
   BindQuantization(module, tensor);
   BindFiles(module);
+  BindConversions(module);
 
   module.def("thread_count", ThreadCount);
   module.def("set_thread_count", SetThreadCount, "threads"_a);

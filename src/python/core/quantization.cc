@@ -20,19 +20,22 @@ QuantizeOptions OptionsOf(std::optional<int> axis, std::optional<int64_t> group_
 }
 
 Quantization MakeQuantization(nb::handle scales, nb::handle zero_points,
-                              std::optional<int> group_axis, std::optional<int64_t> group_size) {
+                              std::optional<int> group_axis, std::optional<int64_t> group_size,
+                              Window window = {}) {
   if (group_axis.has_value() != group_size.has_value())
     Raise(PyExc_ValueError, "groups need both group_axis and group_size");
   Quantization quantization = {ToTensor(scales)};
   if (!zero_points.is_none()) quantization.zero_points = ToTensor(zero_points);
-  if (group_axis) quantization.groups = {*group_axis, *group_size};
+  if (group_axis) quantization.groups = {*group_axis, *group_size, window};
   return quantization;
 }
 
 std::string QuantizationText(const Quantization& self) {
+  const Window window = self.groups.value_or(Groups()).window;
   return Cat(
       "<tfmt.Quantization: scales ", self.scales.shape(), self.zero_points ? ", zero points" : "",
       self.groups ? Cat(", groups of ", self.groups->size, " along axis ", self.groups->axis) : "",
+      window == Window() ? "" : Cat(" from origin ", window.origin, " in steps of ", window.step),
       ">");
 }
 
@@ -59,11 +62,13 @@ void BindQuantization(nb::module_& module, TensorClass& tensor) {
       .def(
           "__init__",
           [](Quantization* self, nb::handle scales, nb::handle zero_points,
-             std::optional<int> group_axis, std::optional<int64_t> group_size) {
-            new (self) Quantization(MakeQuantization(scales, zero_points, group_axis, group_size));
+             std::optional<int> group_axis, std::optional<int64_t> group_size, int64_t group_origin,
+             int64_t group_step) {
+            new (self) Quantization(MakeQuantization(scales, zero_points, group_axis, group_size,
+                                                     {group_origin, group_step}));
           },
           "scales"_a, Optional("zero_points"), nb::kw_only(), Optional("group_axis"),
-          Optional("group_size"))
+          Optional("group_size"), "group_origin"_a = 0, "group_step"_a = 1)
       .def_prop_ro("scales", [](const Quantization& self) { return self.scales; })
       .def_prop_ro("zero_points", [](const Quantization& self) { return self.zero_points; })
       .def_prop_ro("group_axis",
@@ -74,6 +79,12 @@ void BindQuantization(nb::module_& module, TensorClass& tensor) {
                    [](const Quantization& self) {
                      return self.groups ? std::optional(self.groups->size) : std::nullopt;
                    })
+      .def_prop_ro(
+          "group_origin",
+          [](const Quantization& self) { return self.groups.value_or(Groups()).window.origin; })
+      .def_prop_ro(
+          "group_step",
+          [](const Quantization& self) { return self.groups.value_or(Groups()).window.step; })
       .def("__repr__", QuantizationText)
       .def("__getstate__", QuantizationState)
       .def("__setstate__", RestoreQuantization);

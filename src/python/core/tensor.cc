@@ -26,6 +26,17 @@ Tensor Converted(const Tensor& tensor, nb::handle format, nb::handle dtype,
   return result;
 }
 
+// Converted, with a warning if a cast of real numbers destroys them. Casts to the wider floats keep
+// enough, and are not slowed down by looking.
+Tensor ConvertedWithCare(const Tensor& tensor, nb::handle format, nb::handle dtype,
+                         std::optional<bool> copy) {
+  Tensor result = Converted(tensor, format, dtype, copy);
+  const DType to = result.dtype();
+  const bool real = IsFloat(tensor.dtype()) || tensor.quantization() != nullptr;
+  if (real && to != DType::kBool && (!IsFloat(to) || BitWidth(to) <= 8)) WarnOfCast(tensor, to);
+  return result;
+}
+
 Tensor Copied(const Tensor& tensor) {
   return Unlocked([&] { return Copy(tensor); });
 }
@@ -72,6 +83,19 @@ Layout LayoutOf(nb::handle shape, nb::handle dtype, nb::handle format) {
   return Unwrap(Layout::Create(ToDType(dtype), ToDims(shape), ToFormat(format)));
 }
 
+Tensor FromDLPackAsAsked(nb::handle object, nb::handle device, std::optional<bool> copy) {
+  const nb::dict requests;
+  if (!device.is_none()) {
+    if (std::string_view(nb::str(device).c_str()) != "cpu")
+      Raise(PyExc_ValueError, "the only device is 'cpu'");
+    requests["dl_device"] = nb::make_tuple(kCpuDevice, 0);
+  }
+  if (copy == false) requests["copy"] = false;
+  const Tensor tensor =
+      FromDLPackObject(object, copy == false ? Copying::kNever : Copying::kIfNeeded, requests);
+  return copy == true ? Copied(tensor) : tensor;
+}
+
 void BindMakers(nb::module_& module) {
   module.def(
       "asarray",
@@ -84,10 +108,13 @@ void BindMakers(nb::module_& module) {
         const nb::object source = listed
                                       ? NumPyHelper("listed_for")(object, DTypeName(ToDType(dtype)))
                                       : nb::borrow(object);
-        return nb::cast(Converted(ToTensor(source, copying), format, dtype, copy));
+        return nb::cast(ConvertedWithCare(ToTensor(source, copying), format, dtype, copy));
       },
       "object"_a, Optional("dtype"), Optional("format"), nb::kw_only(), Optional("copy"));
-  module.def("from_dlpack", FromDLPackObject, "object"_a);
+  module.def("from_dlpack", FromDLPackAsAsked, "object"_a, nb::kw_only(), Optional("device"),
+             Optional("copy"));
+  module.def("warn_of_cast",
+             [](const Tensor& source, nb::handle dtype) { WarnOfCast(source, ToDType(dtype)); });
   module.def(
       "frombuffer",
       [](nb::handle buffer, nb::handle shape, nb::handle dtype, nb::handle format,
@@ -126,6 +153,10 @@ void Delegate(TensorClass& tensor, const char* name, const char* helper) {
 
 }  // namespace
 
+void WarnOfCast(const Tensor& source, DType dtype) {
+  if (source.dtype() != dtype) Warn(Unlocked([&] { return CastWarnings(source, dtype); }));
+}
+
 Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> dtype) {
   if (!format.is_none()) return ToFormat(format);
   const bool fits =
@@ -159,11 +190,14 @@ TensorClass BindTensor(nb::module_& module) {
             return self.WithComputeDType(ToDType(dtype));
           },
           "dtype"_a)
-      .def("to", Converted, Optional("format"), Optional("dtype"), nb::kw_only(), Optional("copy"))
+      .def("_to_in_silence", Converted, Any("format"), Any("dtype"), Any("copy"))
+      .def("to", ConvertedWithCare, Optional("format"), Optional("dtype"), nb::kw_only(),
+           Optional("copy"))
       .def(
           "astype",
           [](const Tensor& self, nb::handle dtype, bool copy) {
-            return Converted(self, nb::none(), dtype, copy ? std::optional(true) : std::nullopt);
+            return ConvertedWithCare(self, nb::none(), dtype,
+                                     copy ? std::optional(true) : std::nullopt);
           },
           "dtype"_a, nb::kw_only(), "copy"_a = true)
       .def("copy", Copied)

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "python/support.h"
+#include "python/long_call.h"
 #include "tfmt/model.h"
 #include "tfmt/passes.h"
 
@@ -18,11 +18,13 @@ struct LockedContext {
   // Copies, since Python code keeps results as long as it likes.
   absl::StatusOr<NamedTensors> Run(const NamedTensors& inputs) {
     const std::lock_guard lock(mutex);
-    TFMT_ASSIGN_OR_RETURN(const absl::Span<const Tensor> results, context.Run(inputs));
+    const absl::StatusOr<absl::Span<const Tensor>> results = context.Run(inputs);
+    if (!results.ok()) return results.status();
     NamedTensors outputs;
-    for (size_t i = 0; i < results.size(); ++i) {
-      TFMT_ASSIGN_OR_RETURN(Tensor copy, Copy(results[i]));
-      outputs.emplace_back(model.graph().outputs()[i].first, std::move(copy));
+    for (size_t i = 0; i < results->size(); ++i) {
+      absl::StatusOr<Tensor> copy = Copy((*results)[i]);
+      if (!copy.ok()) return copy.status();
+      outputs.emplace_back(model.graph().outputs()[i].first, *std::move(copy));
     }
     return outputs;
   }
@@ -77,8 +79,7 @@ void BindGraph(nb::module_& module) {
     return ToTuple({count.activations, count.weights, count.bytes});
   });
   module.def("save", [](nb::handle path, const Graph& source, const Metadata& metadata) {
-    Unlocked([&, file = ToPath(path)] { return graph::SaveGraph(file, source, metadata); },
-             About::kFile);
+    LongCall().Run([&, file = ToPath(path)] { return graph::SaveGraph(file, source, metadata); });
   });
   module.def("load", [](nb::handle path, int checksums, bool map) {
     return Unlocked(
@@ -103,7 +104,7 @@ void BindModel(nb::module_& module) {
              return OrNotImplemented([&] { return self.Run(inputs); });
            })
       .def("steps", [](LockedContext& self) {
-        const nb::gil_scoped_release released;
+        const GilReleased released;
         const std::lock_guard lock(self.mutex);
         std::vector<std::vector<std::string>> steps;
         for (const graph::Step& step : self.context.steps())

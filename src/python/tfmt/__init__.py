@@ -7,6 +7,8 @@ imported on first use.
 import importlib
 from types import ModuleType
 
+from tfmt import _runtime  # noqa: F401  # It must come before any compiled module.
+from tfmt._convert import convert, diff, pack
 from tfmt._core import (
     DamagedFileError,
     DType,
@@ -68,23 +70,38 @@ from tfmt._core import (
     where,
     zeros,
 )
-from tfmt._files import Archive, ArchiveWriter, LazyTensor, load, save
-from tfmt._records import ImageGeometry, Span, StoredTensor
+from tfmt._files import Archive, LazyTensor, load
+from tfmt._records import (
+    Difference,
+    DiffReport,
+    ImageGeometry,
+    PackReport,
+    Span,
+    StoredTensor,
+    UnknownArray,
+)
+from tfmt._saving import ArchiveWriter, save
+from tfmt._warnings import ConversionWarning
 
 __all__ = [
     "Archive",
     "ArchiveWriter",
+    "ConversionWarning",
     "DType",
     "DamagedFileError",
+    "DiffReport",
+    "Difference",
     "Expr",
     "Format",
     "ImageGeometry",
     "Layout",
     "LazyTensor",
+    "PackReport",
     "Quantization",
     "Span",
     "StoredTensor",
     "Tensor",
+    "UnknownArray",
     "__version__",
     "abs",
     "add",
@@ -97,7 +114,9 @@ __all__ = [
     "choose_quantization",
     "clip",
     "content_hash",
+    "convert",
     "copyto",
+    "diff",
     "divide",
     "empty",
     "equal",
@@ -123,6 +142,7 @@ __all__ = [
     "multiply",
     "negative",
     "not_equal",
+    "pack",
     "power",
     "quantize",
     "relu",

@@ -1,17 +1,15 @@
-"""Saving and loading."""
+"""Loading."""
 
-import fnmatch
 import operator
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import TracebackType
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
 from tfmt import _core
-from tfmt._core import DType, Format, Layout, Quantization, Tensor
-from tfmt._records import StoredTensor
+from tfmt._core import Format, Tensor
+from tfmt._records import StoredTensor, UnknownArray
+from tfmt._rules import Globs, Path, Rules, make_rules
 
-Path = str | os.PathLike[str]
 Checksums = Literal["on_first_access", "at_open", "never"]
 _CHECKSUMS = ("on_first_access", "at_open", "never")
 
@@ -20,141 +18,6 @@ def checksum_mode(checksums: Checksums) -> int:
     if checksums not in _CHECKSUMS:
         raise ValueError(f"checksums is one of {_CHECKSUMS}, not {checksums!r}")
     return _CHECKSUMS.index(checksums)
-
-
-def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
-    for key, value in (metadata or {}).items():
-        if not isinstance(key, str) or not isinstance(value, str):
-            raise TypeError(f"metadata maps str to str, not {key!r} to {type(value).__name__}")
-        (key + value).encode()
-    return dict(metadata or {})
-
-
-def _checked_name(name: str) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"a tensor's name is a str, not {name!r}")
-    name.encode()  # Raises for half a surrogate pair, and says where it is.
-    return name
-
-
-def _named_tensor(name: str, value: Any) -> tuple[str, Tensor]:
-    try:
-        return _checked_name(name), _core.asarray(value)
-    except (TypeError, ValueError, BufferError) as error:
-        error.add_note(f"while saving the tensor {name!r}")
-        raise
-
-
-class ArchiveWriter:
-    """Writes a .tfmt archive one tensor at a time.
-
-    The file appears, whole, when the `with` block ends without an error, or on `commit()`.
-    """
-
-    def __init__(
-        self,
-        path: Path,
-        metadata: Mapping[str, str] | None = None,
-        *,
-        shard_size: int | None = None,
-    ) -> None:
-        self._writer = _core.Writer.create(path, checked_metadata(metadata), shard_size)
-        self._committed = False
-
-    def add(
-        self,
-        name: str,
-        tensor: Any,
-        format: str | Format | Sequence[str | Format] | None = None,
-        dtype: Any = None,
-        quantization: Quantization | None = None,
-    ) -> None:
-        """Writes `tensor` now, reordered, cast or quantized on the way if asked.
-
-        Several formats make variants: the same numbers, packed for different kernels.
-        """
-        name, source = _named_tensor(name, tensor)
-        formats = [format] if isinstance(format, str | Format) else list(format or ())
-        if not formats and dtype is not None:
-            formats = [source.format if source.layout.is_contiguous else "strided"]
-        layouts = [
-            Layout(source.shape, source.dtype if dtype is None else dtype, f) for f in formats
-        ]
-        self._writer.add(name, source, layouts, quantization)
-
-    def commit(self) -> None:
-        self._writer.commit()
-        self._committed = True
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
-        try:
-            if kind is None and not self._committed:
-                self.commit()
-        finally:
-            self._writer.close()
-
-
-def save(
-    path: Path,
-    tensors: Mapping[str, Any],
-    metadata: Mapping[str, str] | None = None,
-    *,
-    shard_size: int | None = None,
-) -> None:
-    """Saves atomically, keeping layouts and storing tied tensors once.
-
-    A path that ends in .safetensors, .npy or .npz gives that type of file, in row-major order.
-    """
-    if not isinstance(tensors, Mapping):
-        raise TypeError(
-            f"save takes a path and then a dict of tensors, not {type(tensors).__name__}"
-        )
-    named = [_named_tensor(name, value) for name, value in tensors.items()]
-    if shard_size is None:
-        _core.save(path, named, checked_metadata(metadata))
-        return
-    if os.fsdecode(path).lower().endswith((".safetensors", ".npy", ".npz")):
-        raise ValueError("only a .tfmt file has shards")
-    with ArchiveWriter(path, metadata, shard_size=shard_size) as writer:
-        for name, tensor in named:
-            writer.add(name, tensor)
-
-
-class _Rules:
-    """What `load` was asked for: one value for the tensors that it fits, or a value per glob."""
-
-    def __init__(self, rules: Any, parse: Callable[[Any], Any], names: Sequence[str]) -> None:
-        self._bare = None if rules is None or isinstance(rules, Mapping) else parse(rules)
-        self._globs = {g: parse(v) for g, v in rules.items()} if isinstance(rules, Mapping) else {}
-        for glob in self._globs:
-            if not any(self._matches(name, glob) for name in names):
-                raise ValueError(f"{glob!r} matches no tensor")
-
-    @staticmethod
-    def _matches(name: str, glob: str) -> bool:
-        return name == glob or fnmatch.fnmatchcase(name, glob)
-
-    def find(self, name: str, fits: Callable[[Any], bool]) -> Any:
-        for glob, value in reversed(self._globs.items()):
-            if self._matches(name, glob):
-                return value
-        return self._bare if self._bare is not None and fits(self._bare) else None
-
-
-def _can_hold(format: Format, layout: Layout) -> bool:
-    try:
-        Layout(layout.shape, layout.dtype, format)
-    except ValueError:
-        return False
-    return True
 
 
 class LazyTensor:
@@ -185,23 +48,38 @@ class LazyTensor:
                 slices.append(slice(index, index + 1))
                 item = 0
             rest.append(item)
-        part = self._archive._reader.get_slice(self._name, slices)
-        dtype = self._archive._wanted(self._name)[1]
-        return part.to(dtype=dtype)[tuple(rest)]
+        return self._archive._converted.get_slice(self._name, slices)[tuple(rest)]
 
 
 class Archive(Mapping[str, Tensor]):
     """An open file, as a lazy dict of tensors. `tfmt.load` makes one.
 
     Tensors are mapped copy-on-write: writing to one never changes the file. They stay valid after
-    the archive is dropped and the file replaced or deleted.
+    the archive is dropped and the file replaced or deleted. Unpickling an archive opens its file
+    again, with the same rules.
     """
 
-    def __init__(self, reader: _core.Reader, format: Any, dtype: Any) -> None:
+    def __init__(
+        self,
+        reader: _core.Reader,
+        format: Any,
+        dtype: Any,
+        *,
+        _rules: Rules | None = None,
+        _source: tuple[Any, ...] = (),
+    ) -> None:
         self._reader = reader
-        self._names = reader.names()
-        self._formats = _Rules(format, Format, self._names)
-        self._dtypes = _Rules(dtype, DType, self._names)
+        self._rules = _rules or make_rules(format, dtype, None, None, None)
+        self._source = _source
+        self._converted = _core.Converted.create(reader, self._rules)
+        self._names = self._converted.names()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        file, *options = self._source
+        return _open, (bytes(file) if isinstance(file, memoryview) else file, *options, self._rules)
+
+    def __copy__(self) -> Self:
+        return self
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -215,12 +93,13 @@ class Archive(Mapping[str, Tensor]):
 
     def __contains__(self, name: object) -> bool:
         try:
-            return isinstance(name, str) and self._reader.contains(name)
+            return isinstance(name, str) and self._converted.input_name(name) is not None
         except TypeError:  # It is not valid Unicode.
             return False
 
     def __getitem__(self, name: str) -> Tensor:
-        return self.read(name, *self._wanted(name))
+        self._known(name)
+        return self._converted.get(name)
 
     def __repr__(self) -> str:
         return f"<tfmt.Archive of {len(self)} tensors>"
@@ -232,16 +111,17 @@ class Archive(Mapping[str, Tensor]):
         """Does nothing: the file is unmapped when the archive and its tensors are gone."""
 
     def _known(self, name: str) -> str:
-        if name not in self:
+        """The name that the tensor has in the file."""
+        stored = self._converted.input_name(name) if name in self else None
+        if stored is None:
             raise KeyError(name)
-        return name
+        return stored
 
-    def _wanted(self, name: str) -> tuple[Format | None, DType | None]:
-        stored = self.describe(name)
-        return (
-            self._formats.find(name, lambda format: _can_hold(format, stored.layout)),
-            self._dtypes.find(name, lambda _: stored.layout.dtype.is_float or stored.quantized),
-        )
+    @property
+    def unknown(self) -> dict[str, UnknownArray]:
+        """The arrays whose dtype tfmt lacks. Indexing refuses them, and `read_bytes` reads them."""
+        found = ((name, self._reader.unknown(self._known(name))) for name in self)
+        return {name: UnknownArray(*array) for name, array in found if array}
 
     def describe(self, name: str) -> StoredTensor:
         """What the index says of a tensor, without reading it."""
@@ -260,11 +140,21 @@ class Archive(Mapping[str, Tensor]):
         `copy=False` refuses to reorder, and `copy=True` always gives new memory.
         """
         stored = self.describe(name)
+        name = self._known(name)
+        casts = dtype is not None and stored.layout.dtype != _core.DType(dtype)
+        if casts and copy is not False:
+            source = self._reader.get(name)  # While it is held, it is read only once.
+            _core.warn_of_cast(source, dtype)
         if format is None and not (stored.pieces and copy is False):
-            return self._reader.get_slice(name, []).to(dtype=dtype, copy=copy)
+            return self._reader.get(name)._to_in_silence(None, dtype, copy)
         wanted = (Format(format or "strided"), stored.layout.dtype if dtype is None else dtype)
         tensor, copied = self._reader.get_as(name, *wanted, copy is False)
-        return tensor.copy() if copy and not copied else tensor
+        shared = not copied or tensor.layout in stored.variants
+        return tensor.copy() if copy and shared else tensor
+
+    def read_bytes(self, name: str) -> memoryview:
+        """The bytes of the first variant as they lie in the file, whatever their dtype."""
+        return self._reader.get_bytes(self._known(name))
 
     def read_into(self, name: str, out: Any) -> None:
         """Reorders the tensor into `out`, an array of any layout and dtype."""
@@ -279,24 +169,40 @@ class Archive(Mapping[str, Tensor]):
 
     def verify(self, name: str | None = None) -> None:
         """Checks one tensor, or all, against the checksums. Raises DamagedFileError."""
-        for each in self if name is None else [self._known(name)]:
-            self._reader.verify(each)
+        for each in self if name is None else [name]:
+            self._reader.verify(self._known(each))
+
+
+def _open(
+    file: Path | bytes | bytearray | memoryview, mode: int, map: bool, rules: Rules
+) -> Archive:
+    if isinstance(file, bytes | bytearray | memoryview):
+        reader = _core.Reader.from_bytes(file, mode)
+    else:
+        reader = _core.Reader.open(file, mode, map, True)
+        file = os.fsdecode(
+            file if os.path.isabs(file) else os.path.join(os.getcwd(), os.fsdecode(file))
+        )
+    return Archive(reader, None, None, _rules=rules, _source=(file, mode, map))
 
 
 def load(
     file: Path | bytes | bytearray | memoryview,
-    format: str | Format | Mapping[str, str | Format] | None = None,
+    format: Any = None,
     dtype: Any = None,
     *,
     checksums: Checksums = "on_first_access",
     map: bool = True,
+    only: Globs = None,
+    exclude: Globs = None,
+    rename: Any = None,
 ) -> Archive:
     """Opens a .tfmt, safetensors, npy or npz file, or the bytes of one. Nothing is read until used.
 
-    `format` applies to the tensors that it can hold, and `dtype` to the floating-point and
-    quantized ones. Either may be a dict by name or glob, in which the last match wins.
+    The rules are those of `tfmt.convert`. A bare `format` applies to the tensors that it can hold,
+    and a bare `dtype` to the floating-point and quantized ones. Either may be a dict by name or
+    glob, in which the last match wins.
     """
-    mode = checksum_mode(checksums)
-    if isinstance(file, bytes | bytearray | memoryview):
-        return Archive(_core.Reader.from_bytes(file, mode), format, dtype)
-    return Archive(_core.Reader.open(file, mode, map), format, dtype)
+    return _open(
+        file, checksum_mode(checksums), map, make_rules(format, dtype, only, exclude, rename)
+    )

@@ -32,7 +32,7 @@ _OUR_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
         *("negative", "abs", "sqrt", "exp", "log", "tanh"),
     )
 }
-_METHODS_THAT_WRITE = {"sort", "partition", "put"}
+_METHODS_THAT_WRITE = {"sort", "partition"}
 
 
 @functools.cache
@@ -76,9 +76,7 @@ def bits_and_dtype(source: Any, may_copy: bool) -> tuple[Array, _core.DType]:
             raise ValueError(f"this array of {array.dtype.str} cannot be used without a copy")
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     if narrow:
-        raise TypeError(
-            f"cast {array.dtype} to int8 first: tfmt.asarray(x.astype('i1'), '{dtype}')"
-        )
+        raise TypeError(f"widen {array.dtype} first: tfmt.asarray(x.astype('float32'), '{dtype}')")
     return array.view(f"u{array.itemsize}"), dtype
 
 
@@ -126,8 +124,25 @@ def get_advanced(tensor: Tensor, key: Any) -> Any:
     return np.asarray(tensor)[_unwrapped(key)]
 
 
+def _cast_for(tensor: Tensor, value: Any) -> Array:
+    """`value` after tfmt's cast to the tensor's dtype, so that NumPy has nothing left to cast."""
+    if isinstance(value, _core.Expr):
+        value = value.evaluate()
+    cast = _core.empty(np.shape(value), "f32" if tensor.quantization else tensor.dtype)
+    _core.copyto(cast, value)
+    return to_array(cast)
+
+
 def set_advanced(tensor: Tensor, key: Any, value: Any) -> None:
-    _edit(tensor, lambda array: array.__setitem__(_unwrapped(key), _unwrapped(value)))
+    _edit(tensor, lambda array: array.__setitem__(_unwrapped(key), _cast_for(tensor, value)))
+
+
+def _put(tensor: Tensor, indices: Any, values: Any, mode: Any = "raise") -> None:
+    _edit(tensor, lambda array: array.put(_unwrapped(indices), _cast_for(tensor, values), mode))
+
+
+def hides_values(array: Any) -> bool:
+    return bool(np.ma.is_masked(array))
 
 
 def _call(function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -175,6 +190,8 @@ def apply_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options
 def ndarray_attribute(tensor: Tensor, name: str) -> Any:
     if name.startswith("_") or name in ("resize", "setflags") or not hasattr(np.ndarray, name):
         raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+    if name == "put":
+        return functools.partial(_put, tensor)
     if name in _METHODS_THAT_WRITE:
         return lambda *a, **k: _edit(tensor, lambda array: _call(getattr(array, name), a, k))
     try:
@@ -202,6 +219,8 @@ def as_index(tensor: Tensor) -> int:
 
 
 def contains(tensor: Tensor, value: Any) -> bool:
+    if _is_ours(value):
+        return bool(np.asarray(_core.equal(tensor, value)).any())
     return value in np.asarray(tensor)
 
 
@@ -264,5 +283,5 @@ class Flat:
         if isinstance(key, int | np.integer):
             self.base[self._index(key)] = value
         else:
-            key, value = _unwrapped((slice(None) if key is ... else key, value))
+            key, value = _unwrapped(slice(None) if key is ... else key), _cast_for(self.base, value)
             _edit(self.base, lambda array: array.flat.__setitem__(key, value))

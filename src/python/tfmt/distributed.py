@@ -19,9 +19,9 @@ from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
 import tfmt
-from tfmt import _core, _numpy
-from tfmt._files import Path
-from tfmt.torch import _from_torch
+from tfmt import _core
+from tfmt._rules import Path
+from tfmt.torch import _from_torch, _to_torch, _torch_dtype
 
 __all__ = ["StorageReader", "StorageWriter"]
 
@@ -45,7 +45,7 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._save_id = ""
+        self._rank: int | None = None
 
     def reset(self, checkpoint_id: Path | None = None) -> None:
         self.path = checkpoint_id or self.path
@@ -57,26 +57,28 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             raise ValueError("ranks must agree on when all have finished: keep use_collectives on")
+        self._rank = kwargs.get("rank")
 
     def prepare_local_plan(self, plan: dcp.SavePlan) -> dcp.SavePlan:
         os.makedirs(os.path.dirname(os.path.abspath(self.path)), exist_ok=True)
         return plan
 
     def prepare_global_plan(self, plans: list[dcp.SavePlan]) -> list[dcp.SavePlan]:
-        self._save_id = secrets.token_hex(16)
-        return [
-            dataclasses.replace(p, storage_data=(self._save_id, i)) for i, p in enumerate(plans)
-        ]
+        return [dataclasses.replace(plan, storage_data=i) for i, plan in enumerate(plans)]
 
     def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Future[list[WriteResult]]:
-        writer = _core.Writer.create_part(self.path, *plan.storage_data)
+        # A planner may reuse the plan of an earlier save, so each rank names its part afresh,
+        # and tells the coordinator through a last result.
+        save_id = secrets.token_hex(16)
+        rank = plan.storage_data if self._rank is None else self._rank
+        writer = _core.Writer.create_part(self.path, save_id, rank)
         kept: list[tfmt.Tensor] = []
         try:
             results = [self._write(writer, i, planner.resolve_data(i), kept) for i in plan.items]
             writer.commit()
         finally:
             writer.close()
-        return _done(results)
+        return _done([*results, WriteResult(dcp.metadata.MetadataIndex(""), 0, save_id)])
 
     @staticmethod
     def _write(
@@ -99,7 +101,7 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
         entries = metadata.state_dict_metadata.items()
         opaque = [name for name, entry in entries if isinstance(entry, dcp.BytesStorageMetadata)]
         notes = {_BYTES_KEY: json.dumps(opaque), _PATHS_KEY: json.dumps(metadata.planner_data)}
-        _core.join_parts(self.path, self._save_id, len(results), notes)
+        _core.join_parts(self.path, [of_rank[-1].storage_data for of_rank in results], notes)
 
 
 class StorageReader(dcp.StorageReader):  # type: ignore[misc]
@@ -137,9 +139,8 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
         """One chunk, since the archive finds the pieces of a slice itself."""
         stored = archive.describe(name)
         size = torch.Size(stored.layout.shape)
-        plain = "f32" if stored.quantized else stored.layout.dtype.name
-        plain = {"s4": "s8", "u4": "u8"}.get(plain, plain)
-        properties = dcp.metadata.TensorProperties(getattr(torch, _numpy.numpy_dtype(plain).name))
+        dtype = torch.float32 if stored.quantized else _torch_dtype(stored.layout.dtype)
+        properties = dcp.metadata.TensorProperties(dtype)
         chunk = dcp.ChunkStorageMetadata(torch.Size([0] * len(size)), size)
         return dcp.TensorStorageMetadata(properties, size, [chunk])
 
@@ -167,6 +168,6 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
                 slice(at, at + n) for at, n in zip(item.storage_offsets, item.lengths, strict=True)
             )
             target = planner.resolve_tensor(item).detach()
-            target.copy_(torch.from_dlpack(archive.get_slice(name)[(*box, ...)]))
+            target.copy_(_to_torch(archive.get_slice(name)[(*box, ...)]))
             planner.commit_tensor(item, target)
         return _done(None)

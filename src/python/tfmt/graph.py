@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from tfmt import _core, _graph
 from tfmt._core import Tensor
-from tfmt._files import Checksums, Path, checked_metadata, checksum_mode
+from tfmt._files import Checksums, checksum_mode
 from tfmt._graph import Graph, Target
+from tfmt._rules import Path, checked_metadata
 
 __all__ = [
     "Context",

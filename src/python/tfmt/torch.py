@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 import tfmt
-from tfmt._files import Path
+from tfmt import _numpy, _warnings
+from tfmt._rules import Path
 
 __all__ = ["load_file", "save_file"]
 
@@ -32,6 +33,11 @@ def _from_torch(name: str, tensor: Any, storages: _Storages) -> tfmt.Tensor:
         dtype = tfmt.DType(tensor.dtype)
     except TypeError:
         raise TypeError(f"{name!r} is {tensor.dtype}, which tfmt has no dtype for") from None
+    if dtype.bit_width < 8:
+        raise TypeError(
+            f"{name!r} is {tensor.dtype}, whose elements take a byte each, "
+            f"and tfmt's {dtype} packs two to a byte; save tensor.view(torch.uint8)"
+        )
     if tensor.numel() == 0:
         return tfmt.empty(tensor.shape, dtype)
     storage = tensor.untyped_storage()
@@ -42,6 +48,32 @@ def _from_torch(name: str, tensor: Any, storages: _Storages) -> tfmt.Tensor:
     memory = storages[key][1]
     offset = int(tensor.storage_offset())
     return tfmt.frombuffer(memory, tensor.shape, dtype, strides=tensor.stride(), offset=offset)
+
+
+def _torch_dtype(tensor_dtype: tfmt.DType) -> torch.dtype:
+    """The dtype in which PyTorch gets a tensor that is not quantized."""
+    name = {"s4": "s8", "u4": "u8", "f4e2m1": "f32"}.get(tensor_dtype.name, tensor_dtype.name)
+    return getattr(torch, _numpy.numpy_dtype(name).name, torch.float32)
+
+
+def _to_torch(tensor: tfmt.Tensor) -> torch.Tensor:
+    """Shares the memory where it can. 8-bit floats go as bytes, since older DLPack lacks them."""
+    if tensor.quantization or not tensor.dtype.is_float or tensor.dtype.bit_width != 8:
+        return torch.from_dlpack(tensor)
+    dtype = _torch_dtype(tensor.dtype)
+    if dtype == torch.float32:
+        return torch.from_dlpack(tensor.astype("f32"))
+    return torch.from_dlpack(tensor._plain_bits(None)[0]).view(dtype)
+
+
+def _unknown_to_torch(name: str, array: tfmt.UnknownArray, data: memoryview) -> torch.Tensor:
+    raw = torch.from_dlpack(tfmt.asarray(data, copy=True))
+    if array.dtype in ("C64", "<c8") and not array.column_major:
+        return raw.view(torch.complex64).reshape(array.shape)
+    _warnings.warn(
+        [f"tfmt does not have the dtype {array.dtype!r} of {name!r}, so it gives its bytes"]
+    )
+    return raw
 
 
 def save_file(
@@ -62,8 +94,14 @@ def load_file(filename: Path, device: str | int | torch.device = "cpu") -> dict[
     archive = tfmt.load(filename)
     tensors = {}
     first_at: dict[tuple[int, torch.dtype, int], tuple[torch.Tensor, torch.Tensor]] = {}
-    for name, stored in archive.items():
-        tensor = torch.from_dlpack(stored)
+    unknown = archive.unknown
+    for name in archive:
+        if name in unknown:
+            tensors[name] = _unknown_to_torch(name, unknown[name], archive.read_bytes(name)).to(
+                device
+            )
+            continue
+        tensor = _to_torch(archive[name])
         # Keeping the first one alive keeps its address from being used again.
         key = (tensor.data_ptr(), tensor.dtype, tensor.untyped_storage().nbytes())
         if key not in first_at:

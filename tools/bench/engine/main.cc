@@ -4,13 +4,16 @@
 
 #include <cstdio>
 
+#include "absl/strings/str_format.h"
 #include "bench/engine/measure.h"
-#include "core/json.h"
+#include "cli/json.h"
 #include "tfmt/onednn.h"
 #include "tfmt/runtime.h"
 
 namespace tfmt::bench {
 namespace {
+
+using cli::Json;
 
 template <typename T>
 Json OrNull(const std::optional<T>& value) {

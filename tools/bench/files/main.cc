@@ -9,13 +9,16 @@
 #include <cstring>
 #include <fstream>
 
-#include "core/json.h"
+#include "absl/strings/str_format.h"
+#include "cli/json.h"
 #include "interop/onednn/support.h"
 #include "io/system/system.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt {
 namespace {
+
+using cli::Json;
 
 double Now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();

@@ -1,16 +1,14 @@
-#include "cli/operation.h"
+#include "interop/onednn/weight_use.h"
 
-#include "cli/arguments.h"
-#include "formats/builtin.h"
+#include "core/status.h"
 
-namespace tfmt::cli {
+namespace tfmt::onednn {
 namespace {
 
-using Kind = onednn::Problem::Kind;
-
-absl::Status CheckKeys(Kind kind, const NameWithParams& call) {
-  if (kind == Kind::kMatMul) return CheckParamNames(call.name, call.params, {"rows", "source"});
-  if (kind == Kind::kInnerProduct) {
+absl::Status CheckKeys(Problem::Kind kind, const NameWithParams& call) {
+  if (kind == Problem::Kind::kMatMul)
+    return CheckParamNames(call.name, call.params, {"rows", "source"});
+  if (kind == Problem::Kind::kInnerProduct) {
     return CheckParamNames(call.name, call.params, {"batch", "source"});
   }
   TFMT_RETURN_IF_ERROR(
@@ -20,8 +18,7 @@ absl::Status CheckKeys(Kind kind, const NameWithParams& call) {
   return Invalid("conv needs the size of its input, as in conv(size=56x56,padding=1)");
 }
 
-absl::Status SetParameter(const NameWithParams& call, const std::string& key,
-                          onednn::Problem& problem) {
+absl::Status SetParameter(const NameWithParams& call, const std::string& key, Problem& problem) {
   const std::string& value = call.params.at(key);
   if (key == "source") {
     TFMT_ASSIGN_OR_RETURN(problem.source_dtype, ParseDType(value));
@@ -40,18 +37,22 @@ absl::Status SetParameter(const NameWithParams& call, const std::string& key,
 
 }  // namespace
 
-std::string_view KindName(Kind kind) {
-  return kind == Kind::kConvolution ? "conv" : kind == Kind::kMatMul ? "matmul" : "inner_product";
+std::string_view KindName(Problem::Kind kind) {
+  return kind == Problem::Kind::kConvolution ? "conv"
+         : kind == Problem::Kind::kMatMul    ? "matmul"
+                                             : "inner_product";
 }
 
 absl::StatusOr<WeightUse> ParseWeightUse(std::string_view text) {
   TFMT_ASSIGN_OR_RETURN(const NameWithParams call, ParseNameWithParams(text));
   const std::string name = LowerCase(call.name);
   if (name == "none" && call.params.empty()) return WeightUse{};
-  for (const Kind kind : {Kind::kConvolution, Kind::kInnerProduct, Kind::kMatMul}) {
-    if (name != KindName(kind) && (kind != Kind::kConvolution || name != "convolution")) continue;
+  for (const Problem::Kind kind :
+       {Problem::Kind::kConvolution, Problem::Kind::kInnerProduct, Problem::Kind::kMatMul}) {
+    if (name != KindName(kind) && (kind != Problem::Kind::kConvolution || name != "convolution"))
+      continue;
     TFMT_RETURN_IF_ERROR(CheckKeys(kind, call));
-    onednn::Problem problem = {kind};
+    Problem problem = {kind};
     for (const auto& [key, value] : call.params) {
       TFMT_RETURN_IF_ERROR(SetParameter(call, key, problem));
     }
@@ -61,4 +62,4 @@ absl::StatusOr<WeightUse> ParseWeightUse(std::string_view text) {
                  "; use conv, inner_product, matmul or none");
 }
 
-}  // namespace tfmt::cli
+}  // namespace tfmt::onednn

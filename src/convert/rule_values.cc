@@ -1,11 +1,15 @@
-#include "cli/retyping.h"
+#include "convert/rule_values.h"
+
+#include <algorithm>
 
 #include "core/quantization.h"
 #include "core/status.h"
-#include "formats/builtin.h"
+#include "tfmt/convert.h"
 
-namespace tfmt::cli {
+namespace tfmt {
 namespace {
+
+bool IsKeep(std::string_view text) { return LowerCase(Trim(text)) == "keep"; }
 
 absl::StatusOr<QuantizeOptions> ParseQuantizeOptions(const NameWithParams& call) {
   const FormatParams& params = call.params;
@@ -32,16 +36,39 @@ absl::StatusOr<QuantizeOptions> ParseQuantizeOptions(const NameWithParams& call)
 
 }  // namespace
 
-absl::StatusOr<Retyping> ParseRetyping(std::string_view text) {
+Rule Rule::Parse(std::string_view text) {
+  // The '=' of a glob comes before the brackets that end the value.
+  size_t end = text.size();
+  if (Trim(text).ends_with(')')) {
+    end = text.rfind(')');
+    for (int depth = 1; depth > 0 && end > 0;) {
+      --end;
+      depth += text[end] == ')' ? 1 : text[end] == '(' ? -1 : 0;
+    }
+  }
+  const size_t equals = text.substr(0, end).rfind('=');
+  const bool unclosed = std::count(text.begin(), text.end(), '(') > 0 && end == text.size() &&
+                        text.find(')') == std::string_view::npos;
+  if (equals == std::string_view::npos || unclosed) return {std::nullopt, std::string(text)};
+  return {std::string(text.substr(0, equals)), std::string(text.substr(equals + 1))};
+}
+
+absl::StatusOr<DTypeRule> ParseDTypeRule(std::string_view text) {
+  if (IsKeep(text)) return DTypeRule{};
   if (text.find('(') == std::string_view::npos) {
     TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(text));
-    return Retyping{dtype};
+    return DTypeRule{dtype};
   }
   TFMT_ASSIGN_OR_RETURN(const NameWithParams call, ParseNameWithParams(text));
   TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(call.name));
   TFMT_ASSIGN_OR_RETURN(const QuantizeOptions options, ParseQuantizeOptions(call));
   TFMT_RETURN_IF_ERROR(CheckQuantizable(dtype, options.scale == ScaleRule::kAsymmetric));
-  return Retyping{dtype, options};
+  return DTypeRule{dtype, options};
 }
 
-}  // namespace tfmt::cli
+absl::StatusOr<std::optional<Format>> ParseFormatRule(std::string_view text) {
+  if (IsKeep(text)) return std::nullopt;
+  return ParseFormat(text);
+}
+
+}  // namespace tfmt

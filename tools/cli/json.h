@@ -1,17 +1,17 @@
 // Writing JSON.
 
-#ifndef TFMT_CORE_JSON_H_
-#define TFMT_CORE_JSON_H_
+#ifndef TFMT_TOOLS_CLI_JSON_H_
+#define TFMT_TOOLS_CLI_JSON_H_
 
+#include <charconv>
 #include <cmath>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/strings/str_format.h"
-#include "core/text.h"
+#include "cli/support.h"
 
-namespace tfmt {
+namespace tfmt::cli {
 
 // The text of one JSON value.
 class Json {
@@ -26,7 +26,7 @@ class Json {
   template <std::integral T>
   Json(T value) : text_(Cat(value)) {}
   // JSON has no infinities and no NaN; they become null.
-  Json(double value) : text_(std::isfinite(value) ? absl::StrFormat("%.9g", value) : "null") {}
+  Json(double value) : text_(std::isfinite(value) ? Shortest(value) : "null") {}
   Json(DimSpan dims) : text_(Cat(dims)) {}
   Json(const Dims& dims) : text_(Cat(dims)) {}
   // NOLINTEND(google-explicit-constructor)
@@ -46,6 +46,12 @@ class Json {
   const std::string& text() const { return text_; }
 
  private:
+  // The fewest digits that read back as `value`.
+  static std::string Shortest(double value) {
+    char digits[32];
+    return {digits, std::to_chars(digits, std::end(digits), value).ptr};
+  }
+
   template <typename Items, typename Spell>
   static Json Joined(char open, const Items& items, char close, Spell spell) {
     Json json;
@@ -58,6 +64,6 @@ class Json {
   std::string text_;
 };
 
-}  // namespace tfmt
+}  // namespace tfmt::cli
 
-#endif  // TFMT_CORE_JSON_H_
+#endif  // TFMT_TOOLS_CLI_JSON_H_

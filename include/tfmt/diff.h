@@ -1,0 +1,59 @@
+// Comparing two files by value, whatever their types and layouts. Safe to call from many threads.
+
+#ifndef TFMT_DIFF_H_
+#define TFMT_DIFF_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tfmt/convert.h"
+
+#pragma GCC visibility push(default)
+namespace tfmt {
+
+// How the values of two tensors of one shape differ. NaN equals NaN. Where only one side is NaN or
+// infinite, the error is infinite.
+struct ValueDifference {
+  using Number = std::variant<double, int64_t, uint64_t>;
+
+  double max_error = 0;
+  // The root of the sum of squared errors, over the root of the sum of A's squared values.
+  double relative_rms = 0;
+  Dims index = {};  // The first element that has the largest error.
+  Number a = {};    // Its two values.
+  Number b = {};
+};
+
+struct Difference {
+  std::string name;
+  // "only_in_a", "only_in_b", "shape", "structure", "values", or "dtype" if only that differs.
+  std::string reason;
+  std::string text;  // For people to read.
+  std::optional<ValueDifference> values = {};
+};
+
+struct DiffOptions {
+  // With a tolerance, tensors whose relative_rms is at most that count as equal, whatever their
+  // dtypes.
+  std::optional<double> tolerance = {};
+  ProgressCallback progress = {};
+};
+
+// Both lists are in the order of the files.
+struct DiffReport {
+  std::vector<Difference> differences = {};  // The files are equal if this is empty.
+  std::vector<Difference> tolerated = {};
+  bool metadata_equal = true;
+};
+
+// Compares every variant of every tensor, and reports the worst pair of each. A is the reference.
+absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b,
+                                const DiffOptions& options = {});
+
+}  // namespace tfmt
+#pragma GCC visibility pop
+
+#endif  // TFMT_DIFF_H_

@@ -1,0 +1,44 @@
+// Holding saves back until a program is sure that it wants them.
+
+#ifndef TFMT_STAGING_H_
+#define TFMT_STAGING_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+#pragma GCC visibility push(default)
+namespace tfmt {
+
+// While one lives, each save that its thread completes is written in full but replaces nothing yet.
+// On that thread, Archive::Open of the same path already gives the new file. Saves that are not
+// committed are discarded. Create and destroy it on one thread.
+//
+//   StagedSaves saves;
+//   absl::StatusOr<Warnings> warnings = Convert(input, "model.tfmt", rules);
+//   if (warnings.ok() && warnings->empty()) status = saves.Commit();
+class StagedSaves {
+ public:
+  StagedSaves();
+  StagedSaves(const StagedSaves&) = delete;
+  StagedSaves& operator=(const StagedSaves&) = delete;
+  ~StagedSaves();
+
+  // Puts the files in place, in the order in which they were saved. Inside another StagedSaves, it
+  // hands them to that one.
+  absl::Status Commit();
+
+ private:
+  struct [[gnu::visibility("hidden")]] Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+// Saves text as tensors are saved: atomically, and staged if a StagedSaves lives.
+absl::Status SaveText(const std::string& path, std::string_view text);
+
+}  // namespace tfmt
+#pragma GCC visibility pop
+
+#endif  // TFMT_STAGING_H_

@@ -1,0 +1,179 @@
+#include "convert/cast_loss.h"
+
+#include <cmath>
+#include <limits>
+
+#include "compute/program.h"
+#include "compute/promotion.h"
+#include "convert/blocks.h"
+#include "tfmt/element.h"
+#include "tfmt/reduce.h"
+
+namespace tfmt {
+namespace {
+
+struct LossCounts {
+  int64_t fractions = 0;  // Values that are no whole numbers.
+  int64_t outside = 0;    // Values that the dtype cannot come near.
+  int64_t nonzero = 0;
+  int64_t vanished = 0;  // Nonzero values that become 0.
+};
+
+// Whether `value` is NaN or infinite after a cast to `dtype`.
+bool IsNotFiniteIn(DType dtype, double value) {
+  uint64_t stored = 0;
+  CastElement(&value, DType::kF64, &stored, dtype);
+  CastElement(&stored, dtype, &value, DType::kF64);
+  return !std::isfinite(value);
+}
+
+// Where a dtype stops holding values.
+struct CastBounds {
+  explicit CastBounds(DType dtype) : integer(!IsFloat(dtype)) {
+    const ValueSet values = ValuesIn(dtype);
+    const double half_step =
+        integer ? 0.5 : std::ldexp(1.0, std::ilogb(values.highest) - values.digits);
+    high = values.highest + half_step;
+    low = values.lowest > 0 ? -std::numeric_limits<float>::denorm_min() : values.lowest - half_step;
+    tiny = values.lowest > 0 ? 0 : values.smallest / 2;
+    has_infinity = HoldsAll(dtype, DType::kF8E5M2) && IsNotFiniteIn(dtype, INFINITY);
+    has_nan = IsNotFiniteIn(dtype, NAN);
+  }
+
+  bool integer;
+  double low;   // Values from here down are outside,
+  double high;  // and so are those from here up.
+  double tiny;  // Values up to this size become 0.
+  bool has_infinity;
+  bool has_nan;
+};
+
+// The loop has no branches and counts in lanes of T's width, so that compilers vectorize it.
+template <typename T, bool kInteger>
+LossCounts CountLosses(absl::Span<const T> values, const CastBounds& bounds) {
+  using Count = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+  constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  // Adding this rounds a smaller number to a whole one. Larger numbers are whole.
+  constexpr T kWhole = 1 / std::numeric_limits<T>::epsilon();
+  const auto low = static_cast<T>(bounds.low);
+  const auto high = static_cast<T>(bounds.high);
+  const auto tiny = static_cast<T>(bounds.tiny);
+  const T* data = values.data();
+  Count inside = 0, infinite = 0, nans = 0, zeros = 0, small = 0, fractions = 0;  // NOLINT
+#pragma omp simd reduction(+ : inside, infinite, nans, zeros, small, fractions)
+  for (size_t i = 0; i < values.size(); ++i) {
+    const T value = data[i];
+    const T size = std::abs(value);
+    inside += static_cast<Count>(value > low) & static_cast<Count>(value < high);
+    infinite += static_cast<Count>(size == kInfinity);
+    nans += static_cast<Count>(value != value);
+    zeros += static_cast<Count>(size == 0);
+    small += static_cast<Count>(size <= tiny);
+    if constexpr (kInteger) {
+      fractions +=
+          static_cast<Count>(size < kWhole) & static_cast<Count>(size + kWhole - kWhole != size);
+    }
+  }
+  const int64_t count = std::ssize(values);
+  return {.fractions = fractions,
+          .outside =
+              count - inside - (bounds.has_infinity ? infinite : 0) - (bounds.has_nan ? nans : 0),
+          .nonzero = count - zeros,
+          .vanished = small - zeros};
+}
+
+template <typename T>
+absl::StatusOr<LossCounts> CountAllLosses(const Tensor& source, CastBounds bounds) {
+  // The lowest value of a wide integer dtype may be what its lower bound rounds to.
+  if (bounds.integer && static_cast<T>(bounds.low) == std::ceil(bounds.low)) {
+    bounds.low = std::nextafter(static_cast<T>(bounds.low), -std::numeric_limits<T>::infinity());
+  }
+  const Blocks blocks(source.shape());
+  std::vector<LossCounts> counts(blocks.count());
+  TFMT_RETURN_IF_ERROR(blocks.ForEach([&](int64_t block, Storage* scratch) -> absl::Status {
+    TFMT_ASSIGN_OR_RETURN(const absl::Span<const T> values,
+                          blocks.Read<T>(source, block, *scratch));
+    counts[block] = bounds.integer ? CountLosses<T, true>(values, bounds)
+                                   : CountLosses<T, false>(values, bounds);
+    return absl::OkStatus();
+  }));
+  LossCounts total;
+  for (const LossCounts& each : counts) {
+    total.fractions += each.fractions;
+    total.outside += each.outside;
+    total.nonzero += each.nonzero;
+    total.vanished += each.vanished;
+  }
+  return total;
+}
+
+absl::StatusOr<LossCounts> MeasureCast(const Tensor& source, DType dtype) {
+  if (!IsFloat(source.dtype()) && source.quantization() == nullptr && !IsFloat(dtype)) {
+    TFMT_ASSIGN_OR_RETURN(const Tensor changed, Sum(NotEqual(Cast(source, dtype), source)));
+    return LossCounts{.outside = *GetElement<int64_t>(changed, {})};
+  }
+  return FitsFloat(source) ? CountAllLosses<float>(source, CastBounds(dtype))
+                           : CountAllLosses<double>(source, CastBounds(dtype));
+}
+
+// A rule that quantizes to `dtype`, or to s8 if scales do not go with it.
+std::string HowToQuantize(DType dtype) {
+  const bool scalable = BitWidth(dtype) <= 8 && dtype != DType::kBool && dtype != DType::kF8E8M0;
+  const DType advised = scalable ? dtype : DType::kS8;
+  return Cat("to quantize, write the dtype of a rule as in '", advised,
+             BitWidth(advised) < 8 ? "(group_size=32)" : "(axis=0)", "', or call tfmt.quantize");
+}
+
+}  // namespace
+
+bool CastIsExact(DType from, bool quantized, DType to) {
+  return from == to || HoldsAll(to, quantized ? DType::kF32 : from);
+}
+
+void CastLosses::Victims::Add(std::string subject, DType cast_to) {
+  if (count++ > 0) return;
+  first = std::move(subject);
+  dtype = cast_to;
+}
+
+std::string CastLosses::Victims::Text() const {
+  return count == 1 ? first : Cat(first, " and ", CountText(count - 1, "more tensor"));
+}
+
+absl::Status CastLosses::Add(std::optional<std::string_view> name, const Tensor& source,
+                             DType dtype) {
+  if (CastIsExact(source.dtype(), source.quantization() != nullptr, dtype)) return absl::OkStatus();
+  TFMT_ASSIGN_OR_RETURN(const LossCounts counts, MeasureCast(source, dtype));
+  const std::string subject = name ? "tensor " + Quoted(*name) : "the tensor";
+  if (counts.fractions > 0) rounded_.Add(subject, dtype);
+  if (IsFloat(dtype) && counts.vanished > counts.nonzero / 2) vanished_.Add(subject, dtype);
+  if (counts.outside > 0) {
+    overflows_.push_back(Cat(subject, " has ", CountText(counts.outside, "value"),
+                             " outside the range of ", dtype,
+                             IsNotFiniteIn(dtype, 1e300) ? "; such values become infinite"
+                                                         : "; such values are clamped"));
+  }
+  return absl::OkStatus();
+}
+
+void CastLosses::AppendTo(Warnings& warnings) const {
+  if (rounded_.count > 0) {
+    warnings.push_back(Cat("rounded ", rounded_.Text(), " to whole numbers with no scale; ",
+                           HowToQuantize(rounded_.dtype)));
+  }
+  if (vanished_.count > 0) {
+    warnings.push_back(Cat("most values of ", vanished_.Text(), " are too small for ",
+                           vanished_.dtype, " and became 0; ", HowToQuantize(vanished_.dtype)));
+  }
+  warnings.insert(warnings.end(), overflows_.begin(), overflows_.end());
+}
+
+absl::StatusOr<Warnings> CastWarnings(const Tensor& source, DType dtype) {
+  CastLosses losses;
+  TFMT_RETURN_IF_ERROR(losses.Add({}, source, dtype));
+  Warnings warnings;
+  losses.AppendTo(warnings);
+  return warnings;
+}
+
+}  // namespace tfmt

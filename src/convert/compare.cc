@@ -1,0 +1,168 @@
+#include "convert/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "compute/compile.h"
+#include "convert/blocks.h"
+#include "tfmt/element.h"
+
+namespace tfmt {
+namespace {
+
+// Holds every value of every dtype, and their squares.
+using Exact = long double;
+
+struct BlockErrors {
+  Exact largest = 0;
+  int64_t place = 0;  // Of the largest error in the block. Only the exact route finds it.
+  Exact squared_errors = 0;
+  Exact squared_values = 0;
+};
+
+// Nothing if T's range is not enough: for NaN, infinities, and squares that overflow or vanish.
+template <typename T>
+std::optional<BlockErrors> QuickErrors(absl::Span<const T> a, absl::Span<const T> b) {
+  // Separate sums for each lane let compilers vectorize the loop, and short runs keep them
+  // accurate.
+  constexpr size_t kLanes = 8;
+  constexpr size_t kRun = 1024;
+  T largest[kLanes] = {};
+  T sizes[kLanes] = {};
+  double errors = 0;
+  double values = 0;
+  for (size_t start = 0; start < a.size(); start += kRun) {
+    T run_errors[kLanes] = {};
+    T run_values[kLanes] = {};
+    const auto add = [&](size_t i, size_t lane) {
+      const T error = std::abs(a[i] - b[i]);
+      largest[lane] = largest[lane] > error ? largest[lane] : error;
+      sizes[lane] += std::abs(a[i]);
+      run_errors[lane] += error * error;
+      run_values[lane] += a[i] * a[i];
+    };
+    const size_t end = std::min(start + kRun, a.size());
+    size_t i = start;
+    for (; i + kLanes <= end; i += kLanes) {
+#pragma omp simd
+      for (size_t lane = 0; lane < kLanes; ++lane) add(i + lane, lane);
+    }
+    for (; i < end; ++i) add(i, 0);
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+      errors += run_errors[lane];
+      values += run_values[lane];
+    }
+  }
+  const T worst = *std::max_element(largest, largest + kLanes);
+  const bool any_value = *std::max_element(sizes, sizes + kLanes) > 0;
+  constexpr double kLeast = std::numeric_limits<T>::min() * 1e10;
+  if (!std::isfinite(errors + values) || (worst > 0 && errors < kLeast) ||
+      (any_value && values < kLeast))
+    return std::nullopt;
+  return BlockErrors{.largest = worst, .squared_errors = errors, .squared_values = values};
+}
+
+class Comparison {
+ public:
+  Comparison(const Tensor& a, const Tensor& b) : a_(a), b_(b), blocks_(a.shape()) {}
+
+  absl::StatusOr<std::optional<ValueDifference>> Run() const {
+    std::vector<BlockErrors> errors(blocks_.count());
+    TFMT_RETURN_IF_ERROR(blocks_.ForEach([&](int64_t block, Storage* scratch) -> absl::Status {
+      TFMT_ASSIGN_OR_RETURN(errors[block],
+                            FitsFloat(a_) && FitsFloat(b_)     ? ErrorsIn<float>(block, scratch)
+                            : FitsDouble(a_) && FitsDouble(b_) ? ErrorsIn<double>(block, scratch)
+                                                               : ExactErrors(block, *scratch));
+      return absl::OkStatus();
+    }));
+    BlockErrors total;
+    for (int64_t block = 0; block < blocks_.count(); ++block) {
+      if (errors[block].largest > total.largest)
+        std::tie(total.largest, total.place) = std::pair(errors[block].largest, block);
+      total.squared_errors += errors[block].squared_errors;
+      total.squared_values += errors[block].squared_values;
+    }
+    if (total.largest == 0) return std::nullopt;
+    Storage scratch;
+    TFMT_ASSIGN_OR_RETURN(const BlockErrors worst, ExactErrors(total.place, scratch));
+    TFMT_ASSIGN_OR_RETURN(const Dims index,
+                          a_.layout().IndexOfFlat(blocks_.Start(total.place) + worst.place));
+    return ValueDifference{
+        .max_error = static_cast<double>(worst.largest),
+        .relative_rms = static_cast<double>(std::sqrt(total.squared_errors / total.squared_values)),
+        .index = index,
+        .a = NumberAt(a_, index),
+        .b = NumberAt(b_, index)};
+  }
+
+ private:
+  static ValueDifference::Number NumberAt(const Tensor& tensor, DimSpan index) {
+    if (IsFloat(tensor.dtype()) || tensor.quantization() != nullptr)
+      return *GetElement<double>(tensor, index);
+    if (IsSigned(tensor.dtype())) return *GetElement<int64_t>(tensor, index);
+    return *GetElement<uint64_t>(tensor, index);
+  }
+
+  template <typename T>
+  absl::StatusOr<BlockErrors> ErrorsIn(int64_t block, Storage* scratch) const {
+    TFMT_ASSIGN_OR_RETURN(const absl::Span<const T> a, blocks_.Read<T>(a_, block, scratch[0]));
+    TFMT_ASSIGN_OR_RETURN(const absl::Span<const T> b, blocks_.Read<T>(b_, block, scratch[1]));
+    if (const std::optional<BlockErrors> errors = QuickErrors(a, b)) return *errors;
+    return ExactErrors(block, *scratch);
+  }
+
+  absl::StatusOr<std::vector<Exact>> ReadExactly(const Tensor& tensor, int64_t block,
+                                                 Storage& scratch) const {
+    const auto read = [&]<typename T>(T /*type*/) -> absl::StatusOr<std::vector<Exact>> {
+      TFMT_ASSIGN_OR_RETURN(const absl::Span<const T> values,
+                            blocks_.Read<T>(tensor, block, scratch));
+      return std::vector<Exact>(values.begin(), values.end());
+    };
+    return FitsDouble(tensor)         ? read(double{})
+           : IsSigned(tensor.dtype()) ? read(int64_t{})
+                                      : read(uint64_t{});
+  }
+
+  absl::StatusOr<BlockErrors> ExactErrors(int64_t block, Storage& scratch) const {
+    TFMT_ASSIGN_OR_RETURN(const std::vector<Exact> a, ReadExactly(a_, block, scratch));
+    TFMT_ASSIGN_OR_RETURN(const std::vector<Exact> b, ReadExactly(b_, block, scratch));
+    BlockErrors errors;
+    for (int64_t i = 0; i < std::ssize(a); ++i) {
+      if (std::isfinite(a[i])) errors.squared_values += a[i] * a[i];
+      if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]))) continue;
+      const Exact error =
+          std::isfinite(a[i]) && std::isfinite(b[i]) ? std::abs(a[i] - b[i]) : INFINITY;
+      errors.squared_errors += error * error;
+      if (error > errors.largest) std::tie(errors.largest, errors.place) = std::pair(error, i);
+    }
+    return errors;
+  }
+
+  const Tensor& a_;
+  const Tensor& b_;
+  Blocks blocks_;
+};
+
+}  // namespace
+
+bool SameBytes(const Tensor& a, const Tensor& b) {
+  const auto ours = PartsOf(a);
+  const auto theirs = PartsOf(b);
+  if (ours.size() != theirs.size() ||
+      (ours.size() > 1 && a.quantization()->groups != b.quantization()->groups))
+    return false;
+  return std::equal(ours.begin(), ours.end(), theirs.begin(), [](const Tensor* x, const Tensor* y) {
+    const auto [low, high] = x->layout().byte_range();
+    return x->layout() == y->layout() &&
+           (low == high ||
+            std::memcmp(x->storage().data + low, y->storage().data + low, high - low) == 0);
+  });
+}
+
+absl::StatusOr<std::optional<ValueDifference>> CompareValues(const Tensor& a, const Tensor& b) {
+  if (SameBytes(a, b)) return std::nullopt;
+  return Comparison(a, b).Run();
+}
+
+}  // namespace tfmt

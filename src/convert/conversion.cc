@@ -1,0 +1,85 @@
+#include "convert/conversion.h"
+
+namespace tfmt {
+
+absl::StatusOr<Conversion> Conversion::Create(const Archive& input, const Rules& rules,
+                                              Purpose purpose) {
+  Conversion self(input, purpose);
+  TFMT_ASSIGN_OR_RETURN(self.formats_, ParseValues("format", rules.formats, ParseFormatRule));
+  TFMT_ASSIGN_OR_RETURN(self.variants_, ParseValues("variant", rules.variants, ParseFormat));
+  TFMT_ASSIGN_OR_RETURN(self.dtypes_, ParseValues("dtype", rules.dtypes, ParseDTypeRule));
+  TFMT_ASSIGN_OR_RETURN(self.selection_, SelectTensors(input.names(), rules));
+  const std::vector<std::string>& names = self.selection_.input_names;
+  const std::string_view among =
+      names.size() < input.names().size() ? "among the selected tensors" : "";
+  const auto index = [&](std::string_view kind, const std::vector<Rule>& list) {
+    absl::StatusOr<RuleIndex> made = RuleIndex::Create(kind, list, names);
+    return among.empty() ? made : Within(among, std::move(made));
+  };
+  TFMT_ASSIGN_OR_RETURN(self.format_index_, index("format", rules.formats));
+  TFMT_ASSIGN_OR_RETURN(self.variant_index_, index("variant", rules.variants));
+  TFMT_ASSIGN_OR_RETURN(self.dtype_index_, index("dtype", rules.dtypes));
+  if (purpose != Purpose::kLoad) TFMT_RETURN_IF_ERROR(self.CheckBareRules());
+  return self;
+}
+
+bool Conversion::Suits(const DTypeRule& rule, const StoredTensor& stored) const {
+  if (IsBytes(stored)) return false;
+  // A file with one tensor leaves no doubt about what is meant.
+  if (!rule.dtype || (purpose_ == Purpose::kConvert && input_.names().size() == 1)) return true;
+  // Biases and norms gain nothing from scales along an axis.
+  const bool along_axis = rule.quantize && (rule.quantize->axis || rule.quantize->group_size);
+  return (IsFloat(stored.layout.dtype()) || stored.quantized) &&
+         (!along_axis || stored.layout.rank() > 1);
+}
+
+bool Conversion::Suits(std::optional<Format> rule, const StoredTensor& stored, DType dtype) const {
+  if (IsBytes(stored) || !rule) return !IsBytes(stored);
+  // A conversion says why a tensor of the right rank does not fit, and a load passes it over.
+  if ((*rule)->rank() && purpose_ != Purpose::kLoad) return (*rule)->rank() == stored.layout.rank();
+  return Layout::Create(dtype, stored.layout.shape(), *rule).ok();
+}
+
+Conversion::Choice Conversion::ChooseDType(size_t tensor, const StoredTensor& stored) const {
+  const std::optional<size_t> rule =
+      dtype_index_.Winner(tensor, [&](size_t bare) { return Suits(dtypes_[bare], stored); });
+  if (!rule || IsBytes(stored)) return {stored.layout.dtype()};
+  return {dtypes_[*rule].dtype.value_or(stored.layout.dtype()), dtypes_[*rule].quantize};
+}
+
+Conversion::Choice Conversion::Choose(size_t tensor, const StoredTensor& stored) const {
+  Choice choice = ChooseDType(tensor, stored);
+  if (IsBytes(stored)) return choice;
+  const std::optional<size_t> format = format_index_.Winner(
+      tensor, [&](size_t bare) { return Suits(formats_[bare], stored, choice.dtype); });
+  if (format) choice.format = formats_[*format];
+  for (const size_t rule : variant_index_.All(
+           tensor, [&](size_t bare) { return Suits(variants_[bare], stored, choice.dtype); })) {
+    choice.variants.push_back(variants_[rule]);
+  }
+  return choice;
+}
+
+absl::Status Conversion::CheckBareRules() const {
+  const auto check_formats = [&](const RuleIndex& index, const auto& formats) {
+    const auto suits = [&](size_t rule, size_t tensor) {
+      const StoredTensor stored = Describe(tensor);
+      return Suits(formats[rule], stored, ChooseDType(tensor, stored).dtype);
+    };
+    return index.CheckBareRules(suits, "the tensors of the format's rank");
+  };
+  TFMT_RETURN_IF_ERROR(check_formats(format_index_, formats_));
+  TFMT_RETURN_IF_ERROR(check_formats(variant_index_, variants_));
+  return dtype_index_.CheckBareRules(
+      [&](size_t rule, size_t tensor) { return Suits(dtypes_[rule], Describe(tensor)); },
+      "the floating-point tensors, and with an axis or groups to those of rank 2 or more");
+}
+
+absl::StatusOr<Layout> WithDType(const Layout& stored, DType dtype) {
+  if (dtype == stored.dtype()) return stored;
+  absl::StatusOr<Layout> same = Layout::Create(dtype, stored.shape(), stored.format());
+  if (same.ok() && stored.is_contiguous()) return same;
+  return Layout::FromMap(dtype, stored.map(), stored.format(), stored.owns_padding());
+}
+
+}  // namespace tfmt

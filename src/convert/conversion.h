@@ -1,0 +1,76 @@
+// Rules bound to an archive: what becomes of each of its tensors.
+
+#ifndef TFMT_CONVERT_CONVERSION_H_
+#define TFMT_CONVERT_CONVERSION_H_
+
+#include <vector>
+
+#include "convert/rule_index.h"
+#include "convert/rule_values.h"
+#include "convert/selection.h"
+
+namespace tfmt {
+
+// Tensors are numbered by their place in the selection. Their fates are worked out again each time
+// that they are needed, since a million of them would take a gigabyte.
+class Conversion {
+ public:
+  // Who asks, which decides how strict the rules are.
+  enum class Purpose {
+    kConvert,  // From a file to a file.
+    kSave,     // From memory to a file.
+    kLoad,     // From a file to memory, and perhaps on to a file.
+  };
+
+  // What the rules ask for one tensor.
+  struct Choice {
+    DType dtype;
+    std::optional<QuantizeOptions> quantize = {};
+    std::optional<Format> format = {};
+    std::vector<Format> variants = {};
+  };
+
+  static absl::StatusOr<Conversion> Create(const Archive& input, const Rules& rules,
+                                           Purpose purpose);
+
+  const Archive& input() const { return input_; }
+  Purpose purpose() const { return purpose_; }
+  const Selection& selection() const { return selection_; }
+  size_t size() const { return selection_.input_names.size(); }
+  StoredTensor Describe(size_t tensor) const {
+    return *input_.Describe(selection_.input_names[tensor]);
+  }
+
+  // `stored` is Describe(tensor).
+  Choice Choose(size_t tensor, const StoredTensor& stored) const;
+
+ private:
+  Conversion(Archive input, Purpose purpose) : input_(std::move(input)), purpose_(purpose) {}
+
+  bool Suits(const DTypeRule& rule, const StoredTensor& stored) const;
+  bool Suits(std::optional<Format> rule, const StoredTensor& stored, DType dtype) const;
+  Choice ChooseDType(size_t tensor, const StoredTensor& stored) const;
+  absl::Status CheckBareRules() const;
+
+  Archive input_;
+  Purpose purpose_;
+  Selection selection_;
+  std::vector<DTypeRule> dtypes_;
+  std::vector<std::optional<Format>> formats_;
+  std::vector<Format> variants_;
+  RuleIndex dtype_index_;
+  RuleIndex format_index_;
+  RuleIndex variant_index_;
+};
+
+// Whether a tensor is only bytes to tfmt, with no dtype or format that a rule could change.
+inline bool IsBytes(const StoredTensor& stored) {
+  return stored.kind == StoredTensor::Kind::kSet || stored.unknown.has_value();
+}
+
+// A layout with the addresses of `stored`, counted in elements, for another dtype.
+absl::StatusOr<Layout> WithDType(const Layout& stored, DType dtype);
+
+}  // namespace tfmt
+
+#endif  // TFMT_CONVERT_CONVERSION_H_

@@ -1,0 +1,101 @@
+#include "tfmt/pack.h"
+
+#include <map>
+#include <set>
+
+#include "convert/output.h"
+#include "core/status.h"
+#include "io/archive/file_type.h"
+
+namespace tfmt {
+namespace {
+
+class Packer {
+ public:
+  Packer(const Archive& input, absl::Span<LayoutChooser* const> choosers, bool add)
+      : input_(input), choosers_(choosers), add_(add), counts_(choosers.size()) {}
+
+  absl::Status Write(ArchiveWriter writer) {
+    for (LayoutChooser* chooser : choosers_) {
+      TFMT_ASSIGN_OR_RETURN(platforms_.emplace_back(), chooser->Start(input_));
+    }
+    Copier copier(input_, writer);
+    for (const std::string& name : input_.names())
+      TFMT_RETURN_IF_ERROR(WriteTensor(name, copier, writer));
+    return writer.Commit();
+  }
+
+  std::vector<PackedTarget> Report() const {
+    std::vector<PackedTarget> targets;
+    for (size_t i = 0; i < platforms_.size(); ++i) {
+      targets.push_back({platforms_[i], {}});
+      for (const auto& [note, count] : counts_[i])
+        targets[i].notes.push_back(Cat(CountText(count, "tensor"), " ", note));
+    }
+    return targets;
+  }
+
+ private:
+  absl::Status WriteTensor(const std::string& name, Copier& copier, ArchiveWriter& writer) {
+    const StoredTensor stored = *input_.Describe(name);
+    std::vector<Packing> packings;
+    StoreAs as;
+    for (size_t i = 0; i < choosers_.size(); ++i) {
+      TFMT_ASSIGN_OR_RETURN(Packing packing, Within(Cat("tensor ", Quoted(name)),
+                                                    choosers_[i]->Choose(input_, name)));
+      if (packing.layout && packing.layout->dtype() != stored.layout.dtype()) {
+        return Invalid("tensor ", Quoted(name), " is ", stored.layout.dtype(),
+                       ", and packing does not cast it to ", packing.layout->dtype());
+      }
+      if (!packing.note.empty()) ++counts_[i][packing.note];
+      if (packing.layout) as.layouts.push_back(*packing.layout);
+      packings.push_back(std::move(packing));
+    }
+    const bool keep = add_ || as.layouts.empty();
+    if (keep) {
+      const std::vector<Layout> old = LayoutsOf(stored);
+      as.layouts.insert(as.layouts.begin(), old.begin(), old.end());
+    }
+    TFMT_ASSIGN_OR_RETURN(const Tensor values, ValuesOrBytes(input_, name));
+    TFMT_RETURN_IF_ERROR(copier.Copy(name, name, values, as));
+    std::set<std::string> keys = {""};
+    for (const Packing& packing : packings) {
+      if (keys.insert(packing.opaque_key).second) {
+        TFMT_RETURN_IF_ERROR(writer.AddOpaque(name, packing.opaque_key, packing.opaque));
+      }
+    }
+    for (const std::string& key : stored.opaque_keys) {
+      if (keep && keys.insert(key).second) TFMT_RETURN_IF_ERROR(copier.CopyOpaque(name, name, key));
+    }
+    return absl::OkStatus();
+  }
+
+  const Archive& input_;
+  absl::Span<LayoutChooser* const> choosers_;
+  bool add_;
+  std::vector<std::string> platforms_;
+  std::vector<std::map<std::string, int64_t>> counts_;  // For each chooser, tensors by note.
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<PackedTarget>> Pack(const Archive& input, const std::string& output,
+                                               absl::Span<LayoutChooser* const> choosers,
+                                               const PackOptions& options) {
+  TFMT_RETURN_IF_ERROR(StrictOutputType(output).status());
+  TFMT_RETURN_IF_ERROR(CheckTfmtOutput(output, "packed weights"));
+  OutputPlan plan;
+  for (const std::string& name : input.names())
+    plan.input_bytes += input.Describe(name)->total_bytes;
+  plan.output_bytes = plan.input_bytes * (std::ssize(choosers) + (options.add ? 1 : 0));
+  Packer packer(input, choosers, options.add);
+  TFMT_RETURN_IF_ERROR(WriteOutput(input, output, plan, options.progress, [&]() -> absl::Status {
+                         TFMT_ASSIGN_OR_RETURN(
+                             ArchiveWriter writer,
+                             ArchiveWriter::Create(output, input.metadata(), options.shard_size));
+                         return packer.Write(std::move(writer));
+                       }).status());
+  return packer.Report();
+}
+
+}  // namespace tfmt

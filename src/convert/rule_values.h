@@ -1,0 +1,25 @@
+// The values that dtype and format rules take.
+
+#ifndef TFMT_CONVERT_RULE_VALUES_H_
+#define TFMT_CONVERT_RULE_VALUES_H_
+
+#include <optional>
+
+#include "tfmt/quantize.h"
+
+namespace tfmt {
+
+struct DTypeRule {
+  std::optional<DType> dtype = {};  // Absent for "keep".
+  std::optional<QuantizeOptions> quantize = {};
+};
+
+// "keep", "bf16", or with quantization "s4(group_size=32,axis=1,scale=asymmetric)".
+absl::StatusOr<DTypeRule> ParseDTypeRule(std::string_view text);
+
+// A format, or nothing for "keep".
+absl::StatusOr<std::optional<Format>> ParseFormatRule(std::string_view text);
+
+}  // namespace tfmt
+
+#endif  // TFMT_CONVERT_RULE_VALUES_H_

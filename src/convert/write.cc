@@ -1,0 +1,250 @@
+#include "convert/write.h"
+
+#include "convert/cast_loss.h"
+#include "convert/output.h"
+#include "io/archive/file_type.h"
+#include "io/archive/file_writer.h"
+#include "io/archive/internals.h"
+#include "io/foreign/npy.h"
+
+namespace tfmt {
+namespace {
+
+using Purpose = Conversion::Purpose;
+
+// Checks every tensor before it writes any, so that a mistake in the rules shows at once.
+class ConversionWriter {
+ public:
+  ConversionWriter(const Conversion& conversion, const std::string& output, FileType type,
+                   const ConvertOptions& options, const TensorCache& loaded)
+      : conversion_(conversion),
+        input_(conversion.input()),
+        output_(output),
+        type_(type),
+        options_(options),
+        loaded_(loaded),
+        metadata_(options.metadata.value_or(input_.metadata())) {}
+
+  absl::StatusOr<Warnings> Run() && {
+    plan_.lossy = conversion_.size() < input_.names().size();
+    for (size_t tensor = 0; tensor < conversion_.size(); ++tensor)
+      TFMT_RETURN_IF_ERROR(Survey(tensor));
+    if (!options_.metadata && !metadata_.empty() &&
+        (type_ == FileType::kNpy || type_ == FileType::kNpz)) {
+      notes_.emplace_back("npy and npz files have no place for metadata, so it was left out");
+      metadata_.clear();
+      plan_.lossy = true;
+    }
+    TFMT_ASSIGN_OR_RETURN(
+        const Warnings kept, WriteOutput(input_, output_, plan_, options_.progress, [&] {
+          return type_ == FileType::kTfmt ? WriteArchive()
+                                          : SaveExports(output_, type_, exports_, metadata_);
+        }));
+    Warnings warnings;
+    losses_.AppendTo(warnings);
+    if (padded_ > 0) {
+      warnings.push_back(Cat("padding more than doubles ", CountText(padded_, "tensor"),
+                             ", adding ", SizeText(padding_bytes_),
+                             "; a glob limits a format rule, as in '*.weight=F'"));
+    }
+    if (stripped_ > 0) {
+      warnings.push_back(Cat(
+          "only a .tfmt file holds axis names, compute dtypes, lengths and members, so those of ",
+          CountText(stripped_, "tensor"), " were left out"));
+    }
+    warnings.insert(warnings.end(), notes_.begin(), notes_.end());
+    warnings.insert(warnings.end(), kept.begin(), kept.end());
+    return warnings;
+  }
+
+ private:
+  // What becomes of one tensor.
+  struct Target {
+    StoredTensor stored;
+    Conversion::Choice choice;
+    std::vector<Layout> layouts = {};
+    int64_t padding_bytes = 0;  // Of the formats asked for that more than double it.
+  };
+
+  const std::string& NameOf(size_t tensor) const {
+    return conversion_.selection().input_names[tensor];
+  }
+  const std::string& NewNameOf(size_t tensor) const {
+    return conversion_.selection().output_names[tensor];
+  }
+
+  absl::Status AddLayouts(Target& target) const {
+    const Conversion::Choice& choice = target.choice;
+    const DimSpan shape = target.stored.layout.shape();
+    TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(choice.dtype, shape));
+    std::vector<Format> formats = choice.variants;
+    if (choice.format) {
+      formats.insert(formats.begin(), *choice.format);
+    } else if (type_ == FileType::kTfmt) {
+      for (const Layout& variant : LayoutsOf(target.stored)) {
+        TFMT_ASSIGN_OR_RETURN(Layout kept, WithDType(variant, choice.dtype));
+        target.layouts.push_back(std::move(kept));
+      }
+    }
+    for (const Format format : formats) {
+      TFMT_ASSIGN_OR_RETURN(Layout asked, Layout::Create(choice.dtype, shape, format));
+      if (type_ == FileType::kTfmt) {
+        const int64_t padding = asked.size_bytes() - plain.size_bytes();
+        if (padding > std::max<int64_t>(plain.size_bytes(), 1 << 16))
+          target.padding_bytes += padding;
+        target.layouts.push_back(std::move(asked));
+      } else if (conversion_.purpose() != Purpose::kLoad && !asked.SameStructure(plain)) {
+        return Invalid("only a .tfmt file holds format ", format.name(),
+                       "; the others are row-major");
+      }
+    }
+    if (type_ != FileType::kTfmt) target.layouts = {plain};
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Target> TargetOf(size_t tensor) const {
+    const StoredTensor stored = conversion_.Describe(tensor);
+    Target target = {stored, conversion_.Choose(tensor, stored)};
+    const DType dtype = target.choice.dtype;
+    absl::Status status = AddLayouts(target);
+    if (stored.quantized && !IsFloat(dtype) && dtype != stored.layout.dtype() &&
+        !target.choice.quantize && conversion_.purpose() != Purpose::kLoad) {
+      status =
+          Invalid("a cast to ", dtype, " would lose its scales; quantize it again, as in '",
+                  BitWidth(dtype) <= 8 && dtype != DType::kBool ? dtype : DType::kS8, "(axis=0)'");
+    }
+    if (!status.ok()) return Within(Cat("tensor ", Quoted(NameOf(tensor))), status);
+    return target;
+  }
+
+  absl::Status Survey(size_t tensor) {
+    TFMT_ASSIGN_OR_RETURN(const Target target, TargetOf(tensor));
+    const StoredTensor& stored = target.stored;
+    plan_.input_bytes += stored.total_bytes;
+    for (const Layout& layout : target.layouts) plan_.output_bytes += layout.size_bytes();
+    plan_.lossy = plan_.lossy || target.choice.quantize ||
+                  !CastIsExact(stored.layout.dtype(), stored.quantized, target.choice.dtype);
+    padded_ += target.padding_bytes > 0 ? 1 : 0;
+    padding_bytes_ += target.padding_bytes;
+    return type_ == FileType::kTfmt ? absl::OkStatus() : DeclareExport(tensor, target);
+  }
+
+  absl::Status DeclareExport(size_t tensor, const Target& target) {
+    const std::string& name = NameOf(tensor);
+    const StoredTensor& stored = target.stored;
+    const bool cast = stored.layout.dtype() != target.choice.dtype;
+    if (target.choice.quantize || (stored.quantized && !cast)) return ScalesWouldBeLost(name);
+    const Catalog::Attributes& more = ArchiveInternals::EntryOf(input_, name).attributes();
+    if (stored.kind != StoredTensor::Kind::kTensor || !more.axis_names.empty() ||
+        more.compute_dtype) {
+      if (!options_.drop_attributes && conversion_.purpose() == Purpose::kConvert) {
+        return Invalid(
+            "only a .tfmt file holds the axis names, compute dtype, lengths or members of ",
+            "tensor ", Quoted(name), "; leave them out (--drop-attributes)");
+      }
+      stripped_ += options_.drop_attributes ? 0 : 1;
+      plan_.lossy = true;
+    }
+    const std::string& new_name = NewNameOf(tensor);
+    if (type_ == FileType::kNpz && NpzMemberName(new_name) != new_name) {
+      notes_.push_back(Cat("the name ", Quoted(new_name),
+                           " is not safe in a zip file, so other programs see it as ",
+                           Quoted(NpzMemberName(new_name))));
+    }
+    const auto load = [this, tensor, choice = Conversion::Choice{target.choice.dtype}] {
+      if (exported_) ReleasePages(input_, NameOf(*exported_));
+      exported_ = tensor;
+      return Load(tensor, choice);
+    };
+    exports_.push_back({new_name, target.layouts[0], load,
+                        stored.unknown ? std::make_shared<UnknownArray>(*stored.unknown) : nullptr,
+                        cast});
+    return absl::OkStatus();
+  }
+
+  // The values to write, whose losses are then counted.
+  absl::StatusOr<Tensor> Load(size_t tensor, const Conversion::Choice& choice) {
+    if (std::optional<Tensor> loaded = loaded_.Find(tensor)) return *std::move(loaded);
+    TFMT_ASSIGN_OR_RETURN(Tensor values, ValuesOrBytes(input_, NameOf(tensor)));
+    if (!choice.quantize) TFMT_RETURN_IF_ERROR(losses_.Add(NameOf(tensor), values, choice.dtype));
+    return values;
+  }
+
+  absl::Status WriteTensor(size_t tensor, Copier& copier) {
+    const std::string& name = NameOf(tensor);
+    TFMT_ASSIGN_OR_RETURN(const Target target, TargetOf(tensor));
+    const Conversion::Choice& choice = target.choice;
+    const std::optional<Tensor> loaded = loaded_.Find(tensor);
+    TFMT_ASSIGN_OR_RETURN(const Tensor values, Load(tensor, choice));
+    StoreAs as = {target.layouts};
+    if (choice.quantize && !loaded) {
+      TFMT_ASSIGN_OR_RETURN(as.quantization,
+                            Within(Cat("tensor ", Quoted(name)),
+                                   ChooseQuantization(values, choice.dtype, *choice.quantize)));
+    }
+    TFMT_RETURN_IF_ERROR(copier.Copy(name, NewNameOf(tensor), values, as));
+    // An opaque form would be out of date if the values changed, as those of a writable input may
+    // have.
+    if (choice.quantize || choice.dtype != target.stored.layout.dtype() ||
+        ArchiveInternals::IsWritable(input_)) {
+      return absl::OkStatus();
+    }
+    for (const std::string& key : target.stored.opaque_keys) {
+      TFMT_RETURN_IF_ERROR(copier.CopyOpaque(name, NewNameOf(tensor), key));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteArchive() {
+    TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer,
+                          ArchiveWriter::Create(output_, metadata_, options_.shard_size));
+    Copier copier(input_, writer);
+    for (size_t tensor = 0; tensor < conversion_.size(); ++tensor)
+      TFMT_RETURN_IF_ERROR(WriteTensor(tensor, copier));
+    return writer.Commit();
+  }
+
+  const Conversion& conversion_;
+  const Archive& input_;
+  const std::string& output_;
+  FileType type_;
+  const ConvertOptions& options_;
+  const TensorCache& loaded_;
+  Metadata metadata_;
+  OutputPlan plan_;
+  std::vector<Export> exports_;
+  std::optional<size_t> exported_;  // The last tensor that was loaded for an export.
+  CastLosses losses_;
+  int64_t padded_ = 0;
+  int64_t padding_bytes_ = 0;
+  int64_t stripped_ = 0;  // Tensors that lose attributes without the user having asked for that.
+  Warnings notes_;
+};
+
+}  // namespace
+
+absl::StatusOr<Warnings> WriteConversion(const Conversion& conversion, const std::string& output,
+                                         const ConvertOptions& options, const TensorCache& loaded) {
+  TFMT_ASSIGN_OR_RETURN(const FileType type, conversion.purpose() == Purpose::kConvert
+                                                 ? StrictOutputType(output)
+                                                 : OutputType(output));
+  if (options.shard_size) TFMT_RETURN_IF_ERROR(CheckTfmtOutput(output, "shards"));
+  return ConversionWriter(conversion, output, type, options, loaded).Run();
+}
+
+absl::StatusOr<Warnings> Convert(const Archive& input, const std::string& output,
+                                 const Rules& rules, const ConvertOptions& options) {
+  TFMT_ASSIGN_OR_RETURN(const Conversion conversion,
+                        Conversion::Create(input, rules, Purpose::kConvert));
+  return WriteConversion(conversion, output, options);
+}
+
+absl::StatusOr<Warnings> Convert(const NamedTensors& input, const std::string& output,
+                                 const Rules& rules, const ConvertOptions& options) {
+  TFMT_ASSIGN_OR_RETURN(const Archive archive, ArchiveInternals::FromTensors(input));
+  TFMT_ASSIGN_OR_RETURN(const Conversion conversion,
+                        Conversion::Create(archive, rules, Purpose::kSave));
+  return WriteConversion(conversion, output, options);
+}
+
+}  // namespace tfmt

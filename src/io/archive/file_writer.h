@@ -1,0 +1,43 @@
+// The writers behind ArchiveWriter, whose methods these share.
+
+#ifndef TFMT_IO_ARCHIVE_FILE_WRITER_H_
+#define TFMT_IO_ARCHIVE_FILE_WRITER_H_
+
+#include "io/foreign/export.h"
+
+namespace tfmt {
+
+class FileWriter {
+ public:
+  virtual ~FileWriter() = default;
+
+  virtual absl::Status Add(std::string_view name, const Tensor& tensor, const StoreAs& as) = 0;
+  virtual absl::Status AddUnknown(std::string_view name, const UnknownArray& array,
+                                  const Tensor& bytes) = 0;
+  virtual absl::Status AddSequences(std::string_view name, const SequenceBatch& batch,
+                                    const StoreAs& as) = 0;
+  virtual absl::Status AddSet(std::string_view name, const TensorSet& set,
+                              const Storage& buffer) = 0;
+  virtual absl::Status AddPiece(std::string_view name, const Tensor& piece, DimSpan origin,
+                                DimSpan shape) = 0;
+  virtual absl::Status AddOpaque(std::string_view name, std::string_view key,
+                                 const Storage& bytes) = 0;
+  virtual absl::Status Commit() = 0;
+};
+
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateTfmtWriter(const std::string& path,
+                                                             Metadata metadata,
+                                                             std::optional<int64_t> shard_size,
+                                                             bool is_part);
+
+// For safetensors, npy and npz.
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateExportWriter(const std::string& path,
+                                                               FileType type, Metadata metadata);
+
+// Saves such a file straight from its tensors, with no scratch file.
+absl::Status SaveExports(const std::string& path, FileType type, const std::vector<Export>& tensors,
+                         const Metadata& metadata);
+
+}  // namespace tfmt
+
+#endif  // TFMT_IO_ARCHIVE_FILE_WRITER_H_

@@ -1,0 +1,61 @@
+#include "io/archive/internals.h"
+
+#include "compute/compile.h"
+#include "compute/reorder.h"
+#include "io/archive/archive_impl.h"
+
+namespace tfmt {
+
+absl::StatusOr<Archive> ArchiveInternals::FromTensors(const NamedTensors& tensors) {
+  Catalog catalog;
+  std::vector<Tensor> held;
+  for (const auto& [name, tensor] : tensors) {
+    std::vector<Catalog::Array> arrays;
+    for (const Tensor* part : PartsOf(tensor)) {
+      TFMT_ASSIGN_OR_RETURN(Layout stored, StoredLayout(part->layout()));
+      catalog.payloads.push_back({0, stored.size_bytes()});
+      arrays.push_back({std::make_shared<Layout>(std::move(stored)), catalog.payloads.size() - 1});
+    }
+    catalog.names.push_back(name);
+    Catalog::Entry& entry = catalog.entries.emplace_back(Catalog::Entry{{arrays[0]}});
+    if (arrays.size() > 1) entry.EditAttributes().parameters = {arrays.begin() + 1, arrays.end()};
+    if (!tensor.axis_names().empty()) entry.EditAttributes().axis_names = tensor.axis_names();
+    if (tensor.compute_dtype() != tensor.dtype()) {
+      entry.EditAttributes().compute_dtype = tensor.compute_dtype();
+    }
+    held.push_back(tensor);
+  }
+  auto impl =
+      std::make_shared<Archive::Impl>("the list of tensors", std::move(catalog), OpenOptions());
+  impl->tensors_ = std::move(held);
+  if (const absl::Status status = impl->IndexNames(); !status.ok()) {
+    return absl::InvalidArgumentError(status.message());
+  }
+  return Archive(std::move(impl));
+}
+
+absl::StatusOr<Tensor> ArchiveInternals::Peek(const Archive& archive, std::string_view name,
+                                              std::optional<size_t> variant) {
+  return archive.impl_->With(name, [&](const Catalog::Entry& entry) {
+    return archive.impl_->Load(entry, variant.value_or(Archive::Impl::Choose(entry, nullptr)),
+                               PayloadReader::Use::kPeek);
+  });
+}
+
+const Catalog::Entry& ArchiveInternals::EntryOf(const Archive& archive, std::string_view name) {
+  return *archive.impl_->by_name_.at(name);
+}
+
+const Catalog& ArchiveInternals::CatalogOf(const Archive& archive) {
+  return archive.impl_->catalog_;
+}
+
+bool ArchiveInternals::IsWritable(const Archive& archive) {
+  return archive.impl_->options_.writable;
+}
+
+std::optional<FileId> ArchiveInternals::FileOf(const Archive& archive) {
+  return archive.impl_->file_;
+}
+
+}  // namespace tfmt

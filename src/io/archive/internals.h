@@ -1,0 +1,33 @@
+// What converting and comparing need from an archive, beyond its public methods.
+
+#ifndef TFMT_IO_ARCHIVE_INTERNALS_H_
+#define TFMT_IO_ARCHIVE_INTERNALS_H_
+
+#include "io/catalog.h"
+
+namespace tfmt {
+
+class ArchiveInternals {
+ public:
+  // An archive whose tensors are these, with no file behind it. Only Peek reads them.
+  static absl::StatusOr<Archive> FromTensors(const NamedTensors& tensors);
+
+  // A variant, for reading only: it may be misaligned, and Archive::Release frees its pages even if
+  // the archive is writable. By default it is the variant that Get gives.
+  static absl::StatusOr<Tensor> Peek(const Archive& archive, std::string_view name,
+                                     std::optional<size_t> variant = {});
+
+  // Requires that the archive contains `name`.
+  static const Catalog::Entry& EntryOf(const Archive& archive, std::string_view name);
+  static const Catalog& CatalogOf(const Archive& archive);
+  static bool IsWritable(const Archive& archive);
+  // The file that was opened. Any shards are among the catalog's sources.
+  static std::optional<FileId> FileOf(const Archive& archive);
+};
+
+// Slices a tensor along its first axes.
+absl::StatusOr<Tensor> SliceAxes(Tensor tensor, absl::Span<const AxisSlice> slices);
+
+}  // namespace tfmt
+
+#endif  // TFMT_IO_ARCHIVE_INTERNALS_H_

@@ -1,0 +1,36 @@
+#include "tfmt/staging.h"
+
+#include "core/status.h"
+#include "io/tfmt/tfmt_file.h"
+
+namespace tfmt {
+
+struct StagedSaves::Impl {
+  AtomicFile::Staged files;
+  AtomicFile::Staged* outer = nullptr;
+};
+
+StagedSaves::StagedSaves() : impl_(std::make_unique<Impl>()) {
+  impl_->outer = std::exchange(AtomicFile::StagedOnThisThread(), &impl_->files);
+}
+
+StagedSaves::~StagedSaves() { AtomicFile::StagedOnThisThread() = impl_->outer; }
+
+absl::Status StagedSaves::Commit() {
+  for (const auto& file : std::exchange(impl_->files, {})) {
+    if (impl_->outer != nullptr) {
+      impl_->outer->push_back(file);
+    } else {
+      TFMT_RETURN_IF_ERROR(file->Replace());
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SaveText(const std::string& path, std::string_view text) {
+  TFMT_ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path, kTfmtShards));
+  TFMT_RETURN_IF_ERROR(file->Append(text.data(), std::ssize(text)));
+  return file->Commit();
+}
+
+}  // namespace tfmt

@@ -1,0 +1,195 @@
+#include "io/system/temporary_file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+
+#include "core/status.h"
+
+namespace tfmt {
+namespace {
+
+constexpr mode_t kNewFileMode = 0666;
+// The most that is written or synced between two calls of the watcher.
+constexpr int64_t kWatchedBytes = int64_t{16} << 20;
+
+std::string PathOf(const Descriptor& file) { return Cat("/proc/self/fd/", file.get()); }
+
+bool IsDiskError(int error) { return error == ENOSPC || error == EDQUOT || error == EIO; }
+
+}  // namespace
+
+bool Injected(std::string_view call) {
+  const int error = FaultInjector() ? FaultInjector()(call) : 0;
+  if (error != 0) errno = error;
+  return error != 0;
+}
+
+bool IsNamed(const Descriptor& file, const std::string& path) {
+  struct stat opened = {};
+  struct stat named = {};
+  return fstat(file.get(), &opened) == 0 && lstat(path.c_str(), &named) == 0 &&
+         opened.st_ino == named.st_ino && opened.st_dev == named.st_dev;
+}
+
+std::string SavePlace::Slot(int number) const { return Cat(slot_prefix, number, ".tmp"); }
+
+TemporaryFile::~TemporaryFile() {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+absl::Status TemporaryFile::Remember(const absl::Status& status) {
+  status_.Update(status);
+  return status_;
+}
+
+absl::Status TemporaryFile::Fail(std::string_view action) {
+  return Remember(SystemError(action, place_.label, errno));
+}
+
+absl::Status TemporaryFile::Watch(int64_t bytes) {
+  return place_.watcher && status_.ok() ? Remember(place_.watcher(bytes)) : status_;
+}
+
+absl::Status TemporaryFile::Open(const std::string& model) {
+  // Naming a nameless file later takes /proc.
+  if (access("/proc/self/fd", X_OK) == 0 && !Injected("tmpfile")) {
+    descriptor_ = Descriptor(
+        open(DirectoryOf(target_).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kNewFileMode));
+    if (descriptor_.valid()) flock(descriptor_.get(), LOCK_EX);
+  }
+  if (!descriptor_.valid()) TFMT_RETURN_IF_ERROR(OpenSlot());
+  CopyFileAttributes(model, descriptor_);
+  return absl::OkStatus();
+}
+
+absl::Status TemporaryFile::OpenSlot() {
+  for (int number = 0; temporary_.empty(); ++number) {
+    const std::string slot = place_.Slot(number);
+    Descriptor file(open(slot.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kNewFileMode));
+    if (!file.valid() && errno != EEXIST) return Fail("write");
+    if (!file.valid()) continue;
+    flock(file.get(), LOCK_EX);
+    // Another save may have taken it for a leftover before it was locked.
+    if (!IsNamed(file, slot)) continue;
+    descriptor_ = std::move(file);
+    temporary_ = slot;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TemporaryFile::Adopt(const std::string& path, const std::string& model) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat info = {};
+  if (!file.valid() || fstat(file.get(), &info) != 0) return SystemError("open", path, errno);
+  CopyFileAttributes(model, file);
+  temporary_ = path;
+  size_ = info.st_size;
+  return absl::OkStatus();
+}
+
+absl::Status TemporaryFile::Append(const void* data, int64_t bytes) {
+  constexpr int64_t kGathered = 32 << 10;
+  if (bytes >= kGathered) return WriteAt(size_, data, bytes);
+  pending_.append(static_cast<const char*>(data), bytes);
+  size_ += bytes;
+  return std::ssize(pending_) >= kGathered ? Flush() : status_;
+}
+
+absl::Status TemporaryFile::Flush() {
+  const std::string bytes = std::exchange(pending_, {});
+  return WriteThrough(size_ - std::ssize(bytes), bytes.data(), std::ssize(bytes));
+}
+
+absl::Status TemporaryFile::WriteAt(int64_t offset, const void* data, int64_t bytes) {
+  TFMT_RETURN_IF_ERROR(Flush());
+  return WriteThrough(offset, data, bytes);
+}
+
+absl::Status TemporaryFile::WriteThrough(int64_t offset, const void* data, int64_t bytes) {
+  TFMT_RETURN_IF_ERROR(status_);
+  for (int64_t done = 0; done < bytes;) {
+    const int64_t length = std::min(bytes - done, kWatchedBytes);
+    TFMT_RETURN_IF_ERROR(Watch(length));
+    const ssize_t written = Injected("write")
+                                ? -1
+                                : pwrite(descriptor_.get(), static_cast<const char*>(data) + done,
+                                         length, offset + done);
+    if (written < 0 && errno != EINTR) return Fail("write");
+    done += std::max<ssize_t>(written, 0);
+  }
+  size_ = std::max(size_, offset + bytes);
+  return absl::OkStatus();
+}
+
+absl::Status TemporaryFile::Sync() {
+  // One fsync of gigabytes could not be cancelled, so most of its work is done in steps. The disk
+  // stays several steps ahead of the one that is waited for.
+  for (int64_t at = 0; place_.watcher && at + kWatchedBytes < size_; at += kWatchedBytes) {
+    TFMT_RETURN_IF_ERROR(Watch(0));
+    if (sync_file_range(descriptor_.get(), at, 8 * kWatchedBytes, SYNC_FILE_RANGE_WRITE) != 0 ||
+        sync_file_range(descriptor_.get(), at, kWatchedBytes, SYNC_FILE_RANGE_WAIT_AFTER) != 0) {
+      if (IsDiskError(errno)) return Fail("write");
+      break;
+    }
+  }
+  if ((Injected("sync") || fsync(descriptor_.get()) != 0) && !IsUnsupported(errno)) {
+    return Fail("write");
+  }
+  return Watch(0);
+}
+
+// For file systems that make nameless files and cannot link them.
+absl::Status TemporaryFile::CopyToSlot() {
+  const Descriptor nameless = std::move(descriptor_);
+  TFMT_RETURN_IF_ERROR(OpenSlot());
+  CopyFileAttributes(PathOf(nameless), descriptor_);
+  std::string buffer(1 << 20, '\0');
+  for (int64_t at = 0; at < size_;) {
+    const ssize_t got = pread(nameless.get(), buffer.data(), buffer.size(), at);
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) return Fail("write");
+    TFMT_RETURN_IF_ERROR(WriteThrough(at, buffer.data(), got));
+    at += got;
+  }
+  return Sync();
+}
+
+absl::Status TemporaryFile::Seal() {
+  TFMT_RETURN_IF_ERROR(Flush());
+  if (!descriptor_.valid()) return absl::OkStatus();  // An adopted file's writer has done it.
+  TFMT_RETURN_IF_ERROR(Sync());
+  for (int number = 0; temporary_.empty(); ++number) {
+    const std::string slot = place_.Slot(number);
+    if (!Injected("link") && linkat(AT_FDCWD, PathOf(descriptor_).c_str(), AT_FDCWD, slot.c_str(),
+                                    AT_SYMLINK_FOLLOW) == 0) {
+      temporary_ = slot;
+    } else if (errno != EEXIST) {
+      return IsDiskError(errno) ? Fail("write") : CopyToSlot();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TemporaryFile::Rename(bool replace) {
+  TFMT_RETURN_IF_ERROR(status_);
+  if (Injected("rename")) return Fail("replace");
+  const bool fresh = !replace && renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, target_.c_str(),
+                                           RENAME_NOREPLACE) == 0;
+  if (!replace && !fresh && errno == EEXIST) return absl::AlreadyExistsError(target_);
+  if (!fresh && rename(temporary_.c_str(), target_.c_str()) != 0) return Fail("replace");
+  temporary_.clear();
+  in_place_ = true;
+  // Closing it would not unlock it if a forked child shares the descriptor.
+  if (descriptor_.valid()) flock(descriptor_.get(), LOCK_UN);
+  descriptor_ = Descriptor();
+  status_ = absl::FailedPreconditionError(Cat(Quoted(place_.label), " is already committed"));
+  return absl::OkStatus();
+}
+
+}  // namespace tfmt

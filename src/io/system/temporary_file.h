@@ -1,0 +1,90 @@
+// A file that is being written, and does not have its final name yet.
+
+#ifndef TFMT_IO_SYSTEM_TEMPORARY_FILE_H_
+#define TFMT_IO_SYSTEM_TEMPORARY_FILE_H_
+
+#include <functional>
+#include <string>
+
+#include "io/system/system.h"
+
+namespace tfmt {
+
+// Sets errno and returns true if a test wants this call to fail. See FaultInjector.
+bool Injected(std::string_view call);
+
+// Whether `path` is a name of the open file.
+bool IsNamed(const Descriptor& file, const std::string& path);
+
+// Is called with the size of each write before it happens, and with 0 while the disk catches up. An
+// error from it ends the save.
+using WriteWatcher = std::function<absl::Status(int64_t bytes)>;
+
+// What a file and its shards share.
+struct SavePlace {
+  std::string Slot(int number) const;
+
+  std::string label;  // The path that errors name.
+  std::string slot_prefix;
+  WriteWatcher watcher;
+};
+
+// The file has no name until it is sealed, where the system allows that. Its temporary name is a
+// slot: a prefix and the lowest free number. Its writer holds a lock on it, so that another save
+// can tell it from what a killed one left. After an error, every later call gives that error.
+class TemporaryFile {
+ public:
+  // `target` is the name that it is to get. `place` must outlive it.
+  TemporaryFile(const SavePlace& place, std::string target)
+      : place_(place), target_(std::move(target)) {}
+  TemporaryFile(const TemporaryFile&) = delete;
+  TemporaryFile& operator=(const TemporaryFile&) = delete;
+  ~TemporaryFile();
+
+  // These start it: as an empty file, or as the finished file at `path`. It gets the owner and the
+  // permissions of the file at `model`, if there is one.
+  absl::Status Open(const std::string& model);
+  absl::Status Adopt(const std::string& path, const std::string& model);
+
+  int64_t size() const { return size_; }
+  const std::string& target() const { return target_; }
+  std::string file_name() const { return target_.substr(target_.rfind('/') + 1); }
+  const std::string& temporary_name() const { return temporary_; }
+  bool in_place() const { return in_place_; }
+
+  // Small writes are gathered, so an error may come with a later call.
+  absl::Status Append(const void* data, int64_t bytes);
+  absl::Status WriteAt(int64_t offset, const void* data, int64_t bytes);
+  absl::Status Flush();
+
+  // Syncs it, and gives it its temporary name if it has none yet.
+  absl::Status Seal();
+  // Gives it its final name. Without `replace`, a file of that name gives AlreadyExists, after
+  // which it may be called again.
+  absl::Status Rename(bool replace);
+
+ protected:
+  // Makes `status` the result of all later calls, if it is an error.
+  absl::Status Remember(const absl::Status& status);
+
+ private:
+  absl::Status Fail(std::string_view action);
+  absl::Status Watch(int64_t bytes);
+  absl::Status OpenSlot();
+  absl::Status WriteThrough(int64_t offset, const void* data, int64_t bytes);
+  absl::Status Sync();
+  absl::Status CopyToSlot();
+
+  const SavePlace& place_;
+  std::string target_;
+  std::string temporary_;
+  Descriptor descriptor_;
+  int64_t size_ = 0;
+  std::string pending_;  // Its last bytes, not yet written.
+  bool in_place_ = false;
+  absl::Status status_;
+};
+
+}  // namespace tfmt
+
+#endif  // TFMT_IO_SYSTEM_TEMPORARY_FILE_H_

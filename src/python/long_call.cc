@@ -1,0 +1,23 @@
+#include "python/long_call.h"
+
+namespace tfmt::python {
+
+ProgressCallback LongCall::callback() {
+  return [this](const Progress& progress) {
+    const GilHeld held;
+    try {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (!progress_.function.is_none()) progress_(progress.done_bytes, progress.total_bytes);
+    } catch (const nb::python_error&) {
+      raised_ = std::current_exception();
+    }
+    return raised_ ? absl::CancelledError("Python raised an exception") : absl::OkStatus();
+  };
+}
+
+void LongCall::Commit(StagedSaves& saves) {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  Unlocked([&] { return saves.Commit(); }, About::kFile);
+}
+
+}  // namespace tfmt::python

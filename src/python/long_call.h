@@ -1,0 +1,46 @@
+// Calls that take long: progress, Ctrl-C, and replacing files last.
+
+#ifndef TFMT_PYTHON_LONG_CALL_H_
+#define TFMT_PYTHON_LONG_CALL_H_
+
+#include <exception>
+
+#include "python/support.h"
+
+namespace tfmt::python {
+
+class LongCall {
+ public:
+  // `progress` is None, or a function of the bytes done and the bytes in all.
+  explicit LongCall(nb::handle progress = nb::none()) : progress_{nb::borrow(progress)} {}
+
+  // For the library: runs signal handlers and `progress`, and stops the work if they raise.
+  ProgressCallback callback();
+
+  // Unwraps `work()`, which runs without the GIL. If it gives Warnings, they are issued. The files
+  // that it saves are replaced only if neither a warning nor a signal raises.
+  template <typename Work>
+  auto Run(Work work) {
+    StagedSaves saves;
+    auto result = [&] {
+      const GilReleased released;
+      return work();
+    }();
+    if (raised_) std::rethrow_exception(raised_);
+    if constexpr (std::is_same_v<decltype(result), absl::StatusOr<Warnings>>) {
+      if (result.ok()) Warn(*result);
+    }
+    if (result.ok()) Commit(saves);
+    return Unwrap(std::move(result), About::kFile);
+  }
+
+ private:
+  static void Commit(StagedSaves& saves);
+
+  Callable progress_;
+  std::exception_ptr raised_;
+};
+
+}  // namespace tfmt::python
+
+#endif  // TFMT_PYTHON_LONG_CALL_H_

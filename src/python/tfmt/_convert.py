@@ -1,0 +1,102 @@
+"""Converting, comparing and packing whole files, as the command line does."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfmt import _core
+from tfmt._records import Difference, DiffReport, PackReport
+from tfmt._rules import (
+    Globs,
+    Output,
+    Path,
+    ProgressCallback,
+    checked_metadata,
+    dtype_text,
+    make_rules,
+    rule_list,
+)
+
+
+def _open(path: Path, map: bool) -> _core.Reader:
+    return _core.Reader.open(path, 0, map, False)
+
+
+def convert(
+    input: Path,
+    output: Path,
+    *,
+    format: Any = None,
+    dtype: Any = None,
+    variant: Any = None,
+    only: Globs = None,
+    exclude: Globs = None,
+    rename: Any = None,
+    metadata: Mapping[str, str] | None = None,
+    drop_attributes: bool = False,
+    shard_size: int | None = None,
+    map: bool = True,
+    progress: ProgressCallback | None = None,
+) -> None:
+    """Writes the file `input` to `output`, whose extension gives its type, one tensor at a time.
+
+    `format`, `dtype`, `variant` and `rename` each take a rule such as "fc.*=s8(axis=0)", a list of
+    rules, or a dict of values by glob. Lost values are reported by a ConversionWarning, before the
+    output is replaced. `progress` is called with the bytes done and the bytes in all.
+    """
+    rules = make_rules(format, dtype, only, exclude, rename, variant, dtype_text)
+    new_metadata = None if metadata is None else checked_metadata(metadata)
+    _core.convert_file(
+        _open(input, map),
+        rules,
+        Output(output, new_metadata, shard_size, progress, bool(drop_attributes)),
+    )
+
+
+def diff(
+    a: Path,
+    b: Path,
+    *,
+    tolerance: float | None = None,
+    map: bool = True,
+    progress: ProgressCallback | None = None,
+) -> DiffReport:
+    """Compares two files by value, whatever their types and layouts. `a` is the reference.
+
+    With `tolerance`, tensors whose relative RMS error is at most that count as equal.
+    """
+    differences, tolerated, metadata_equal = _core.diff_files(
+        _open(a, map), _open(b, map), tolerance, progress
+    )
+    return DiffReport(
+        [Difference(*each) for each in differences],
+        [Difference(*each) for each in tolerated],
+        metadata_equal,
+    )
+
+
+def pack(
+    input: Path,
+    output: Path,
+    target: str = "onednn",
+    *,
+    op: Any = None,
+    add: bool = False,
+    shard_size: int | None = None,
+    map: bool = True,
+    progress: ProgressCallback | None = None,
+) -> PackReport:
+    """Writes `input` to the .tfmt file `output`, with its weights as oneDNN's kernels read them.
+
+    `target` is "onednn", or "onednn:ISA" to cap the instruction set, which oneDNN allows once in a
+    process. `op` holds rules that say what tensors are for, such as "fc.*=matmul(rows=128)". `add`
+    keeps the variants that `input` has.
+    """
+    from tfmt import _onednn  # It loads oneDNN, which most programs never need.
+
+    library, capped, isa = target.partition(":")
+    if library.strip().lower() != "onednn":
+        raise ValueError(f"{target!r} is not onednn or onednn:ISA")
+    if capped:
+        _onednn.set_isa(isa)
+    place = Output(output, None, shard_size, progress)
+    return PackReport(*_onednn.pack_file(_open(input, map), rule_list(op), bool(add), place))

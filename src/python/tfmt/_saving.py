@@ -1,0 +1,145 @@
+"""Saving."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+from tfmt import _core
+from tfmt._core import Format, Layout, Quantization, Tensor
+from tfmt._files import Archive, load
+from tfmt._rules import (
+    Globs,
+    Output,
+    Path,
+    ProgressCallback,
+    checked_metadata,
+    checked_text,
+    make_rules,
+)
+
+
+def _named_tensor(name: str, value: Any) -> tuple[str, Tensor]:
+    try:
+        return checked_text(name, "a tensor's name"), _core.asarray(value)
+    except (TypeError, ValueError, BufferError) as error:
+        error.add_note(f"while saving the tensor {name!r}")
+        raise
+
+
+class ArchiveWriter:
+    """Writes a file one tensor at a time. The path's extension gives its type, as for `save`.
+
+    The file appears, whole, when the `with` block ends without an error, or on `commit()`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        metadata: Mapping[str, str] | None = None,
+        *,
+        shard_size: int | None = None,
+    ) -> None:
+        self._writer = _core.Writer.create(path, checked_metadata(metadata), shard_size)
+        self._holds_layouts = _core.holds_layouts(path)
+        self._committed = False
+
+    def add(
+        self,
+        name: str,
+        tensor: Any,
+        format: str | Format | Sequence[str | Format] | None = None,
+        dtype: Any = None,
+        quantization: Quantization | None = None,
+    ) -> None:
+        """Writes `tensor` now, reordered, cast or quantized on the way if asked.
+
+        Several formats make variants: the same numbers, packed for different kernels.
+        """
+        name, source = _named_tensor(name, tensor)
+        formats = [format] if isinstance(format, str | Format) else list(format or ())
+        if not formats and dtype is not None:
+            keeps_format = self._holds_layouts and source.layout.is_contiguous
+            formats = [source.format if keeps_format else "strided"]
+        if dtype is not None and quantization is None:
+            _core.warn_of_cast(source, dtype)
+        layouts = [
+            Layout(source.shape, source.dtype if dtype is None else dtype, f) for f in formats
+        ]
+        self._writer.add(name, source, layouts, quantization)
+
+    def commit(self) -> None:
+        self._writer.commit()
+        self._committed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        try:
+            if kind is None and not self._committed:
+                self.commit()
+        finally:
+            self._writer.close()
+
+
+def _write_one_by_one(path: Path, tensors: Mapping[str, Any], output: Output) -> None:
+    """Saves a mapping that may make each value when it is asked for it, and holds one at a time."""
+    held = []
+    with ArchiveWriter(path, output.metadata, shard_size=output.shard_size) as writer:
+        for name in tensors:
+            value, fresh = tensors[name], object()
+            stays_in_memory = sys.getrefcount(value) > sys.getrefcount(fresh)
+            tensor = _named_tensor(name, value)[1]
+            writer.add(name, tensor)
+            if stays_in_memory:
+                held.append(tensor)  # Only a tensor that is still held is tied to later ones.
+            del value, tensor
+
+
+def save(
+    path: Path,
+    tensors: Mapping[str, Any],
+    metadata: Mapping[str, str] | None = None,
+    *,
+    shard_size: int | None = None,
+    format: Any = None,
+    dtype: Any = None,
+    only: Globs = None,
+    exclude: Globs = None,
+    rename: Any = None,
+    progress: ProgressCallback | None = None,
+) -> None:
+    """Saves atomically and one tensor at a time, keeping layouts and storing tied tensors once.
+
+    A path that ends in .safetensors, .npy or .npz gives that type of file, in row-major order. The
+    rules and `progress` are those of `tfmt.convert`.
+    """
+    if not isinstance(tensors, Mapping):
+        raise TypeError(
+            f"save takes a path and then a dict of tensors, not {type(tensors).__name__}"
+        )
+    rules = make_rules(format, dtype, only, exclude, rename)
+    output = Output(path, checked_metadata(metadata), shard_size, progress)
+    if isinstance(tensors, dict):
+        named = [_named_tensor(name, value) for name, value in tensors.items()]
+        _core.convert_tensors(named, rules, output)
+    elif type(tensors) is Archive and not any(rules):
+        tensors._converted.save(output)
+    elif progress is None and not any(rules):
+        _write_one_by_one(path, tensors, output)
+    else:
+        # Rules need to know all tensors first, so these wait in a file.
+        with tempfile.TemporaryDirectory(
+            ".tfmt", ".", os.path.dirname(os.path.abspath(path))
+        ) as folder:
+            waiting = os.path.join(folder, "tensors.tfmt")
+            save(waiting, tensors)
+            _core.convert_tensors(list(load(waiting).items()), rules, output)
