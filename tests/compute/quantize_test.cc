@@ -1,3 +1,4 @@
+#include <cfloat>
 #include <cmath>
 
 #include "core/axis_map.h"
@@ -109,6 +110,22 @@ TEST(Quantize, ChoosesScalesThatLoseAtMostHalfAStep) {
     }
   }
   EXPECT_TRUE(Fails(Quantize(Make(L(kF32, {2}), {1, NAN}), {}, kS8), "NaN"));
+}
+
+TEST(Quantize, TheEndsOfTheRangeStayFinite) {
+  for (const double end : {-FLT_MAX, FLT_MAX, FLT_TRUE_MIN, -FLT_MIN}) {
+    for (const double other : {0.0, -end}) {
+      for (const DType dtype : {kS8, kU8, kS4, kU4}) {
+        for (const int rule : {0, 1, 2}) {
+          const Tensor q = Must(Quantize(Make(L(kF32, {2}), {other, end}), {}, dtype,
+                                         {.scale = static_cast<ScaleRule>(rule)}));
+          const Numbers values = ValuesOf(Must(To(q, {}, kF32)));
+          EXPECT_TRUE(std::isfinite(values[0]) && std::isfinite(values[1])) << rule << " " << end;
+          EXPECT_NEAR(values[1], end, std::max<double>(std::abs(end) / 2, FLT_MIN)) << rule;
+        }
+      }
+    }
+  }
 }
 
 TEST(Quantize, GroupsInputChannelsByDefault) {

@@ -78,5 +78,22 @@ TEST(StoredFormat, ComputesAndSavesWithoutItsPlugIn) {
   EXPECT_TRUE(Fails(To(Iota(L(kF32, {2, 2})), layout.format()), "needs its plug-in"));
 }
 
+TEST(StoredFormat, FilesCannotFillTheTableOfFormats) {
+  const Layout layout = L(kF32, {3, 5}, "image2d(axis=1,pitch_bytes=64)");
+  const auto flood = [&] {
+    std::string bytes = SerializeLayout(layout);
+    const size_t kind = bytes.find("image2d");
+    for (int i = 0; i < 100'000; ++i) {
+      const Layout read = Must(DeserializeLayout(bytes.replace(kind, 7, Cat("k", 100'000 + i))));
+      if (read.format() != Format::Mapped()) continue;
+      const bool known_kinds_load = Must(DeserializeLayout(SerializeLayout(layout))) == layout;
+      _exit(read.map() == layout.map() && known_kinds_load ? 0 : 1);
+    }
+    _exit(2);
+  };
+  // The table lives as long as its process, so another process fills it.
+  EXPECT_EXIT(flood(), testing::ExitedWithCode(0), "");
+}
+
 }  // namespace
 }  // namespace tfmt

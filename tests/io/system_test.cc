@@ -11,6 +11,7 @@
 #include <atomic>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <thread>
 
 #include "compute/cpu_quota.h"
@@ -107,6 +108,33 @@ TEST(System, ASaveWorksWithoutLinksOrSyncing) {
     EXPECT_EQ(BytesOf(Must(Must(Archive::Open(folder / "a.tfmt")).Get("w"))), Bytes(200'000, 7));
     EXPECT_EQ(folder.List().size(), 5U);
   }
+}
+
+TEST(System, AFileSystemThatCannotMapIsToldTheWayOut) {
+  EXPECT_TRUE(Fails(SystemError("map", "a.tfmt", ENODEV), "--no-map"));
+  EXPECT_FALSE(Fails(SystemError("map", "a.tfmt", EACCES), "--no-map"));
+}
+
+TEST(System, TheLowestQuotaOfAContainerCounts) {
+  const auto quota = [](const std::map<std::string, std::string>& files) {
+    const Folder root;
+    for (const auto& [name, text] : files) {
+      std::filesystem::create_directories(std::filesystem::path(root / name).parent_path());
+      WriteFile(root / name, text);
+    }
+    return CpuQuota(root / "");
+  };
+  EXPECT_EQ(quota({{"proc/self/cgroup", "0::/pod/job\n"},
+                   {"sys/fs/cgroup/pod/job/cpu.max", "max 100000\n"},
+                   {"sys/fs/cgroup/pod/cpu.max", "150000 100000\n"},
+                   {"sys/fs/cgroup/cpu.max", "800000 100000\n"}}),
+            2);
+  EXPECT_EQ(quota({{"proc/self/cgroup", "5:cpuset:/x\n4:cpu,cpuacct:/docker/abc\n"},
+                   {"sys/fs/cgroup/cpu/cpu.cfs_quota_us", "300000\n"},
+                   {"sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n"}}),
+            3);
+  EXPECT_EQ(quota({{"proc/self/cgroup", "0::/\n"}, {"sys/fs/cgroup/cpu.max", "max 100000\n"}}),
+            std::nullopt);
 }
 
 TEST(System, VerifyLooksAgainAndIgnoresWritesToTheMapping) {

@@ -1,4 +1,4 @@
-"""One rank of test_torch.py's checkpoints: checkpoint_rank.py COUNT RANK save|load|die STEP"""
+"""One rank of test_torch.py's checkpoints: checkpoint_rank.py COUNT RANK save|load|die|cache STEP"""
 
 import os
 import signal
@@ -45,6 +45,10 @@ if action == "load":
     assert state["step"] == step
     for name, tensor in expected["model"].items():
         assert torch.equal(state["model"][name].to_local(), tensor.to_local()), name
+elif action == "cache":
+    for each in range(step - 2, step + 1):
+        planner = dcp.DefaultSavePlanner(enable_plan_caching=True)
+        dcp.save(state_at(each), storage_writer=StorageWriter("run/state.tfmt"), planner=planner)
 else:
     planner = DyingPlanner() if action == "die" else None
     dcp.save(state_at(step), storage_writer=StorageWriter("run/state.tfmt"), planner=planner)

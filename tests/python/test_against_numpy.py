@@ -14,6 +14,8 @@ from strategies import arrays, assert_same, dtypes, formats, pairs, tensors_of
 
 import tfmt
 
+pytestmark = pytest.mark.filterwarnings("ignore::tfmt.ConversionWarning")
+
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "and_", "or_", "xor"]

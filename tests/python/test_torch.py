@@ -73,6 +73,31 @@ def test_strides_and_ties_survive():
         tfmt.torch.save_file({"z": torch.zeros(1, dtype=torch.complex64)}, "b.tfmt")
 
 
+def test_a_negated_view_is_saved_as_its_values():
+    view = torch.tensor([5 + 7j]).conj().imag
+    tfmt.save("a.tfmt", {"x": view})
+    tfmt.torch.save_file({"x": view}, "b.tfmt")
+    assert tfmt.load("a.tfmt")["x"].tolist() == tfmt.load("b.tfmt")["x"].tolist() == [-7]
+
+
+def test_four_bit_numbers_that_take_a_byte_each_are_refused():
+    numbers = torch.tensor([1, 2, 3, 4], dtype=torch.uint8).view(torch.uint4)
+    with pytest.raises(TypeError, match="a byte each"):
+        tfmt.torch.save_file({"x": numbers}, "a.tfmt")
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2fnuz", "float8_e8m0fnu"])
+def test_fp8_loads_where_dlpack_lacks_it(name, monkeypatch):
+    def as_in_pytorch_2_5(tensor, original=torch.from_dlpack):
+        assert not tensor.dtype.name.startswith("f8")
+        return original(tensor)
+
+    tfmt.torch.save_file({"x": torch.tensor([0.5, 2]).to(getattr(torch, name))}, "a.tfmt")
+    monkeypatch.setattr(torch, "from_dlpack", as_in_pytorch_2_5)
+    loaded = tfmt.torch.load_file("a.tfmt")["x"]
+    assert (loaded.dtype, loaded.float().tolist()) == (getattr(torch, name), [0.5, 2])
+
+
 def test_a_channels_last_resnet50():
     timm = pytest.importorskip("timm")
     model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
@@ -119,3 +144,8 @@ def test_a_checkpoint_loads_on_other_ranks_and_outlasts_a_killed_save():
     whole = tfmt.load("run/state.tfmt")
     assert whole.describe("model.columns").pieces == 2
     assert whole["model.columns"].tolist() == (np.arange(70).reshape(7, 10) + 3).tolist()
+
+
+def test_a_planner_may_cache_its_plans():
+    assert run_ranks(2, "cache", "5") == [0, 0]
+    assert run_ranks(1, "load", "5") == [0]
