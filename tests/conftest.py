@@ -94,3 +94,5 @@ def manual_files(model):
     proto.graph.initializer.append(onnx.numpy_helper.from_array(model["conv1.weight"], "w"))
     onnx.save(proto, "model.onnx")
     np.save("image.npy", np.ones((1, 3, 8, 8), np.float32))
+    names = ("wte.weight", "wpe.weight", "h.0.mlp.c_fc.weight", "h.0.attn.bias")
+    save_file(dict.fromkeys(names, model["fc.weight"]), "gpt2.safetensors")

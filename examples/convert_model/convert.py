@@ -1,9 +1,9 @@
-"""Converts a Hugging Face model to bf16, and to 4-bit groups. convert.sh does the same.
+"""Converts GPT-2 to bf16, and to 4-bit groups. convert.sh does the same.
 
 convert.py MODEL.safetensors FOLDER
 
-`hf download openai-community/gpt2 model.safetensors` fetches a model and prints its path. For a
-sharded one, give its model.safetensors.index.json.
+`hf download openai-community/gpt2 model.safetensors` fetches the model and prints its path. For
+another model, change the two rules below; `tfmt inspect` lists its names and shapes.
 """
 
 import sys
@@ -11,21 +11,15 @@ from pathlib import Path
 
 import tfmt
 
+# Groups run along the input features. GPT-2 has those on axis 0, and most models on axis 1.
+WEIGHTS = "s4(group_size=32,axis=0)"
+# The token embedding is also the output layer, which 4 bits would ruin.
+EMBEDDINGS = "w?e.weight=keep"
+
 
 def convert(source: Path, folder: Path) -> None:
-    model = tfmt.load(source)
-    # Writers take one tensor at a time, so memory stays small however large the model is.
-    with (
-        tfmt.ArchiveWriter(folder / "bf16.tfmt", model.metadata) as half,
-        tfmt.ArchiveWriter(folder / "int4.tfmt", model.metadata) as small,
-    ):
-        for name, tensor in model.items():
-            half.add(name, tensor, dtype="bf16" if tensor.dtype.is_float else None)
-            if tensor.dtype.is_float and tensor.ndim > 1:
-                scales = tfmt.choose_quantization(tensor, "s4", group_size=32)
-                small.add(name, tensor, dtype="s4", quantization=scales)
-            else:
-                small.add(name, tensor)
+    tfmt.convert(source, folder / "bf16.tfmt", dtype="bf16")
+    tfmt.convert(source, folder / "int4.tfmt", dtype=[WEIGHTS, EMBEDDINGS])
 
 
 if __name__ == "__main__":

@@ -32,13 +32,18 @@ struct Rule {
 // All globs match the names in the input. For each tensor, the last glob that matches wins. If none
 // does, the last bare rule that suits it wins.
 struct Rules {
-  std::vector<Rule> formats = {};  // A format, or "keep".
-  std::vector<Rule> dtypes =
-      {};  // A dtype such as "bf16", a quantization such as "s8(axis=0)", or "keep".
-  std::vector<Rule> variants = {};  // A further format to store. Every rule that applies adds one.
-  std::vector<Rule> renames = {};   // The new name. Each '*' in it repeats what the glob's matched.
-  std::vector<std::string> only = {};  // If there are any, a tensor must match one of these globs.
-  std::vector<std::string> exclude = {};  // A tensor that matches one of these is left out.
+  // A format, or "keep".
+  std::vector<Rule> formats = {};
+  // A dtype such as "bf16", a quantization such as "s8(axis=0)", or "keep".
+  std::vector<Rule> dtypes = {};
+  // A further format to store. Every rule that applies adds one.
+  std::vector<Rule> variants = {};
+  // The new name. Each '*' in it repeats what the glob's matched.
+  std::vector<Rule> renames = {};
+  // If there are any, a tensor must match one of these globs.
+  std::vector<std::string> only = {};
+  // A tensor that matches one of these is left out.
+  std::vector<std::string> exclude = {};
 };
 
 // Counts bytes of the input.

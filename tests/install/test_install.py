@@ -63,14 +63,15 @@ def test_a_onednn_program_maps_packed_weights(way, prefix, tfmt, model):
         assert float(words[-1]) == pytest.approx(model["conv1.weight"][0].sum(), 1e-4)
 
 
-def test_a_model_converts_alike_in_python_and_at_the_command_line(prefix, tfmt, model):
+@pytest.mark.usefixtures("manual_files")
+def test_a_model_converts_alike_in_python_and_at_the_command_line(prefix, tfmt):
     environment = os.environ | {"PATH": f"{prefix / 'bin'}:{os.environ['PATH']}"}
     for runner, script in ((sys.executable, "convert.py"), ("sh", "convert.sh")):
         os.mkdir(folder := script[-2:])
-        command = [runner, ROOT / "examples/convert_model" / script, "model.safetensors", folder]
+        command = [runner, ROOT / "examples/convert_model" / script, "gpt2.safetensors", folder]
         subprocess.run(command, check=True, env=environment)
     for file, dtype in (("bf16.tfmt", "bf16"), ("int4.tfmt", "s4")):
-        assert tfmt.tensors(f"py/{file}")["fc.weight"]["dtype"] == dtype
+        assert tfmt.tensors(f"py/{file}")["h.0.mlp.c_fc.weight"]["dtype"] == dtype
         assert Path("py", file).read_bytes() == Path("sh", file).read_bytes()
 
 

@@ -14,9 +14,7 @@ from strategies import arrays, assert_same, dtypes, formats, pairs, tensors_of
 
 import tfmt
 
-pytestmark = pytest.mark.filterwarnings("ignore::tfmt.ConversionWarning")
-
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::tfmt.ConversionWarning")
 
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "and_", "or_", "xor"]
 BINARY = [getattr(operator, name) for name in [*ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge"]]

@@ -48,7 +48,7 @@ def test_the_whole_tour(tmp_path):
         ("x.to('ab')", ValueError, "rank"),
         ("x.to('nhwc', copy=False)", ValueError, "copy"),
         ("x.reshape(7, -1)", ValueError, "do not fill"),
-        ("x.astype('u1') + 300", OverflowError, "does not fit"),
+        ("tfmt.zeros(2, 'u1') + 300", OverflowError, "does not fit"),
         ("x.astype('s32').__iadd__(0.5)", TypeError, "copyto"),
         ("x.astype('i8')", TypeError, "'s8' or 's64'"),
         ("x.astype('s4(group_size=8)')", TypeError, "tfmt.quantize"),

@@ -135,9 +135,8 @@ class Grammar {
             "  tfmt convert gpt2.safetensors int4.tfmt --dtype 's4(group_size=32,axis=0)' \\\n"
             "      --dtype 'w?e.weight=keep' --exclude '*.attn.bias' --rename 'h.*=layers.*'\n"
             "  tfmt convert model.tfmt model.safetensors\n"
-            "In a GLOB, * matches any text, ? one character and [a-c] one of a set. The last GLOB "
-            "that\n"
-            "matches a tensor wins. 'tfmt diff' shows what a conversion lost.");
+            "In a GLOB, * matches any text, ? one character and [a-c] one of a set.\n"
+            "The last GLOB that matches a tensor wins. 'tfmt diff' shows what a conversion lost.");
     AddInput(sub, "IN");
     sub->add_option("OUT", arguments_.output, "The file to write; its extension gives its type")
         ->required();
