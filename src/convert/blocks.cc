@@ -12,7 +12,7 @@
 namespace tfmt {
 namespace {
 
-constexpr int64_t kBlockElements = 128 << 10;
+constexpr int64_t kBlockElements = 64 << 10;
 
 }  // namespace
 

@@ -24,38 +24,43 @@ struct BlockErrors {
 // Nothing if T's range is not enough: for NaN, infinities, and squares that overflow or vanish.
 template <typename T>
 std::optional<BlockErrors> QuickErrors(absl::Span<const T> a, absl::Span<const T> b) {
-  // Separate sums for each lane let compilers vectorize the loop, and short runs keep them
-  // accurate.
-  constexpr size_t kLanes = 8;
-  constexpr size_t kRun = 1024;
-  T largest[kLanes] = {};
-  T sizes[kLanes] = {};
+  using Lanes [[gnu::vector_size(16)]] = T;
+  constexpr size_t kLanes = sizeof(Lanes) / sizeof(T);
+  // Short runs keep the sums accurate.
+  constexpr size_t kRun = 512;
+  Lanes largest_errors = {};
+  Lanes nonzero = {};
   double errors = 0;
   double values = 0;
   for (size_t start = 0; start < a.size(); start += kRun) {
-    T run_errors[kLanes] = {};
-    T run_values[kLanes] = {};
-    const auto add = [&](size_t i, size_t lane) {
-      const T error = std::abs(a[i] - b[i]);
-      largest[lane] = largest[lane] > error ? largest[lane] : error;
-      sizes[lane] += std::abs(a[i]);
-      run_errors[lane] += error * error;
-      run_values[lane] += a[i] * a[i];
+    Lanes run_errors = {};
+    Lanes run_values = {};
+    const auto add = [&](size_t i, size_t count) {
+      Lanes x = {};
+      Lanes y = {};
+      std::memcpy(&x, &a[i], count * sizeof(T));
+      std::memcpy(&y, &b[i], count * sizeof(T));
+      const Lanes error = x > y ? x - y : y - x;
+      largest_errors = largest_errors > error ? largest_errors : error;
+      nonzero = x != 0 ? x : nonzero;
+      run_errors += error * error;
+      run_values += x * x;
     };
     const size_t end = std::min(start + kRun, a.size());
     size_t i = start;
-    for (; i + kLanes <= end; i += kLanes) {
-#pragma omp simd
-      for (size_t lane = 0; lane < kLanes; ++lane) add(i + lane, lane);
-    }
-    for (; i < end; ++i) add(i, 0);
+    for (; i + kLanes <= end; i += kLanes) add(i, kLanes);
+    if (i < end) add(i, end - i);
     for (size_t lane = 0; lane < kLanes; ++lane) {
       errors += run_errors[lane];
       values += run_values[lane];
     }
   }
-  const T worst = *std::max_element(largest, largest + kLanes);
-  const bool any_value = *std::max_element(sizes, sizes + kLanes) > 0;
+  T worst = 0;
+  bool any_value = false;
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    worst = std::max(worst, largest_errors[lane]);
+    any_value = any_value || nonzero[lane] != 0;
+  }
   constexpr double kLeast = std::numeric_limits<T>::min() * 1e10;
   if (!std::isfinite(errors + values) || (worst > 0 && errors < kLeast) ||
       (any_value && values < kLeast))
