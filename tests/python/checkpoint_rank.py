@@ -1,4 +1,4 @@
-"""One rank of test_torch.py's checkpoints: checkpoint_rank.py COUNT RANK save|load|die|cache STEP"""
+"""One rank of a checkpoint: checkpoint_rank.py COUNT RANK save|load|die|cache STEP"""
 
 import os
 import signal
