@@ -115,7 +115,8 @@ class ConvertedArchive {
 };
 
 // What a plain cast of `source` to `dtype` would destroy: fractions that become whole numbers,
-// values outside the dtype's range, or most values becoming 0. Ordinary rounding gives no warning.
+// values outside the dtype's range, integers that change, or most values becoming 0. Ordinary
+// rounding of floats gives no warning.
 absl::StatusOr<Warnings> CastWarnings(const Tensor& source, DType dtype);
 
 }  // namespace tfmt

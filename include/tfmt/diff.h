@@ -40,6 +40,10 @@ struct DiffOptions {
   // dtypes.
   std::optional<double> tolerance = {};
   ProgressCallback progress = {};
+  // As in Rules, and applied to A. Give those of the conversion that made B.
+  std::vector<Rule> renames = {};
+  std::vector<std::string> only = {};
+  std::vector<std::string> exclude = {};
 };
 
 // Both lists are in the order of the files.
@@ -47,6 +51,7 @@ struct DiffReport {
   std::vector<Difference> differences = {};  // The files are equal if this is empty.
   std::vector<Difference> tolerated = {};
   bool metadata_equal = true;
+  int64_t equal_count = 0;  // The tensors that are in neither list.
 };
 
 // Compares every variant of every tensor, and reports the worst pair of each. A is the reference.

@@ -17,6 +17,7 @@ struct LossCounts {
   int64_t outside = 0;    // Values that the dtype cannot come near.
   int64_t nonzero = 0;
   int64_t vanished = 0;  // Nonzero values that become 0.
+  int64_t changed = 0;   // Integers that a float has too few digits for.
 };
 
 // Whether `value` is NaN or infinite after a cast to `dtype`.
@@ -108,12 +109,18 @@ absl::StatusOr<LossCounts> CountAllLosses(const Tensor& source, CastBounds bound
 }
 
 absl::StatusOr<LossCounts> MeasureCast(const Tensor& source, DType dtype) {
-  if (!IsFloat(source.dtype()) && source.quantization() == nullptr && !IsFloat(dtype)) {
-    TFMT_ASSIGN_OR_RETURN(const Tensor changed, Sum(NotEqual(Cast(source, dtype), source)));
-    return LossCounts{.outside = *GetElement<int64_t>(changed, {})};
+  const bool integers = !IsFloat(source.dtype()) && source.quantization() == nullptr;
+  LossCounts counts;
+  if (!integers || IsFloat(dtype)) {
+    TFMT_ASSIGN_OR_RETURN(counts, FitsFloat(source)
+                                      ? CountAllLosses<float>(source, CastBounds(dtype))
+                                      : CountAllLosses<double>(source, CastBounds(dtype)));
   }
-  return FitsFloat(source) ? CountAllLosses<float>(source, CastBounds(dtype))
-                           : CountAllLosses<double>(source, CastBounds(dtype));
+  if (!integers || counts.outside > 0) return counts;
+  const Expr back = Cast(Cast(source, dtype), source.dtype());
+  TFMT_ASSIGN_OR_RETURN(const Tensor changed, Sum(NotEqual(back, source)));
+  (IsFloat(dtype) ? counts.changed : counts.outside) = *GetElement<int64_t>(changed, {});
+  return counts;
 }
 
 // A rule that quantizes to `dtype`, or to s8 if scales do not go with it.
@@ -147,8 +154,12 @@ absl::Status CastLosses::Add(std::optional<std::string_view> name, const Tensor&
   const std::string subject = name ? "tensor " + Quoted(*name) : "the tensor";
   if (counts.fractions > 0) rounded_.Add(subject, dtype);
   if (IsFloat(dtype) && counts.vanished > counts.nonzero / 2) vanished_.Add(subject, dtype);
+  if (counts.changed > 0) {
+    by_tensor_.push_back(Cat(subject, " has ", CountText(counts.changed, "integer"), " that ", dtype,
+                             " cannot hold exactly; such values are rounded"));
+  }
   if (counts.outside > 0) {
-    overflows_.push_back(Cat(subject, " has ", CountText(counts.outside, "value"),
+    by_tensor_.push_back(Cat(subject, " has ", CountText(counts.outside, "value"),
                              " outside the range of ", dtype,
                              IsNotFiniteIn(dtype, 1e300) ? "; such values become infinite"
                                                          : "; such values are clamped"));
@@ -165,7 +176,7 @@ void CastLosses::AppendTo(Warnings& warnings) const {
     warnings.push_back(Cat("most values of ", vanished_.Text(), " are too small for ",
                            vanished_.dtype, " and became 0; ", HowToQuantize(vanished_.dtype)));
   }
-  warnings.insert(warnings.end(), overflows_.begin(), overflows_.end());
+  warnings.insert(warnings.end(), by_tensor_.begin(), by_tensor_.end());
 }
 
 absl::StatusOr<Warnings> CastWarnings(const Tensor& source, DType dtype) {

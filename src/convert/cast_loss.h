@@ -34,7 +34,7 @@ class CastLosses {
 
   Victims rounded_;
   Victims vanished_;
-  Warnings overflows_;
+  Warnings by_tensor_;
 };
 
 }  // namespace tfmt

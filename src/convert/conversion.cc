@@ -75,6 +75,28 @@ absl::Status Conversion::CheckBareRules() const {
       "the floating-point tensors, and with an axis or groups to those of rank 2 or more");
 }
 
+Warnings Conversion::RuleWarnings() const {
+  Warnings warnings;
+  dtype_index_.WarnOfOverridden(
+      [&](size_t rule, size_t tensor) { return Suits(dtypes_[rule], Describe(tensor)); }, warnings);
+  format_index_.WarnOfOverridden(
+      [&](size_t rule, size_t tensor) {
+        const StoredTensor stored = Describe(tensor);
+        return Suits(formats_[rule], stored, ChooseDType(tensor, stored).dtype);
+      },
+      warnings);
+  const auto no_bare_rule = [](size_t /*rule*/) { return false; };
+  for (size_t tensor = 0; tensor < size(); ++tensor) {
+    const std::optional<size_t> dtype = dtype_index_.Winner(tensor, no_bare_rule);
+    const std::optional<size_t> format = format_index_.Winner(tensor, no_bare_rule);
+    const bool asked = (dtype && dtypes_[*dtype].dtype) || (format && formats_[*format]);
+    if (!asked || !IsBytes(Describe(tensor))) continue;
+    warnings.push_back(Cat("tensor ", Quoted(selection_.input_names[tensor]),
+                           " is a set or has a dtype that tfmt lacks, so it was copied unchanged"));
+  }
+  return warnings;
+}
+
 absl::StatusOr<Layout> WithDType(const Layout& stored, DType dtype) {
   if (dtype == stored.dtype()) return stored;
   absl::StatusOr<Layout> same = Layout::Create(dtype, stored.shape(), stored.format());

@@ -44,6 +44,9 @@ class Conversion {
   // `stored` is Describe(tensor).
   Choice Choose(size_t tensor, const StoredTensor& stored) const;
 
+  // Of the dtype and format rules that do less than they seem to.
+  Warnings RuleWarnings() const;
+
  private:
   Conversion(Archive input, Purpose purpose) : input_(std::move(input)), purpose_(purpose) {}
 

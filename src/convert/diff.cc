@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 #include "absl/strings/str_format.h"
 #include "convert/compare.h"
 #include "convert/output.h"
 #include "convert/progress_meter.h"
+#include "convert/selection.h"
 #include "core/status.h"
 #include "core/swizzle.h"
 #include "io/archive/internals.h"
@@ -182,14 +184,17 @@ absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b, const DiffOp
   // An npy file's tensor has no name of its own.
   const bool nameless = (a.type() == FileType::kNpy || b.type() == FileType::kNpy) &&
                         a.names().size() == 1 && b.names().size() == 1;
+  const Rules rules = {.renames = options.renames, .only = options.only, .exclude = options.exclude};
+  TFMT_ASSIGN_OR_RETURN(const Selection selection, SelectTensors(a.names(), rules));
   int64_t total_bytes = 0;
-  for (const std::string& name : a.names()) total_bytes += a.Describe(name)->total_bytes;
+  for (const std::string& name : selection.input_names) total_bytes += a.Describe(name)->total_bytes;
   ProgressMeter meter(options.progress, total_bytes);
   int64_t done_bytes = 0;
   DiffReport report = {.metadata_equal = a.metadata() == b.metadata()};
-  for (const std::string& name : a.names()) {
+  for (size_t i = 0; i < selection.input_names.size(); ++i) {
     TFMT_RETURN_IF_ERROR(meter.Report(done_bytes));
-    const Side ours = {a, name};
+    const std::string& name = selection.output_names[i];
+    const Side ours = {a, selection.input_names[i]};
     done_bytes += ours.stored.total_bytes;
     if (!nameless && !b.Contains(name)) {
       report.differences.push_back({name, "only_in_a", "only in the first file"});
@@ -199,13 +204,18 @@ absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b, const DiffOp
     TFMT_ASSIGN_OR_RETURN(Found found, CompareEntries(ours, theirs));
     ReleasePages(a, ours.name);
     ReleasePages(b, theirs.name);
+    report.equal_count += found ? 0 : 1;
     if (!found) continue;
     found->name = name;
     const bool tolerated = options.tolerance && Severity(*found) <= *options.tolerance;
     (tolerated ? report.tolerated : report.differences).push_back(*std::move(found));
   }
+  // B may have the tensors that the rules leave out.
+  std::unordered_set<std::string_view> expected(a.names().begin(), a.names().end());
+  for (const std::string& name : selection.input_names) expected.erase(name);
+  expected.insert(selection.output_names.begin(), selection.output_names.end());
   for (const std::string& name : b.names()) {
-    if (!nameless && !a.Contains(name))
+    if (!nameless && !expected.contains(name))
       report.differences.push_back({name, "only_in_b", "only in the second file"});
   }
   TFMT_RETURN_IF_ERROR(meter.Finish());

@@ -82,8 +82,10 @@ class Packer {
 absl::StatusOr<std::vector<PackedTarget>> Pack(const Archive& input, const std::string& output,
                                                absl::Span<LayoutChooser* const> choosers,
                                                const PackOptions& options) {
-  TFMT_RETURN_IF_ERROR(StrictOutputType(output).status());
-  TFMT_RETURN_IF_ERROR(CheckTfmtOutput(output, "packed weights"));
+  if (StrictOutputType(output).value_or(FileType::kNpy) != FileType::kTfmt) {
+    return AsUsageError(
+        Invalid("only a .tfmt file has packed weights, so end ", Quoted(output), " in .tfmt"));
+  }
   OutputPlan plan;
   for (const std::string& name : input.names())
     plan.input_bytes += input.Describe(name)->total_bytes;

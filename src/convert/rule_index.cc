@@ -18,8 +18,9 @@ absl::StatusOr<RuleIndex> RuleIndex::Create(std::string_view kind, const std::ve
   std::optional<NameIndex> sorted;
   for (size_t number = 0; number < rules.size(); ++number) {
     const Rule& rule = rules[number];
+    index.texts_.push_back(RuleText(kind, rule));
     if (!rule.glob) {
-      index.bare_.emplace_back(number, RuleText(kind, rule));
+      index.bare_.push_back(number);
       continue;
     }
     if (!sorted) sorted.emplace(names);
@@ -36,7 +37,7 @@ std::optional<size_t> RuleIndex::Winner(size_t tensor, Suits suits) const {
   if (const auto found = matches_.find(tensor); found != matches_.end())
     return found->second.back();
   for (auto rule = bare_.rbegin(); rule != bare_.rend(); ++rule) {
-    if (suits(rule->first)) return rule->first;
+    if (suits(*rule)) return *rule;
   }
   return std::nullopt;
 }
@@ -44,7 +45,7 @@ std::optional<size_t> RuleIndex::Winner(size_t tensor, Suits suits) const {
 std::vector<size_t> RuleIndex::All(size_t tensor, Suits suits) const {
   std::vector<size_t> rules;
   if (const auto found = matches_.find(tensor); found != matches_.end()) rules = found->second;
-  for (const auto& [rule, text] : bare_) {
+  for (const size_t rule : bare_) {
     if (suits(rule)) rules.push_back(rule);
   }
   std::sort(rules.begin(), rules.end());
@@ -53,13 +54,29 @@ std::vector<size_t> RuleIndex::All(size_t tensor, Suits suits) const {
 
 absl::Status RuleIndex::CheckBareRules(absl::FunctionRef<bool(size_t, size_t)> suits,
                                        std::string_view scope) const {
-  for (const auto& [rule, text] : bare_) {
+  for (const size_t rule : bare_) {
     size_t tensor = 0;
     while (tensor < tensor_count_ && !suits(rule, tensor)) ++tensor;
     if (tensor < tensor_count_) continue;
-    return Invalid(text, " matches no tensor; without a glob it applies to ", scope);
+    return Invalid(texts_[rule], " matches no tensor; without a glob it applies to ", scope);
   }
   return absl::OkStatus();
+}
+
+void RuleIndex::WarnOfOverridden(absl::FunctionRef<bool(size_t, size_t)> suits,
+                                 Warnings& warnings) const {
+  if (texts_.size() < 2) return;
+  std::vector<bool> wins(texts_.size());
+  for (size_t tensor = 0; tensor < tensor_count_; ++tensor) {
+    if (const auto rule = Winner(tensor, [&](size_t bare) { return suits(bare, tensor); })) {
+      wins[*rule] = true;
+    }
+  }
+  for (size_t rule = 0; rule < wins.size(); ++rule) {
+    if (wins[rule]) continue;
+    warnings.push_back(Cat(texts_[rule], " has no effect, since other rules win for all its tensors; ",
+                           "a glob beats a bare rule, and a later rule beats an earlier one"));
+  }
 }
 
 }  // namespace tfmt

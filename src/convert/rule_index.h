@@ -49,9 +49,14 @@ class RuleIndex {
   absl::Status CheckBareRules(absl::FunctionRef<bool(size_t rule, size_t tensor)> suits,
                               std::string_view scope) const;
 
+  // Warns of each rule that is the Winner of no tensor.
+  void WarnOfOverridden(absl::FunctionRef<bool(size_t rule, size_t tensor)> suits,
+                        Warnings& warnings) const;
+
  private:
   size_t tensor_count_ = 0;
-  std::vector<std::pair<size_t, std::string>> bare_;         // Each with its RuleText.
+  std::vector<std::string> texts_;  // The RuleText of each rule.
+  std::vector<size_t> bare_;
   std::unordered_map<size_t, std::vector<size_t>> matches_;  // The rules with globs, by tensor.
 };
 

@@ -21,6 +21,9 @@ absl::StatusOr<RuleIndex> IndexGlobs(std::string_view kind, const std::vector<st
 absl::Status CheckRename(const Rule& rule) {
   if (!rule.glob) return Invalid("write it as OLD=NEW, as in 'transformer.*=model.*'");
   TFMT_RETURN_IF_ERROR(CheckName(rule.value));
+  if (rule.glob->find('?') != std::string::npos && rule.value.find('?') != std::string::npos) {
+    return Invalid("only a * can stand in the new name; write * in place of each ?");
+  }
   if (SplitAtStars(rule.value).size() <= SplitAtStars(*rule.glob).size()) return absl::OkStatus();
   return Invalid("the new name has more stars than the old one");
 }

@@ -40,7 +40,7 @@ class ConversionWriter {
           return type_ == FileType::kTfmt ? WriteArchive()
                                           : SaveExports(output_, type_, exports_, metadata_);
         }));
-    Warnings warnings;
+    Warnings warnings = conversion_.RuleWarnings();
     losses_.AppendTo(warnings);
     if (padded_ > 0) {
       warnings.push_back(Cat("padding more than doubles ", CountText(padded_, "tensor"),
@@ -94,8 +94,7 @@ class ConversionWriter {
           target.padding_bytes += padding;
         target.layouts.push_back(std::move(asked));
       } else if (conversion_.purpose() != Purpose::kLoad && !asked.SameStructure(plain)) {
-        return Invalid("only a .tfmt file holds format ", format.name(),
-                       "; the others are row-major");
+        return Invalid("only a .tfmt file holds the format of this rule; the others are row-major");
       }
     }
     if (type_ != FileType::kTfmt) target.layouts = {plain};

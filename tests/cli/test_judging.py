@@ -27,3 +27,11 @@ def test_inspect_and_diff_show_what_quantizing_did(tfmt, model):
     assert sorted(errors, key=table.index) == sorted(errors, key=errors.get, reverse=True)
     assert tfmt.run("diff", "model.safetensors", "q.tfmt", "--tolerance", 0.02).returncode == 1
     tfmt("diff", "model.safetensors", "q.tfmt", "--tolerance", 0.2)
+
+
+def test_diff_follows_the_names_of_a_conversion(tfmt, model):
+    package.convert("model.safetensors", "a.tfmt", exclude="steps", rename=[{"conv*": "c*"}])
+    rules = ["--exclude", "steps", "--rename", "conv*=c*"]
+    assert "equal: 4 tensors" in tfmt("diff", "model.safetensors", "a.tfmt", *rules)
+    with pytest.raises(TypeError, match="shard_size is a whole number"):
+        package.convert("a.tfmt", "b.tfmt", shard_size="2GB")

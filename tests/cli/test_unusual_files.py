@@ -60,6 +60,7 @@ def test_an_npz_with_text_and_records(tfmt):
         for name, array in arrays.items():
             assert loaded[name].dtype == array.dtype
             assert (loaded[name] == array).all()
+    assert "unchanged" in tfmt.run("convert", "in.npz", "a.tfmt", "--dtype", "when=s64").stderr
     assert "'labels'" in tfmt.error(1, "convert", "in.npz", "out.safetensors")
 
 

@@ -32,6 +32,10 @@ TABLE = [
     ("convert m.safetensors m.safetensors --dtype int8", "kept as 'm.safetensors.original'"),
     ("convert wide.safetensors o.safetensors --dtype f16", "'big' has 2 values outside"),
     ("convert wide.safetensors o.safetensors --dtype small=f8e4m3", "became 0"),
+    ("convert wide.safetensors o.tfmt --dtype ids=bf16", "'ids' has 22 integers that bf16 cannot"),
+    ("convert m.safetensors o.tfmt --dtype fc.*=keep --dtype *.weight=f16", "'fc.*=keep' has no"),
+    ("convert m.safetensors o.tfmt --dtype s4(axis=0) --dtype bf16", "'s4(axis=0)' has no effect"),
+    ("convert m.safetensors o.tfmt --rename conv?.bias=b?", "!write * in place"),
     ("convert q.tfmt o.safetensors --dtype f32", None),
     ("convert q.tfmt o.tfmt --dtype s8", "!would lose its scales"),
     ("convert q.tfmt o.safetensors", "!can hold the scales"),
@@ -54,6 +58,8 @@ TABLE = [
     ("pack m.safetensors o.npz", "!packed weights"),
     ("diff m.safetensors q.tfmt", "dtype f32 against s4"),
     ("diff m.safetensors q.tfmt --tolerance 0.2", None),
+    ("diff m.safetensors q.tfmt --exclude *.weight", None),
+    ("diff m.safetensors m.safetensors --rename steps=n", "n: only in the first file\nsteps: only"),
     ("diff m.safetensors wide.safetensors", "only in the second"),
     ("diff m.safetensors q.tfmt --tolerance -1", "!0 or more"),
 ]
@@ -109,7 +115,7 @@ def test_all_front_ends_agree(command, expected, tmp_path, monkeypatch):
     shutil.move("model.safetensors", inputs / "m.safetensors")
     package.convert(inputs / "m.safetensors", inputs / "q.tfmt", dtype="s4(group_size=8)")
     wide = {"big": np.array([1, 7e4, -1e9, np.inf], "f4"), "small": np.full(9, 1e-5, "f4")}
-    save_file(wide, inputs / "wide.safetensors")
+    save_file(wide | {"ids": np.arange(300)}, inputs / "wide.safetensors")
     outcomes = []
     for front_end in (from_cpp, from_command_line, from_python):
         monkeypatch.chdir(shutil.copytree(inputs, tmp_path / front_end.__name__))

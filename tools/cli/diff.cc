@@ -68,7 +68,7 @@ void DiffFiles(const Arguments& arguments) {
   const Archive a = OpenInput(arguments.input, arguments);
   const Archive b = OpenInput(arguments.output, arguments);
   const DiffReport report =
-      Unwrap(Diff(a, b, {.tolerance = arguments.tolerance, .progress = ProgressBar("comparing")}));
+      Unwrap(Diff(a, b, {.tolerance = arguments.tolerance, .progress = ProgressBar("comparing"), .renames = ParseRules(arguments.rename_rules), .only = arguments.only, .exclude = arguments.exclude}));
   const std::vector<Difference>& differences = report.differences;
   const auto worst_rms = [](const std::vector<Difference>& list) {
     return Worst(list, "relative RMS error", &ValueDifference::relative_rms);
@@ -84,8 +84,9 @@ void DiffFiles(const Arguments& arguments) {
       PrintLine(Cat("within the tolerance: ", Counted(report.tolerated.size(), "tensor"),
                     worst_rms(report.tolerated)));
     }
-    if (differences.empty())
-      PrintLine("equal: " + Counted(a.names().size() - report.tolerated.size(), "tensor"));
+    if (differences.empty() && (report.equal_count > 0 || report.tolerated.empty())) {
+      PrintLine("equal: " + Counted(report.equal_count, "tensor"));
+    }
     if (!report.metadata_equal) PrintLine("the metadata differs, which does not count");
   }
   if (differences.empty()) return;

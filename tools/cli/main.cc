@@ -39,12 +39,14 @@ class Grammar {
     CLI::App* diff =
         Add("diff", "Compare two files' tensors by value, whatever their layouts", DiffFiles,
             "tfmt diff model.safetensors packed.tfmt\n"
-            "  tfmt diff model.safetensors int8.tfmt --tolerance 0.05");
+            "  tfmt diff model.safetensors int8.tfmt --tolerance 0.05\n"
+"Repeat the --only, --exclude and --rename of the conversion that made B.");
     AddInput(diff, "A");
     diff->add_option("B", arguments_.output, "The file to compare it with")->required();
     diff->add_option("--tolerance", arguments_.tolerance,
                      "Accept tensors whose relative RMS error is at most this, in any dtype")
         ->type_name("ERROR");
+    AddSelection(diff);
     AddOptimize();
     AddRun();
     Add("devices", "List the OpenCL devices, with their alignments and limits", ListDevices,
@@ -150,11 +152,7 @@ class Grammar {
                 "GLOB=keep leaves it unchanged.");
     AddRepeated(sub, "--variant", arguments_.variant_rules, "[GLOB=]F",
                 "Store those tensors in this format as well");
-    AddRepeated(sub, "--only", arguments_.only, "GLOB",
-                "Leave out the tensors that match no --only");
-    AddRepeated(sub, "--exclude", arguments_.exclude, "GLOB", "Leave out the tensors that match");
-    AddRepeated(sub, "--rename", arguments_.rename_rules, "OLD*=NEW*",
-                "Rename the tensors that match. Each * in NEW repeats what OLD's matched.");
+    AddSelection(sub);
     sub->add_flag("--drop-attributes", arguments_.drop_attributes,
                   "Export sequences, sets, axis names and compute dtypes as bare tensors");
     AddShardSize(sub);
@@ -177,6 +175,14 @@ class Grammar {
                 "What the tensors that match are for: conv(size=,batch=,stride=,padding=,\n"
                 "dilation=,groups=), inner_product(batch=), matmul(rows=) or none. All take\n"
                 "source=DTYPE. Without brackets, the layout suits any size.");
+  }
+
+  void AddSelection(CLI::App* sub) {
+    AddRepeated(sub, "--only", arguments_.only, "GLOB",
+                "Leave out the tensors that match no --only");
+    AddRepeated(sub, "--exclude", arguments_.exclude, "GLOB", "Leave out the tensors that match");
+    AddRepeated(sub, "--rename", arguments_.rename_rules, "OLD*=NEW*",
+                "Rename the tensors that match. Each * in NEW repeats what OLD's matched.");
   }
 
   void AddOptimize() {

@@ -103,15 +103,16 @@ void BindConversions(nb::module_& module) {
   module.def("convert_tensors", ConvertInput<NamedTensors>);
   module.def(
       "diff_files",
-      [](const Archive& a, const Archive& b, std::optional<double> tolerance, nb::handle progress) {
+      [](const Archive& a, const Archive& b, nb::handle selection, std::optional<double> tolerance, nb::handle progress) {
         LongCall call(progress);
+const Rules rules = ToRules(selection);
         const DiffReport report = call.Run([&] {
-          return Diff(a, b, {tolerance, call.callback()});
+          return Diff(a, b, {tolerance, call.callback(), rules.renames, rules.only, rules.exclude});
         });
         return nb::make_tuple(DifferenceList(report.differences), DifferenceList(report.tolerated),
                               report.metadata_equal);
       },
-      "a"_a, "b"_a, Any("tolerance"), Any("progress"));
+      "a"_a, "b"_a, "rules"_a, Any("tolerance"), Any("progress"));
 }
 
 }  // namespace tfmt::python

@@ -11,6 +11,7 @@ from tfmt._rules import (
     Path,
     ProgressCallback,
     checked_metadata,
+    checked_size,
     dtype_text,
     make_rules,
     rule_list,
@@ -48,7 +49,7 @@ def convert(
     _core.convert_file(
         _open(input, map),
         rules,
-        Output(output, new_metadata, shard_size, progress, bool(drop_attributes)),
+        Output(output, new_metadata, checked_size(shard_size), progress, bool(drop_attributes)),
     )
 
 
@@ -57,15 +58,20 @@ def diff(
     b: Path,
     *,
     tolerance: float | None = None,
+    only: Globs = None,
+    exclude: Globs = None,
+    rename: Any = None,
     map: bool = True,
     progress: ProgressCallback | None = None,
 ) -> DiffReport:
     """Compares two files by value, whatever their types and layouts. `a` is the reference.
 
-    With `tolerance`, tensors whose relative RMS error is at most that count as equal.
+    With `tolerance`, tensors whose relative RMS error is at most that count as equal. Repeat the
+    `only`, `exclude` and `rename` of the conversion that made `b`.
     """
+    rules = make_rules(None, None, only, exclude, rename)
     differences, tolerated, metadata_equal = _core.diff_files(
-        _open(a, map), _open(b, map), tolerance, progress
+        _open(a, map), _open(b, map), rules, tolerance, progress
     )
     return DiffReport(
         [Difference(*each) for each in differences],
@@ -98,5 +104,5 @@ def pack(
         raise ValueError(f"{target!r} is not onednn or onednn:ISA")
     if capped:
         _onednn.set_isa(isa)
-    place = Output(output, None, shard_size, progress)
+    place = Output(output, None, checked_size(shard_size), progress)
     return PackReport(*_onednn.pack_file(_open(input, map), rule_list(op), bool(add), place))

@@ -1,5 +1,6 @@
 """Arguments of conversions, in the form that the compiled modules read."""
 
+import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -45,12 +46,18 @@ def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
     return dict(metadata or {})
 
 
+def checked_size(shard_size: Any) -> int | None:
+    if shard_size is not None and not hasattr(shard_size, "__index__"):
+        raise TypeError(f"shard_size is a whole number of bytes, not {shard_size!r}")
+    return None if shard_size is None else operator.index(shard_size)
+
+
 def rule_list(rules: Any, spell: Callable[[Any], str] = checked_text) -> RuleList:
     """From nothing, one rule, a list of rules, or a dict of values by glob."""
     if isinstance(rules, Mapping):
         return [(checked_text(glob), spell(value)) for glob, value in rules.items()]
     if isinstance(rules, list | tuple):
-        return [spell(rule) for rule in rules]
+        return [rule for each in rules for rule in rule_list(each, spell)]
     return [] if rules is None else [spell(rules)]
 
 

@@ -16,6 +16,7 @@ from tfmt._rules import (
     Path,
     ProgressCallback,
     checked_metadata,
+    checked_size,
     checked_text,
     make_rules,
 )
@@ -42,7 +43,7 @@ class ArchiveWriter:
         *,
         shard_size: int | None = None,
     ) -> None:
-        self._writer = _core.Writer.create(path, checked_metadata(metadata), shard_size)
+        self._writer = _core.Writer.create(path, checked_metadata(metadata), checked_size(shard_size))
         self._holds_layouts = _core.holds_layouts(path)
         self._committed = False
 
@@ -127,7 +128,7 @@ def save(
             f"save takes a path and then a dict of tensors, not {type(tensors).__name__}"
         )
     rules = make_rules(format, dtype, only, exclude, rename)
-    output = Output(path, checked_metadata(metadata), shard_size, progress)
+    output = Output(path, checked_metadata(metadata), checked_size(shard_size), progress)
     if isinstance(tensors, dict):
         named = [_named_tensor(name, value) for name, value in tensors.items()]
         _core.convert_tensors(named, rules, output)

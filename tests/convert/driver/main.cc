@@ -37,6 +37,8 @@ absl::StatusOr<Lines> Run(const Lines& words) {
     if (!targets.ok()) return targets.status();
     return targets->front().notes;
   }
+  diff_options.renames = rules.renames;
+  diff_options.exclude = rules.exclude;
   const auto report = tfmt::Diff(*input, tfmt::Archive::Open(words[2]).value(), diff_options);
   if (!report.ok()) return report.status();
   Lines lines;
