@@ -155,8 +155,8 @@ absl::Status CastLosses::Add(std::optional<std::string_view> name, const Tensor&
   if (counts.fractions > 0) rounded_.Add(subject, dtype);
   if (IsFloat(dtype) && counts.vanished > counts.nonzero / 2) vanished_.Add(subject, dtype);
   if (counts.changed > 0) {
-    by_tensor_.push_back(Cat(subject, " has ", CountText(counts.changed, "integer"), " that ", dtype,
-                             " cannot hold exactly; such values are rounded"));
+    by_tensor_.push_back(Cat(subject, " has ", CountText(counts.changed, "integer"), " that ",
+                             dtype, " cannot hold exactly; such values are rounded"));
   }
   if (counts.outside > 0) {
     by_tensor_.push_back(Cat(subject, " has ", CountText(counts.outside, "value"),

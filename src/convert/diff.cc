@@ -184,10 +184,12 @@ absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b, const DiffOp
   // An npy file's tensor has no name of its own.
   const bool nameless = (a.type() == FileType::kNpy || b.type() == FileType::kNpy) &&
                         a.names().size() == 1 && b.names().size() == 1;
-  const Rules rules = {.renames = options.renames, .only = options.only, .exclude = options.exclude};
+  const Rules rules = {
+      .renames = options.renames, .only = options.only, .exclude = options.exclude};
   TFMT_ASSIGN_OR_RETURN(const Selection selection, SelectTensors(a.names(), rules));
   int64_t total_bytes = 0;
-  for (const std::string& name : selection.input_names) total_bytes += a.Describe(name)->total_bytes;
+  for (const std::string& name : selection.input_names)
+    total_bytes += a.Describe(name)->total_bytes;
   ProgressMeter meter(options.progress, total_bytes);
   int64_t done_bytes = 0;
   DiffReport report = {.metadata_equal = a.metadata() == b.metadata()};

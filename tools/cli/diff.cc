@@ -67,8 +67,12 @@ std::string Worst(const std::vector<Difference>& differences, std::string_view w
 void DiffFiles(const Arguments& arguments) {
   const Archive a = OpenInput(arguments.input, arguments);
   const Archive b = OpenInput(arguments.output, arguments);
-  const DiffReport report =
-      Unwrap(Diff(a, b, {.tolerance = arguments.tolerance, .progress = ProgressBar("comparing"), .renames = ParseRules(arguments.rename_rules), .only = arguments.only, .exclude = arguments.exclude}));
+  const DiffReport report = Unwrap(Diff(a, b,
+                                        {.tolerance = arguments.tolerance,
+                                         .progress = ProgressBar("comparing"),
+                                         .renames = ParseRules(arguments.rename_rules),
+                                         .only = arguments.only,
+                                         .exclude = arguments.exclude}));
   const std::vector<Difference>& differences = report.differences;
   const auto worst_rms = [](const std::vector<Difference>& list) {
     return Worst(list, "relative RMS error", &ValueDifference::relative_rms);

@@ -40,7 +40,7 @@ class Grammar {
         Add("diff", "Compare two files' tensors by value, whatever their layouts", DiffFiles,
             "tfmt diff model.safetensors packed.tfmt\n"
             "  tfmt diff model.safetensors int8.tfmt --tolerance 0.05\n"
-"Repeat the --only, --exclude and --rename of the conversion that made B.");
+            "Repeat the --only, --exclude and --rename of the conversion that made B.");
     AddInput(diff, "A");
     diff->add_option("B", arguments_.output, "The file to compare it with")->required();
     diff->add_option("--tolerance", arguments_.tolerance,

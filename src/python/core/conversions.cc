@@ -103,9 +103,10 @@ void BindConversions(nb::module_& module) {
   module.def("convert_tensors", ConvertInput<NamedTensors>);
   module.def(
       "diff_files",
-      [](const Archive& a, const Archive& b, nb::handle selection, std::optional<double> tolerance, nb::handle progress) {
+      [](const Archive& a, const Archive& b, nb::handle selection, std::optional<double> tolerance,
+         nb::handle progress) {
         LongCall call(progress);
-const Rules rules = ToRules(selection);
+        const Rules rules = ToRules(selection);
         const DiffReport report = call.Run([&] {
           return Diff(a, b, {tolerance, call.callback(), rules.renames, rules.only, rules.exclude});
         });

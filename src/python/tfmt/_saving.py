@@ -43,7 +43,9 @@ class ArchiveWriter:
         *,
         shard_size: int | None = None,
     ) -> None:
-        self._writer = _core.Writer.create(path, checked_metadata(metadata), checked_size(shard_size))
+        self._writer = _core.Writer.create(
+            path, checked_metadata(metadata), checked_size(shard_size)
+        )
         self._holds_layouts = _core.holds_layouts(path)
         self._committed = False
 

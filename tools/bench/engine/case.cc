@@ -4,6 +4,7 @@
 
 #include <fstream>
 
+#include "core/arithmetic.h"
 #include "core/status.h"
 
 namespace tfmt::bench {
@@ -11,40 +12,64 @@ namespace {
 
 using simdjson::dom::element;
 
-absl::StatusOr<Layout> ReadOperand(element operand, element whole) {
-  const element shape_owner = operand["shape"].error() == simdjson::SUCCESS ? operand : whole;
-  Dims shape;
-  for (const element extent : simdjson::dom::array(shape_owner["shape"])) {
-    shape.push_back(int64_t{extent});
+bool Has(element object, const char* key) { return object[key].error() == simdjson::SUCCESS; }
+
+template <typename T>
+std::optional<T> NumberAt(element object, const char* key) {
+  return Has(object, key) ? std::optional<T>(int64_t{object[key]}) : std::nullopt;
+}
+
+template <typename List>
+List NumbersAt(element object, const char* key) {
+  List numbers;
+  for (const element number : simdjson::dom::array(object[key])) {
+    numbers.push_back(int64_t{number});
   }
+  return numbers;
+}
+
+absl::StatusOr<CaseOperand> ReadOperand(element operand, element whole) {
+  const auto shape = NumbersAt<Dims>(Has(operand, "shape") ? operand : whole, "shape");
   TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(std::string_view(operand["dtype"])));
   TFMT_ASSIGN_OR_RETURN(const Format format, ParseFormat(std::string_view(operand["format"])));
-  return Layout::Create(dtype, shape, format);
+  TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(dtype, shape, format));
+  CaseOperand result = {layout, {}, NumberAt<int>(operand, "reversed_axis")};
+  if (Has(operand, "axis")) {
+    result.scales = {NumberAt<int>(operand, "axis"), NumberAt<int64_t>(operand, "group_size")};
+  }
+  return result;
 }
 
 absl::StatusOr<Case> ReadCase(const std::string& line) try {
   simdjson::dom::parser parser;
   const element json = parser.parse(line);
-  TFMT_ASSIGN_OR_RETURN(Layout output, ReadOperand(json["output"], json));
-  Case result = {std::string(std::string_view(json["name"])), {}, std::move(output)};
+  const auto text = [&](const char* key) { return std::string(std::string_view(json[key])); };
+  TFMT_ASSIGN_OR_RETURN(CaseOperand output, ReadOperand(json["output"], json));
+  Case result = {text("name"), Has(json, "family") ? text("family") : "", text("op"), {}, output};
   for (const element operand : simdjson::dom::array(json["inputs"])) {
-    TFMT_ASSIGN_OR_RETURN(Layout input, ReadOperand(operand, json));
+    TFMT_ASSIGN_OR_RETURN(CaseOperand input, ReadOperand(operand, json));
     result.inputs.push_back(std::move(input));
   }
-  const std::string_view op = json["op"];
-  if ((op != "reorder" && op != "add") || result.inputs.size() != (op == "add" ? 2 : 1)) {
-    return Invalid("op must be 'reorder', with one input, or 'add', with two");
-  }
+  if (Has(json, "axes")) result.axes = NumbersAt<std::vector<int>>(json, "axes");
   return result;
 } catch (const simdjson::simdjson_error& error) {
   return Invalid("a case needs name, op, shape, inputs and output: ", error.what());
 }
 
+int64_t BytesOf(const CaseOperand& operand) {
+  const Layout& layout = operand.layout;
+  if (!operand.scales) return layout.size_bytes();
+  const int64_t extent = layout.shape()[*operand.scales->axis];
+  const std::optional<int64_t> size = operand.scales->group_size;
+  const int64_t scales = size ? layout.element_count() / extent * CeilDiv(extent, *size) : extent;
+  return layout.size_bytes() + scales * 4;
+}
+
 }  // namespace
 
 int64_t Case::Traffic() const {
-  int64_t bytes = output.size_bytes();
-  for (const Layout& input : inputs) bytes += input.size_bytes();
+  int64_t bytes = BytesOf(output);
+  for (const CaseOperand& input : inputs) bytes += BytesOf(input);
   return bytes;
 }
 

@@ -8,6 +8,7 @@
 #include "bench/engine/measure.h"
 #include "cli/json.h"
 #include "tfmt/onednn.h"
+#include "tfmt/plugin.h"
 #include "tfmt/runtime.h"
 
 namespace tfmt::bench {
@@ -23,6 +24,7 @@ Json OrNull(const std::optional<T>& value) {
 void PrintJson(const Case& test, const Result& result, const Options& options) {
   Json::Members members = {
       {"name", test.name},
+      {"family", test.family},
       {"tfmt_seconds", result.tfmt_seconds},
       {"copy_seconds", result.copy_seconds},
       {"onednn_seconds", OrNull(result.onednn_seconds)},
@@ -52,9 +54,10 @@ int Fail(const std::string& context, const absl::Status& status) {
 }
 
 int Main(int argc, char** argv) {
-  CLI::App app("Times reorders and additions beside oneDNN and a copy of the same traffic.");
+  CLI::App app("Times tfmt beside a copy of the same traffic, and beside oneDNN where it can.");
   std::string path;
   std::string filter;
+  std::vector<std::string> plugins;
   Options options;
   bool json = false;
   bool plans = false;
@@ -64,7 +67,9 @@ int Main(int argc, char** argv) {
   app.add_option("--rounds", options.rounds, "Batches to take the median of (9)")
       ->check(CLI::Range(1, 1'000'000));
   app.add_option("--filter", filter, "Run only the cases whose names hold this text");
-  app.add_flag("--quick", options.quick, "Leave out oneDNN and the check of the output");
+  app.add_flag("--quick", options.quick,
+               "Leave out oneDNN and memory, and check only a sample of each output");
+  app.add_option("--plugin", plugins, "Load formats from this library");
   app.add_flag("--plans", plans, "Print each plan under its row");
   app.add_flag("--json", json, "Print one JSON object per case");
   try {
@@ -72,14 +77,24 @@ int Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  const absl::StatusOr<std::vector<Case>> cases = ReadCases(path);
+  for (const std::string& plugin : plugins) {
+    if (const absl::Status status = LoadPlugin(plugin); !status.ok()) return Fail("", status);
+  }
+  absl::StatusOr<std::vector<Case>> cases = ReadCases(path);
   if (!cases.ok()) return Fail("", cases.status());
+  std::erase_if(*cases,
+                [&](const Case& test) { return test.name.find(filter) == std::string::npos; });
+  std::vector<std::optional<int64_t>> extra_bytes;
+  for (const Case& test : *cases) {
+    extra_bytes.push_back(options.quick ? std::nullopt : ExtraMemory(test, options));
+  }
   absl::FPrintF(stderr, "tfmt on %s, %s\n", SimdTarget(), onednn::Platform());
   if (!json) std::puts("traffic MB    tfmt us  of copy  x oneDNN  extra kB");
-  for (const Case& test : *cases) {
-    if (test.name.find(filter) == std::string::npos) continue;
-    const absl::StatusOr<Result> result = Measure(test, options);
+  for (size_t i = 0; i < cases->size(); ++i) {
+    const Case& test = (*cases)[i];
+    absl::StatusOr<Result> result = Measure(test, options);
     if (!result.ok()) return Fail(Quoted(test.name) + ": ", result.status());
+    result->extra_bytes = extra_bytes[i];
     json ? PrintJson(test, *result, options) : PrintRow(test, *result);
     if (plans) std::fputs(result->plan.c_str(), json ? stderr : stdout);
     std::fflush(stdout);

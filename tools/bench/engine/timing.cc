@@ -23,6 +23,8 @@ std::vector<double> Race(const std::vector<Contender>& contenders, int rounds) {
   // The first round warms up, unless it is the only one.
   for (int round = rounds > 1 ? -1 : 0; round < rounds; ++round) {
     for (size_t i = 0; i < contenders.size(); ++i) {
+      // A short call first runs untimed, since the last contender may have emptied the cache.
+      if (calls[i] > 1) contenders[i]();
       double seconds = 0;
       while ((seconds = TimeBatch(contenders[i], calls[i])) < kShortestBatch) {
         calls[i] += calls[i] / 2 + 1;
