@@ -90,9 +90,9 @@ class ExportWriter final : public FileWriter {
     TFMT_RETURN_IF_ERROR(CheckExport(type_, entry));
     if (names_.contains(entry.name)) return Invalid("the name ", Quoted(entry.name), " is taken");
     TFMT_ASSIGN_OR_RETURN(const Storage room, TakeScratch(entry.layout.size_bytes()));
-    TFMT_ASSIGN_OR_RETURN(const Tensor held, Tensor::Wrap(entry.layout, room));
+    TFMT_ASSIGN_OR_RETURN(Tensor held, Tensor::Wrap(entry.layout, room));
     TFMT_RETURN_IF_ERROR(Reorder(tensor, held));
-    entry.load = [held] { return held; };
+    entry.load = [held] { return Tensor(held); };
     names_.insert(entry.name);
     exports_.push_back(std::move(entry));
     return absl::OkStatus();
