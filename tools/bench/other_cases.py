@@ -58,7 +58,7 @@ class Cases:
     def quantized(self) -> Iterator[Case]:
         for real, code in itertools.product(("f32", "bf16"), ("s8", "s4")):
             for axis, size in ((0, None), (1, 32), (1, 128), (0, 64)):
-                scales = {"axis": axis}
+                scales: Case = {"axis": axis}
                 if size:
                     scales["group_size"] = (
                         size if self.listed else self.random.choice([32, 64, 128])
