@@ -29,10 +29,12 @@ target_link_libraries(tfmt_source_tree INTERFACE absl::statusor ${text_libraries
 
 tfmt_add_component(
   core
-  FOLDERS core formats compute io/system io io/tfmt io/foreign io/archive plugin
+  FOLDERS core formats compute compute/expr compute/plan compute/run compute/ops
+          io/system io io/tfmt io/foreign io/archive plugin
           convert interop interop/dlpack
   HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/status.cc core/text.cc
-          formats/tag.cc compute/promotion.cc convert/glob.cc convert/rule_index.cc
+          formats/tag.cc compute/expr/compile.cc compute/expr/program.cc
+          compute/expr/promotion.cc convert/glob.cc convert/rule_index.cc
   PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
   PRIVATE ${text_libraries} hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash PkgConfig::tfmt_zip
           OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -46,6 +48,9 @@ target_link_options(tfmt_core_internal INTERFACE -rdynamic)
 # Kernel files include themselves once per SIMD target, so they stay apart.
 file(GLOB kernels CONFIGURE_DEPENDS compute/kernels/*.cc)
 target_sources(tfmt_core_objects PRIVATE ${kernels})
+# GCC would otherwise undo the interleaving of vectors in elementary-inl.h.
+set_source_files_properties(compute/kernels/math.cc PROPERTIES COMPILE_OPTIONS
+                            $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
 if(TFMT_LIBFUZZER)
   # The fuzzers are for the parsers. Clang takes minutes to instrument each kernel file in full.
   set_source_files_properties(

@@ -7,14 +7,17 @@ from conftest import ROOT
 
 # Folders in src/, first to last. A subfolder that is not listed belongs to its parent's layer.
 LAYERS = [
-    *("core", "formats", "compute"),
+    *("core", "formats", "compute/kernels", "compute/expr", "compute/plan", "compute/run"),
+    *("compute/ops", "compute"),
     *("io/system", "io", "io/tfmt", "io/foreign", "io/archive"),
     *("plugin", "convert", "interop", "graph", "python"),
 ]
 PUBLIC_HEADERS = {
     "core": "dtype index_map format layout tensor quantization tensor_set text errors",
     "formats": "image2d",
-    "compute": "runtime plan reorder expr view reduce element quantize sequence",
+    "compute/kernels": "runtime",
+    "compute/expr": "expr",
+    "compute/ops": "plan reorder view reduce element quantize sequence",
     "io": "archive",
     "io/archive": "staging",
     "plugin": "plugin",

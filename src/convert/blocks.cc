@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
-#include "compute/promotion.h"
-#include "compute/reorder.h"
-#include "compute/threads.h"
+#include "compute/expr/promotion.h"
+#include "compute/ops/reorder.h"
+#include "compute/run/threads.h"
 #include "core/arithmetic.h"
 #include "tfmt/view.h"
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <limits>
 
-#include "compute/program.h"
-#include "compute/promotion.h"
+#include "compute/expr/promotion.h"
+#include "compute/kernels/one_element.h"
 #include "convert/blocks.h"
 #include "tfmt/element.h"
 #include "tfmt/reduce.h"

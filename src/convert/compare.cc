@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "compute/compile.h"
 #include "convert/blocks.h"
+#include "core/quantization.h"
 #include "tfmt/element.h"
 
 namespace tfmt {

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "compute/reorder.h"
+#include "compute/ops/reorder.h"
 #include "convert/cast_loss.h"
 #include "convert/output.h"
 #include "convert/write.h"

@@ -116,18 +116,30 @@ absl::StatusOr<Tensor> Tensor::WithQuantization(const Quantization& quantization
   return result;
 }
 
+absl::InlinedVector<const Tensor*, 3> PartsOf(const Tensor& tensor) {
+  absl::InlinedVector<const Tensor*, 3> parts = {&tensor};
+  if (const Quantization* quantization = tensor.quantization()) {
+    parts.push_back(&quantization->scales);
+    if (quantization->zero_points) parts.push_back(&*quantization->zero_points);
+  }
+  return parts;
+}
+
 absl::StatusOr<Tensor> SpreadParameters(const Tensor& parameters, const Tensor& quantized) {
+  return SpreadParameters(parameters, quantized.shape(), quantized.quantization()->groups);
+}
+
+absl::StatusOr<Tensor> SpreadParameters(const Tensor& parameters, DimSpan shape,
+                                        const std::optional<Groups>& groups) {
   IndexMap map = parameters.layout().map();
-  const std::optional<Groups>& groups = quantized.quantization()->groups;
   const auto misfit = [&] {
-    return Invalid("scales or zero points ", parameters.shape(), " do not fit shape ",
-                   quantized.shape(),
+    return Invalid("scales or zero points ", parameters.shape(), " do not fit shape ", shape,
                    groups ? Cat(" in groups of ", groups->size, " along axis ", groups->axis) : "");
   };
   if (groups) {
     // The place in the group is one more digit, which does not move the address.
     const int axis = groups->axis;
-    const int64_t extent = quantized.shape()[axis];
+    const int64_t extent = shape[axis];
     const Window& window = groups->window;
     const int64_t reach = CappedProduct(window.step, extent);
     if (!InLimit(window.origin) || !InLimit(window.step) || !InLimit(reach)) return misfit();
@@ -147,7 +159,7 @@ absl::StatusOr<Tensor> SpreadParameters(const Tensor& parameters, const Tensor& 
                          own.step * window.step};
     if (!CheckMap(map).ok()) return misfit();
   }
-  const std::optional<IndexMap> spread = BroadcastMap(map, quantized.shape());
+  const std::optional<IndexMap> spread = BroadcastMap(map, shape);
   if (!spread) return misfit();
   return WithMap(parameters, *spread);
 }

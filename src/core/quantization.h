@@ -3,6 +3,7 @@
 #ifndef TFMT_CORE_QUANTIZATION_H_
 #define TFMT_CORE_QUANTIZATION_H_
 
+#include "absl/container/inlined_vector.h"
 #include "tfmt/quantization.h"
 
 namespace tfmt {
@@ -10,8 +11,14 @@ namespace tfmt {
 // Refuses a stored dtype that cannot be quantized, or not with zero points.
 absl::Status CheckQuantizable(DType stored, bool zero_points);
 
+// The tensors that make up `tensor`: itself, then its scales and its zero points if it has them.
+absl::InlinedVector<const Tensor*, 3> PartsOf(const Tensor& tensor);
+
 // A view of `parameters` (the scales or zero points of `quantized`) in the shape of `quantized`.
 absl::StatusOr<Tensor> SpreadParameters(const Tensor& parameters, const Tensor& quantized);
+// The same for a tensor of `shape`, with these groups.
+absl::StatusOr<Tensor> SpreadParameters(const Tensor& parameters, DimSpan shape,
+                                        const std::optional<Groups>& groups);
 
 }  // namespace tfmt
 

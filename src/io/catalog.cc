@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compute/sequence.h"
+#include "compute/ops/sequence.h"
 #include "core/arithmetic.h"
 #include "io/file_limits.h"
 #include "io/pieces.h"

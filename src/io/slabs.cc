@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "compute/operation.h"
+#include "compute/run/operation.h"
 #include "core/arithmetic.h"
 #include "core/host.h"
 #include "core/status.h"

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 from conftest import BUILD, ROOT
@@ -23,6 +24,17 @@ def test_the_benchmark_reports_every_case(tfmt):
     for result in results:
         assert min(result[f"{who}_seconds"] for who in ("tfmt", "copy", "onednn")) > 0
         assert result["onednn_impl"]
+
+
+def test_the_benchmark_checks_every_family_of_other_work(tfmt):
+    drawn = subprocess.check_output([sys.executable, ROOT / "tools/bench/other_cases.py", "7"])
+    lines = drawn.decode().splitlines()
+    Path("cases.jsonl").write_text("\n".join(lines[: len(lines) // 2]))  # The small ones.
+    options = ["--json", "--quick", "--rounds", "1", "--plugin", BUILD / "lib/libxor_swizzle.so"]
+    Path("run.jsonl").write_text(run("tfmt_bench", "--cases", "cases.jsonl", *options))
+    report = subprocess.check_output([sys.executable, ROOT / "tools/bench/report.py", "run.jsonl"])
+    for family in {json.loads(line)["family"] for line in lines}:
+        assert f"of copy, {family}: mean" in report.decode()
 
 
 def test_layers_run_on_mapped_weights(tfmt, model):

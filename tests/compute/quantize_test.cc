@@ -1,6 +1,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "compute/plan/tuning.h"
 #include "core/axis_map.h"
 #include "support/random.h"
 
@@ -110,6 +111,30 @@ TEST(Quantize, ChoosesScalesThatLoseAtMostHalfAStep) {
     }
   }
   EXPECT_TRUE(Fails(Quantize(Make(L(kF32, {2}), {1, NAN}), {}, kS8), "NaN"));
+}
+
+// Small tiles cut the source into slabs, of which the last may be short.
+TEST(Quantize, GivesTheSameResultInSlabsAsInOnePiece) {
+  const Tuning usual = CurrentTuning();
+  ForEachTrial(100, [&](Random& random) {
+    const Dims shape = {random.Between(1, 70), random.Pick({7, 32, 96, 200})};
+    Numbers values(shape[0] * shape[1]);
+    for (double& value : values) value = static_cast<double>(random.Between(-999, 999)) / 64;
+    const Tensor source = Make(
+        L(random.Pick({kF32, kBF16, kF16}), shape, random.Pick({"ab", "ab", "AB4a8b"})), values);
+    QuantizeOptions options = {.axis = random.Between(0, 1),
+                               .scale = static_cast<ScaleRule>(random.Between(0, 2))};
+    if (!random.OneIn(3)) options.group_size = random.Pick({3, 8, 32});
+    const DType dtype = random.Pick({kS8, kU8, kS4, kU4});
+    const Format format = F(random.Pick({"ab", "ba", "AB8b16a"}));
+    const Tensor in_slabs = Must(Quantize(source, format, dtype, options));
+    CurrentTuning() = usual;
+    const Quantization chosen = Must(ChooseQuantization(source, dtype, options));
+    const Tensor whole = Must(Must(Tensor::Zeros(in_slabs.layout())).WithQuantization(chosen));
+    Must(Reorder(source, whole));
+    EXPECT_EQ(ValuesOf(in_slabs.quantization()->scales), ValuesOf(chosen.scales));
+    EXPECT_TRUE(SameBuffer(in_slabs, whole));
+  });
 }
 
 TEST(Quantize, TheEndsOfTheRangeStayFinite) {

@@ -71,6 +71,19 @@ TEST(Reduce, DoesNotDependOnTheThreadCount) {
   SetThreadCount(0);
 }
 
+TEST(Reduce, DoesNotDependOnTheSimdTarget) {
+  const Tensor roots = Must(Evaluate(Sqrt(Iota(L(kF64, {5, 37, 211})))));
+  for (const DType dtype : {kF64, kF32, kBF16}) {
+    for (const char* format : {"abc", "acb", "aBc16b"}) {
+      const Tensor x = Must(To(roots, F(format), dtype));
+      for (const std::vector<int>& axes : {std::vector{0}, {1}, {2}, {0, 2}, {0, 1, 2}}) {
+        const Tensor first = Must(Sum(x, {axes}));
+        ForEachTarget([&] { EXPECT_TRUE(SameBuffer(Must(Sum(x, {axes})), first)) << format; });
+      }
+    }
+  }
+}
+
 TEST(Reduce, HasNumPysResultTypesAndErrors) {
   EXPECT_EQ(Must(Sum(Iota(L(kU8, {200})))).dtype(), kU64);
   EXPECT_EQ(Must(Sum(Iota(L(kBool, {3})))).dtype(), kS64);

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "compute/reorder.h"
+#include "compute/ops/reorder.h"
 #include "io/slabs.h"
 #include "support/random.h"
 

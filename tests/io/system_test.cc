@@ -14,7 +14,7 @@
 #include <map>
 #include <thread>
 
-#include "compute/cpu_quota.h"
+#include "compute/run/cpu_quota.h"
 #include "support/testing.h"
 
 namespace tfmt {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "compute/tuning.h"
+#include "compute/plan/tuning.h"
 #include "formats/tag.h"
 
 namespace tfmt {
@@ -160,6 +160,7 @@ void ForEachTrial(int count, const std::function<void(Random&)>& trial) {
       Tuning& tuning = CurrentTuning() = usual;
       if (!random.OneIn(3)) {
         tuning.tile_traffic = random.Pick({64, 256, 1024, 4096, 16384});
+        tuning.panel_traffic = tuning.tile_traffic / random.Pick({1, 4, 16});
       }
       if (random.OneIn(3)) tuning.stream_traffic = 0;
       if (random.OneIn(3)) tuning.thread_traffic = 1;

@@ -12,15 +12,11 @@
 #include <hwy/highway.h>
 
 #include "compute/kernels/move.h"
-
-#define TFMT_UNROLL _Pragma("GCC unroll 32")
-#define TFMT_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+#include "compute/kernels/vectors-inl.h"
 
 #if HWY_TARGET != HWY_SCALAR
 HWY_BEFORE_NAMESPACE();
 namespace tfmt::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 inline constexpr int kMostBlocks = HWY_MAX_BYTES >= 2 * kBlockBytes ? 2 : 1;
 

@@ -1,4 +1,4 @@
-// Casts. The common dtypes have a kernel per pair; the others meet in f32.
+// The casts that do not go through f32 lanes.
 
 #include <bit>
 #include <cmath>
@@ -14,27 +14,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "compute/kernels/lanes-inl.h"
+#include "compute/kernels/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tfmt::HWY_NAMESPACE {
 namespace {
-
-using enum DType;
-
-// bf16 holds every 8-bit integer, so nothing is rounded.
-struct ExactBF16 {
-  using Stored = int16_t;
-  static HWY_INLINE Ints Encode(Floats v) { return hn::ShiftRight<16>(BitsOf(v)); }
-};
-
-template <DType kFrom, DType kTo>
-void CastLanes(const uint8_t* a, const uint8_t* /*b*/, const uint8_t* /*c*/, uint8_t* out,
-               int64_t count) {
-  constexpr bool kExact = kTo == kBF16 && (kFrom == kS8 || kFrom == kU8);
-  StoreEach<std::conditional_t<kExact, ExactBF16, Lanes<kTo>>>(
-      [a](int64_t i) HWY_ATTR { return Lanes<kFrom>::Load(a, i); }, out, count);
-}
 
 template <typename From, typename To>
 HWY_INLINE To Saturated(From value) {
@@ -78,56 +62,21 @@ void CastEach(const uint8_t* a, const uint8_t* /*b*/, const uint8_t* /*c*/, uint
   for (int64_t i = 0; i < count; ++i) StoreOne(kConvert(LoadOne<From>(a, i)), out, i);
 }
 
-template <DType... kTypes>
-struct Family {
-  // Returns `pick(constant)` for the one of the family that is `dtype`, or null.
-  template <typename Pick>
-  static StepKernel For(DType dtype, Pick pick) {
-    StepKernel kernel = nullptr;
-    ((kernel = dtype == kTypes ? pick(std::integral_constant<DType, kTypes>()) : kernel), ...);
-    return kernel;
-  }
-};
-
-using Common = Family<kF32, kF16, kBF16, kS32, kS8, kU8>;
-using Rare = Family<kBool, kU4, kS4, kU16, kS16, kF8E4M3, kF8E5M2, kF8E4M3FNUZ, kF8E5M2FNUZ,
-                    kF8E8M0, kF4E2M1>;
-
-StepKernel CommonCast(DType from, DType to) {
-  return Common::For(from, [to]<typename From>(From /*from*/) {
-    return Common::For(to, []<typename To>(To /*to*/) -> StepKernel {
-      if constexpr (From::value == To::value) {
-        return nullptr;
-      } else if constexpr (From::value == kS8 && To::value == kU8) {
-        return CastEach<int8_t, uint8_t, Saturated<int8_t, uint8_t>>;
-      } else if constexpr (From::value == kU8 && To::value == kS8) {
-        return CastEach<uint8_t, int8_t, Saturated<uint8_t, int8_t>>;
-      } else {
-        return CastLanes<From::value, To::value>;
-      }
-    });
-  });
-}
-
-// Between the types of 32 bits and more, which f32 cannot all hold.
-StepKernel WideCast(DType from, DType to) {
+StepKernel PickCast(DType from, DType to) {
   return ForNativeType(from, [to]<typename From>(From /*from*/) {
     return ForNativeType(to, []<typename To>(To /*to*/) -> StepKernel {
-      if constexpr (sizeof(From) < 4 || sizeof(To) < 4 || std::is_same_v<From, To>) {
-        return nullptr;
-      } else {
+      // Lanes cannot hold the wide types, and would be slow from one kind of byte to the other.
+      constexpr bool kWide = sizeof(From) >= 4 && sizeof(To) >= 4;
+      if constexpr ((kWide || sizeof(From) + sizeof(To) == 2) && !std::is_same_v<From, To>) {
         return CastEach<From, To, Saturated<From, To>>;
+      } else {
+        return nullptr;
       }
     });
   });
 }
 
-StepKernel PickToF32(DType from) {
-  if (const StepKernel kernel = CommonCast(from, kF32)) return kernel;
-  const StepKernel rare = Rare::For(from, []<typename From>(From /*from*/) -> StepKernel {
-    return CastLanes<From::value, kF32>;
-  });
-  if (rare != nullptr) return rare;
+StepKernel PickOddCast(DType from) {
   return ForNativeType(from, []<typename From>(From /*from*/) -> StepKernel {
     if constexpr (sizeof(From) == 8 || std::is_same_v<From, uint32_t>) {
       return CastEach<From, float, RoundedToOdd<From>>;
@@ -135,17 +84,6 @@ StepKernel PickToF32(DType from) {
       return nullptr;
     }
   });
-}
-
-StepKernel PickCast(DType from, DType to) {
-  // From s32, lanes are rounded to odd, which is not the nearest f32.
-  const StepKernel common = from == kS32 && to == kF32 ? nullptr : CommonCast(from, to);
-  if (common != nullptr) return common;
-  if (const StepKernel wide = WideCast(from, to)) return wide;
-  if (to == kF32) return PickToF32(from);
-  if (from != kF32) return nullptr;
-  return Rare::For(to,
-                   []<typename To>(To /*to*/) -> StepKernel { return CastLanes<kF32, To::value>; });
 }
 
 void Mask(const uint8_t* a, const uint8_t* b, const uint8_t* /*c*/, uint8_t* out, int64_t count) {
@@ -161,7 +99,7 @@ HWY_AFTER_NAMESPACE();
 namespace tfmt {
 
 StepKernel CastKernel(DType from, DType to) { return TFMT_DISPATCH(PickCast)(from, to); }
-StepKernel CastToF32Kernel(DType from) { return TFMT_DISPATCH(PickToF32)(from); }
+StepKernel OddCastKernel(DType from) { return TFMT_DISPATCH(PickOddCast)(from); }
 StepKernel MaskKernel() { return TFMT_DISPATCH(Mask); }
 
 }  // namespace tfmt

@@ -1,23 +1,39 @@
-// Kernels that combine rows of values with one row of accumulators.
+// Kernels that combine values with accumulators, reading the values in the order in which they lie.
 
 #ifndef TFMT_COMPUTE_KERNELS_FOLD_H_
 #define TFMT_COMPUTE_KERNELS_FOLD_H_
 
 #include <cstdint>
+#include <vector>
 
+#include "compute/kernels/loop.h"
+#include "compute/kernels/prefetch.h"
 #include "tfmt/dtype.h"
 
 namespace tfmt {
 
-enum class FoldOp { kSum, kMin, kMax };
+enum class FoldOp { kSum, kMin, kMax, kLargestSize };
 
-// Combines value i of `count` with accumulator i % width. The order is the same on every target.
-using FoldKernel = void (*)(const uint8_t* values, int64_t count, uint8_t* accumulators,
-                            int64_t width);
+// A run is folded in this many separate lanes on every target, so that all give the same bits.
+// Shorter runs are slow.
+inline constexpr int64_t kFoldLanes = 16;
 
-// `dtype` is f32, f64 or an integer of whole bytes. Sums accumulate in f64, s64 or u64, and the
-// others in `dtype`.
-FoldKernel FoldKernelOf(FoldOp op, DType dtype);
+// Runs of `length` contiguous values: one for each step of two loops, from each start. Offsets
+// count bytes, from the values and to the accumulators.
+struct FoldLoops {
+  int64_t length = 1;
+  Loop still = {};  // It stays on the same accumulators.
+  Loop kept = {};
+  std::vector<Offsets> starts = {};
+};
+
+using FoldKernel = void (*)(const FoldLoops& loops, const uint8_t* values, uint8_t* accumulators,
+                            Prefetcher& prefetcher);
+
+// With `across`, a run goes into as many contiguous accumulators, and otherwise into one. Null
+// unless `dtype` is f32, f16, bf16, f64 or an integer of whole bytes, and for kLargestSize one of
+// the first three. Sums accumulate in f64, s64 or u64. The others do so in `dtype`, or in f32.
+FoldKernel FoldKernelOf(FoldOp op, DType dtype, bool across);
 
 }  // namespace tfmt
 

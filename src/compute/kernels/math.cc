@@ -1,18 +1,20 @@
-// Loops around the definitions in ops-inl.h.
-
-#include "compute/kernels/math.h"
+// The stages and the loops that carry out the definitions in ops-inl.h.
 
 #include <utility>
 
+#include "compute/kernels/chain.h"
 #include "compute/kernels/dispatch.h"
 #include "compute/kernels/native_type.h"
+#include "compute/kernels/step.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "compute/kernels/math.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "compute/kernels/codecs-inl.h"
 #include "compute/kernels/ops-inl.h"
+#include "compute/kernels/strip-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tfmt::HWY_NAMESPACE {
@@ -20,7 +22,7 @@ namespace {
 
 template <class Def>
 concept UnaryVector = requires {
-  static_cast<Floats (*)(Floats)>(&Def::Vector);
+  static_cast<Reals (*)(const Reals&)>(&Def::Vector);
 };
 template <class Def>
 concept BinaryVector = requires {
@@ -31,33 +33,63 @@ concept ScalarOf = requires(Operands... operands) {
   Def::Scalar(operands...);
 };
 
-template <class Def, DType kType>
-HWY_FLATTEN void VectorLoop(const uint8_t* a, const uint8_t* b, const uint8_t* /*c*/, uint8_t* out,
-                            int64_t count) {
-  using Io = Lanes<kType>;
-  const auto result = [&](int64_t i) HWY_ATTR {
-    if constexpr (BinaryVector<Def>) {
-      return Def::Vector(Io::Load(a, i), Io::Load(b, i));
-    } else {
-      return Def::Vector(Io::Load(a, i));
+template <class Def>
+struct Unary {
+  static HWY_INLINE void Do(Position /*at*/, Strip& v) {
+    TFMT_UNROLL for (int first = 0; first < kStripVectors; first += kBundleVectors) {
+      Reals x;
+      TFMT_UNROLL for (int k = 0; k < kBundleVectors; ++k) x.v[k] = v[first + k];
+      x = Def::Vector(x);
+      TFMT_UNROLL for (int k = 0; k < kBundleVectors; ++k) v[first + k] = x.v[k];
     }
-  };
-  StoreEach<Io>(result, out, count);
+  }
+};
+
+template <class Def, bool kReversed, DType kOther, Access kAccess>
+struct Binary {
+  static constexpr int kBytes = kFloatLanes * sizeof(typename Codec<kOther>::Stored);
+
+  static HWY_INLINE Floats Other(Position at, int k) {
+    if constexpr (kAccess == Access::kConstant) return Splat(at.stage->constant);
+    const uint8_t* address = at.Vector<kAccess, kBytes>(k);
+    return kAccess == Access::kSplat ? SplatFloats<Codec<kOther>>(address)
+                                     : LoadFloats<kOther>(address);
+  }
+
+  static HWY_INLINE void Do(Position at, Strip& v) {
+    at.LookAhead<kAccess, kBytes>();
+    TFMT_EACH_VECTOR(k)
+    v[k] = kReversed ? Def::Vector(Other(at, k), v[k]) : Def::Vector(v[k], Other(at, k));
+  }
+};
+
+template <class Def, bool kReversed, DType kOther>
+StageKernel BinaryWith(Access access) {
+  using enum Access;
+  return access == kSplat   ? AsLater<Binary<Def, kReversed, kOther, kSplat>>()
+         : access == kDense ? AsLater<Binary<Def, kReversed, kOther, kDense>>()
+                            : AsLater<Binary<Def, kReversed, kOther, kTable>>();
 }
 
-// A 32-bit lane holds two bf16 values, which part and join with no shuffle. A NaN made from them
-// has no low bits, so rounding keeps it.
+template <class Def, bool kReversed>
+StageKernel BinaryOf(DType other, Access access) {
+  using enum DType;
+  if (access == Access::kConstant)
+    return AsLater<Binary<Def, kReversed, kF32, Access::kConstant>>();
+  return other == kF16    ? BinaryWith<Def, kReversed, kF16>(access)
+         : other == kBF16 ? BinaryWith<Def, kReversed, kBF16>(access)
+                          : BinaryWith<Def, kReversed, kF32>(access);
+}
+
 template <class Def>
-HWY_FLATTEN void BF16Loop(const uint8_t* a, const uint8_t* b, const uint8_t* /*c*/, uint8_t* out,
-                          int64_t count) {
-  const Ints upper = Splat(-(1 << 16));
-  for (int64_t i = 0; i < count / 2; i += kFloatLanes) {
-    const Ints x = LoadLanes(IntTag(), a, i);
-    const Ints y = LoadLanes(IntTag(), b, i);
-    const Floats odd = Def::Vector(FromBits(hn::And(x, upper)), FromBits(hn::And(y, upper)));
-    const Floats even = Def::Vector(FromBits(hn::ShiftLeft<16>(x)), FromBits(hn::ShiftLeft<16>(y)));
-    StoreLanes(hn::OrAnd(ShiftDown<16>(RoundAt<16>(BitsOf(even))), RoundAt<16>(BitsOf(odd)), upper),
-               IntTag(), out, i);
+StageKernel StageOf(bool reversed, DType other, Access access) {
+  if constexpr (BinaryVector<Def>) {
+    constexpr bool kOrdered = !std::is_base_of_v<Commutative, Def>;
+    return reversed ? BinaryOf<Def, kOrdered>(other, access) : BinaryOf<Def, false>(other, access);
+  } else if constexpr (UnaryVector<Def>) {
+    return AsLater<Unary<Def>>();
+  } else {
+    return nullptr;
   }
 }
 
@@ -90,28 +122,33 @@ constexpr StepKernel ScalarKernel() {
 
 template <class Def>
 StepKernel KernelOf(DType dtype) {
-  using enum DType;
-  if constexpr (BinaryVector<Def>) {
-    if (dtype == kF16) return VectorLoop<Def, kF16>;
-    if (dtype == kBF16) return BF16Loop<Def>;
-  }
   return ForNativeType(dtype, []<typename T>(T /*type*/) -> StepKernel {
     if constexpr (std::is_same_v<T, float> && (UnaryVector<Def> || BinaryVector<Def>)) {
-      return VectorLoop<Def, kF32>;
+      return nullptr;
     } else {
       return ScalarKernel<Def, T>();
     }
   });
 }
 
-template <int... kOps>
-StepKernel KernelAmong(Op op, DType dtype, std::integer_sequence<int, kOps...> /*ops*/) {
-  constexpr StepKernel (*kByOp[])(DType) = {KernelOf<Definition<static_cast<Op>(kOps)>>...};
-  return kByOp[static_cast<int>(op)](dtype);
+// Returns `pick(definition)` for the definition of `op`.
+template <typename Pick>
+auto WithDefinition(Op op, Pick pick) {
+  return [&]<int... kOps>(std::integer_sequence<int, kOps...> /*ops*/) {
+    decltype(pick(Definition<Op::kCopy>())) kernel = nullptr;
+    ((kernel = op == Op{kOps} ? pick(Definition<Op{kOps}>()) : kernel), ...);
+    return kernel;
+  }
+  (std::make_integer_sequence<int, static_cast<int>(Op::kCount)>());
 }
 
 StepKernel PickMath(Op op, DType dtype) {
-  return KernelAmong(op, dtype, std::make_integer_sequence<int, static_cast<int>(Op::kCount)>());
+  return WithDefinition(op, [&]<class Def>(Def /*def*/) { return KernelOf<Def>(dtype); });
+}
+
+StageKernel PickOperation(Op op, bool reversed, DType other, Access access) {
+  return WithDefinition(
+      op, [&]<class Def>(Def /*def*/) { return StageOf<Def>(reversed, other, access); });
 }
 
 }  // namespace
@@ -122,6 +159,10 @@ HWY_AFTER_NAMESPACE();
 namespace tfmt {
 
 StepKernel MathKernel(Op op, DType dtype) { return TFMT_DISPATCH(PickMath)(op, dtype); }
+
+StageKernel OperationStage(Op op, bool reversed, DType other, Access access) {
+  return TFMT_DISPATCH(PickOperation)(op, reversed, other, access);
+}
 
 }  // namespace tfmt
 #endif

@@ -5,10 +5,11 @@
 #define TFMT_COMPUTE_KERNELS_MOVE_H_
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
-#include "compute/nest.h"
-#include "compute/prefetch.h"
+#include "compute/kernels/loop.h"
+#include "compute/kernels/prefetch.h"
 
 namespace tfmt {
 
@@ -19,7 +20,7 @@ struct MoveArgs {
   const uint8_t* from;
   uint8_t* to;
   const uint8_t* from_end;  // A kernel may load bytes that it does not need, up to here.
-  Prefetcher* prefetcher;   // Kernels report the bytes that they store.
+  Prefetcher* prefetcher;   // A move reports to it the bytes that it stores.
   // Elements from the pointer to the first, on a side that is 4-bit (0 or 1) or swizzled.
   int64_t skew = 0;
 };
@@ -32,8 +33,9 @@ using MoveKernel = void (*)(const Move&, const MoveArgs&);
 struct Move {
   MoveKernel kernel = nullptr;
   const char* name = "";
-  bool from_scratch = false;  // For moves done in two steps.
-  bool to_scratch = false;
+  // Where in the scratch memory a side lies, for a transfer that takes several moves.
+  std::optional<int64_t> from_scratch = {};
+  std::optional<int64_t> to_scratch = {};
   std::vector<Offsets> starts = {};
   double cycles = 0;  // A rough cost with all data in the cache, to choose among moves.
 
@@ -42,12 +44,13 @@ struct Move {
   // Runs: `length` contiguous bytes or nibbles, for each of a group, at each step of two loops.
   // Weaves: `length` elements of each row or column, at each step of `outer`; `inner` gives the
   // elements' strides. Transposes: `group` counts the rows and `inner` the columns. `length` bytes
-  // may be stored per
-  // column, zeros following the last row.
+  // may be stored per column, zeros following the last row. Shuffles: a block at each of `columns`,
+  // made from loads at `rows`, for each step of two loops; `inner` has one more step at `last`.
   int64_t length = 0;
   Loop group = {};
   Loop inner = {};
   Loop outer = {};
+  std::optional<Offsets> last = {};
 
   // Transposes and weaves move element c of source row r to element r of destination column c.
   // The tables are empty where a stride serves.
@@ -56,12 +59,6 @@ struct Move {
   int64_t reach = 0;                   // The end of the furthest load from a start.
   std::vector<uint8_t> shuffles = {};  // For weaves by table: [output][input][byte].
 };
-
-// A kernel in two forms, so that a pass that does not prefetch pays nothing for it.
-template <MoveKernel kSilent, MoveKernel kReports>
-void Reporting(const Move& move, const MoveArgs& args) {
-  args.prefetcher->idle() ? kSilent(move, args) : kReports(move, args);
-}
 
 struct MatrixShape {
   int64_t rows;
@@ -83,6 +80,8 @@ MoveKernel SplatRunsKernel(int64_t bytes);
 // Between nibbles and the low halves of bytes.
 MoveKernel UnpackRunsKernel();
 MoveKernel PackRunsKernel();
+// Of each pair of runs in `group`, one gets the low halves of both runs' bytes, and one the high.
+MoveKernel CrossRunsKernel();
 
 // These are null where the target has no vectors.
 MoveKernel TransposeKernel(int64_t bytes, MatrixShape& shape);
@@ -92,9 +91,8 @@ MoveKernel TransposeKernel(int64_t bytes, MatrixShape& shape);
 MoveKernel WeaveKernel(int64_t bytes, int64_t ways, int64_t length);
 MoveKernel UnweaveKernel(int64_t bytes, int64_t ways, int64_t length);
 
-// Runs of one block, each made from loads at `rows` by one of `shuffles` each. Null for over 4
-// loads.
-MoveKernel GatherKernel(int64_t loads);
+// Each block is made from `loads` loads, each by one of `shuffles`. Null for over 4 loads.
+MoveKernel ShuffleKernel(int64_t loads);
 
 }  // namespace tfmt
 

@@ -13,7 +13,7 @@
 #include <concepts>
 
 #include "compute/kernels/elementary-inl.h"
-#include "compute/kernels/math.h"
+#include "compute/kernels/op.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tfmt::HWY_NAMESPACE {
@@ -30,6 +30,8 @@ HWY_INLINE auto Wrapping(T x) {
 
 // The result has the same bits whether integers are signed or not, so they share a kernel.
 struct SignBlind {};
+// The order of the arguments matters only for which NaN the result is.
+struct Commutative : SignBlind {};
 
 template <Op kOp>
 struct Definition;
@@ -43,7 +45,7 @@ struct Definition<Op::kCopy> : SignBlind {
 };
 
 template <>
-struct Definition<Op::kAdd> : SignBlind {
+struct Definition<Op::kAdd> : Commutative {
   static Floats Vector(Floats a, Floats b) { return a + b; }
   template <typename T>
   static T Scalar(T a, T b) {
@@ -61,7 +63,7 @@ struct Definition<Op::kSubtract> : SignBlind {
 };
 
 template <>
-struct Definition<Op::kMultiply> : SignBlind {
+struct Definition<Op::kMultiply> : Commutative {
   static Floats Vector(Floats a, Floats b) { return a * b; }
   template <typename T>
   static T Scalar(T a, T b) {
@@ -96,7 +98,7 @@ struct Definition<Op::kPow> {
 
 template <>
 struct Definition<Op::kMinimum> {
-  static Floats Vector(Floats a, Floats b) { return KeepNan(a, hn::IfThenElse(a < b, a, b)); }
+  static Floats Vector(Floats a, Floats b) { return KeepNan(a, Lesser(a, b)); }
   template <typename T>
   static T Scalar(T a, T b) {
     return a < b || a != a ? a : b;
@@ -105,7 +107,7 @@ struct Definition<Op::kMinimum> {
 
 template <>
 struct Definition<Op::kMaximum> {
-  static Floats Vector(Floats a, Floats b) { return KeepNan(a, hn::IfThenElse(a > b, a, b)); }
+  static Floats Vector(Floats a, Floats b) { return KeepNan(a, Greater(a, b)); }
   template <typename T>
   static T Scalar(T a, T b) {
     return a > b || a != a ? a : b;
@@ -171,6 +173,7 @@ struct Definition<Op::kWhere> : SignBlind {
 
 template <>
 struct Definition<Op::kNegate> : SignBlind {
+  static Reals Vector(const Reals& x) { return TFMT_EACH(x, hn::Neg(x)); }
   template <typename T>
   static T Scalar(T x) {
     return -Wrapping(x);
@@ -179,6 +182,7 @@ struct Definition<Op::kNegate> : SignBlind {
 
 template <>
 struct Definition<Op::kAbs> {
+  static Reals Vector(const Reals& x) { return TFMT_EACH(x, hn::Abs(x)); }
   template <std::floating_point T>
   static T Scalar(T x) {
     return std::abs(x);
@@ -191,30 +195,30 @@ struct Definition<Op::kAbs> {
 
 template <>
 struct Definition<Op::kRound> {
-  static Floats Vector(Floats x) { return RoundEven(x); }
+  static Reals Vector(const Reals& x) { return TFMT_EACH(x, RoundEven(x)); }
 };
 
 template <>
 struct Definition<Op::kSqrt> {
-  static Floats Vector(Floats x) { return hn::Sqrt(x); }
+  static Reals Vector(const Reals& x) { return TFMT_EACH(x, hn::Sqrt(x)); }
   static double Scalar(std::same_as<double> auto x) { return std::sqrt(x); }
 };
 
 template <>
 struct Definition<Op::kExp> {
-  static Floats Vector(Floats x) { return ExpLanes(x); }
+  static Reals Vector(const Reals& x) { return ExpLanes(x); }
   static double Scalar(std::same_as<double> auto x) { return std::exp(x); }
 };
 
 template <>
 struct Definition<Op::kLog> {
-  static Floats Vector(Floats x) { return LogLanes(x); }
+  static Reals Vector(const Reals& x) { return LogLanes(x); }
   static double Scalar(std::same_as<double> auto x) { return std::log(x); }
 };
 
 template <>
 struct Definition<Op::kSigmoid> {
-  static Floats Vector(Floats x) { return SigmoidLanes(x); }
+  static Reals Vector(const Reals& x) { return SigmoidLanes(x); }
   static double Scalar(std::same_as<double> auto x) {
     const double e = std::exp(-std::abs(x));
     return (x < 0 ? e : 1) / (1 + e);
@@ -223,13 +227,13 @@ struct Definition<Op::kSigmoid> {
 
 template <>
 struct Definition<Op::kTanh> {
-  static Floats Vector(Floats x) { return TanhLanes(x); }
+  static Reals Vector(const Reals& x) { return TanhLanes(x); }
   static double Scalar(std::same_as<double> auto x) { return std::tanh(x); }
 };
 
 template <>
 struct Definition<Op::kGelu> {
-  static Floats Vector(Floats x) { return GeluLanes(x); }
+  static Reals Vector(const Reals& x) { return GeluLanes(x); }
   static double Scalar(std::same_as<double> auto x) {
     return x == -INFINITY ? -0.0 : x / 2 * std::erfc(-x * M_SQRT1_2);
   }

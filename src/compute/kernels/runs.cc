@@ -1,5 +1,6 @@
 // Moves whose innermost loop is contiguous on both sides.
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -42,24 +43,27 @@ HWY_INLINE void CopyEnds(const uint8_t* from, uint8_t* to, int64_t length) {
   CopyFixed<kBytes>(from + length - kBytes, to + length - kBytes);
 }
 
-// Calls `Run::Do` with the two offsets of each run. A long run takes the meter, to report as it
-// goes.
-template <class Run, int kGroup, bool kReport>
-HWY_NOINLINE void EachRun(const Move& move, const MoveArgs& move_args) {
+// Calls `Run::Do` with the two offsets of each run. A long run also takes the prefetcher.
+template <class Run, int kGroup = 1>
+void EachRun(const Move& move, const MoveArgs& move_args) {
   const MoveArgs args = move_args;
   const Loop group = move.group;
   const Loop inner = move.inner;
   const Loop outer = move.outer;
   const int64_t length = move.length;
-  Prefetcher::Meter<kReport> meter(*args.prefetcher);
+  Prefetcher prefetcher = *args.prefetcher;
+  const int64_t work = length * group.size;
   for (Offsets row : move.starts) {
     for (int64_t j = outer.size; j > 0; --j, row.from += outer.from, row.to += outer.to) {
       Offsets at = row;
       for (int64_t i = inner.size; i > 0; --i, at.from += inner.from, at.to += inner.to) {
-        if constexpr (requires { Run::Do(args, at, length, meter); }) {
-          Run::Do(args, at, length, meter);
+        if constexpr (requires { Run::Do(args, at, length, prefetcher); }) {
+          Run::Do(args, at, length, prefetcher);
+        } else if constexpr (requires { Run::Do(args, at, length, group); }) {
+          prefetcher.Advance(work);
+          Run::Do(args, at, length, group);
         } else {
-          meter.Advance(kGroup * length);
+          prefetcher.Advance(work);
 #pragma GCC unroll 4
           for (int k = 0; k < kGroup; ++k) {
             Run::Do(args, {at.from + k * group.from, at.to + k * group.to}, length);
@@ -68,13 +72,8 @@ HWY_NOINLINE void EachRun(const Move& move, const MoveArgs& move_args) {
       }
     }
   }
+  *args.prefetcher = prefetcher;
 }
-
-template <class Run, int kGroup = 1>
-constexpr MoveKernel kRuns = Reporting<EachRun<Run, kGroup, false>, EachRun<Run, kGroup, true>>;
-// For kernels that gain nothing from a second form.
-template <class Run>
-constexpr MoveKernel kSlowRuns = EachRun<Run, 1, true>;
 
 template <size_t kBytes>
 struct Exact {
@@ -91,16 +90,16 @@ struct Ends {
 };
 
 struct Long {
-  template <class Meter>
-  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length, Meter& meter) {
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length,
+                            Prefetcher& prefetcher) {
     const uint8_t* from = args.from + at.from;
     uint8_t* to = args.to + at.to;
     const int64_t last = length - kLineBytes;
     for (int64_t i = 0; i < last; i += kLineBytes) {
-      meter.Advance(kLineBytes);
+      prefetcher.Advance(kLineBytes);
       CopyFixed<kLineBytes>(from + i, to + i);
     }
-    meter.Advance(length % kLineBytes == 0 ? kLineBytes : length % kLineBytes);
+    prefetcher.Advance(length % kLineBytes == 0 ? kLineBytes : length % kLineBytes);
     CopyFixed<kLineBytes>(from + last, to + last);
   }
 };
@@ -126,15 +125,15 @@ HWY_INLINE void StreamLine(const uint8_t* from, uint8_t* to) {
 }
 
 struct Streamed {
-  template <class Meter>
-  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length, Meter& meter) {
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length,
+                            Prefetcher& prefetcher) {
     const uint8_t* from = args.from + at.from;
     uint8_t* to = args.to + at.to;
     const int64_t head = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
     const int64_t end = head + ((length - head) & -kLineBytes);
     CopyShort(from, to, head);
     for (int64_t i = head; i < end; i += kLineBytes) {
-      meter.Advance(kLineBytes);
+      prefetcher.Advance(kLineBytes);
       StreamLine(from + i, to + i);
     }
     CopyShort(from + end, to + end, length - end);
@@ -200,33 +199,60 @@ struct Pack {
   }
 };
 
+struct Cross {
+  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length, Loop pair) {
+    const uint8_t* from = args.from + at.from;
+    uint8_t* to = args.to + at.to;
+    const hn::CappedTag<uint8_t, kLineBytes> wide;
+    if (length >= static_cast<int64_t>(hn::MaxLanes(wide)))
+      return Each(wide, from, to, length, pair);
+    Each(hn::CappedTag<uint8_t, kBlockBytes>(), from, to, length, pair);
+  }
+
+  template <class D>
+  static HWY_INLINE void Each(D d, const uint8_t* from, uint8_t* to, int64_t length, Loop pair) {
+    const int64_t last = length - hn::MaxLanes(d);
+    const auto low = hn::Set(d, 0x0F);
+    for (int64_t i = 0;; i = std::min<int64_t>(i + hn::MaxLanes(d), last)) {
+      const auto a = hn::LoadU(d, from + i);
+      const auto b = hn::LoadU(d, from + pair.from + i);
+      const auto change = hn::And(hn::Xor(hn::ShiftRight<4>(a), b), low);
+      hn::StoreU(hn::Xor(a, hn::ShiftLeft<4>(change)), d, to + i);
+      hn::StoreU(hn::Xor(b, change), d, to + pair.to + i);
+      if (i == last) return;
+    }
+  }
+};
+
 template <size_t kBytes>
 MoveKernel ExactOf(int64_t group) {
   if constexpr (kBytes >= 4) {
-    if (group > 1) return group == 2 ? kRuns<Exact<kBytes>, 2> : kRuns<Exact<kBytes>, 4>;
+    if (group > 1) return group == 2 ? EachRun<Exact<kBytes>, 2> : EachRun<Exact<kBytes>, 4>;
   }
-  return kRuns<Exact<kBytes>>;
+  return EachRun<Exact<kBytes>>;
 }
 
 MoveKernel PickCopy(int64_t length, int64_t group) {
   constexpr decltype(&ExactOf<1>) kExact[] = {ExactOf<1>,  ExactOf<2>,  ExactOf<4>, ExactOf<8>,
                                               ExactOf<16>, ExactOf<32>, ExactOf<64>};
-  constexpr MoveKernel kEnds[] = {nullptr,         kRuns<Ends<2>>,  kRuns<Ends<4>>, kRuns<Ends<8>>,
-                                  kRuns<Ends<16>>, kRuns<Ends<32>>, kRuns<Ends<64>>};
-  if (length == 2 * kLineBytes) return kRuns<Ends<64>>;
-  if (length > 2 * kLineBytes) return kRuns<Long>;
+  constexpr MoveKernel kEnds[] = {nullptr,          EachRun<Ends<2>>,  EachRun<Ends<4>>,
+                                  EachRun<Ends<8>>, EachRun<Ends<16>>, EachRun<Ends<32>>,
+                                  EachRun<Ends<64>>};
+  if (length == 2 * kLineBytes) return EachRun<Ends<64>>;
+  if (length > 2 * kLineBytes) return EachRun<Long>;
   const auto size = static_cast<uint64_t>(length);
   const auto power = std::bit_width(size) - 1;
   return std::has_single_bit(size) ? kExact[power](group) : kEnds[power];
 }
 
-MoveKernel PickStream() { return kSlowRuns<Streamed>; }
-MoveKernel PickUnpack() { return kSlowRuns<Unpack>; }
-MoveKernel PickPack() { return kSlowRuns<Pack>; }
+MoveKernel PickStream() { return EachRun<Streamed>; }
+MoveKernel PickUnpack() { return EachRun<Unpack>; }
+MoveKernel PickCross() { return EachRun<Cross>; }
+MoveKernel PickPack() { return EachRun<Pack>; }
 
 MoveKernel PickSplat(int64_t bytes) {
-  constexpr MoveKernel kKernels[] = {kSlowRuns<Splat<uint8_t>>, kSlowRuns<Splat<uint16_t>>,
-                                     kSlowRuns<Splat<uint32_t>>, kSlowRuns<Splat<uint64_t>>};
+  constexpr MoveKernel kKernels[] = {EachRun<Splat<uint8_t>>, EachRun<Splat<uint16_t>>,
+                                     EachRun<Splat<uint32_t>>, EachRun<Splat<uint64_t>>};
   return kKernels[std::countr_zero(static_cast<uint64_t>(bytes))];
 }
 
@@ -244,6 +270,7 @@ MoveKernel StreamRunsKernel() { return TFMT_DISPATCH(PickStream)(); }
 void FinishStreaming() { hwy::FlushStream(); }
 MoveKernel SplatRunsKernel(int64_t bytes) { return TFMT_DISPATCH(PickSplat)(bytes); }
 MoveKernel UnpackRunsKernel() { return TFMT_DISPATCH(PickUnpack)(); }
+MoveKernel CrossRunsKernel() { return TFMT_DISPATCH(PickCross)(); }
 MoveKernel PackRunsKernel() { return TFMT_DISPATCH(PickPack)(); }
 
 }  // namespace tfmt

@@ -1,10 +1,12 @@
-// Kernels that compute on contiguous elements. 4-bit elements are in the low halves of bytes.
+// Kernels that compute from memory to memory, on the dtypes that f32 lanes cannot hold, and for
+// the operations that a chain lacks. Their elements are contiguous, and 4-bit ones take a byte.
 
 #ifndef TFMT_COMPUTE_KERNELS_STEP_H_
 #define TFMT_COMPUTE_KERNELS_STEP_H_
 
 #include <cstdint>
 
+#include "compute/kernels/op.h"
 #include "tfmt/dtype.h"
 
 namespace tfmt {
@@ -16,12 +18,19 @@ inline constexpr int64_t kStepGrain = 32;
 using StepKernel = void (*)(const uint8_t* a, const uint8_t* b, const uint8_t* c, uint8_t* out,
                             int64_t count);
 
-// The kernels of the current SIMD target.
+// These give the kernels of the current SIMD target.
 
-// Null for pairs that go through f32 in two steps: CastToF32Kernel, then a cast from f32.
+// For operands of f32, f64 or an integer of whole bytes. Null if a chain does the operation.
+StepKernel MathKernel(Op op, DType dtype);
+
+// Null for the pairs that go through f32 lanes.
 StepKernel CastKernel(DType from, DType to);
-// Exact, or else rounded to odd, so that a second rounding to a narrower type is still right.
-StepKernel CastToF32Kernel(DType from);
+// From a dtype that has no lanes. It rounds to odd, so that a second rounding is still right.
+StepKernel OddCastKernel(DType from);
+
+// The bytes that an element takes in a step or a buffer.
+constexpr int64_t BufferBytes(int64_t bits) { return bits < 8 ? 1 : bits / 8; }
+inline int64_t BufferBytes(DType dtype) { return BufferBytes(BitWidth(dtype)); }
 
 // a & b, on `count` bytes.
 StepKernel MaskKernel();

@@ -147,15 +147,15 @@ HWY_INLINE void TransposeStep(Rows rows, Columns columns, int64_t row_count, int
 }
 
 // A last step that would not fit overlaps the one before it.
-template <int kBytes, Steps kSteps, bool kEvenRows, bool kEvenColumns, bool kReport>
-HWY_NOINLINE void Transpose(const Move& move, const MoveArgs& args) {
+template <int kBytes, Steps kSteps, bool kEvenRows, bool kEvenColumns>
+void Transpose(const Move& move, const MoveArgs& args) {
   constexpr int64_t kStepRows = kBlockBytes / kBytes * kSteps.row_blocks;
   constexpr int64_t kRowStep = kStepRows * kSteps.stacked;
   constexpr int64_t kColumnStep = kBlockBytes / kBytes * kSteps.column_blocks;
   const int64_t row_count = move.group.size;
   const int64_t column_count = move.inner.size;
   const int64_t length = move.length;
-  Prefetcher::Meter<kReport> meter(*args.prefetcher);
+  Prefetcher prefetcher = *args.prefetcher;
   for (const Offsets start : move.starts) {
     const uint8_t* from = args.from + start.from;
     uint8_t* to = args.to + start.to;
@@ -171,7 +171,7 @@ HWY_NOINLINE void Transpose(const Move& move, const MoveArgs& args) {
                                          std::max<int64_t>(band_end - kRowStep, 0), band_end);
       // NOLINTNEXTLINE(bugprone-infinite-loop): it ends with a break.
       for (int64_t left = column_count - kColumnStep; !done; left -= kColumnStep) {
-        meter.Advance(std::min(column_count, kColumnStep) * kRowStep * kBytes);
+        prefetcher.Advance(kRowStep * kColumnStep * kBytes);
         TFMT_UNROLL for (int k = 0; k < kSteps.stacked; ++k) {
           TransposeStep<kBytes, kSteps>(source.Skipped(k * kStepRows),
                                         columns.Shifted(k * kStepRows * kBytes), row_count,
@@ -193,32 +193,28 @@ HWY_NOINLINE void Transpose(const Move& move, const MoveArgs& args) {
       first_column = first_column.Shifted(down * kBytes);
     }
   }
+  *args.prefetcher = prefetcher;
 }
-
-template <int kBytes, Steps kSteps, bool kEvenRows, bool kEvenColumns>
-constexpr MoveKernel kTranspose =
-    Reporting<Transpose<kBytes, kSteps, kEvenRows, kEvenColumns, false>,
-              Transpose<kBytes, kSteps, kEvenRows, kEvenColumns, true> >;
 
 // The rarer steps have one kernel, which reads both sides from tables.
 template <int kBytes, Steps kSteps>
 MoveKernel WithTables(MatrixShape& shape) {
   shape.even_rows = shape.even_columns = false;
-  return Transpose<kBytes, kSteps, false, false, true>;
+  return Transpose<kBytes, kSteps, false, false>;
 }
 
 template <int kBytes, Steps kSteps>
 MoveKernel WithColumnTable(MatrixShape& shape) {
   shape.even_columns = false;
-  return shape.even_rows ? kTranspose<kBytes, kSteps, true, false>
-                         : kTranspose<kBytes, kSteps, false, false>;
+  return shape.even_rows ? Transpose<kBytes, kSteps, true, false>
+                         : Transpose<kBytes, kSteps, false, false>;
 }
 
 template <int kBytes, Steps kSteps>
 MoveKernel WithStrides(MatrixShape& shape) {
   if (!shape.even_columns) return WithColumnTable<kBytes, kSteps>(shape);
-  return shape.even_rows ? kTranspose<kBytes, kSteps, true, true>
-                         : kTranspose<kBytes, kSteps, false, true>;
+  return shape.even_rows ? Transpose<kBytes, kSteps, true, true>
+                         : Transpose<kBytes, kSteps, false, true>;
 }
 
 template <int kBytes>
@@ -228,7 +224,7 @@ MoveKernel TransposeOf(MatrixShape& shape) {
   if constexpr (kBytes >= 4) {
     const bool whole_lines = shape.rows % (2 * kWide) == 0 && shape.even_rows && shape.even_columns;
     if (whole_lines && shape.columns >= 16 * kSide)
-      return kTranspose<kBytes, Steps{kMostBlocks, 1, 0, false, 2}, true, true>;
+      return Transpose<kBytes, Steps{kMostBlocks, 1, 0, false, 2}, true, true>;
   }
   if (shape.rows >= kWide) {
     if (shape.columns >= kSide) return WithStrides<kBytes, Steps{kMostBlocks, 1}>(shape);

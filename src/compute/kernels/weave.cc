@@ -1,4 +1,4 @@
-// Moves whose innermost loops fit in a block on one side: weaves, unweaves and gathers.
+// Moves whose innermost loops fit in a block on one side: weaves, unweaves and shuffles.
 
 #include <algorithm>
 #include <bit>
@@ -23,7 +23,7 @@ namespace {
 MoveKernel PickWeave(bool /*apart*/, int64_t /*bytes*/, int64_t /*ways*/, int64_t /*length*/) {
   return nullptr;
 }
-MoveKernel PickGather(int64_t /*loads*/) { return nullptr; }
+MoveKernel PickShuffle(int64_t /*loads*/) { return nullptr; }
 
 #else
 
@@ -55,19 +55,19 @@ HWY_INLINE void Shuffle(Vector<kBlocks> (&v)[kCount], const uint8_t* HWY_RESTRIC
 }
 
 // kBytes is 0 for a weave by table, which serves every size of element.
-template <int kBytes, int kWays, int kBlocks, bool kReport>
-HWY_NOINLINE void Weave(const Move& move, const MoveArgs& args) {
+template <int kBytes, int kWays, int kBlocks>
+void Weave(const Move& move, const MoveArgs& args) {
   constexpr int64_t kStep = kBlocks * kBlockBytes;
   const Bytes<kBlocks> d;
   const int64_t row_count = std::ssize(move.rows);
   const int64_t last = move.length * move.inner.from - kStep;
   const Loop outer = move.outer;
   const uint8_t* HWY_RESTRICT shuffles = move.shuffles.data();
-  Prefetcher::Meter<kReport> meter(*args.prefetcher);
   int64_t row[kWays];
   for (int i = 0; i < kWays; ++i) row[i] = i < row_count ? move.rows[i] : 0;
+  Prefetcher prefetcher = *args.prefetcher;
   const auto weave = [&](const uint8_t* from, uint8_t* to) TFMT_INLINE_LAMBDA {
-    meter.Advance(kStep * kWays);
+    prefetcher.Advance(kStep * kWays);
     Vector<kBlocks> v[kWays];
     TFMT_UNROLL for (int i = 0; i < kWays; ++i) {
       v[i] = i == 0 || HWY_LIKELY(i < row_count) ? hn::LoadU(d, from + row[i]) : hn::Zero(d);
@@ -98,6 +98,7 @@ HWY_NOINLINE void Weave(const Move& move, const MoveArgs& args) {
       weave(from + j * outer.from + last, to + j * outer.to + last * kWays);
     }
   }
+  *args.prefetcher = prefetcher;
 }
 
 // The elements from `first` on, where unused ways would be loaded from past the end of the source.
@@ -110,8 +111,8 @@ HWY_NOINLINE void UnweaveSingly(const Move& move, const uint8_t* from, uint8_t* 
   }
 }
 
-template <int kBytes, int kWays, int kBlocks, bool kReport>
-HWY_NOINLINE void Unweave(const Move& move, const MoveArgs& args) {
+template <int kBytes, int kWays, int kBlocks>
+void Unweave(const Move& move, const MoveArgs& args) {
   constexpr int64_t kStep = kBlocks * kBlockBytes;
   const Bytes<kBlocks> d;
   const int64_t column_count = std::ssize(move.columns);
@@ -119,11 +120,11 @@ HWY_NOINLINE void Unweave(const Move& move, const MoveArgs& args) {
   const Loop outer = move.outer;
   const uint8_t* from_end = args.from_end;
   const uint8_t* HWY_RESTRICT shuffles = move.shuffles.data();
-  Prefetcher::Meter<kReport> meter(*args.prefetcher);
   int64_t column[kWays];
   for (int i = 0; i < kWays; ++i) column[i] = i < column_count ? move.columns[i] : 0;
+  Prefetcher prefetcher = *args.prefetcher;
   const auto unweave = [&](const uint8_t* from, uint8_t* to) TFMT_INLINE_LAMBDA {
-    meter.Advance(kStep * column_count);
+    prefetcher.Advance(kStep * kWays);
     Vector<kBlocks> v[kWays];
     TFMT_UNROLL for (int i = 0; i < kWays; ++i) {
       v[i] = LoadBlocks<kBlocks>(from + i * kBlockBytes,
@@ -152,48 +153,67 @@ HWY_NOINLINE void Unweave(const Move& move, const MoveArgs& args) {
       unweave(from + last * kWays, to + last);
     }
   }
+  *args.prefetcher = prefetcher;
+}
+
+// One block of the pattern, at `count` steps of `loop`.
+template <int kLoads>
+HWY_INLINE void ShuffleBlock(const uint8_t* from, uint8_t* to, const int64_t* loads,
+                             const uint8_t* shuffles, Loop loop, int64_t count) {
+  const Bytes<1> d;
+  int64_t load[kLoads];
+  Vector<1> shuffle[kLoads];
+  TFMT_UNROLL for (int k = 0; k < kLoads; ++k) {
+    load[k] = loads[k];
+    shuffle[k] = hn::LoadU(d, shuffles + k * kBlockBytes);
+  }
+#pragma GCC unroll 4
+  for (; count > 0; --count, from += loop.from, to += loop.to) {
+    Vector<1> block = hn::Zero(d);
+    TFMT_UNROLL for (int k = 0; k < kLoads; ++k) {
+      block = hn::Or(block, hn::TableLookupBytesOr0(hn::LoadU(d, from + load[k]), shuffle[k]));
+    }
+    hn::StoreU(block, d, to);
+  }
 }
 
 template <int kLoads>
-void Gather(const Move& move, const MoveArgs& args) {
-  const Bytes<1> d;
+void ShuffleBlocks(const Move& move, const MoveArgs& args) {
+  // Each block goes through this many steps in turn, which keeps them in the first-level cache.
+  constexpr int64_t kSteps = 32;
   const Loop inner = move.inner;
-  const Loop outer = move.outer;
-  Prefetcher::Meter meter(*args.prefetcher);
-  int64_t load[kLoads];
-  Vector<1> shuffle[kLoads];
-  for (int k = 0; k < kLoads; ++k) {
-    load[k] = move.rows[k];
-    shuffle[k] = hn::LoadU(d, &move.shuffles[k * kBlockBytes]);
-  }
-  for (const Offsets start : move.starts) {
-    for (int64_t j = 0; j < outer.size; ++j) {
-      const uint8_t* from = args.from + start.from + j * outer.from;
-      uint8_t* to = args.to + start.to + j * outer.to;
-      for (int64_t i = 0; i < inner.size; ++i) {
-        meter.Advance(kBlockBytes);
-        Vector<1> block = hn::Zero(d);
-        TFMT_UNROLL for (int k = 0; k < kLoads; ++k) {
-          const Vector<1> loaded = hn::LoadU(d, from + i * inner.from + load[k]);
-          block = hn::Or(block, hn::TableLookupBytesOr0(loaded, shuffle[k]));
-        }
-        hn::StoreU(block, d, to + i * inner.to);
+  const auto shuffle = [&](Offsets at, int64_t count) TFMT_INLINE_LAMBDA {
+    const int64_t* loads = move.rows.data();
+    const uint8_t* shuffles = move.shuffles.data();
+    for (const int64_t block : move.columns) {
+      args.prefetcher->Advance(count * kBlockBytes);
+      ShuffleBlock<kLoads>(args.from + at.from, args.to + at.to + block, loads, shuffles, inner,
+                           count);
+      loads += kLoads;
+      shuffles += kLoads * kBlockBytes;
+    }
+  };
+  for (Offsets row : move.starts) {
+    for (int64_t j = move.outer.size; j > 0;
+         --j, row.from += move.outer.from, row.to += move.outer.to) {
+      for (int64_t i = 0; i < inner.size; i += kSteps) {
+        shuffle({row.from + i * inner.from, row.to + i * inner.to},
+                std::min(kSteps, inner.size - i));
       }
+      if (move.last) shuffle({row.from + move.last->from, row.to + move.last->to}, 1);
     }
   }
 }
 
-MoveKernel PickGather(int64_t loads) {
-  constexpr MoveKernel kKernels[] = {Gather<1>, Gather<2>, Gather<3>, Gather<4>};
+MoveKernel PickShuffle(int64_t loads) {
+  constexpr MoveKernel kKernels[] = {ShuffleBlocks<1>, ShuffleBlocks<2>, ShuffleBlocks<3>,
+                                     ShuffleBlocks<4>};
   return loads <= std::ssize(kKernels) ? kKernels[loads - 1] : nullptr;
 }
 
 template <int kBytes, int kWays, int kBlocks>
 MoveKernel WeaveOfWidth(bool apart) {
-  return apart ? Reporting<Unweave<kBytes, kWays, kBlocks, false>,
-                           Unweave<kBytes, kWays, kBlocks, true> >
-               : Reporting<Weave<kBytes, kWays, kBlocks, false>,
-                           Weave<kBytes, kWays, kBlocks, true> >;
+  return apart ? Unweave<kBytes, kWays, kBlocks> : Weave<kBytes, kWays, kBlocks>;
 }
 
 template <int kBytes, int kWays>
@@ -229,7 +249,7 @@ MoveKernel WeaveKernel(int64_t bytes, int64_t ways, int64_t length) {
   return TFMT_DISPATCH(PickWeave)(false, bytes, ways, length);
 }
 
-MoveKernel GatherKernel(int64_t loads) { return TFMT_DISPATCH(PickGather)(loads); }
+MoveKernel ShuffleKernel(int64_t loads) { return TFMT_DISPATCH(PickShuffle)(loads); }
 
 MoveKernel UnweaveKernel(int64_t bytes, int64_t ways, int64_t length) {
   return TFMT_DISPATCH(PickWeave)(true, bytes, ways, length);

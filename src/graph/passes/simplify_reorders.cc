@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "compute/promotion.h"
+#include "compute/expr/promotion.h"
 #include "graph/rewriter.h"
 #include "tfmt/passes.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 
-#include "compute/promotion.h"
+#include "compute/expr/compile.h"
+#include "compute/expr/promotion.h"
 #include "core/axis_map.h"
 #include "interop/opencl/value_code.h"
 
@@ -28,14 +28,14 @@ std::string PixelAt(const KernelOperand& operand, std::string_view offset) {
   return Cat("(int2)((int)(", offset, " % ", pitch, " / 4), (int)(", offset, " / ", pitch, "))");
 }
 
-// The bits of a number as `dtype`, which is no narrow float, after it is rounded to `through`.
-uint64_t BitsOfNumber(const ExprNode& node, DType through, DType dtype) {
-  const Expr number = node.dtype == DType::kF64   ? Expr(std::bit_cast<double>(node.number))
-                      : node.dtype == DType::kS64 ? Expr(static_cast<int64_t>(node.number))
-                                                  : Expr(node.number);
+// The bits of a number as `dtype`, which is no narrow float.
+uint64_t BitsOfNumber(const Literal& literal, DType dtype) {
+  const Expr number = literal.dtype == DType::kF64   ? Expr(std::bit_cast<double>(literal.bits))
+                      : literal.dtype == DType::kS64 ? Expr(static_cast<int64_t>(literal.bits))
+                                                     : Expr(literal.bits);
   uint64_t bits = 0;
   Fill(*Tensor::Wrap(*Layout::Create(dtype, {}), Storage::Borrow(&bits, sizeof bits)),
-       Cast(number, through))
+       Cast(number, literal.through))
       .IgnoreError();
   return bits;
 }
@@ -46,12 +46,14 @@ class KernelWriter {
       : walk_(walk), operands_(operands.begin(), operands.end()) {}
 
   KernelSource Write(const ExprNode& root) && {
-    KeepBitsIfNoCast(root);
+    std::vector<const ExprNode*> tensors;
+    for (size_t i = 1; i < operands_.size(); ++i) tensors.push_back(operands_[i].node);
+    const Program program = Compile(root, tensors, {operands_[0].dtype});
+    if (program.values().size() == 1 && program.inputs() == 1) KeepBits();
     const KernelOperand& out = operands_[0];
     for (size_t i = 0; i < operands_.size(); ++i) Declare(i);
-    for (size_t i = 1; i < operands_.size(); ++i)
-      values_.emplace(operands_[i].node, Named(Load(i)));
-    const std::string result = ToStored(As(root, out.dtype, out.dtype));
+    for (const Program::Value& value : program.values()) values_.push_back(Named(CodeOf(value)));
+    const std::string result = ToStored(values_[program.result()]);
     const std::string_view lane_type =
         IsImage(out) ? PixelType(out.addressing.channel).second : ElementType(out.dtype);
     source_.text =
@@ -71,14 +73,12 @@ class KernelWriter {
 
  private:
   // A reorder without a cast moves unsigned integers, unless an image would convert them.
-  void KeepBitsIfNoCast(const ExprNode& root) {
+  void KeepBits() {
     const DType dtype = operands_[0].dtype;
     const auto converts = [](const KernelOperand& operand) {
       return IsImage(operand) && PixelType(operand.addressing.channel).first != "ui";
     };
-    if (root.kind != ExprNode::Kind::kTensor || root.dtype != dtype ||
-        std::any_of(operands_.begin(), operands_.end(), converts))
-      return;
+    if (std::any_of(operands_.begin(), operands_.end(), converts)) return;
     for (KernelOperand& operand : operands_) operand.dtype = *ParseDType(Cat("u", BitWidth(dtype)));
   }
 
@@ -104,7 +104,7 @@ class KernelWriter {
   }
 
   Code Named(const Code& value) {
-    const std::string name = Cat("v", names_++);
+    const std::string name = Cat("v", values_.size());
     body_ += Cat("    const ", ValueType(value.dtype), " ", name, " = ", value.text, ";\n");
     source_.needs_doubles = source_.needs_doubles || value.dtype == DType::kF64;
     return {name, value.dtype};
@@ -166,43 +166,27 @@ class KernelWriter {
                "    atomic_or(t0 + (at + lane) / 8, (lanes[lane] & 15u) << shift);\n  }\n");
   }
 
-  // A number is first rounded to `through`.
-  Code As(const ExprNode& node, DType dtype, DType through) {
-    if (node.kind != ExprNode::Kind::kNumber) {
-      const Code value = ValueOf(node);
-      return value.dtype == dtype ? value : Named(CastCode(value, dtype));
-    }
-    const DType held = ComputeType(dtype);
+  Code Number(const Program::Value& value) {
+    const DType held = ComputeType(value.dtype);
     const std::string name = Cat("n", source_.numbers.size());
     parameters_ += Cat(", ", ValueType(held), " ", name);
     source_.numbers.push_back(
-        {BitsOfNumber(node, through, held), static_cast<size_t>(BitWidth(held) / 8)});
-    return Named({name, dtype});
+        {BitsOfNumber(value.literal, held), static_cast<size_t>(BitWidth(held) / 8)});
+    return {name, value.dtype};
   }
 
-  Code ValueOf(const ExprNode& node) {
-    if (const auto known = values_.find(&node); known != values_.end()) return known->second;
-    const Code value = node.kind == ExprNode::Kind::kCast
-                           ? As(ExprNode::Of(node.arguments[0]), node.dtype, node.dtype)
-                           : Operate(node);
-    return values_.emplace(&node, value).first->second;
-  }
-
-  Code Operate(const ExprNode& node) {
+  Code CodeOf(const Program::Value& value) {
+    if (value.kind == Program::Kind::kInput) return Load(1 + value.input);
+    if (value.kind == Program::Kind::kNumber) return Number(value);
     std::vector<Code> arguments;
-    for (const Expr& argument : node.arguments) {
-      const bool condition = node.op == Op::kWhere && arguments.empty();
-      arguments.push_back(As(ExprNode::Of(argument),
-                             condition ? DType::kBool : ComputeType(node.operand_dtype),
-                             NumberType(node.operand_dtype)));
-    }
-    return Named(OperationCode(node, arguments));
+    for (const int argument : value.arguments) arguments.push_back(values_[argument]);
+    return value.kind == Program::Kind::kCast ? CastCode(arguments[0], value.dtype)
+                                              : OperationCode(value.op, arguments, value.dtype);
   }
 
   const Walk& walk_;
   std::vector<KernelOperand> operands_;
-  std::map<const ExprNode*, Code> values_;
-  int names_ = 0;
+  std::vector<Code> values_;  // The names of the program's values.
   std::string parameters_;
   std::string pixels_;       // Declarations.
   std::string pixel_reads_;  // Once for all lanes.

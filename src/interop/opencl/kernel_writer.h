@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "compute/expr_node.h"
+#include "compute/expr/expr_node.h"
 #include "interop/opencl/index_code.h"
 #include "interop/opencl/memory.h"
 

@@ -1,7 +1,7 @@
 #include "interop/opencl/value_code.h"
 
 #include "absl/strings/str_replace.h"
-#include "compute/promotion.h"
+#include "compute/expr/promotion.h"
 #include "core/text.h"
 
 namespace tfmt::opencl {
@@ -224,18 +224,17 @@ Code CastCode(const Code& value, DType dtype) {
   return {Cat("clamp((int)", saturated, ", ", range.lowest, ", ", range.highest, ")"), dtype};
 }
 
-Code OperationCode(const ExprNode& node, absl::Span<const Code> arguments) {
+Code OperationCode(Op op, absl::Span<const Code> arguments, DType result) {
   const DType dtype = arguments.back().dtype;
-  std::string_view formula = CommonFormula(node.op);
-  if (formula.empty()) formula = IsFloat(dtype) ? FloatFormula(node.op) : IntegerFormula(node.op);
+  std::string_view formula = CommonFormula(op);
+  if (formula.empty()) formula = IsFloat(dtype) ? FloatFormula(op) : IntegerFormula(op);
   const std::string text = absl::StrReplaceAll(
       std::string(formula), {{"$a", arguments[0].text},
                              {"$b", arguments[arguments.size() > 1 ? 1 : 0].text},
                              {"$c", arguments.back().text},
                              {"$T", std::string(ValueType(dtype))},
                              {"$U", BitWidth(dtype) == 64 ? "ulong" : "uint"}});
-  if (node.dtype == DType::kBool || (BitWidth(node.dtype) < 8 && !IsFloat(node.dtype)))
-    return Decoded(text, node.dtype);
+  if (result != dtype) return Decoded(text, result);
   return {Cat("(", ValueType(dtype), ")(", text, ")"), dtype};
 }
 

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "compute/expr_node.h"
+#include "compute/expr/program.h"
 
 namespace tfmt::opencl {
 
@@ -29,8 +29,7 @@ std::string Encoded(const Code& value);
 
 // These may repeat their arguments, which should be names.
 Code CastCode(const Code& value, DType dtype);
-// `arguments` are in the node's compute type. The result of a narrow float is not yet rounded.
-Code OperationCode(const ExprNode& node, absl::Span<const Code> arguments);
+Code OperationCode(Op op, absl::Span<const Code> arguments, DType result);
 
 }  // namespace tfmt::opencl
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compute/reorder.h"
+#include "compute/ops/reorder.h"
 #include "core/host.h"
 #include "io/archive/archive_impl.h"
 #include "io/system/atomic_file.h"

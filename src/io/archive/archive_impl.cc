@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compute/compile.h"
-#include "compute/reorder.h"
+#include "compute/ops/reorder.h"
+#include "core/quantization.h"
 #include "core/swizzle.h"
 #include "io/archive/file_type.h"
 #include "io/archive/gather.h"

@@ -1,7 +1,7 @@
 #include <xxhash.h>
 
 #include "absl/strings/str_format.h"
-#include "compute/compile.h"
+#include "core/quantization.h"
 #include "core/status.h"
 #include "io/slabs.h"
 #include "tfmt/archive.h"

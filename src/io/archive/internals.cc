@@ -1,7 +1,7 @@
 #include "io/archive/internals.h"
 
-#include "compute/compile.h"
-#include "compute/reorder.h"
+#include "compute/ops/reorder.h"
+#include "core/quantization.h"
 #include "io/archive/archive_impl.h"
 
 namespace tfmt {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compute/threads.h"
+#include "compute/run/threads.h"
 #include "core/arithmetic.h"
 #include "core/axis_map.h"
 #include "core/map_edit.h"

@@ -4,9 +4,9 @@
 #include <map>
 #include <unordered_map>
 
-#include "compute/compile.h"
-#include "compute/reorder.h"
-#include "compute/sequence.h"
+#include "compute/ops/reorder.h"
+#include "compute/ops/sequence.h"
+#include "core/quantization.h"
 #include "io/archive/file_writer.h"
 #include "io/file_limits.h"
 #include "io/pieces.h"

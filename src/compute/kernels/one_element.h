@@ -1,0 +1,18 @@
+// Single elements: casting one with the kernels that cast tensors, and repeating one.
+
+#ifndef TFMT_COMPUTE_KERNELS_ONE_ELEMENT_H_
+#define TFMT_COMPUTE_KERNELS_ONE_ELEMENT_H_
+
+#include "tfmt/dtype.h"
+
+namespace tfmt {
+
+// A 4-bit element takes the low half of a byte.
+void CastElement(const void* element, DType from, void* result, DType to);
+
+// Copies the element of `bytes` at `array` until there are `count` of it.
+void RepeatElement(uint8_t* array, int64_t bytes, int64_t count);
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_KERNELS_ONE_ELEMENT_H_

@@ -1,0 +1,54 @@
+// Fetching the next tile's cache lines, a few at a time, while this tile is worked on. A long burst
+// of prefetches would stall until it had drained, and so overlap with nothing.
+
+#ifndef TFMT_COMPUTE_KERNELS_PREFETCH_H_
+#define TFMT_COMPUTE_KERNELS_PREFETCH_H_
+
+#include <cstdint>
+
+namespace tfmt {
+
+inline constexpr int64_t kLineBytes = 64;
+
+// Addresses from `first` up to `end`. They need not be inside a buffer.
+struct AddressRange {
+  uintptr_t first;
+  uintptr_t end;
+};
+
+// Kernels work on a copy of it, which stays in registers, and write that back.
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  // Fetches a line for each `work_per_line` bytes that are reported. `ranges` ends with {0, 0}.
+  Prefetcher(const AddressRange* ranges, int64_t work_per_line)
+      : range_(ranges),
+        next_(ranges->first),
+        work_per_line_(work_per_line),
+        credit_(next_ == 0 ? kNever : 0) {}
+
+  // Reports that `bytes` are being moved or computed.
+  [[gnu::always_inline]] void Advance(int64_t bytes) {
+    for (credit_ -= bytes; credit_ < 0; credit_ += work_per_line_) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<void*>(next_), 0, 2);
+      next_ += kLineBytes;
+      if (next_ < range_->end) [[likely]]
+        continue;
+      next_ = (++range_)->first;
+      if (next_ == 0) credit_ = kNever;
+    }
+  }
+
+ private:
+  static constexpr int64_t kNever = INT64_MAX / 2;
+
+  const AddressRange* range_ = nullptr;
+  uintptr_t next_ = 0;
+  int64_t work_per_line_ = 0;
+  int64_t credit_ = kNever;
+};
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_KERNELS_PREFETCH_H_

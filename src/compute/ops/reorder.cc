@@ -1,0 +1,152 @@
+#include "compute/ops/reorder.h"
+
+#include "compute/ops/plan_cache.h"
+#include "compute/run/operation.h"
+#include "core/axis_map.h"
+#include "core/host.h"
+#include "core/quantization.h"
+#include "core/status.h"
+
+namespace tfmt {
+namespace {
+
+// True if the stored numbers can be copied as they are.
+bool SharesQuantization(const Tensor& a, const Tensor& b) {
+  if (a.quantization() == nullptr || b.quantization() == nullptr || a.dtype() != b.dtype() ||
+      a.quantization()->groups != b.quantization()->groups) {
+    return false;
+  }
+  const auto ours = PartsOf(a);
+  const auto theirs = PartsOf(b);
+  return std::equal(ours.begin() + 1, ours.end(), theirs.begin() + 1, theirs.end(),
+                    [](const Tensor* x, const Tensor* y) {
+                      return x->storage().data == y->storage().data && x->layout() == y->layout();
+                    });
+}
+
+// Whether all that `wanted` owns beside its elements is owned by `stored` too.
+bool HasPaddingOf(const Layout& stored, const Layout& wanted) {
+  const bool has_gaps = !GapsOf(wanted).empty();
+  if (!wanted.owns_padding() ||
+      (!has_gaps && wanted.padded_element_count() == wanted.element_count())) {
+    return true;
+  }
+  if (has_gaps && (!stored.is_contiguous() || stored.span() != wanted.span())) return false;
+  const Dims padded = wanted.padded_shape();
+  return stored.owns_padding() && stored.padded_shape() == padded &&
+         SameAddresses(stored.map(), wanted.map(), padded);
+}
+
+// `tensor` with the axis names, compute dtype and, if the dtypes are equal, quantization of
+// `model`.
+absl::StatusOr<Tensor> WithAttributesOf(const Tensor& model, Tensor tensor) {
+  if (model.compute_dtype() != model.dtype()) {
+    tensor = tensor.WithComputeDType(model.compute_dtype());
+  }
+  if (!model.axis_names().empty()) {
+    TFMT_ASSIGN_OR_RETURN(tensor, tensor.WithAxisNames(model.axis_names()));
+  }
+  if (model.quantization() == nullptr || model.dtype() != tensor.dtype()) return tensor;
+  return tensor.WithQuantization(*model.quantization());
+}
+
+absl::StatusOr<Tensor> Filled(const Tensor& source, absl::StatusOr<Tensor> destination) {
+  TFMT_RETURN_IF_ERROR(destination.status());
+  TFMT_ASSIGN_OR_RETURN(Tensor result, WithAttributesOf(source, *std::move(destination)));
+  TFMT_RETURN_IF_ERROR(Reorder(source, result));
+  return result;
+}
+
+}  // namespace
+
+bool CanShare(const Layout& stored, const Layout& wanted) {
+  return stored.dtype() == wanted.dtype() && stored.shape() == wanted.shape() &&
+         SameAddresses(stored.map(), wanted.map(), wanted.shape()) && HasPaddingOf(stored, wanted);
+}
+
+std::optional<Tensor> ShareAs(const Tensor& source, const Layout& layout) {
+  const Layout& stored = source.layout();
+  if (source.storage().device != nullptr || !CanShare(stored, layout)) return std::nullopt;
+  if (stored == layout) return source;
+  // The layout keeps its offset, so the buffer's start moves.
+  const int64_t bits = layout.element_count() == 0
+                           ? 0
+                           : (stored.offset() - layout.offset()) * BitWidth(layout.dtype());
+  if (bits < 0 || bits % 8 != 0) return std::nullopt;
+  Storage storage = source.storage();
+  storage.data += bits / 8;
+  storage.size_bytes -= bits / 8;
+  absl::StatusOr<Tensor> shared = Tensor::Wrap(layout, std::move(storage));
+  if (shared.ok()) shared = WithAttributesOf(source, *std::move(shared));
+  return shared.ok() ? std::optional(*std::move(shared)) : std::nullopt;
+}
+
+absl::Status Reorder(const Tensor& source, const Tensor& destination) {
+  if (SharesQuantization(source, destination)) {
+    return Reorder(source.WithoutQuantization(), destination.WithoutQuantization());
+  }
+  if (source.quantization() != nullptr || destination.quantization() != nullptr) {
+    TFMT_RETURN_IF_ERROR(CheckSameShape(source.layout(), destination.layout()));
+    return Evaluate(source, destination);
+  }
+  TFMT_ASSIGN_OR_RETURN(const Plan plan, CachedPlan(source.layout(), destination.layout()));
+  return plan.Run(absl::MakeConstSpan(&source, 1), destination);
+}
+
+absl::StatusOr<Tensor> CopyAs(const Tensor& source, const Layout& layout) {
+  TFMT_RETURN_IF_ERROR(CheckSameShape(source.layout(), layout));
+  // A reorder leaves the holes of a layout with wide strides as they are.
+  const bool all_written = layout.is_contiguous() && layout.owns_padding();
+  return Filled(source, all_written ? Tensor::Empty(layout) : Tensor::Zeros(layout));
+}
+
+absl::StatusOr<Layout> LayoutIn(const Layout& stored, Format format, std::optional<DType> dtype) {
+  if (stored.format() == format && stored.dtype() == dtype.value_or(stored.dtype()) &&
+      stored.is_contiguous() && stored.owns_padding()) {
+    return stored;
+  }
+  return CachedLayout(dtype.value_or(stored.dtype()), stored.shape(), format);
+}
+
+absl::StatusOr<Layout> StoredLayout(const Layout& layout) {
+  if (layout.map().swizzle != nullptr && layout.is_contiguous()) return layout;
+  if (layout.map().swizzle == nullptr && layout.owns_padding() &&
+      (layout.is_contiguous() || layout.is_dense())) {
+    IndexMap map = layout.map();
+    map.offset -= layout.offset() + layout.span().low_elem;
+    if (map.offset == layout.map().offset) return layout;
+    return Layout::FromMap(layout.dtype(), map, layout.format(), true);
+  }
+  const absl::StatusOr<Layout> own =
+      Layout::Create(layout.dtype(), layout.shape(), layout.format());
+  return own.ok() ? own : Layout::Create(layout.dtype(), layout.shape());
+}
+
+absl::StatusOr<Tensor> Copy(const Tensor& source) {
+  TFMT_ASSIGN_OR_RETURN(const Layout layout, StoredLayout(source.layout()));
+  return CopyAs(source, layout);
+}
+
+absl::StatusOr<Tensor> To(const Tensor& source, const Layout& layout) {
+  if (std::optional<Tensor> shared = ShareAs(source, layout)) return *std::move(shared);
+  return CopyAs(source, layout);
+}
+
+absl::StatusOr<Tensor> To(const Tensor& source, Format format, std::optional<DType> dtype) {
+  TFMT_ASSIGN_OR_RETURN(const Layout layout,
+                        Within("To", LayoutIn(source.layout(), format, dtype)));
+  return To(source, layout);
+}
+
+absl::StatusOr<Tensor> ReorderInPlace(const Tensor& tensor, Format format,
+                                      std::optional<DType> dtype) {
+  TFMT_ASSIGN_OR_RETURN(const Layout layout,
+                        Layout::Create(dtype.value_or(tensor.dtype()), tensor.shape(), format));
+  TFMT_RETURN_IF_ERROR(CheckHost(tensor.storage()));
+  Storage storage = tensor.storage();
+  storage.data += tensor.layout().byte_range().first;
+  storage.size_bytes -= tensor.layout().byte_range().first;
+  return Within("ReorderInPlace", Filled(tensor, Tensor::Wrap(layout, std::move(storage))));
+}
+
+}  // namespace tfmt

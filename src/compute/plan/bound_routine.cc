@@ -1,0 +1,64 @@
+#include "compute/plan/bound_routine.h"
+
+#include <algorithm>
+
+#include "core/arithmetic.h"
+
+namespace tfmt {
+
+BoundRoutine::BoundRoutine(const Routine& routine, std::vector<OperandAccess> operands,
+                           int64_t vectors, int64_t elements)
+    : operands_(std::move(operands)),
+      run_chain_(ChainRunner()),
+      vectors_(vectors),
+      count_(RoundUp(elements, kStepGrain)),
+      strip_bytes_(kStripVectors * FloatLanes() * int64_t{sizeof(float)}) {
+  calls_.reserve(routine.tasks.size());
+  stages_.reserve(4 * routine.tasks.size());
+  for (const Routine::Task& task : routine.tasks) {
+    calls_.push_back({task.kernel, task.slots, stages_.size()});
+    for (const Routine::Link& link : task.links) AddStages(link);
+    if (task.kernel == nullptr) work_ += vectors / kStripVectors * strip_bytes_;
+  }
+}
+
+void BoundRoutine::AddStages(const Routine::Link& link) {
+  const OperandAccess dense;
+  const bool is_operand = link.slot >= 0 && link.slot < std::ssize(operands_);
+  const auto& [access, packed, table] = is_operand ? operands_[link.slot] : dense;
+  const auto add = [&, offsets = table ? table->data() : nullptr](StageKernel kernel) {
+    if (kernel != nullptr) stages_.push_back({kernel, offsets, link.slot, link.constant});
+  };
+  if (link.kind == Routine::Link::Kind::kLoad) {
+    add(LoadStage(link.dtype, packed, access));
+    add(DecodeStage(link.dtype));
+  } else if (link.kind == Routine::Link::Kind::kStore) {
+    add(EncodeStage(link.dtype, link.exact));
+    add(StoreStage(link.dtype, packed, access));
+  } else {
+    add(OperationStage(link.op, link.reversed, link.dtype,
+                       link.slot == Routine::kNoSlot ? Access::kConstant : access));
+  }
+}
+
+double BoundRoutine::Cycles() const {
+  constexpr double kCyclesPerStage = 0.8;
+  constexpr double kStepElementsPerCycle = 8;
+  const auto steps = std::count_if(calls_.begin(), calls_.end(),
+                                   [](const Call& call) { return call.kernel != nullptr; });
+  return kCyclesPerStage * static_cast<double>(vectors_ * std::ssize(stages_)) +
+         static_cast<double>(steps * count_) / kStepElementsPerCycle;
+}
+
+bool KeepsZero(const Routine& routine) {
+  constexpr int64_t kSlotBytes = kLongestStrip * sizeof(double);
+  std::vector<uint8_t> memory((2 + routine.scratch_slots()) * kSlotBytes);
+  std::vector<uint8_t*> slots(routine.operands + routine.scratch_slots(), memory.data());
+  uint8_t* result = slots[0] = &memory[kSlotBytes];
+  routine.PlaceScratchSlots(slots.data(), result + kSlotBytes, kLongestStrip);
+  Prefetcher idle;
+  BoundRoutine(routine, {}, kStripVectors, kStepGrain).Run(slots.data(), idle);
+  return std::count(result, result + routine.result_bytes, 0) == routine.result_bytes;
+}
+
+}  // namespace tfmt

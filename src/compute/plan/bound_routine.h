@@ -1,0 +1,68 @@
+// A routine with the kernels for the way that its operands lie in one kind of panel.
+
+#ifndef TFMT_COMPUTE_PLAN_BOUND_ROUTINE_H_
+#define TFMT_COMPUTE_PLAN_BOUND_ROUTINE_H_
+
+#include <memory>
+#include <vector>
+
+#include "compute/kernels/chain.h"
+#include "compute/plan/routine.h"
+
+namespace tfmt {
+
+// Where the vectors of one operand lie, from the address in its slot.
+struct OperandAccess {
+  Access access = Access::kDense;
+  bool packed = false;
+  // The byte offset of each vector, unless they are dense.
+  std::shared_ptr<const std::vector<int32_t>> table = {};
+};
+
+class BoundRoutine {
+ public:
+  BoundRoutine() = default;
+  // Chains go over `vectors` vectors, which are whole strips. Steps go over `elements`, rounded up
+  // to their grain, and need dense operands.
+  BoundRoutine(const Routine& routine, std::vector<OperandAccess> operands, int64_t vectors,
+               int64_t elements);
+
+  void Run(uint8_t* const* slots, Prefetcher& prefetcher) const {
+    for (const Call& call : calls_) {
+      if (call.kernel == nullptr) {
+        run_chain_(&stages_[call.first_stage], slots, vectors_, prefetcher, strip_bytes_);
+      } else {
+        const auto [a, b, c, out] = call.slots;
+        call.kernel(slots[a], slots[b], slots[c], slots[out], count_);
+      }
+    }
+  }
+
+  // The bytes that a run reports to its prefetcher.
+  int64_t work() const { return work_; }
+  double Cycles() const;
+
+ private:
+  struct Call {
+    StepKernel kernel;
+    std::array<int, 4> slots;
+    size_t first_stage;
+  };
+  void AddStages(const Routine::Link& link);
+
+  std::vector<OperandAccess> operands_;
+  std::vector<Call> calls_;
+  std::vector<Stage> stages_;
+  ChainKernel run_chain_ = nullptr;
+  int64_t vectors_ = 0;
+  int64_t count_ = 0;
+  int64_t strip_bytes_ = 0;
+  int64_t work_ = 0;
+};
+
+// Whether inputs of zero bytes give a result of zero bytes.
+bool KeepsZero(const Routine& routine);
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_PLAN_BOUND_ROUTINE_H_

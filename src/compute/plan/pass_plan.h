@@ -1,0 +1,53 @@
+// The plan of one pass of a program over operands in any layouts.
+//
+// The index space is cut twice. A tile is large, so that every operand has long runs in memory, and
+// it is the unit of prefetching and of the work of threads. A panel is a part of a tile that fits
+// the first-level cache, and is loaded, computed and stored before the next one starts.
+
+#ifndef TFMT_COMPUTE_PLAN_PASS_PLAN_H_
+#define TFMT_COMPUTE_PLAN_PASS_PLAN_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compute/plan/panel_buffer.h"
+#include "compute/plan/panel_plan.h"
+#include "compute/plan/tile_size.h"
+
+namespace tfmt {
+
+// How one kind of tile is worked.
+struct TilePlan {
+  // For each panel, the number of its plan, and then per operand its offset from the tile's.
+  std::vector<int64_t> panels;
+  int64_t work = 0;  // The bytes that its panels report to a prefetcher.
+  // What to prefetch, as byte offsets: the stretches of each input, and the edges of the panels.
+  std::vector<Stretches> reads;
+  std::vector<int64_t> edges;
+  int64_t edge_bits = 0;  // Of all those edges, joined by or.
+};
+
+struct PassPlan {
+  // Operand 0 is the destination, which writes zeros from its shape out to `padded`. The others are
+  // the program's inputs. With a `fold`, the destination holds accumulators, and has stride 0 along
+  // the axes that are reduced.
+  PassPlan(absl::Span<const Operand> operands, DimSpan padded, const Program& program,
+           const std::optional<Fold>& fold);
+
+  double Cycles() const;
+  std::string ToString() const;
+
+  Routine routine;
+  Space space;
+  int64_t traffic;  // In bytes.
+  PassPolicy policy;
+  TileSizes sizes;
+  Tiling tiling;
+  std::vector<TilePlan> tiles;    // One per kind.
+  std::vector<PanelPlan> panels;  // One per kind.
+};
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_PLAN_PASS_PLAN_H_

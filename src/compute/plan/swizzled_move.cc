@@ -1,0 +1,122 @@
+#include "compute/plan/swizzled_move.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <mutex>
+
+#include "compute/kernels/nibble.h"
+#include "compute/plan/shuffle.h"
+#include "core/swizzle.h"
+
+namespace tfmt {
+namespace {
+
+template <bool kStore>
+void MoveSwizzled(const Move& move, const MoveArgs& args) {
+  const OffsetFunction& function = move.swizzle->function;
+  const int64_t bytes = BitWidth(move.swizzle->dtype) / 8;
+  for (Offsets at : move.starts) {
+    for (int64_t i = 0; i < move.inner.size;
+         ++i, at.from += move.inner.from, at.to += move.inner.to) {
+      // The pointer is to the byte of element `skew`.
+      const int64_t slot = function(args.skew + (kStore ? at.to : at.from)) -
+                           (bytes > 0 ? args.skew : args.skew & -2);
+      const int shift = static_cast<int>(slot & 1) * 4;
+      if (bytes > 0) {
+        std::memcpy(args.to + (kStore ? slot : at.to) * bytes,
+                    args.from + (kStore ? at.from : slot) * bytes, bytes);
+      } else if (kStore) {
+        SetNibble(args.to[slot >> 1], shift, args.from[at.from]);
+      } else {
+        args.to[at.to] = args.from[slot >> 1] >> shift & 0xF;
+      }
+    }
+  }
+}
+
+std::vector<int32_t> FindPattern(const Swizzle& swizzle) {
+  std::vector<int32_t> pattern(std::min(swizzle.slots, 2 * kLongestPeriod));
+  for (int64_t i = 0; i < std::ssize(pattern); ++i) {
+    pattern[i] = static_cast<int32_t>(std::min<int64_t>(swizzle.function(i), INT32_MAX));
+  }
+  // The shortest period holds a block of the narrowest elements.
+  int64_t period = kBlockBytes;
+  const auto follows = [&](int64_t i, int64_t slot) {
+    const int64_t inside = i & (period - 1);
+    return pattern[inside] < period && slot == i - inside + pattern[inside];
+  };
+  for (int64_t i = 0; i < swizzle.slots;) {
+    if (period > kLongestPeriod || swizzle.slots % period != 0) return {};
+    if (follows(i, i < std::ssize(pattern) ? pattern[i] : swizzle.function(i))) {
+      ++i;
+    } else {
+      period = i < std::ssize(pattern) ? 2 * period : INT64_MAX;
+      i = 0;
+    }
+  }
+  pattern.resize(period);
+  return pattern;
+}
+
+}  // namespace
+
+absl::Span<const int32_t> PatternOf(const Space& space, int operand) {
+  const Swizzle* swizzle = space.swizzles[operand];
+  if (swizzle == nullptr || space.bits[operand] < 8 || space.Distinct(operand) < swizzle->slots / 4)
+    return {};
+  // Swizzles live for good, and so do their patterns.
+  static auto& mutex = *new std::mutex;
+  static auto& patterns = *new std::map<const Swizzle*, std::vector<int32_t>>;
+  if (const std::lock_guard lock(mutex); patterns.contains(swizzle)) return patterns[swizzle];
+  std::vector<int32_t> pattern = FindPattern(*swizzle);
+  const std::lock_guard lock(mutex);
+  return patterns.try_emplace(swizzle, std::move(pattern)).first->second;
+}
+
+Move PatternMove(const Nest& nest, absl::Span<const int32_t> pattern, int64_t bytes, bool store) {
+  const int64_t period = std::ssize(pattern) * bytes;
+  std::vector<int64_t> sources(period);
+  for (int64_t plain = 0; plain < period; ++plain) {
+    const int64_t swizzled = pattern[plain / bytes] * bytes + plain % bytes;
+    sources[store ? swizzled : plain] = store ? plain : swizzled;
+  }
+  Loops loops;
+  for (const Loop& loop : nest.loops)
+    loops.push_back({loop.size, loop.from * bytes, loop.to * bytes});
+  loops[0] = {loops[0].size / std::ssize(pattern), period, period};
+  if (loops[0].size == 1) loops.erase(loops.begin());
+  loops.resize(std::max<size_t>(loops.size(), 2));
+  const std::vector<Offsets> starts = Unroll({nest.start.from * bytes, nest.start.to * bytes},
+                                             absl::MakeConstSpan(loops).subspan(2));
+  std::optional<Move> move = ShufflingMove(sources);
+  if (move) {
+    move->starts = starts;
+  } else {
+    move = {.kernel = CopyRunsKernel(bytes, 1),
+            .name = "runs",
+            .cycles = 1.5 * static_cast<double>(pattern.size()),
+            .length = bytes};
+    for (const Offsets start : starts) {
+      for (int64_t at = 0; at < period; at += bytes)
+        move->starts.push_back({start.from + sources[at], start.to + at});
+    }
+  }
+  move->inner = loops[0];
+  move->outer = loops[1];
+  move->cycles *= static_cast<double>(nest.Count()) / static_cast<double>(pattern.size());
+  return *std::move(move);
+}
+
+Move SwizzledMove(Nest nest, const Swizzle& swizzle, bool store) {
+  if (nest.loops.empty()) nest.loops.emplace_back();
+  Move move = {store ? MoveSwizzled<true> : MoveSwizzled<false>, "swizzled"};
+  move.swizzle = &swizzle;
+  move.length = 1;
+  move.inner = nest.loops[0];
+  move.starts = Unroll(nest.start, absl::MakeConstSpan(nest.loops).subspan(1));
+  move.cycles = 10.0 * nest.Count();
+  return move;
+}
+
+}  // namespace tfmt

@@ -1,0 +1,117 @@
+#include "compute/run/reduction.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "compute/expr/compile.h"
+#include "compute/kernels/one_element.h"
+#include "compute/run/operation.h"
+#include "compute/run/threads.h"
+#include "core/arithmetic.h"
+#include "core/host.h"
+#include "core/quantization.h"
+#include "core/status.h"
+#include "core/swizzle.h"
+
+namespace tfmt {
+namespace {
+
+// Threads must not share accumulators. If too few tiles have their own, the work is cut into up to
+// this many shares, each with a copy of them. It is a constant so that the order of additions is
+// the same on any number of threads.
+constexpr int64_t kMostShares = 64;
+
+}  // namespace
+
+DType AccumulatorType(FoldOp op, DType values) {
+  if (op != FoldOp::kSum) return IsFloat(values) && BitWidth(values) < 32 ? DType::kF32 : values;
+  return IsFloat(values) ? DType::kF64 : IsSigned(values) ? DType::kS64 : DType::kU64;
+}
+
+absl::StatusOr<Reduction> Reduction::Create(const Expr& x, DType values, FoldOp op,
+                                            const IndexMap& spread, int64_t count) {
+  const ExprNode& root = ExprNode::Of(x);
+  const std::vector<const ExprNode*> tensors = TensorNodes(x);
+  std::vector<Layout> inputs;
+  std::vector<Buffer> buffers(1);
+  for (const ExprNode* node : tensors) {
+    TFMT_RETURN_IF_ERROR(AppendOperands(*node->tensor, 0, root.shape, inputs));
+    for (const Tensor* part : PartsOf(*node->tensor)) {
+      TFMT_RETURN_IF_ERROR(CheckHost(part->storage()));
+      if (const Swizzle* swizzle = part->layout().map().swizzle)
+        TFMT_RETURN_IF_ERROR(swizzle->CheckUsable());
+      auto* data = reinterpret_cast<uint8_t*>(part->storage().data);
+      buffers.push_back({data, data + part->layout().byte_range().second});
+    }
+  }
+  const Fold fold = {op, values, AccumulatorType(op, values)};
+  std::vector<Operand> operands = {{&spread, BitWidth(fold.accumulators)}};
+  for (const Layout& input : inputs) operands.push_back({&input.map(), BitWidth(input.dtype())});
+  int64_t elements = 1;
+  for (const int64_t extent : root.shape) elements *= extent;
+  return Reduction(Pass(operands, root.shape, Compile(root, tensors, {values}), fold),
+                   std::move(buffers), count, elements / count);
+}
+
+Reduction::Reduction(Pass pass, std::vector<Buffer> buffers, int64_t count, int64_t values_each)
+    : pass_(std::move(pass)), buffers_(std::move(buffers)), count_(count) {
+  const Tiling& tiling = pass_.plan().tiling;
+  // A share is worth its accumulators only if it folds many values into each.
+  constexpr int64_t kManyValues = 256;
+  shares_ = tiling.tile_count() / tiling.sharing_tiles() >= kMostShares
+                ? 1
+                : std::clamp<int64_t>(std::min(tiling.sharing_tiles(), values_each / kManyValues),
+                                      1, kMostShares);
+}
+
+void Reduction::Reset(uint8_t* accumulators) const {
+  const Fold& fold = *pass_.plan().policy.fold;
+  const int64_t bytes = BufferBytes(fold.accumulators);
+  if (fold.op == FoldOp::kSum || fold.op == FoldOp::kLargestSize) {
+    std::memset(accumulators, 0, count_ * bytes);
+    return;
+  }
+  const double identity = fold.op == FoldOp::kMin ? INFINITY : -INFINITY;
+  CastElement(&identity, DType::kF64, accumulators, fold.accumulators);
+  RepeatElement(accumulators, bytes, count_);
+}
+
+absl::Status Reduction::Run(void* accumulators, int64_t shift) const {
+  absl::InlinedVector<Buffer, 4> buffers(buffers_.begin(), buffers_.end());
+  buffers[0].data = static_cast<uint8_t*>(accumulators);
+  if (shift != 0) buffers[1] = {buffers[1].data + shift, buffers[1].end + shift};
+  Reset(buffers[0].data);
+  if (shares_ > 1) return RunInShares(buffers);
+  const PassPlan& plan = pass_.plan();
+  const int64_t group = plan.tiling.sharing_tiles();
+  ParallelRanges(plan.tiling.tile_count() / group, plan.traffic, [&](int64_t begin, int64_t end) {
+    pass_.RunTiles(buffers, begin * group, end * group);
+  });
+  return absl::OkStatus();
+}
+
+absl::Status Reduction::RunInShares(absl::Span<const Buffer> buffers) const {
+  const PassPlan& plan = pass_.plan();
+  const Fold& fold = *plan.policy.fold;
+  // Each share has cache lines of its own.
+  const int64_t stride = RoundUp(count_, kLineBytes);
+  const int64_t bytes = stride * BufferBytes(fold.accumulators);
+  TFMT_ASSIGN_OR_RETURN(const Storage storage, Storage::Allocate(shares_ * bytes));
+  auto* copies = reinterpret_cast<uint8_t*>(storage.data);
+  const int64_t tiles = plan.tiling.tile_count();
+  ParallelRanges(shares_, plan.traffic, [&](int64_t begin, int64_t end) {
+    std::vector<Buffer> own(buffers.begin(), buffers.end());
+    for (int64_t share = begin; share < end; ++share) {
+      Reset(own[0].data = copies + share * bytes);
+      pass_.RunTiles(own, tiles * share / shares_, tiles * (share + 1) / shares_);
+    }
+  });
+  Prefetcher idle;
+  PanelFold({fold.op, fold.accumulators, fold.accumulators},
+            {{}, {{count_, 1, 1}, {shares_, stride, 0}}})
+      .Run(copies, buffers[0].data, idle);
+  return absl::OkStatus();
+}
+
+}  // namespace tfmt

@@ -1,0 +1,39 @@
+// A program whose results are folded into accumulators.
+
+#ifndef TFMT_COMPUTE_RUN_REDUCTION_H_
+#define TFMT_COMPUTE_RUN_REDUCTION_H_
+
+#include "compute/expr/expr_node.h"
+#include "compute/run/pass.h"
+#include "tfmt/tensor.h"
+
+namespace tfmt {
+
+// The dtype in which `values` are folded.
+DType AccumulatorType(FoldOp op, DType values);
+
+class Reduction {
+ public:
+  // `spread` gives the accumulator of each element of `x`, out of `count` dense ones. `x` has
+  // elements, and is cast to `values`, for which there must be a FoldKernelOf.
+  static absl::StatusOr<Reduction> Create(const Expr& x, DType values, FoldOp op,
+                                          const IndexMap& spread, int64_t count);
+
+  // Sets the accumulators. The result is the same on any number of threads. The expression's only
+  // tensor may be replaced by a like one that lies `shift` bytes further on.
+  absl::Status Run(void* accumulators, int64_t shift = 0) const;
+
+ private:
+  Reduction(Pass pass, std::vector<Buffer> buffers, int64_t count, int64_t values_each);
+  void Reset(uint8_t* accumulators) const;
+  absl::Status RunInShares(absl::Span<const Buffer> buffers) const;
+
+  Pass pass_;
+  std::vector<Buffer> buffers_;
+  int64_t count_;
+  int64_t shares_;
+};
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_RUN_REDUCTION_H_

@@ -1,0 +1,54 @@
+// Which kernels typical plans choose. A change that sends one down a slower route gives the same
+// values, so only these tests would notice.
+
+#include "support/random.h"
+
+namespace tfmt {
+namespace {
+
+std::string PlanOf(const Expr& expression, const Layout& out) {
+  return Must(Plan::Create(expression, Must(Tensor::Empty(out)))).ToString();
+}
+
+Tensor Blank(DType dtype, DimSpan shape, std::string_view format = "strided") {
+  return Must(Tensor::Empty(L(dtype, shape, format)));
+}
+
+testing::AssertionResult Uses(const std::string& plan, std::vector<std::string_view> parts) {
+  for (const std::string_view part : parts) {
+    if (plan.find(part) == std::string::npos) {
+      return testing::AssertionFailure() << "there is no '" << part << "' in\n" << plan;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+TEST(Plan, ChoosesTheFastKernelsForTypicalWork) {
+  if (SimdTargets().size() == 1) GTEST_SKIP() << "this build has no vector kernels";
+  const Dims shape = {1, 64, 56, 56};
+  const Tensor nchw = Blank(kF32, shape);
+  const Tensor blocked = Blank(kF32, shape, "nChw16c");
+  const Tensor image = Blank(kU8, {1, 3, 224, 224}, "nhwc");
+  const Tensor codes = Must(
+      Quantize(Must(Tensor::Zeros(L(kF32, {256, 1024}))), {}, kS4, {.axis = 1, .group_size = 32}));
+  const Tensor bias = Blank(kF32, {1, 64, 1, 1});
+  const Tensor large = Blank(kF32, {8, 256, 56, 56});
+
+  EXPECT_TRUE(Uses(PlanOf(nchw, blocked.layout()), {"\n  transpose 16 by"}));
+  EXPECT_TRUE(Uses(PlanOf(Blank(kF32, shape, "nChw8c"), blocked.layout()), {"\n  runs 32 x"}));
+  EXPECT_TRUE(Uses(PlanOf(nchw, L(kBF16, shape, "nChw16c")),
+                   {"panels", "steps: load f32, store bf16", "in: in place; out: transpose"}));
+  EXPECT_TRUE(Uses(PlanOf(nchw, L(kBF16, shape)), {"in: in place; out: in place"}));
+  EXPECT_TRUE(Uses(PlanOf(blocked + bias, blocked.layout()), {"in: in place; in: in place; out"}));
+  EXPECT_TRUE(Uses(PlanOf(nchw * bias, nchw.layout()), {"splat"}));
+  EXPECT_TRUE(Uses(PlanOf(image, L(kF32, image.shape())), {"unweave 3"}));
+  EXPECT_TRUE(Uses(PlanOf(Must(Slice(image, 1, {}, {}, -1)), image.layout()), {"shuffle"}));
+  EXPECT_TRUE(Uses(PlanOf(codes, L(kBF16, codes.shape())),
+                   {"steps: load s4, multiply, store bf16", "splat; out: in place"}));
+  EXPECT_TRUE(
+      Uses(PlanOf(Blank(kS4, codes.shape()), L(kS4, codes.shape(), "ba")), {"cross", "transpose"}));
+  EXPECT_TRUE(Uses(PlanOf(large, L(kBF16, large.shape(), "nChw16c")), {"streamed", "transpose"}));
+}
+
+}  // namespace
+}  // namespace tfmt
