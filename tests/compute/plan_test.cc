@@ -14,7 +14,7 @@ Tensor Blank(DType dtype, DimSpan shape, std::string_view format = "strided") {
   return Must(Tensor::Empty(L(dtype, shape, format)));
 }
 
-testing::AssertionResult Uses(const std::string& plan, std::vector<std::string_view> parts) {
+testing::AssertionResult Uses(const std::string& plan, const std::vector<std::string_view>& parts) {
   for (const std::string_view part : parts) {
     if (plan.find(part) == std::string::npos) {
       return testing::AssertionFailure() << "there is no '" << part << "' in\n" << plan;

@@ -36,9 +36,11 @@ HWY_INLINE auto Each(const F& f, const Bundle<V>&... x) {
 }
 
 // TFMT_EACH(a, a * a) squares each vector of the bundle a.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names to declare.
 #define TFMT_EACH(a, formula) Each([&](auto a) TFMT_INLINE_LAMBDA { return formula; }, a)
 #define TFMT_EACH2(a, b, formula) \
   Each([&](auto a, auto b) TFMT_INLINE_LAMBDA { return formula; }, a, b)
+// NOLINTEND(bugprone-macro-parentheses)
 
 HWY_INLINE Reals operator+(const Reals& a, const Reals& b) { return TFMT_EACH2(a, b, a + b); }
 HWY_INLINE Reals operator-(const Reals& a, const Reals& b) { return TFMT_EACH2(a, b, a - b); }

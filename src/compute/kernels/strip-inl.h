@@ -97,6 +97,7 @@ StageKernel AsLater() {
   return reinterpret_cast<StageKernel>(LaterStage{ContinueStrip<Work, kLast>});
 }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name to declare.
 #define TFMT_EACH_VECTOR(k) TFMT_UNROLL for (int k = 0; k < kStripVectors; ++k)
 
 }  // namespace tfmt::HWY_NAMESPACE
