@@ -4,6 +4,7 @@
 #include <cmath>
 #include <thread>
 
+#include "compute/plan/tuning.h"
 #include "support/random.h"
 
 namespace tfmt {
@@ -68,6 +69,17 @@ TEST(Reorder, TransposesEverySmallSize) {
         }
       }
     }
+  });
+}
+
+TEST(Reorder, TransposesWholeLinesIntoAlignedAndOtherBuffers) {
+  ForEachTrial(60, [](Random& random) {
+    if (random.OneIn(2)) CurrentTuning().stream_traffic = 0;
+    const DType dtype = random.Pick({kU8, kU16, kU32, kU64});
+    const int64_t line = 512 / BitWidth(dtype);
+    const Dims shape = {random.Between(1, 2), line * random.Between(1, 4) + random.Pick({0, 0, 5}),
+                        random.Pick({16, 48, 67})};
+    CheckReorder(random.Over(L(dtype, shape)), random.Over(L(dtype, shape, "acb")));
   });
 }
 

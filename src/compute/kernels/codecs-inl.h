@@ -54,10 +54,10 @@ struct IntegerCodec {
   static HWY_INLINE Ints Encode(Floats v) {
     const Floats highest = Splat(float{kLowest + (1 << kBits) - 1});
     if constexpr (kLowest < 0) v = hn::IfThenElseZero(hn::Eq(v, v), v);
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
     // Here NaN and overflow convert to the lowest int, which a store of whole bytes saturates.
     if constexpr (kBits < 8) v = Greater(v, Splat(float{kLowest}));
-    return Ints{_mm256_cvtps_epi32(Lesser(highest, v).raw)};
+    return Ints{TFMT_X86(cvtps_epi32)(Lesser(highest, v).raw)};
 #else
     v = Lesser(Greater(v, Splat(float{kLowest})), highest);
     // Adding this leaves the rounded number in the low bits.

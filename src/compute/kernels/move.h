@@ -66,6 +66,7 @@ struct MatrixShape {
   // Whether they are a constant stride apart. A kernel that needs tables clears these.
   bool even_rows;
   bool even_columns;
+  int64_t row_stride;  // If the rows are even.
 };
 
 // The kernels of the current SIMD target. `bytes` is the size of an element: 1, 2, 4 or 8.
@@ -85,6 +86,9 @@ MoveKernel CrossRunsKernel();
 
 // These are null where the target has no vectors.
 MoveKernel TransposeKernel(int64_t bytes, MatrixShape& shape);
+// Writes whole lines. With `stream` it bypasses the cache, and each column must start at a line.
+// It is also null for shapes that it does not suit.
+MoveKernel LineTransposeKernel(int64_t bytes, const MatrixShape& shape, bool stream);
 // Weave interleaves `ways` rows (missing ones are zeros) into one contiguous run, and unweave takes
 // one apart. `ways` is at most 8 and at most a block's elements, and `length` at least a block's.
 // Where `ways` is no power of two they need `shuffles`.

@@ -73,13 +73,6 @@ class Lines {
   }
 
  private:
-  // Otherwise the compiler keeps a pointer for each line, and runs out of registers.
-  template <typename T>
-  static HWY_INLINE T Opaque(T value) {
-    asm("" : "+r"(value));
-    return value;
-  }
-
   Byte* at_;
   int64_t stride_;
   int64_t triple_;

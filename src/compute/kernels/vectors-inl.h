@@ -10,6 +10,7 @@
 
 #include <hwy/highway.h>
 
+#include <array>
 #include <cstring>
 
 #define TFMT_UNROLL _Pragma("GCC unroll 32")
@@ -67,27 +68,46 @@ HWY_INLINE void StoreLanes(hn::Vec<D> v, D /*d*/, uint8_t* array, int64_t i) {
 #endif
 }
 
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 
-// AVX2 narrows two vectors for the price of one, which Highway 1.0 has no operation for.
+// These targets narrow two vectors for the price of one, which Highway 1.0 has no operation for.
 template <typename T>
 inline constexpr int kVectorsPerStore = 4 / sizeof(T);
+
+// The name of an intrinsic for whole vectors.
+#undef TFMT_X86
+#if HWY_TARGET == HWY_AVX2
+#define TFMT_X86(name) _mm256_##name
+#else
+#define TFMT_X86(name) _mm512_##name
+#endif
 
 // Stores lanes as T, saturated.
 template <typename T>
 HWY_INLINE void StoreInts(const Ints (&v)[kVectorsPerStore<T>], uint8_t* array, int64_t i) {
-  __m256i all = v[0].raw;
+  Ints all = v[0];
   if constexpr (sizeof(T) == 2) {
-    all = std::is_signed_v<T> ? _mm256_packs_epi32(all, v[1].raw)
-                              : _mm256_packus_epi32(all, v[1].raw);
-    all = _mm256_permute4x64_epi64(all, 0xD8);
+    all.raw = std::is_signed_v<T> ? TFMT_X86(packs_epi32)(all.raw, v[1].raw)
+                                  : TFMT_X86(packus_epi32)(all.raw, v[1].raw);
   } else if constexpr (sizeof(T) == 1) {
-    const __m256i low = _mm256_packs_epi32(all, v[1].raw);
-    const __m256i high = _mm256_packs_epi32(v[2].raw, v[3].raw);
-    all = std::is_signed_v<T> ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high);
-    all = _mm256_permutevar8x32_epi32(all, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    const auto low = TFMT_X86(packs_epi32)(all.raw, v[1].raw);
+    const auto high = TFMT_X86(packs_epi32)(v[2].raw, v[3].raw);
+    all.raw =
+        std::is_signed_v<T> ? TFMT_X86(packs_epi16)(low, high) : TFMT_X86(packus_epi16)(low, high);
   }
-  StoreLanes(Ints{all}, IntTag(), array + i * sizeof(T), 0);
+  if constexpr (sizeof(T) < 4) {
+    // Each block of 16 bytes now has a share of every vector. This brings the shares together.
+    static constexpr auto kOrder = [] {
+      constexpr int kShare = sizeof(T);
+      constexpr int kEach = kFloatLanes / kVectorsPerStore<T>;
+      std::array<int32_t, kFloatLanes> order{};
+      for (int k = 0; k < kFloatLanes; ++k)
+        order[k] = k % kEach / kShare * 4 + k / kEach * kShare + k % kShare;
+      return order;
+    }();
+    all = hn::TableLookupLanes(all, hn::SetTableIndices(IntTag(), kOrder.data()));
+  }
+  StoreLanes(all, IntTag(), array + i * sizeof(T), 0);
 }
 
 #else

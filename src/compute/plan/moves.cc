@@ -219,15 +219,16 @@ void ShortenChain(Loops& chain, int64_t& count, int64_t step, Loops& rest) {
   count = chain[0].size;
 }
 
-std::optional<Candidate> Transpose(Matrices m) {
+std::optional<Candidate> Transpose(Matrices m, bool stream) {
   if (m.rows < 2 || m.columns < 2) return std::nullopt;
   const int64_t side = kBlockBytes / m.bytes;
   ShortenChain(m.down, m.rows, 2 * side, m.rest);
   ShortenChain(m.across, m.columns, 4 * side, m.rest);
-  MatrixShape shape = {m.rows, m.columns, m.down.size() == 1, m.across.size() == 1};
-  const MoveKernel kernel = TransposeKernel(m.bytes, shape);
+  MatrixShape shape = {m.rows, m.columns, m.down.size() == 1, m.across.size() == 1, m.down[0].from};
+  MoveKernel kernel = LineTransposeKernel(m.bytes, shape, stream);
+  if (kernel == nullptr && !stream) kernel = TransposeKernel(m.bytes, shape);
   if (kernel == nullptr) return std::nullopt;
-  Candidate transpose = {{kernel, "transpose"}, m.start, m.rest};
+  Candidate transpose = {{kernel, stream ? "streaming transpose" : "transpose"}, m.start, m.rest};
   Move& move = transpose.move;
   move.group = {m.rows, m.down[0].from};
   move.inner = {m.columns, 0, m.across[0].to};
@@ -259,7 +260,7 @@ Move CopyingMove(const Nest& nest, int64_t bytes) {
     consider(Splat(flat, bytes));
     consider(Weave(m, false));
     consider(Weave(m, true));
-    consider(Transpose(m));
+    consider(Transpose(m, false));
   }
   // It stores half as much at a time as the others can, so it only fills in for them.
   if (flat.bytes < kBlockBytes && best.move.cycles > 2.0 * nest.Count() * bytes / kBlockBytes)
@@ -270,6 +271,18 @@ Move CopyingMove(const Nest& nest, int64_t bytes) {
 Move StreamingMove(const Nest& nest, int64_t bytes) {
   const double cycles = 8 + RunLength(nest) * bytes / 32.0;
   return Runs(StreamRunsKernel(), "stream", InBytes(nest, bytes), cycles).Finish();
+}
+
+std::optional<Move> StreamingTranspose(const Nest& nest, int64_t bytes) {
+  const ByteNest flat = InBytes(nest, bytes);
+  if (flat.bytes >= kBlockBytes || !IsPowerOfTwo(flat.bytes)) return std::nullopt;
+  std::optional<Candidate> transpose = Transpose(AsMatrices(flat), true);
+  if (!transpose) return std::nullopt;
+  const Move& move = transpose->move;
+  int64_t offsets = flat.start.to | move.inner.to | move.group.size * flat.bytes;
+  for (const Loop& loop : transpose->rest) offsets |= loop.to;
+  if (offsets % kLineBytes != 0) return std::nullopt;
+  return std::move(*transpose).Finish();
 }
 
 Move CrossingMove(const Nest& nest, const Loop& pair) {
@@ -288,7 +301,7 @@ Move UnpackingMove(const Nest& nest) {
 std::string Describe(const Move& move) {
   const std::string_view name = move.name;
   std::string text = Cat(name, " ");
-  if (name == "transpose") {
+  if (name.ends_with("transpose")) {
     text += Cat(move.group.size, " by ", move.inner.size);
   } else if (name.ends_with("weave")) {
     text += Cat(move.rows.size() + move.columns.size(), " by ", move.length);

@@ -16,6 +16,8 @@ namespace tfmt {
 Move CopyingMove(const Nest& nest, int64_t bytes);
 // Its runs are a line or more.
 Move StreamingMove(const Nest& nest, int64_t bytes);
+// A transpose that streams to a destination which starts at a line, if one can do the nest.
+std::optional<Move> StreamingTranspose(const Nest& nest, int64_t bytes);
 Move PackingMove(const Nest& nest);
 Move UnpackingMove(const Nest& nest);
 

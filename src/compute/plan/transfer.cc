@@ -65,6 +65,7 @@ bool CanTransfer(const Nest& nest, const Terminal& from, const Terminal& to) {
 }
 
 void Transfer::Add(const Nest& nest, const Terminal& from, const Terminal& to) {
+  shortcut_.reset();
   if (from.swizzle != nullptr || to.swizzle != nullptr) return AddSwizzled(nest, from, to);
   if (from.bits < 8) return to.bits < 8 ? AddNibbles(nest, from, to) : AddUnpacking(nest, from, to);
   return to.bits < 8 ? AddPacking(nest, from, to) : AddBytes(nest, from, to);
@@ -164,6 +165,7 @@ void Transfer::AddBytes(const Nest& nest, const Terminal& from, const Terminal& 
     if (RunLength(out) * bytes >= kLineBytes) {
       if (RunLength(nest) >= RunLength(out))
         return Append(StreamingMove(nest, bytes), total, from, to);
+      if (moves_.empty()) shortcut_ = StreamingTranspose(nest, bytes);
       const Terminal scratch = NewScratch(nest.Count(), bytes);
       Append(CopyingMove(in, bytes), total, from, scratch);
       return Append(StreamingMove(out, bytes), total, scratch, to);
@@ -179,6 +181,7 @@ double Transfer::Cycles() const {
 }
 
 std::string Transfer::ToString() const {
+  if (shortcut_) return Describe(*shortcut_);
   std::string text;
   for (const Move& move : moves_) {
     text += Cat(text.empty() ? "" : move.from_scratch ? " then " : ", ", Describe(move));

@@ -33,6 +33,8 @@ class Transfer {
 
   // `scratch` has scratch_bytes().
   void Run(const MoveArgs& args, uint8_t* scratch) const {
+    if (shortcut_ && reinterpret_cast<uintptr_t>(args.to) % kLineBytes == 0)
+      return shortcut_->kernel(*shortcut_, args);
     for (const Move& move : moves_) {
       MoveArgs own = args;
       if (move.to_scratch) own.to = scratch + *move.to_scratch;
@@ -61,6 +63,8 @@ class Transfer {
   void AddBytes(const Nest& nest, const Terminal& from, const Terminal& to);
 
   std::vector<Move> moves_;
+  std::optional<Move>
+      shortcut_;  // Does the work of all moves, if the destination starts at a line.
   int64_t scratch_bytes_ = 0;
   int64_t work_ = 0;
 };
