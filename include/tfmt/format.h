@@ -84,7 +84,7 @@ class TensorFormat {
 
   // For what digits cannot express: a function that takes each offset of the lowering to where the
   // element really is. It must permute the offsets from 0 to the end of the span, and is called
-  // from many threads, once per element. Files in such a format need its plug-in.
+  // from many threads, up to once per element. Files in such a format need its plug-in.
   virtual OffsetFunction MakeOffsetFunction(DType dtype, DimSpan shape) const;
 
   // The only rank that the format takes, if there is just one.
