@@ -175,6 +175,7 @@ void Transfer::AddBytes(const Nest& nest, const Terminal& from, const Terminal& 
 }
 
 double Transfer::Cycles() const {
+  if (shortcut_) return shortcut_->cycles;
   double cycles = 0;
   for (const Move& move : moves_) cycles += move.cycles;
   return cycles;
