@@ -52,8 +52,10 @@ def test_copy_false_raises_when_it_cannot_be_honoured():
         memoryview(blocked)
     with pytest.raises(BufferError, match="strides"):
         hashlib.sha1(tfmt.zeros((2, 3)).T)
-    with pytest.raises(ValueError, match="copy"):
+    with pytest.raises(ValueError, match="copy: it is big-endian"):
         tfmt.asarray(np.zeros(2, ">f4"), copy=False)
+    with pytest.raises(ValueError, match="not whole elements"):
+        tfmt.asarray(np.zeros(2, "u1,f4")["f1"], copy=False)
 
 
 def test_negative_strides():

@@ -73,7 +73,16 @@ def bits_and_dtype(source: Any, may_copy: bool) -> tuple[Array, _core.DType]:
     narrow = dtype.bit_width < 8
     if narrow or not array.dtype.isnative or any(s % array.itemsize for s in array.strides):
         if not may_copy:
-            raise ValueError(f"this array of {array.dtype.str} cannot be used without a copy")
+            reason = (
+                "it gives each element a byte of its own"
+                if narrow
+                else f"its strides, {array.strides} bytes, are not whole elements"
+                if array.dtype.isnative
+                else "it is big-endian"
+            )
+            raise ValueError(
+                f"this array of {array.dtype.str} cannot be used without a copy: {reason}"
+            )
         array = array.astype(array.dtype.newbyteorder("="), order="C")
     if narrow:
         raise TypeError(f"widen {array.dtype} first: tfmt.asarray(x.astype('float32'), '{dtype}')")
