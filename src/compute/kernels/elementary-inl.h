@@ -24,6 +24,8 @@ inline constexpr int kBundleVectors = 4;
 
 template <class V>
 struct Bundle {
+  // Highway's NEON vectors can only be made by a function that is compiled for that target.
+  HWY_INLINE Bundle() {}
   V v[kBundleVectors];
 };
 using Reals = Bundle<Floats>;

@@ -36,6 +36,8 @@ struct LaneFolder {
   static constexpr int kLanes = hn::MaxLanes(D());
   static constexpr int kCount = kFoldLanes / kLanes;
   struct Pack {
+    // Highway's NEON vectors can only be made by a function that is compiled for that target.
+    HWY_INLINE Pack() {}
     hn::Vec<D> v[kCount];
   };
 
