@@ -25,14 +25,6 @@ using Bytes = hn::FixedTag<uint8_t, kBlocks * kBlockBytes>;
 template <int kBlocks>
 using Vector = hn::Vec<Bytes<kBlocks> >;
 
-// Hides how an address was computed. Otherwise the compiler keeps a pointer for each row and column
-// of a transpose, and runs out of registers.
-template <typename T>
-HWY_INLINE T Opaque(T value) {
-  asm("" : "+r"(value));
-  return value;
-}
-
 template <int kBlocks>
 HWY_INLINE Vector<kBlocks> LoadBlocks(const uint8_t* first, const uint8_t* second) {
   const Bytes<1> d;

@@ -18,17 +18,6 @@ namespace {
 
 using enum DType;
 
-HWY_FLATTEN void RunChain(const Stage* stages, uint8_t* const* slots, int64_t vectors,
-                          Prefetcher& prefetcher, int64_t strip_bytes) {
-  Prefetcher own = prefetcher;
-  const auto start = reinterpret_cast<FirstStage>(stages->kernel);
-  for (int64_t first = 0; first < vectors; first += kStripVectors) {
-    own.Advance(strip_bytes);
-    start(stages, slots, first);
-  }
-  prefetcher = own;
-}
-
 // A way to hold lanes in memory has kBits for each, and loads and stores whole strips.
 
 // Integers, saturated to T.
@@ -90,20 +79,38 @@ struct Nibbles {
 };
 #endif
 
-template <class Memory, Access kAccess>
-struct Load {
-  static HWY_INLINE void Do(Position at, Strip& v) {
-    at.LookAhead<kAccess, kFloatLanes * Memory::kBits / 8>();
+template <class C, class Memory, Access kAccess>
+HWY_FLATTEN void LoadStrips(const Stage* stages, uint8_t* const* slots, int64_t vectors,
+                            Prefetcher& prefetcher) {
+  constexpr int kBytes = kFloatLanes * Memory::kBits / 8;
+  for (Position at = {stages, slots, 0}; at.first < vectors; at.first += kStripVectors) {
+    // This loop keeps so little in registers that it stores nothing around its call.
+    at.first = Opaque(at.first);
+    at.stage = Opaque(at.stage);
+    if (!prefetcher.idle()) {
+      Prefetcher own = prefetcher;
+      own.Advance(sizeof(Strip));
+      prefetcher = own;
+    }
+    at.LookAhead<kAccess, kBytes>();
+    Strip v;
     TFMT_EACH_VECTOR(k) {
-      const uint8_t* from = at.Vector<kAccess, kFloatLanes * Memory::kBits / 8>(k);
+      const uint8_t* from = at.Vector<kAccess, kBytes>(k);
       if constexpr (kAccess == Access::kSplat) {
         v[k] = Memory::LoadSplat(from);
       } else {
         v[k] = Memory::Load(from);
       }
+      if constexpr (Decodes<C>) v[k] = C::Decode(BitsOf(v[k]));
     }
+    PassOn(at, v);
   }
-};
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  // Compilers leave this out after a call that takes vectors. Without it, the next SSE instruction
+  // stalls, in our code or in the caller's.
+  _mm256_zeroupper();
+#endif
+}
 
 // Returns false if `to` is not aligned for streaming stores of kWidth bytes.
 template <size_t kBytes, size_t kWidth>
@@ -116,9 +123,12 @@ HWY_INLINE bool StreamBytes(const uint8_t* from, uint8_t* to) {
   return true;
 }
 
-template <class Memory, Access kAccess>
+template <class C, class Memory, Access kAccess>
 struct Store {
-  static HWY_INLINE void Do(Position at, const Strip& v) {
+  static HWY_INLINE void Do(Position at, Strip& v) {
+    if constexpr (Encodes<C>) {
+      TFMT_EACH_VECTOR(k) v[k] = FromBits(C::Encode(v[k]));
+    }
     constexpr int kBytes = kFloatLanes * Memory::kBits / 8;
     at.LookAhead<kAccess, kBytes>();
     if constexpr (kAccess == Access::kDense || kAccess == Access::kStrips)
@@ -146,93 +156,62 @@ struct Store {
   }
 };
 
+// The codec for values that need no rounding.
 template <class C>
-struct Decode {
-  static HWY_INLINE void Do(Position /*at*/, Strip& v) {
-    TFMT_EACH_VECTOR(k) v[k] = C::Decode(BitsOf(v[k]));
-  }
+struct Exact {
+  static HWY_INLINE Ints Encode(Floats v) { return C::EncodeExact(v); }
 };
 
-template <class C>
-struct Encode {
-  static HWY_INLINE void Do(Position /*at*/, Strip& v) {
-    TFMT_EACH_VECTOR(k) v[k] = FromBits(C::Encode(v[k]));
-  }
-};
-
-template <class C>
-struct EncodeExact {
-  static HWY_INLINE void Do(Position /*at*/, Strip& v) {
-    TFMT_EACH_VECTOR(k) v[k] = FromBits(C::EncodeExact(v[k]));
-  }
-};
-
-template <class Memory>
-StageKernel LoadOf(Access access) {
+template <class C, class Memory>
+ChainKernel LoadOf(Access access) {
   if constexpr (Memory::kBits >= 8) {
-    if (access == Access::kSplat) return AsFirst<Load<Memory, Access::kSplat>>();
+    if (access == Access::kSplat) return LoadStrips<C, Memory, Access::kSplat>;
   }
-  if (access == Access::kStrips) return AsFirst<Load<Memory, Access::kStrips>>();
-  return access == Access::kTable ? AsFirst<Load<Memory, Access::kTable>>()
-                                  : AsFirst<Load<Memory, Access::kDense>>();
+  return access == Access::kStrips  ? LoadStrips<C, Memory, Access::kStrips>
+         : access == Access::kTable ? LoadStrips<C, Memory, Access::kTable>
+                                    : LoadStrips<C, Memory, Access::kDense>;
 }
 
-template <class Memory>
+template <class C, class Memory>
 StageKernel StoreOf(Access access) {
-  return access == Access::kTable    ? AsLater<Store<Memory, Access::kTable>, true>()
-         : access == Access::kStrips ? AsLater<Store<Memory, Access::kStrips>, true>()
-         : access == Access::kStream ? AsLater<Store<Memory, Access::kStream>, true>()
-                                     : AsLater<Store<Memory, Access::kDense>, true>();
+  return access == Access::kTable    ? AsStage<Store<C, Memory, Access::kTable>, true>()
+         : access == Access::kStrips ? AsStage<Store<C, Memory, Access::kStrips>, true>()
+         : access == Access::kStream ? AsStage<Store<C, Memory, Access::kStream>, true>()
+                                     : AsStage<Store<C, Memory, Access::kDense>, true>();
 }
 
 // Returns `pick(codec)` for the codec of `dtype`.
 template <DType... kTypes, typename Pick>
-StageKernel WithCodecAmong(DType dtype, Pick pick) {
-  StageKernel kernel = nullptr;
+auto WithCodecAmong(DType dtype, Pick pick) {
+  decltype(pick(Codec<kU4>())) kernel = nullptr;
   ((kernel = dtype == kTypes ? pick(Codec<kTypes>()) : kernel), ...);
   return kernel;
 }
 
+// Returns `pick(codec, memory)`. Packed nibbles need vectors.
 template <typename Pick>
-StageKernel WithCodec(DType dtype, Pick pick) {
+auto WithCodec(DType dtype, [[maybe_unused]] bool packed, Pick pick) {
+#if HWY_TARGET != HWY_SCALAR
+  if (packed)
+    return WithCodecAmong<kU4, kS4, kF4E2M1>(dtype, [&](auto c) { return pick(c, Nibbles()); });
+#endif
   return WithCodecAmong<kF32, kF16, kBF16, kS32, kS8, kU8, kBool, kU4, kS4, kU16, kS16, kF8E4M3,
-                        kF8E5M2, kF8E4M3FNUZ, kF8E5M2FNUZ, kF8E8M0, kF4E2M1>(dtype, pick);
+                        kF8E5M2, kF8E4M3FNUZ, kF8E5M2FNUZ, kF8E8M0, kF4E2M1>(
+      dtype, [&]<class C>(C c) { return pick(c, Integers<typename C::Stored>()); });
 }
 
-StageKernel PickLoad(DType dtype, [[maybe_unused]] bool packed, Access access) {
-#if HWY_TARGET != HWY_SCALAR
-  if (packed) return LoadOf<Nibbles>(access);
-#endif
-  return WithCodec(dtype, [&]<class C>(C /*codec*/) {
-    return LoadOf<std::conditional_t<LoadsFloats<C>, Converted<C>, Integers<typename C::Stored>>>(
-        access);
+ChainKernel PickLoad(DType dtype, bool packed, Access access) {
+  return WithCodec(dtype, packed, [&]<class C, class Memory>(C /*codec*/, Memory /*memory*/) {
+    return LoadOf<C, std::conditional_t<LoadsFloats<C>, Converted<C>, Memory>>(access);
   });
 }
 
-StageKernel PickStore(DType dtype, [[maybe_unused]] bool packed, Access access) {
-#if HWY_TARGET != HWY_SCALAR
-  if (packed) return StoreOf<Nibbles>(access);
-#endif
-  return WithCodec(dtype, [&]<class C>(C /*codec*/) {
-    return StoreOf<std::conditional_t<StoresFloats<C>, Converted<C>, Integers<typename C::Stored>>>(
-        access);
-  });
-}
-
-StageKernel PickDecode(DType dtype) {
-  return WithCodec(dtype, []<class C>(C /*codec*/) -> StageKernel {
-    if constexpr (Decodes<C>) return AsLater<Decode<C>>();
-    return nullptr;
-  });
-}
-
-StageKernel PickEncode(DType dtype, bool exact) {
-  return WithCodec(dtype, [&]<class C>(C /*codec*/) -> StageKernel {
+StageKernel PickStore(DType dtype, bool packed, Access access, bool exact) {
+  return WithCodec(dtype, packed, [&]<class C, class Memory>(C /*codec*/, Memory /*memory*/) {
     if constexpr (requires { &C::EncodeExact; }) {
-      if (exact) return AsLater<EncodeExact<C>>();
+      if (exact) return StoreOf<Exact<C>, Memory>(access);
     }
-    if constexpr (Encodes<C>) return AsLater<Encode<C>>();
-    return nullptr;
+    return StoreOf<C, std::conditional_t<StoresFloats<C>, Converted<C>, Memory>>(access);
   });
 }
 
@@ -246,15 +225,13 @@ HWY_AFTER_NAMESPACE();
 namespace tfmt {
 
 int64_t FloatLanes() { return TFMT_DISPATCH(LaneCount)(); }
-ChainKernel ChainRunner() { return TFMT_DISPATCH(RunChain); }
 
-StageKernel LoadStage(DType dtype, bool packed, Access access) {
+ChainKernel LoadStage(DType dtype, bool packed, Access access) {
   return TFMT_DISPATCH(PickLoad)(dtype, packed, access);
 }
-StageKernel DecodeStage(DType dtype) { return TFMT_DISPATCH(PickDecode)(dtype); }
-StageKernel EncodeStage(DType dtype, bool exact) { return TFMT_DISPATCH(PickEncode)(dtype, exact); }
-StageKernel StoreStage(DType dtype, bool packed, Access access) {
-  return TFMT_DISPATCH(PickStore)(dtype, packed, access);
+
+StageKernel StoreStage(DType dtype, bool packed, Access access, bool exact) {
+  return TFMT_DISPATCH(PickStore)(dtype, packed, access, exact);
 }
 
 }  // namespace tfmt

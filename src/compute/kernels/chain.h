@@ -2,9 +2,9 @@
 //
 // A chain is a list of stages. It works on a strip of eight vectors at a time, which each stage
 // passes to the next as arguments, so they stay in registers. For `bf16 y = x * scale + 1` with s8
-// values in x, the stages are: load bytes, decode s8, multiply by scale, add 1, encode bf16, and
-// store 16-bit numbers. So any expression runs in one pass, with one small function for each dtype
-// and each operation.
+// values in x, the stages are: load s8, multiply by scale, add 1, and store bf16. So any expression
+// runs in one pass, with one small function for each dtype and each operation. A jump between
+// stages costs about as much as a stage's work, so the load also holds the loop over the strips.
 
 #ifndef TFMT_COMPUTE_KERNELS_CHAIN_H_
 #define TFMT_COMPUTE_KERNELS_CHAIN_H_
@@ -46,10 +46,10 @@ struct Stage {
   float constant = 0;
 };
 
-// Runs the chain that starts at `stages` on `vectors` vectors, which are whole strips. It reports
-// `strip_bytes` to the prefetcher for each strip.
+// A load, which runs the chain on `vectors` vectors. Those are whole strips. `stages` starts with
+// its own, which has no kernel. It reports the bytes of its f32 lanes to the prefetcher.
 using ChainKernel = void (*)(const Stage* stages, uint8_t* const* slots, int64_t vectors,
-                             Prefetcher& prefetcher, int64_t strip_bytes);
+                             Prefetcher& prefetcher);
 
 // Whether a chain can load and store the dtype. An s32 is rounded to odd when it is loaded.
 inline bool HasLanes(DType dtype) {
@@ -59,16 +59,12 @@ inline bool HasLanes(DType dtype) {
 // These describe the current SIMD target.
 
 int64_t FloatLanes();
-ChainKernel ChainRunner();
 
-// A chain starts with a load and a decoding, and ends with an encoding and a store. The two in the
-// middle are null for a dtype that needs none. A 4-bit element takes a byte unless it is `packed`,
-// which needs an even number of lanes and is not for kSplat.
-StageKernel LoadStage(DType dtype, bool packed, Access access);
-StageKernel DecodeStage(DType dtype);
+// A chain starts with a load and ends with a store. A 4-bit element takes a byte unless it is
+// `packed`, which needs an even number of lanes and is not for kSplat.
+ChainKernel LoadStage(DType dtype, bool packed, Access access);
 // It may skip the rounding of values that are `exact` in the dtype.
-StageKernel EncodeStage(DType dtype, bool exact = false);
-StageKernel StoreStage(DType dtype, bool packed, Access access);
+StageKernel StoreStage(DType dtype, bool packed, Access access, bool exact = false);
 
 // The strip is the first argument of the operation, or with `reversed` the second. The other one
 // is f32, f16 or bf16. Null for an operation that only has a StepKernel.

@@ -66,16 +66,16 @@ struct Binary {
 template <class Def, bool kReversed, DType kOther>
 StageKernel BinaryWith(Access access) {
   using enum Access;
-  return access == kSplat   ? AsLater<Binary<Def, kReversed, kOther, kSplat>>()
-         : access == kDense ? AsLater<Binary<Def, kReversed, kOther, kDense>>()
-                            : AsLater<Binary<Def, kReversed, kOther, kTable>>();
+  return access == kSplat   ? AsStage<Binary<Def, kReversed, kOther, kSplat>>()
+         : access == kDense ? AsStage<Binary<Def, kReversed, kOther, kDense>>()
+                            : AsStage<Binary<Def, kReversed, kOther, kTable>>();
 }
 
 template <class Def, bool kReversed>
 StageKernel BinaryOf(DType other, Access access) {
   using enum DType;
   if (access == Access::kConstant)
-    return AsLater<Binary<Def, kReversed, kF32, Access::kConstant>>();
+    return AsStage<Binary<Def, kReversed, kF32, Access::kConstant>>();
   return other == kF16    ? BinaryWith<Def, kReversed, kF16>(access)
          : other == kBF16 ? BinaryWith<Def, kReversed, kBF16>(access)
                           : BinaryWith<Def, kReversed, kF32>(access);
@@ -87,7 +87,7 @@ StageKernel StageOf(bool reversed, DType other, Access access) {
     constexpr bool kOrdered = !std::is_base_of_v<Commutative, Def>;
     return reversed ? BinaryOf<Def, kOrdered>(other, access) : BinaryOf<Def, false>(other, access);
   } else if constexpr (UnaryVector<Def>) {
-    return AsLater<Unary<Def>>();
+    return AsStage<Unary<Def>>();
   } else {
     return nullptr;
   }

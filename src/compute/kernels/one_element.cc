@@ -22,14 +22,10 @@ void CastElement(const void* element, DType from, void* result, DType to) {
     if (kernel != nullptr) {
       kernel(slots[0], nullptr, nullptr, slots[1], kStepGrain);
     } else {
-      Stage stages[4] = {{LoadStage(from, false, Access::kDense)}};
-      Stage* last = stages + 1;
-      for (const StageKernel stage : {DecodeStage(from), EncodeStage(next)}) {
-        if (stage != nullptr) *last++ = {stage};
-      }
-      *last = {.kernel = StoreStage(next, false, Access::kDense), .slot = 1};
+      const Stage stages[] = {{nullptr},
+                              {.kernel = StoreStage(next, false, Access::kDense), .slot = 1}};
       Prefetcher idle;
-      ChainRunner()(stages, slots, kStripVectors, idle, 0);
+      LoadStage(from, false, Access::kDense)(stages, slots, kStripVectors, idle);
     }
     std::swap(slots[0], slots[1]);
     from = next;

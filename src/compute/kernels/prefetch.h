@@ -27,6 +27,8 @@ class Prefetcher {
         work_per_line_(work_per_line),
         credit_(next_ == 0 ? kNever : 0) {}
 
+  bool idle() const { return next_ == 0; }
+
   // Reports that `bytes` are being moved or computed.
   [[gnu::always_inline]] void Advance(int64_t bytes) {
     for (credit_ -= bytes; credit_ < 0; credit_ += work_per_line_) {

@@ -57,25 +57,17 @@ struct Position {
   int64_t first;
 };
 
-using FirstStage = void (*)(const Stage*, uint8_t* const*, int64_t);
 using LaterStage = void (*)(const Stage*, uint8_t* const*, int64_t, Register, Register, Register,
                             Register, Register, Register, Register, Register);
 
-// Compilers turn this call into a jump.
+// At the end of a stage, compilers turn this call into a jump.
 HWY_INLINE void PassOn(Position at, const Strip& v) {
   reinterpret_cast<LaterStage>(at.stage[1].kernel)(
       at.stage + 1, at.slots, at.first, ToRegister(v[0]), ToRegister(v[1]), ToRegister(v[2]),
       ToRegister(v[3]), ToRegister(v[4]), ToRegister(v[5]), ToRegister(v[6]), ToRegister(v[7]));
 }
 
-// These two make a stage of `Work::Do(position, strip)`.
-
-template <class Work>
-HWY_FLATTEN void StartStrip(const Stage* stage, uint8_t* const* slots, int64_t first) {
-  Strip v;
-  Work::Do({stage, slots, first}, v);
-  PassOn({stage, slots, first}, v);
-}
+// These make a stage of `Work::Do(position, strip)`.
 
 template <class Work, bool kLast>
 HWY_FLATTEN void ContinueStrip(const Stage* stage, uint8_t* const* slots, int64_t first, Register a,
@@ -87,13 +79,8 @@ HWY_FLATTEN void ContinueStrip(const Stage* stage, uint8_t* const* slots, int64_
   if constexpr (!kLast) PassOn({stage, slots, first}, v);
 }
 
-template <class Work>
-StageKernel AsFirst() {
-  return reinterpret_cast<StageKernel>(FirstStage{StartStrip<Work>});
-}
-
 template <class Work, bool kLast = false>
-StageKernel AsLater() {
+StageKernel AsStage() {
   return reinterpret_cast<StageKernel>(LaterStage{ContinueStrip<Work, kLast>});
 }
 

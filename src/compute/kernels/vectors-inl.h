@@ -34,6 +34,14 @@ HWY_INLINE Ints BitsOf(Floats v) { return hn::BitCast(IntTag(), v); }
 HWY_INLINE Floats FromBits(Ints v) { return hn::BitCast(FloatTag(), v); }
 HWY_INLINE auto IsNan(Floats v) { return hn::RebindMask(IntTag(), hn::IsNaN(v)); }
 
+// Hides how an address or index was computed. Otherwise the compiler keeps each value that follows
+// from it in a register of its own, and runs out of them.
+template <typename T>
+HWY_INLINE T Opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 // Element i of an array of T that may be misaligned.
 template <typename T>
 HWY_INLINE T LoadOne(const uint8_t* array, int64_t i) {

@@ -8,41 +8,34 @@ namespace tfmt {
 
 BoundRoutine::BoundRoutine(const Routine& routine, std::vector<OperandAccess> operands,
                            int64_t vectors, int64_t elements)
-    : operands_(std::move(operands)),
-      run_chain_(ChainRunner()),
-      vectors_(vectors),
-      count_(RoundUp(elements, kStepGrain)),
-      strip_bytes_(kStripVectors * FloatLanes() * int64_t{sizeof(float)}) {
+    : operands_(std::move(operands)), vectors_(vectors), count_(RoundUp(elements, kStepGrain)) {
   calls_.reserve(routine.tasks.size());
   stages_.reserve(4 * routine.tasks.size());
   for (const Routine::Task& task : routine.tasks) {
     calls_.push_back({task.kernel, task.slots, stages_.size()});
-    for (const Routine::Link& link : task.links) AddStages(link);
-    if (task.kernel == nullptr) work_ += vectors / kStripVectors * strip_bytes_;
+    for (const Routine::Link& link : task.links) AddStage(link);
+    if (task.kernel == nullptr) work_ += vectors * FloatLanes() * int64_t{sizeof(float)};
   }
 }
 
-void BoundRoutine::AddStages(const Routine::Link& link) {
+void BoundRoutine::AddStage(const Routine::Link& link) {
   const OperandAccess dense;
   const bool is_operand = link.slot >= 0 && link.slot < std::ssize(operands_);
   const auto& [access, packed, table] = is_operand ? operands_[link.slot] : dense;
-  const auto add = [&, offsets = table ? table->data() : nullptr](StageKernel kernel) {
-    if (kernel != nullptr) stages_.push_back({kernel, offsets, link.slot, link.constant});
-  };
+  StageKernel kernel = nullptr;
   if (link.kind == Routine::Link::Kind::kLoad) {
-    add(LoadStage(link.dtype, packed, access));
-    add(DecodeStage(link.dtype));
+    calls_.back().chain = LoadStage(link.dtype, packed, access);
   } else if (link.kind == Routine::Link::Kind::kStore) {
-    add(EncodeStage(link.dtype, link.exact));
-    add(StoreStage(link.dtype, packed, access));
+    kernel = StoreStage(link.dtype, packed, access, link.exact);
   } else {
-    add(OperationStage(link.op, link.reversed, link.dtype,
-                       link.slot == Routine::kNoSlot ? Access::kConstant : access));
+    kernel = OperationStage(link.op, link.reversed, link.dtype,
+                            link.slot == Routine::kNoSlot ? Access::kConstant : access);
   }
+  stages_.push_back({kernel, table ? table->data() : nullptr, link.slot, link.constant});
 }
 
 double BoundRoutine::Cycles() const {
-  constexpr double kCyclesPerStage = 0.8;
+  constexpr double kCyclesPerStage = 1;
   constexpr double kStepElementsPerCycle = 8;
   const auto steps = std::count_if(calls_.begin(), calls_.end(),
                                    [](const Call& call) { return call.kernel != nullptr; });

@@ -30,7 +30,7 @@ class BoundRoutine {
   void Run(uint8_t* const* slots, Prefetcher& prefetcher) const {
     for (const Call& call : calls_) {
       if (call.kernel == nullptr) {
-        run_chain_(&stages_[call.first_stage], slots, vectors_, prefetcher, strip_bytes_);
+        call.chain(&stages_[call.first_stage], slots, vectors_, prefetcher);
       } else {
         const auto [a, b, c, out] = call.slots;
         call.kernel(slots[a], slots[b], slots[c], slots[out], count_);
@@ -47,16 +47,15 @@ class BoundRoutine {
     StepKernel kernel;
     std::array<int, 4> slots;
     size_t first_stage;
+    ChainKernel chain = nullptr;
   };
-  void AddStages(const Routine::Link& link);
+  void AddStage(const Routine::Link& link);
 
   std::vector<OperandAccess> operands_;
   std::vector<Call> calls_;
   std::vector<Stage> stages_;
-  ChainKernel run_chain_ = nullptr;
   int64_t vectors_ = 0;
   int64_t count_ = 0;
-  int64_t strip_bytes_ = 0;
   int64_t work_ = 0;
 };
 
