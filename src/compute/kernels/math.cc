@@ -58,17 +58,20 @@ struct Binary {
 
   static HWY_INLINE void Do(Position at, Strip& v) {
     at.LookAhead<kAccess, kBytes>();
-    TFMT_EACH_VECTOR(k)
-    v[k] = kReversed ? Def::Vector(Other(at, k), v[k]) : Def::Vector(v[k], Other(at, k));
+    TFMT_EACH_VECTOR(k) {
+      v[k] = kReversed ? Def::Vector(Other(at, k), v[k]) : Def::Vector(v[k], Other(at, k));
+      if constexpr (kAccess == Access::kTable) FinishNow(v[k]);
+    }
   }
 };
 
 template <class Def, bool kReversed, DType kOther>
 StageKernel BinaryWith(Access access) {
   using enum Access;
-  return access == kSplat   ? AsStage<Binary<Def, kReversed, kOther, kSplat>>()
-         : access == kDense ? AsStage<Binary<Def, kReversed, kOther, kDense>>()
-                            : AsStage<Binary<Def, kReversed, kOther, kTable>>();
+  return access == kSplat    ? AsStage<Binary<Def, kReversed, kOther, kSplat>>()
+         : access == kStrips ? AsStage<Binary<Def, kReversed, kOther, kStrips>>()
+         : access == kDense  ? AsStage<Binary<Def, kReversed, kOther, kDense>>()
+                             : AsStage<Binary<Def, kReversed, kOther, kTable>>();
 }
 
 template <class Def, bool kReversed>

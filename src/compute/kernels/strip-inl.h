@@ -25,6 +25,14 @@ using Register = decltype(Floats::raw);
 HWY_INLINE Register ToRegister(Floats v) { return v.raw; }
 #endif
 
+// Makes the compiler compute `v` here. It would otherwise read all of a strip's table first, and
+// save registers on the stack to hold the entries.
+HWY_INLINE void FinishNow([[maybe_unused]] Floats& v) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  asm volatile("" : "+v"(v.raw));
+#endif
+}
+
 // A strip's place: the stage at hand, the operands' addresses, and the number of its first vector.
 struct Position {
   HWY_INLINE uint8_t* base() const { return slots[stage->slot]; }
