@@ -1,6 +1,10 @@
 // Which kernels typical plans choose. A change that sends one down a slower route gives the same
 // values, so only these tests would notice.
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 #include "support/random.h"
 
 namespace tfmt {
@@ -49,6 +53,34 @@ TEST(Plan, ChoosesTheFastKernelsForTypicalWork) {
       Uses(PlanOf(Blank(kS4, codes.shape()), L(kS4, codes.shape(), "ba")), {"cross", "transpose"}));
   EXPECT_TRUE(Uses(PlanOf(large, L(kBF16, large.shape(), "nChw16c")), {"streamed", "transpose"}));
 }
+
+#ifdef __x86_64__
+// SSE code, the caller's too, is slow while the upper halves of the vector registers are in use.
+TEST(Plan, LeavesTheUpperHalvesOfVectorsClear) {
+  unsigned features = 0, unused = 0;
+  __get_cpuid_count(0xD, 1, &features, &unused, &unused, &unused);
+  if ((features & 4) == 0 || !__builtin_cpu_supports("avx"))
+    GTEST_SKIP() << "this processor does not tell which state is in use";
+  const auto in_use = [] {
+    unsigned low = 0, high = 0;
+    asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(1));
+    return low & 0x44;  // The bits of the upper 128 and the upper 256 bits.
+  };
+  asm volatile("vzeroupper");
+  if (in_use() != 0) GTEST_SKIP() << "this processor reports clear halves as in use";
+  const Tensor x = Must(Tensor::Zeros(L(kF32, {32, 64})));
+  ForEachTarget([&] {
+    for (const Layout& layout : {L(kBF16, x.shape()), L(kF32, x.shape(), "ba")}) {
+      const Tensor out = Must(Tensor::Zeros(layout));
+      const Plan plan = Must(Plan::Create(x.layout(), layout));
+      const absl::Status status = plan.Run(x.storage().data, out.storage().data);
+      const unsigned state = in_use();
+      Must(status);
+      EXPECT_EQ(state, 0) << layout.ToString();
+    }
+  });
+}
+#endif
 
 }  // namespace
 }  // namespace tfmt

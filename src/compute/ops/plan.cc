@@ -12,7 +12,7 @@ namespace tfmt {
 // What a tensor must be like to take another's place in a plan.
 class Signature {
  public:
-  explicit Signature(const Layout& layout) : parts_({layout}) {}
+  explicit Signature(const Layout& layout) : parts_(1, layout) {}
   explicit Signature(const Tensor& tensor) : groups_(GroupsOf(tensor)) {
     for (const Tensor* part : PartsOf(tensor)) parts_.push_back(part->layout());
   }
@@ -41,6 +41,10 @@ class Signature {
 };
 
 struct Plan::Impl {
+  template <typename Out>
+  Impl(Operation&& operation, std::vector<Signature> inputs, const Out& out)
+      : operation(std::move(operation)), inputs(std::move(inputs)), out(out) {}
+
   Operation operation;
   std::vector<Signature> inputs;
   Signature out;
@@ -51,8 +55,9 @@ absl::StatusOr<Plan> Plan::Create(const Layout& source, const Layout& destinatio
   TFMT_ASSIGN_OR_RETURN(Operation operation,
                         Operation::Create(destination, absl::MakeConstSpan(&source, 1),
                                           Program::Casting(source.dtype(), destination.dtype())));
-  return Plan(std::make_shared<Impl>(
-      Impl{std::move(operation), {Signature(source)}, Signature(destination)}));
+  std::vector<Signature> inputs;
+  inputs.emplace_back(source);
+  return Plan(std::make_shared<Impl>(std::move(operation), std::move(inputs), destination));
 }
 
 absl::StatusOr<Plan> Plan::Create(const Expr& expression, const Tensor& out) {
@@ -71,8 +76,7 @@ absl::StatusOr<Plan> Plan::Create(const Expr& expression, const Tensor& out) {
       Operation operation,
       Operation::Create(out.layout(), operands,
                         Compile(ExprNode::Of(expression), tensors, StoredType::Of(out))));
-  return Plan(
-      std::make_shared<Impl>(Impl{std::move(operation), std::move(inputs), Signature(out)}));
+  return Plan(std::make_shared<Impl>(std::move(operation), std::move(inputs), out));
 }
 
 absl::Status Plan::Run(absl::Span<const Tensor> inputs, const Tensor& out) const {

@@ -256,11 +256,11 @@ Move CopyingMove(const Nest& nest, int64_t bytes) {
     if (other && other->move.cycles < best.move.cycles) best = *std::move(other);
   };
   if (flat.bytes < kBlockBytes && IsPowerOfTwo(flat.bytes)) {
-    const Matrices m = AsMatrices(flat);
+    Matrices m = AsMatrices(flat);
     consider(Splat(flat, bytes));
     consider(Weave(m, false));
     consider(Weave(m, true));
-    consider(Transpose(m, false));
+    consider(Transpose(std::move(m), false));
   }
   // It stores half as much at a time as the others can, so it only fills in for them.
   if (flat.bytes < kBlockBytes && best.move.cycles > 2.0 * nest.Count() * bytes / kBlockBytes)

@@ -58,7 +58,9 @@ Space MakeSpace(absl::Span<const Operand> operands, DimSpan padded) {
   }
   space.axes.reserve(padded.size());
   for (int a = 0; a < std::ssize(padded); ++a) {
-    SpaceAxis axis = {operands[0].map->shape[a], padded[a], {}};
+    SpaceAxis& axis = space.axes.emplace_back();
+    axis.extent = operands[0].map->shape[a];
+    axis.padded = padded[a];
     for (int i = 0; i < space.operands(); ++i) {
       AxisMap map = AxisMap::Of(*operands[i].map, a, i == 0 ? axis.padded : axis.extent);
       const int64_t first = map.At(0);
@@ -66,7 +68,7 @@ Space MakeSpace(absl::Span<const Operand> operands, DimSpan padded) {
       map.base -= first;
       axis.maps.push_back(std::move(map));
     }
-    if (axis.padded > 1) space.axes.push_back(std::move(axis));
+    if (axis.padded <= 1) space.axes.pop_back();
   }
   while (FuseOnePair(space.axes)) {
   }
