@@ -52,6 +52,10 @@ TEST(Plan, ChoosesTheFastKernelsForTypicalWork) {
   EXPECT_TRUE(
       Uses(PlanOf(Blank(kS4, codes.shape()), L(kS4, codes.shape(), "ba")), {"cross", "transpose"}));
   EXPECT_TRUE(Uses(PlanOf(large, L(kBF16, large.shape(), "nChw16c")), {"streamed", "transpose"}));
+  if (SimdTarget() != "avx2") return;
+  EXPECT_TRUE(Uses(PlanOf(large, L(kF32, large.shape(), "nChw16c")), {"streaming transpose"}));
+  EXPECT_TRUE(
+      Uses(PlanOf(Blank(kF32, {2048, 4000}), L(kF32, {2048, 4000}, "ba")), {"then stream"}));
 }
 
 #ifdef __x86_64__

@@ -128,6 +128,10 @@ MoveKernel LineTransposeOf(const MatrixShape& shape, bool stream) {
     return nullptr;
   }
   if (BandRows<kBytes>(shape.row_stride) < kLineBytes / kBytes) return nullptr;
+  // Streaming half lines is up to three times slower if two of a step's columns have the same
+  // offset in their pages.
+  if (kLineVectors > 1 && std::gcd(shape.column_stride, 4096) * (kBlockBytes / kBytes) > 4096)
+    return nullptr;
   if (stream) return TransposeLines<kBytes, true>;
   if constexpr (kColumnBlocks<kBytes> == 4) return TransposeLines<kBytes, false>;
   return nullptr;

@@ -66,7 +66,9 @@ struct MatrixShape {
   // Whether they are a constant stride apart. A kernel that needs tables clears these.
   bool even_rows;
   bool even_columns;
-  int64_t row_stride;  // If the rows are even.
+  // Where they are even.
+  int64_t row_stride;
+  int64_t column_stride;
 };
 
 // The kernels of the current SIMD target. `bytes` is the size of an element: 1, 2, 4 or 8.

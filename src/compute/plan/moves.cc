@@ -224,7 +224,8 @@ std::optional<Candidate> Transpose(Matrices m, bool stream) {
   const int64_t side = kBlockBytes / m.bytes;
   ShortenChain(m.down, m.rows, 2 * side, m.rest);
   ShortenChain(m.across, m.columns, 4 * side, m.rest);
-  MatrixShape shape = {m.rows, m.columns, m.down.size() == 1, m.across.size() == 1, m.down[0].from};
+  MatrixShape shape = {m.rows,         m.columns,     m.down.size() == 1, m.across.size() == 1,
+                       m.down[0].from, m.across[0].to};
   MoveKernel kernel = LineTransposeKernel(m.bytes, shape, stream);
   if (kernel == nullptr && !stream) kernel = TransposeKernel(m.bytes, shape);
   if (kernel == nullptr) return std::nullopt;
