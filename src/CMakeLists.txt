@@ -29,7 +29,8 @@ target_link_libraries(tfmt_source_tree INTERFACE absl::statusor ${text_libraries
 
 tfmt_add_component(
   core
-  FOLDERS core formats compute compute/expr compute/plan compute/run compute/ops
+  FOLDERS core core/encoding formats formats/encoded
+          compute compute/expr compute/plan compute/run compute/ops compute/ops/encoded
           io/system io io/tfmt io/foreign io/archive plugin
           convert interop interop/dlpack
   HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/status.cc core/text.cc

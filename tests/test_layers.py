@@ -13,11 +13,11 @@ LAYERS = [
     *("plugin", "convert", "interop", "graph", "python"),
 ]
 PUBLIC_HEADERS = {
-    "core": "dtype index_map format layout tensor quantization tensor_set text errors",
+    "core": "dtype index_map format layout tensor quantization tensor_set text errors encoding",
     "formats": "image2d",
     "compute/kernels": "runtime",
     "compute/expr": "expr",
-    "compute/ops": "plan reorder view reduce element quantize sequence",
+    "compute/ops": "plan reorder view reduce element quantize sequence concatenate",
     "io": "archive",
     "io/archive": "staging",
     "plugin": "plugin",
@@ -73,5 +73,5 @@ def test_public_headers_include_nothing_private():
 
 
 def test_the_reference_shares_no_code_with_the_engine():
-    for path in (ROOT / "src/compute").glob("reference.*"):
+    for path in (ROOT / "src/compute").glob("reference*"):
         assert {name for name in includes(path) if "compute/" in name} <= {"compute/reference.h"}

@@ -44,6 +44,8 @@ struct Rules {
   std::vector<std::string> only = {};
   // A tensor that matches one of these is left out.
   std::vector<std::string> exclude = {};
+  // Lets a tensor go from one encoding to another with other values, if no exact conversion exists.
+  bool requantize = false;
 };
 
 // Counts bytes of the input.

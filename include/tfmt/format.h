@@ -18,6 +18,11 @@
 #include "tfmt/dtype.h"
 #include "tfmt/index_map.h"
 
+namespace tfmt {
+class EncodedFormat;  // Internal.
+struct Encoding;      // Internal.
+}  // namespace tfmt
+
 #pragma GCC visibility push(default)
 namespace tfmt {
 
@@ -48,6 +53,8 @@ class Format {
 
   // The text that ParseFormat turns back into this handle.
   const std::string& name() const;
+  // Whether it keeps quantized blocks. See tfmt/encoding.h.
+  bool is_encoded() const;
   const TensorFormat* operator->() const { return format_; }
 
   // The format as a T, or null if it is of another kind.
@@ -114,8 +121,11 @@ class TensorFormat {
  private:
   friend class Format;
   friend Format InternFormat(std::unique_ptr<TensorFormat> format, std::string identity);
+  friend class EncodedFormat;
+  friend const Encoding* EncodingOf(const TensorFormat& format);
 
   std::string name_;
+  const Encoding* encoding_ = nullptr;
 };
 
 struct FormatKind {
@@ -125,7 +135,8 @@ struct FormatKind {
   std::function<absl::StatusOr<std::unique_ptr<TensorFormat>>(const FormatParams&)> factory;
 };
 
-// Adds a kind, so that "name(key=value,...)" parses. A name can be registered once.
+// Adds a kind, so that "name(key=value,...)" parses. A name can be registered once. It may be that
+// of a built-in encoding, which it then hides.
 absl::Status RegisterFormatKind(FormatKind kind);
 
 // The registered kinds, the built-in ones first.

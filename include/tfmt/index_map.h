@@ -5,6 +5,7 @@
 #define TFMT_INDEX_MAP_H_
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "absl/container/inlined_vector.h"
@@ -12,8 +13,9 @@
 #include "absl/types/span.h"
 
 namespace tfmt {
-struct Swizzle;  // Internal.
-}
+struct PlanePlacement;  // Internal.
+struct Swizzle;         // Internal.
+}  // namespace tfmt
 
 #pragma GCC visibility push(default)
 namespace tfmt {
@@ -68,7 +70,7 @@ struct IndexMap {
   // "(a,2,480) (b,2,240) (c,5,48) (d,3,16) (b,16,1)"
   std::string ToString() const;
 
-  friend bool operator==(const IndexMap&, const IndexMap&) = default;
+  friend bool operator==(const IndexMap& a, const IndexMap& b);
 
   Dims shape;
   absl::InlinedVector<Window, 8> windows;  // One per axis.
@@ -76,7 +78,12 @@ struct IndexMap {
   int64_t offset = 0;
   // Set by tfmt for a format with an offset function, through which the sum then goes.
   const Swizzle* swizzle = nullptr;
+  // Set by tfmt for a format with an encoding. The sum is then no address: it is the row-major
+  // index of the value in the tensor that this is a view of.
+  std::shared_ptr<const PlanePlacement> placement = {};
 };
+
+bool operator==(const IndexMap& a, const IndexMap& b);
 
 }  // namespace tfmt
 #pragma GCC visibility pop

@@ -68,6 +68,9 @@ class Layout {
   bool is_dense() const;
   // Whether strides alone describe it: no axis is split into blocks.
   bool is_plain() const;
+  // Whether it holds quantized blocks, and so is neither plain nor dense. Its elements have no
+  // offsets, and its span and size are those of its planes. See tfmt/encoding.h.
+  bool is_encoded() const { return map_.placement != nullptr; }
   bool is_padded(int axis) const;
   // Operations zero the padding of a layout that owns it; in a contiguous layout that includes the
   // gaps between rows. A view that drops elements may have live neighbours there, and does not.
@@ -110,7 +113,7 @@ class Layout {
 };
 
 // The lines of a grid that shows which element lies in each slot of the span. It is cut short if
-// the span is large.
+// the span is large. For an encoded layout they show the bytes of a block.
 std::vector<std::string> DrawLayout(const Layout& layout);
 // The same grid as an SVG image, coloured by channel.
 std::string DrawLayoutAsSvg(const Layout& layout);

@@ -17,7 +17,8 @@ namespace tfmt {
 class Expr;
 
 // Immutable, cheap to copy, and safe to run from many threads. It holds layouts, never memory.
-// After a thread's first run, running allocates nothing unless an input overlaps the destination.
+// After a thread's first run, running allocates nothing unless an input overlaps the destination,
+// or a tensor is encoded.
 class Plan {
  public:
   // A reorder, with a cast if the dtypes differ.

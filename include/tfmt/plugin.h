@@ -1,4 +1,4 @@
-// Formats from outside tfmt. docs/plug-ins.md has two whole examples. Safe to call from many
+// Formats from outside tfmt. docs/plug-ins.md has three whole examples. Safe to call from many
 // threads.
 
 #ifndef TFMT_PLUGIN_H_
@@ -18,7 +18,8 @@ namespace tfmt {
 absl::Status LoadPlugin(const std::string& path);
 
 // Checks a format over many shapes and dtypes: addresses are distinct and inside the span, collapse
-// keeps their order, names and layouts round-trip, and reorders agree with a plain reference.
+// keeps their order, names and layouts round-trip, and reorders agree with a plain reference. For
+// an encoding, fields must also lie inside their tiles without overlapping.
 //
 //   ASSERT_TRUE(CheckFormat(*ParseFormat("morton(tile=8)")).ok());
 absl::Status CheckFormat(Format format);

@@ -27,10 +27,12 @@ struct QuantizeOptions {
   std::optional<int> axis = {};
   std::optional<int64_t> group_size = {};
   ScaleRule scale = ScaleRule::kSymmetric;
+  // f32, f16 or bf16. A scale is rounded up to it before the values are quantized.
+  DType scale_dtype = DType::kF32;
 };
 
-// f32 scales, and zero points of `dtype`, with which no value of `source` saturates. Refuses NaN
-// and infinities.
+// Scales, and zero points of `dtype`, with which no value of `source` saturates. Refuses NaN and
+// infinities.
 absl::StatusOr<Quantization> ChooseQuantization(const Tensor& source, DType dtype,
                                                 const QuantizeOptions& options = {});
 

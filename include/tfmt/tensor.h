@@ -65,7 +65,7 @@ class Tensor {
   int rank() const { return layout_.rank(); }
   Format format() const { return layout_.format(); }
   const Storage& storage() const { return storage_; }
-  // The byte that holds the first element; null on a device.
+  // The byte that holds the first element; null on a device, and if the tensor is encoded.
   void* data() const;
 
   // The same tensor, attributes included, over another buffer.

@@ -4,11 +4,13 @@
 #define TFMT_TFMT_H_
 
 #include "tfmt/archive.h"
+#include "tfmt/concatenate.h"
 #include "tfmt/convert.h"
 #include "tfmt/diff.h"
 #include "tfmt/dlpack.h"
 #include "tfmt/dtype.h"
 #include "tfmt/element.h"
+#include "tfmt/encoding.h"
 #include "tfmt/errors.h"
 #include "tfmt/expr.h"
 #include "tfmt/format.h"

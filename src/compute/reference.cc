@@ -1,6 +1,7 @@
 #include "compute/reference.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -177,7 +178,9 @@ void Reorder(const Tensor& source, const Tensor& destination) {
   const DType from = source.dtype();
   const DType to = destination.dtype();
   ForEachElement({source.layout(), destination.layout()}, [&](const int64_t* offsets) {
-    const uint64_t bits = LoadBits(source, offsets[0]);
+    const uint64_t bits = source.layout().is_encoded()
+                              ? std::bit_cast<uint32_t>(EncodedValue(source, offsets[0]))
+                              : LoadBits(source, offsets[0]);
     StoreBits(destination, offsets[1], from == to ? bits : Encode(to, Decode(from, bits)));
   });
 }

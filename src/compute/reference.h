@@ -28,8 +28,11 @@ void ForEachElement(absl::Span<const Layout> layouts,
 // Zeroes all that `tensor` owns: elements, padding and gaps.
 void Clear(const Tensor& tensor);
 
-// Ignores quantization. The two must not overlap.
+// Ignores quantization, and only the source may be encoded. The two must not overlap.
 void Reorder(const Tensor& source, const Tensor& destination);
+
+// The value at a row-major index of the whole tensor that `encoded` is a view of.
+float EncodedValue(const Tensor& encoded, int64_t index);
 
 // Whether the two buffers hold the same bytes, or differ only in which NaN an element is.
 bool SameUpToNan(const Tensor& a, const Tensor& b);

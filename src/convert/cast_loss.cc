@@ -6,6 +6,7 @@
 #include "compute/expr/promotion.h"
 #include "compute/kernels/one_element.h"
 #include "convert/blocks.h"
+#include "core/encoding/encoding.h"
 #include "tfmt/element.h"
 #include "tfmt/reduce.h"
 
@@ -165,6 +166,14 @@ absl::Status CastLosses::Add(std::optional<std::string_view> name, const Tensor&
                                                          : "; such values are clamped"));
   }
   return absl::OkStatus();
+}
+
+void CastLosses::AddCarriedFields(std::string_view name, const Tensor& source) {
+  for (const Encoding::Field& field : EncodingOf(source.format())->fields) {
+    if (!field.carried) continue;
+    by_tensor_.push_back(Cat("tensor ", Quoted(name), " has the field ", field.name,
+                             ", which is no part of its values, so decoding leaves it out"));
+  }
 }
 
 void CastLosses::AppendTo(Warnings& warnings) const {

@@ -18,6 +18,8 @@ class CastLosses {
   // Looks at the values of `source`. `name` is absent for a tensor that has none.
   absl::Status Add(std::optional<std::string_view> name, const Tensor& source, DType dtype);
 
+  // For an encoded tensor that is being decoded.
+  void AddCarriedFields(std::string_view name, const Tensor& source);
   void AppendTo(Warnings& warnings) const;
 
  private:

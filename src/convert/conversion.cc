@@ -5,6 +5,7 @@ namespace tfmt {
 absl::StatusOr<Conversion> Conversion::Create(const Archive& input, const Rules& rules,
                                               Purpose purpose) {
   Conversion self(input, purpose);
+  self.requantize_ = rules.requantize;
   TFMT_ASSIGN_OR_RETURN(self.formats_, ParseValues("format", rules.formats, ParseFormatRule));
   TFMT_ASSIGN_OR_RETURN(self.variants_, ParseValues("variant", rules.variants, ParseFormat));
   TFMT_ASSIGN_OR_RETURN(self.dtypes_, ParseValues("dtype", rules.dtypes, ParseDTypeRule));
@@ -33,28 +34,45 @@ bool Conversion::Suits(const DTypeRule& rule, const StoredTensor& stored) const 
          (!along_axis || stored.layout.rank() > 1);
 }
 
-bool Conversion::Suits(std::optional<Format> rule, const StoredTensor& stored, DType dtype) const {
+bool Conversion::IsForEncodings(size_t tensor, const StoredTensor& stored) const {
+  // A glob beats a bare rule, so a tensor that one gives a dtype is left out.
+  return !IsBytes(stored) && (IsFloat(stored.layout.dtype()) || stored.quantized) &&
+         (stored.layout.rank() > 1 || input_.names().size() == 1) &&
+         !dtype_index_.Winner(tensor, [](size_t /*bare*/) { return false; });
+}
+
+bool Conversion::Suits(std::optional<Format> rule, size_t tensor,
+                       const StoredTensor& stored) const {
   if (IsBytes(stored) || !rule) return !IsBytes(stored);
+  if (rule->is_encoded()) {
+    return IsForEncodings(tensor, stored) &&
+           Layout::Create(DType::kF32, stored.layout.shape(), *rule).ok();
+  }
   // A conversion says why a tensor of the right rank does not fit, and a load passes it over.
   if ((*rule)->rank() && purpose_ != Purpose::kLoad) return (*rule)->rank() == stored.layout.rank();
-  return Layout::Create(dtype, stored.layout.shape(), *rule).ok();
+  return Layout::Create(ChooseDType(tensor, stored).dtype, stored.layout.shape(), *rule).ok();
 }
 
 Conversion::Choice Conversion::ChooseDType(size_t tensor, const StoredTensor& stored) const {
   const std::optional<size_t> rule =
       dtype_index_.Winner(tensor, [&](size_t bare) { return Suits(dtypes_[bare], stored); });
   if (!rule || IsBytes(stored)) return {stored.layout.dtype()};
-  return {dtypes_[*rule].dtype.value_or(stored.layout.dtype()), dtypes_[*rule].quantize};
+  return {.dtype = dtypes_[*rule].dtype.value_or(stored.layout.dtype()),
+          .quantize = dtypes_[*rule].quantize,
+          .decodes = stored.layout.is_encoded() && dtypes_[*rule].dtype};
 }
 
 Conversion::Choice Conversion::Choose(size_t tensor, const StoredTensor& stored) const {
   Choice choice = ChooseDType(tensor, stored);
   if (IsBytes(stored)) return choice;
   const std::optional<size_t> format = format_index_.Winner(
-      tensor, [&](size_t bare) { return Suits(formats_[bare], stored, choice.dtype); });
+      tensor, [&](size_t bare) { return Suits(formats_[bare], tensor, stored); });
   if (format) choice.format = formats_[*format];
+  if (choice.encodes()) choice = {.dtype = DType::kF32, .format = choice.format};
+  choice.decodes =
+      choice.decodes || (stored.layout.is_encoded() && choice.format && !choice.encodes());
   for (const size_t rule : variant_index_.All(
-           tensor, [&](size_t bare) { return Suits(variants_[bare], stored, choice.dtype); })) {
+           tensor, [&](size_t bare) { return Suits(variants_[bare], tensor, stored); })) {
     choice.variants.push_back(variants_[rule]);
   }
   return choice;
@@ -63,10 +81,11 @@ Conversion::Choice Conversion::Choose(size_t tensor, const StoredTensor& stored)
 absl::Status Conversion::CheckBareRules() const {
   const auto check_formats = [&](const RuleIndex& index, const auto& formats) {
     const auto suits = [&](size_t rule, size_t tensor) {
-      const StoredTensor stored = Describe(tensor);
-      return Suits(formats[rule], stored, ChooseDType(tensor, stored).dtype);
+      return Suits(formats[rule], tensor, Describe(tensor));
     };
-    return index.CheckBareRules(suits, "the tensors of the format's rank");
+    return index.CheckBareRules(suits,
+                                "the tensors of the format's rank, or for an encoding to the "
+                                "floating-point matrices that its blocks fit");
   };
   TFMT_RETURN_IF_ERROR(check_formats(format_index_, formats_));
   TFMT_RETURN_IF_ERROR(check_formats(variant_index_, variants_));
@@ -75,16 +94,32 @@ absl::Status Conversion::CheckBareRules() const {
       "the floating-point tensors, and with an axis or groups to those of rank 2 or more");
 }
 
+void Conversion::WarnOfMisfits(Warnings& warnings) const {
+  const auto encodes = [&](size_t rule) { return formats_[rule] && formats_[rule]->is_encoded(); };
+  int64_t count = 0;
+  std::string first;
+  for (size_t tensor = 0; tensor < size(); ++tensor) {
+    const std::optional<size_t> rule = format_index_.Winner(tensor, encodes);
+    if (!rule || !encodes(*rule)) continue;
+    const StoredTensor stored = Describe(tensor);
+    if (!IsForEncodings(tensor, stored) || Choose(tensor, stored).format || count++ > 0) continue;
+    const absl::Status misfit =
+        Layout::Create(DType::kF32, stored.layout.shape(), *formats_[*rule]).status();
+    first = Cat(Quoted(selection_.input_names[tensor]), ": ", std::string(misfit.message()));
+  }
+  if (count > 0)
+    warnings.push_back(Cat("the blocks do not fit ", CountText(count, "tensor"),
+                           ", left unquantized, such as ", first));
+}
+
 Warnings Conversion::RuleWarnings() const {
   Warnings warnings;
   dtype_index_.WarnOfOverridden(
       [&](size_t rule, size_t tensor) { return Suits(dtypes_[rule], Describe(tensor)); }, warnings);
   format_index_.WarnOfOverridden(
-      [&](size_t rule, size_t tensor) {
-        const StoredTensor stored = Describe(tensor);
-        return Suits(formats_[rule], stored, ChooseDType(tensor, stored).dtype);
-      },
+      [&](size_t rule, size_t tensor) { return Suits(formats_[rule], tensor, Describe(tensor)); },
       warnings);
+  WarnOfMisfits(warnings);
   const auto no_bare_rule = [](size_t /*rule*/) { return false; };
   for (size_t tensor = 0; tensor < size(); ++tensor) {
     const std::optional<size_t> dtype = dtype_index_.Winner(tensor, no_bare_rule);
@@ -98,6 +133,7 @@ Warnings Conversion::RuleWarnings() const {
 }
 
 absl::StatusOr<Layout> WithDType(const Layout& stored, DType dtype) {
+  if (stored.is_encoded()) return Layout::Create(dtype, stored.shape());
   if (dtype == stored.dtype()) return stored;
   absl::StatusOr<Layout> same = Layout::Create(dtype, stored.shape(), stored.format());
   if (same.ok() && stored.is_contiguous()) return same;

@@ -28,6 +28,8 @@ class Conversion {
     std::optional<QuantizeOptions> quantize = {};
     std::optional<Format> format = {};
     std::vector<Format> variants = {};
+    bool decodes = false;  // An encoded tensor was given a dtype, and no encoding.
+    bool encodes() const { return format && format->is_encoded(); }
   };
 
   static absl::StatusOr<Conversion> Create(const Archive& input, const Rules& rules,
@@ -35,6 +37,7 @@ class Conversion {
 
   const Archive& input() const { return input_; }
   Purpose purpose() const { return purpose_; }
+  bool requantizes() const { return requantize_; }
   const Selection& selection() const { return selection_; }
   size_t size() const { return selection_.input_names.size(); }
   StoredTensor Describe(size_t tensor) const {
@@ -51,12 +54,16 @@ class Conversion {
   Conversion(Archive input, Purpose purpose) : input_(std::move(input)), purpose_(purpose) {}
 
   bool Suits(const DTypeRule& rule, const StoredTensor& stored) const;
-  bool Suits(std::optional<Format> rule, const StoredTensor& stored, DType dtype) const;
+  bool Suits(std::optional<Format> rule, size_t tensor, const StoredTensor& stored) const;
+  // Whether a bare rule with an encoding is meant for the tensor, even if its shape does not fit.
+  bool IsForEncodings(size_t tensor, const StoredTensor& stored) const;
   Choice ChooseDType(size_t tensor, const StoredTensor& stored) const;
   absl::Status CheckBareRules() const;
+  void WarnOfMisfits(Warnings& warnings) const;
 
   Archive input_;
   Purpose purpose_;
+  bool requantize_ = false;
   Selection selection_;
   std::vector<DTypeRule> dtypes_;
   std::vector<std::optional<Format>> formats_;
@@ -71,7 +78,8 @@ inline bool IsBytes(const StoredTensor& stored) {
   return stored.kind == StoredTensor::Kind::kSet || stored.unknown.has_value();
 }
 
-// A layout with the addresses of `stored`, counted in elements, for another dtype.
+// A layout with the addresses of `stored`, counted in elements, for another dtype. An encoded
+// one gives row-major.
 absl::StatusOr<Layout> WithDType(const Layout& stored, DType dtype);
 
 }  // namespace tfmt

@@ -8,6 +8,7 @@
 #include "convert/write.h"
 #include "io/archive/internals.h"
 #include "tfmt/convert.h"
+#include "tfmt/encoding.h"
 
 namespace tfmt {
 namespace {
@@ -15,6 +16,7 @@ namespace {
 // The format asked for, or else the tensor's own if that can hold the new dtype, or else row-major.
 Format FormatForLoading(const Tensor& source, const Conversion::Choice& choice) {
   if (choice.format) return *choice.format;
+  if (source.layout().is_encoded()) return {};
   return Layout::Create(choice.dtype, source.shape(), source.format()).ok() ? source.format()
                                                                             : Format();
 }
@@ -72,15 +74,18 @@ absl::StatusOr<Tensor> ConvertedArchive::Get(std::string_view name, Warnings& wa
   const StoredTensor stored = impl_->conversion.Describe(tensor);
   const Conversion::Choice choice = impl_->conversion.Choose(tensor, stored);
   if (!choice.quantize && choice.dtype == stored.layout.dtype()) {
-    if (!choice.format) return input.Get(stored_name);
+    if (!choice.format && !choice.decodes) return input.Get(stored_name);
     absl::StatusOr<LoadedTensor> lying =
-        input.Get(stored_name, *choice.format, {}, Copying::kNever);
+        input.Get(stored_name, choice.format.value_or(Format()), {}, Copying::kNever);
     if (lying.ok()) return std::move(lying->tensor);
     if (!absl::IsFailedPrecondition(lying.status())) return lying.status();
   }
   return impl_->converted.Get(tensor, true, [&]() -> absl::StatusOr<Tensor> {
     TFMT_ASSIGN_OR_RETURN(const Tensor source, ArchiveInternals::Peek(input, stored_name));
-    absl::StatusOr<Tensor> result = ConvertTensor(stored_name, source, choice, warnings);
+    absl::StatusOr<Tensor> result =
+        !choice.encodes()                 ? ConvertTensor(stored_name, source, choice, warnings)
+        : impl_->conversion.requantizes() ? Requantize(source, *choice.format)
+                                          : To(source, *choice.format);
     ReleasePages(input, stored_name);
     return Within(Cat("tensor ", Quoted(stored_name)), std::move(result));
   });
@@ -94,14 +99,19 @@ absl::StatusOr<Tensor> ConvertedArchive::GetSlice(std::string_view name,
   const Conversion::Choice choice =
       impl_->conversion.Choose(tensor, impl_->conversion.Describe(tensor));
   // Scales depend on the whole tensor, and a tensor that was loaded may have been written.
-  if (choice.quantize || impl_->converted.Find(tensor)) {
+  if (choice.quantize || choice.encodes() || impl_->converted.Find(tensor)) {
     TFMT_ASSIGN_OR_RETURN(const Tensor whole, Get(name, warnings));
     TFMT_ASSIGN_OR_RETURN(const Tensor view, SliceAxes(whole, slices));
-    return Copy(view);
+    // A view that cuts blocks needs those around it.
+    absl::StatusOr<Tensor> copy = Copy(view);
+    if (copy.ok() || !whole.layout().is_encoded()) return copy;
+    TFMT_ASSIGN_OR_RETURN(const Tensor all, Copy(whole));
+    return SliceAxes(all, slices);
   }
   TFMT_ASSIGN_OR_RETURN(const Tensor part, impl_->conversion.input().GetSlice(stored_name, slices));
-  return part.dtype() == choice.dtype ? part
-                                      : ConvertTensor(stored_name, part, {choice.dtype}, warnings);
+  return part.dtype() == choice.dtype && !choice.decodes
+             ? part
+             : ConvertTensor(stored_name, part, {choice.dtype}, warnings);
 }
 
 absl::StatusOr<Warnings> ConvertedArchive::Save(const std::string& output,

@@ -13,7 +13,8 @@ bool IsKeep(std::string_view text) { return LowerCase(Trim(text)) == "keep"; }
 
 absl::StatusOr<QuantizeOptions> ParseQuantizeOptions(const NameWithParams& call) {
   const FormatParams& params = call.params;
-  TFMT_RETURN_IF_ERROR(CheckParamNames(call.name, params, {"axis", "group_size", "scale"}));
+  TFMT_RETURN_IF_ERROR(
+      CheckParamNames(call.name, params, {"axis", "group_size", "scale", "scale_dtype"}));
   QuantizeOptions options;
   if (params.contains("axis")) {
     TFMT_ASSIGN_OR_RETURN(options.axis,
@@ -22,6 +23,10 @@ absl::StatusOr<QuantizeOptions> ParseQuantizeOptions(const NameWithParams& call)
   if (params.contains("group_size")) {
     TFMT_ASSIGN_OR_RETURN(options.group_size,
                           IntegerParam(call.name, params, "group_size", 1, 1 << 30));
+  }
+  if (params.contains("scale_dtype")) {
+    TFMT_ASSIGN_OR_RETURN(options.scale_dtype, ParseDType(params.at("scale_dtype")));
+    TFMT_RETURN_IF_ERROR(CheckScaleDType(options.scale_dtype));
   }
   const std::string scale = params.contains("scale") ? LowerCase(params.at("scale")) : "symmetric";
   if (scale == "asymmetric") {

@@ -6,6 +6,7 @@
 #include "io/archive/file_writer.h"
 #include "io/archive/internals.h"
 #include "io/foreign/npy.h"
+#include "tfmt/encoding.h"
 
 namespace tfmt {
 namespace {
@@ -82,17 +83,23 @@ class ConversionWriter {
       formats.insert(formats.begin(), *choice.format);
     } else if (type_ == FileType::kTfmt) {
       for (const Layout& variant : LayoutsOf(target.stored)) {
-        TFMT_ASSIGN_OR_RETURN(Layout kept, WithDType(variant, choice.dtype));
+        TFMT_ASSIGN_OR_RETURN(Layout kept, variant.is_encoded() && !choice.decodes
+                                               ? variant
+                                               : WithDType(variant, choice.dtype));
         target.layouts.push_back(std::move(kept));
       }
     }
     for (const Format format : formats) {
-      TFMT_ASSIGN_OR_RETURN(Layout asked, Layout::Create(choice.dtype, shape, format));
+      TFMT_ASSIGN_OR_RETURN(
+          Layout asked,
+          Layout::Create(format.is_encoded() ? DType::kF32 : choice.dtype, shape, format));
       if (type_ == FileType::kTfmt) {
         const int64_t padding = asked.size_bytes() - plain.size_bytes();
         if (padding > std::max<int64_t>(plain.size_bytes(), 1 << 16))
           target.padding_bytes += padding;
         target.layouts.push_back(std::move(asked));
+      } else if (format.is_encoded()) {
+        return Invalid("only a .tfmt file holds ", format.name());
       } else if (conversion_.purpose() != Purpose::kLoad && !asked.SameStructure(plain)) {
         return Invalid("only a .tfmt file holds the format of this rule; the others are row-major");
       }
@@ -121,7 +128,9 @@ class ConversionWriter {
     const StoredTensor& stored = target.stored;
     plan_.input_bytes += stored.total_bytes;
     for (const Layout& layout : target.layouts) plan_.output_bytes += layout.size_bytes();
-    plan_.lossy = plan_.lossy || target.choice.quantize ||
+    const bool recodes = stored.layout.is_encoded() || stored.quantized;
+    plan_.lossy = plan_.lossy || target.choice.quantize || target.choice.decodes ||
+                  (target.choice.encodes() && (!recodes || conversion_.requantizes())) ||
                   !CastIsExact(stored.layout.dtype(), stored.quantized, target.choice.dtype);
     padded_ += target.padding_bytes > 0 ? 1 : 0;
     padding_bytes_ += target.padding_bytes;
@@ -132,7 +141,9 @@ class ConversionWriter {
     const std::string& name = NameOf(tensor);
     const StoredTensor& stored = target.stored;
     const bool cast = stored.layout.dtype() != target.choice.dtype;
-    if (target.choice.quantize || (stored.quantized && !cast)) return ScalesWouldBeLost(name);
+    if (target.choice.quantize || (stored.quantized && !cast) ||
+        (stored.layout.is_encoded() && !target.choice.decodes))
+      return ScalesWouldBeLost(name);
     const Catalog::Attributes& more = ArchiveInternals::EntryOf(input_, name).attributes();
     if (stored.kind != StoredTensor::Kind::kTensor || !more.axis_names.empty() ||
         more.compute_dtype) {
@@ -150,7 +161,9 @@ class ConversionWriter {
                            " is not safe in a zip file, so other programs see it as ",
                            Quoted(NpzMemberName(new_name))));
     }
-    const auto load = [this, tensor, choice = Conversion::Choice{target.choice.dtype}] {
+    const auto load = [this, tensor,
+                       choice = Conversion::Choice{.dtype = target.choice.dtype,
+                                                   .decodes = target.choice.decodes}] {
       if (exported_) ReleasePages(input_, NameOf(*exported_));
       exported_ = tensor;
       return Load(tensor, choice);
@@ -165,7 +178,12 @@ class ConversionWriter {
   absl::StatusOr<Tensor> Load(size_t tensor, const Conversion::Choice& choice) {
     if (std::optional<Tensor> loaded = loaded_.Find(tensor)) return *std::move(loaded);
     TFMT_ASSIGN_OR_RETURN(Tensor values, ValuesOrBytes(input_, NameOf(tensor)));
-    if (!choice.quantize) TFMT_RETURN_IF_ERROR(losses_.Add(NameOf(tensor), values, choice.dtype));
+    if (choice.encodes() && conversion_.requantizes()) {
+      return Within(Cat("tensor ", Quoted(NameOf(tensor))), Requantize(values, *choice.format));
+    }
+    if (!choice.quantize && !choice.encodes())
+      TFMT_RETURN_IF_ERROR(losses_.Add(NameOf(tensor), values, choice.dtype));
+    if (choice.decodes) losses_.AddCarriedFields(NameOf(tensor), values);
     return values;
   }
 
@@ -184,7 +202,7 @@ class ConversionWriter {
     TFMT_RETURN_IF_ERROR(copier.Copy(name, NewNameOf(tensor), values, as));
     // An opaque form would be out of date if the values changed, as those of a writable input may
     // have.
-    if (choice.quantize || choice.dtype != target.stored.layout.dtype() ||
+    if (choice.quantize || choice.encodes() || choice.dtype != target.stored.layout.dtype() ||
         ArchiveInternals::IsWritable(input_)) {
       return absl::OkStatus();
     }

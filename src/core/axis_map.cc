@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <vector>
 
+#include "core/encoding/placement.h"
+
 namespace tfmt {
 namespace {
 
@@ -128,10 +130,13 @@ std::pair<int64_t, int64_t> OffsetRange(const IndexMap& map, DimSpan counts) {
 
 bool SameAddresses(const IndexMap& a, const IndexMap& b, DimSpan counts, int from_axis) {
   if (std::find(counts.begin() + from_axis, counts.end(), 0) != counts.end()) return true;
-  if (a.swizzle != b.swizzle) return false;
-  // An offset function does not keep distances, so the first elements must be the same too.
-  if (const Dims first(a.rank()); a.swizzle != nullptr && a.OffsetOf(first) != b.OffsetOf(first))
+  if (a.swizzle != b.swizzle || !SamePlanes(a.placement.get(), b.placement.get())) return false;
+  // Neither an offset function nor an encoding keeps distances, so the first elements must be the
+  // same too.
+  if (const Dims first(a.rank());
+      (a.swizzle != nullptr || a.placement != nullptr) && a.OffsetOf(first) != b.OffsetOf(first)) {
     return false;
+  }
   for (int axis = from_axis; axis < a.rank(); ++axis) {
     const int64_t count = counts[axis];
     if (!SameAxis(AxisMap::Of(a, axis, count), AxisMap::Of(b, axis, count), count)) return false;

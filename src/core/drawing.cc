@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "core/arithmetic.h"
 #include "core/axis_map.h"
+#include "core/encoding/encoding.h"
 #include "core/text.h"
 #include "tfmt/layout.h"
 
@@ -94,6 +95,7 @@ struct Grid {
 };
 
 Grid GridOf(const Layout& layout, size_t line_width) {
+  if (layout.is_encoded()) return {.note = "An encoding is drawn only as text."};
   const int64_t all = layout.span().high_elem - layout.span().low_elem;
   if (all == 0) return {.note = "There are no elements to draw."};
   if (layout.map().swizzle != nullptr && all > kMostSlots) {
@@ -128,6 +130,7 @@ std::string XmlText(std::string_view text) {
 }  // namespace
 
 std::vector<std::string> DrawLayout(const Layout& layout) {
+  if (layout.is_encoded()) return DrawEncoding(*EncodingOf(layout.format()));
   const Grid grid = GridOf(layout, kLineWidth);
   if (grid.cells.empty()) return {grid.note};
   std::vector<std::string> lines = {Cat("Each cell is the index of the element there; '", kPadding,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/encoding/encoding.h"
 #include "core/intern.h"
 #include "core/map_edit.h"
 #include "core/table_lock.h"
@@ -30,10 +31,12 @@ Format InternFormat(std::unique_ptr<TensorFormat> format, std::string identity) 
   static auto& table = *new std::map<std::tuple<std::string, FormatParams, std::string>,
                                      std::unique_ptr<TensorFormat>>;
   format->name_ = format->Spelling();
+  if (format->encoding_ != nullptr) identity += PrintEncoding(*format->encoding_);
   std::tuple key(format->kind(), format->params(), std::move(identity));
   // About what the format and its key take.
-  const auto bytes = static_cast<int64_t>(1024 + 3 * format->name_.size() +
-                                          256 * std::get<1>(key).size() + std::get<2>(key).size());
+  const auto bytes =
+      static_cast<int64_t>(1024 + 3 * format->name_.size() + 256 * std::get<1>(key).size() +
+                           (format->encoding_ != nullptr ? 4 : 1) * std::get<2>(key).size());
   auto lock = LockTables();
   if (current_allowance != nullptr && !table.contains(key)) {
     if (current_allowance->bytes_left < bytes) {
@@ -56,6 +59,8 @@ Format Format::Mapped() {
 }
 
 const std::string& Format::name() const { return format_->name_; }
+
+bool Format::is_encoded() const { return format_->encoding_ != nullptr; }
 
 std::string TensorFormat::Spelling() const {
   std::string list;

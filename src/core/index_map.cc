@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/arithmetic.h"
+#include "core/encoding/placement.h"
 #include "core/map_checks.h"
 #include "core/status.h"
 #include "core/swizzle.h"
@@ -61,6 +62,13 @@ int64_t IndexMap::OffsetOf(DimSpan index) const {
     position[digit->axis] /= digit->size;
   }
   return swizzle != nullptr ? swizzle->function(result) : result;
+}
+
+bool operator==(const IndexMap& a, const IndexMap& b) {
+  return a.shape == b.shape && a.windows == b.windows && a.digits == b.digits &&
+         a.offset == b.offset && a.swizzle == b.swizzle &&
+         (a.placement == b.placement ||
+          (a.placement && b.placement && *a.placement == *b.placement));
 }
 
 std::string IndexMap::ToString() const {

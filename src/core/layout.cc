@@ -4,6 +4,7 @@
 
 #include "core/arithmetic.h"
 #include "core/axis_map.h"
+#include "core/encoding/placement.h"
 #include "core/map_checks.h"
 #include "core/status.h"
 #include "core/swizzle.h"
@@ -34,9 +35,10 @@ absl::StatusOr<IndexMap> LowerWithStrides(DType dtype, DimSpan shape, Format for
   if (strides.size() != shape.size()) {
     return Invalid("strides ", strides, " and shape ", shape, " differ in length");
   }
-  if (map.swizzle != nullptr && (strides != map.Strides() || offset != map.offset)) {
-    return Invalid("format ", format.name(),
-                   " has an offset function, and so only its own strides");
+  if ((map.swizzle != nullptr || map.placement != nullptr) &&
+      (strides != map.Strides() || offset != map.offset)) {
+    return Invalid("format ", format.name(), " has an ",
+                   map.placement ? "encoding" : "offset function", ", and so only its own strides");
   }
   uint64_t seen = 0;
   for (Digit& digit : map.digits) {
@@ -61,11 +63,10 @@ Dims StridesOfIndices(const IndexMap& map) {
   return strides;
 }
 
-absl::Status CheckIndex(DimSpan index, DimSpan shape, std::string_view what) {
-  bool fits = index.size() == shape.size();
-  for (size_t i = 0; fits && i < index.size(); ++i) fits = index[i] >= 0 && index[i] < shape[i];
-  if (fits) return absl::OkStatus();
-  return absl::OutOfRangeError(Cat("index ", index, " is outside the ", what, " ", shape));
+absl::Status CheckHasOffsets(const Layout& layout) {
+  if (!layout.is_encoded()) return absl::OkStatus();
+  return absl::FailedPreconditionError(Cat("an element of ", layout.ToString(),
+                                           " has no offset, since its bits lie in several fields"));
 }
 
 }  // namespace
@@ -81,6 +82,11 @@ Layout::Layout(DType dtype, Format format, IndexMap map, bool owns_padding, bool
   first_ = FirstOffset(map_);
   if (element_count_ == 0) {
     owns_padding_ = contiguous_ = true;
+    return;
+  }
+  if (is_encoded()) {
+    span_ = {0, element_count_};
+    byte_range_ = map_.placement->ByteRange();
     return;
   }
   auto [low, high] = OffsetRange(map_, owns_padding_ ? padded_shape() : map_.shape);
@@ -114,6 +120,23 @@ absl::StatusOr<Layout> Layout::FromMap(DType dtype, const IndexMap& map, Format 
   TFMT_RETURN_IF_ERROR(CheckDType(dtype));
   TFMT_RETURN_IF_ERROR(CheckMap(map));
   for (const Window& window : map.windows) owns_padding = owns_padding && window == Window{};
+  if (const PlanePlacement* placement = map.placement.get()) {
+    if (dtype != DType::kF32 || map.swizzle != nullptr) {
+      return Invalid("a map of ", placement->format.name(), " needs the dtype f32");
+    }
+    if (std::find(map.shape.begin(), map.shape.end(), 0) != map.shape.end()) {
+      const absl::StatusOr<Layout> empty = Create(dtype, map.shape, placement->format);
+      return empty.ok() ? empty : Create(dtype, map.shape);
+    }
+    const auto [low, high] = OffsetRange(map, map.shape);
+    if (low < 0 || high > placement->matrices * placement->size.rows * placement->size.columns) {
+      return Invalid("this map reaches outside its tensor of shape ", placement->shape);
+    }
+    IndexMap own = Rebased(map);
+    const bool whole = IsWholeTensor(own);
+    const bool contiguous = whole && own.placement->IsContiguous();
+    return Layout(dtype, placement->format, std::move(own), whole, contiguous);
+  }
   const Dims padded = map.PaddedShape();
   if (const Swizzle* swizzle = map.swizzle) {
     TFMT_ASSIGN_OR_RETURN(Layout whole, Create(swizzle->dtype, swizzle->shape, swizzle->format));
@@ -132,7 +155,7 @@ absl::StatusOr<Layout> Layout::FromMap(DType dtype, const IndexMap& map, Format 
   for (const auto& [relative, strides] : candidates) {
     const Format format = relative->FormatOfView(map);
     auto spelt = LowerWithStrides(dtype, map.shape, format, strides, FirstOffset(map));
-    if (!spelt.ok() || spelt->swizzle != nullptr) continue;
+    if (!spelt.ok() || spelt->swizzle != nullptr || spelt->placement != nullptr) continue;
     const bool same_padding = spelt->PaddedShape() == padded;
     if (keep_padding && !same_padding) continue;
     if (!SameAddresses(*spelt, map, keep_padding ? padded : map.shape)) continue;
@@ -151,6 +174,7 @@ int64_t Layout::padded_element_count() const {
 
 Span Layout::span() const {
   if (element_count_ == 0) return {};
+  if (is_encoded()) return {0, element_count_, 0, byte_range_.second - byte_range_.first};
   const int bits = BitWidth(dtype_);
   const int64_t origin = FloorBytes(first_, bits);
   return {span_.first, span_.second, FloorBytes(first_ + span_.first, bits) - origin,
@@ -163,12 +187,12 @@ int64_t Layout::size_bytes() const {
 }
 
 bool Layout::is_plain() const {
-  return map_.digits.size() == map_.shape.size() && map_.swizzle == nullptr;
+  return map_.digits.size() == map_.shape.size() && map_.swizzle == nullptr && !is_encoded();
 }
 
 bool Layout::is_dense() const {
   const int64_t slots = owns_padding_ ? padded_element_count() : element_count_;
-  return span_.second - span_.first == slots &&
+  return !is_encoded() && span_.second - span_.first == slots &&
          SelfOverlap(map_, owns_padding_ ? padded_shape() : map_.shape) == Overlap::kNo;
 }
 
@@ -177,12 +201,14 @@ bool Layout::is_padded(int axis) const {
 }
 
 absl::StatusOr<int64_t> Layout::OffsetOf(DimSpan index) const {
+  TFMT_RETURN_IF_ERROR(CheckHasOffsets(*this));
   TFMT_RETURN_IF_ERROR(CheckIndex(index, shape(), "shape"));
   if (map_.swizzle != nullptr) TFMT_RETURN_IF_ERROR(map_.swizzle->CheckUsable());
   return map_.OffsetOf(index);
 }
 
 absl::StatusOr<int64_t> Layout::OffsetOfPadded(DimSpan position) const {
+  TFMT_RETURN_IF_ERROR(CheckHasOffsets(*this));
   TFMT_RETURN_IF_ERROR(CheckIndex(position, padded_shape(), "padded shape"));
   IndexMap whole = map_;
   whole.windows.assign(whole.windows.size(), Window{});
@@ -190,6 +216,7 @@ absl::StatusOr<int64_t> Layout::OffsetOfPadded(DimSpan position) const {
 }
 
 absl::StatusOr<int64_t> Layout::OffsetOfBlock(DimSpan block) const {
+  TFMT_RETURN_IF_ERROR(CheckHasOffsets(*this));
   Dims counts(rank());
   for (auto digit = map_.digits.rbegin(); digit != map_.digits.rend(); ++digit) {
     counts[digit->axis] = digit->size;
@@ -235,6 +262,8 @@ bool Layout::SameStructure(const Layout& other, const StructureOptions& options)
 std::string Layout::ToString() const {
   std::string text = Cat(dtype_, " ", shape(), " ", format_.name());
   if (format_ == Format::Mapped()) return Cat(text, " ", map_.ToString());
+  if (is_encoded())
+    return owns_padding_ ? text : Cat(text, " (view of ", map_.placement->shape, ")");
   const absl::StatusOr<IndexMap> own = format_->Lower(dtype_, shape());
   if (!own.ok() || own->Strides() != strides()) text += Cat(" strides ", strides());
   if (first_ != 0 && map_.swizzle == nullptr) text += Cat(" offset ", first_);

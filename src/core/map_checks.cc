@@ -75,6 +75,13 @@ absl::Status CheckMap(const IndexMap& map) {
   return absl::OkStatus();
 }
 
+absl::Status CheckIndex(DimSpan index, DimSpan shape, std::string_view what) {
+  bool fits = index.size() == shape.size();
+  for (size_t i = 0; fits && i < index.size(); ++i) fits = index[i] >= 0 && index[i] < shape[i];
+  if (fits) return absl::OkStatus();
+  return absl::OutOfRangeError(Cat("index ", index, " is outside the ", what, " ", shape));
+}
+
 absl::StatusOr<int> ResolveAxis(int axis, int rank) {
   if (axis < -rank || axis >= rank) {
     return absl::OutOfRangeError(Cat("axis ", axis, " is out of range for rank ", rank));

@@ -14,6 +14,8 @@ inline constexpr size_t kMaxDigits = 128;
 
 absl::Status CheckDType(DType dtype);
 absl::Status CheckShape(DimSpan shape);
+// `what` names `shape` in the error.
+absl::Status CheckIndex(DimSpan index, DimSpan shape, std::string_view what);
 absl::Status CheckPermutation(absl::Span<const int> order, int rank);
 
 // After this passes, no sum of the map's digits times their strides overflows.

@@ -83,6 +83,7 @@ std::optional<IndexMap> Refactor(const IndexMap& map, DimSpan shape, bool keep_p
   result.windows.resize(shape.size());
   result.offset = map.offset;
   result.swizzle = map.swizzle;
+  result.placement = map.placement;
   auto factors = Factorize(map, keep_padding, result.offset);
   auto factor = factors.begin();
   absl::InlinedVector<Digit, 12> outer;  // Each axis's outermost digit, last axis first.

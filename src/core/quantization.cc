@@ -35,7 +35,8 @@ absl::StatusOr<Tensor> WithUnitAxes(const Tensor& tensor, int first, int rank) {
 
 absl::Status CheckParameterTypes(const Quantization& q, DType stored) {
   TFMT_RETURN_IF_ERROR(CheckQuantizable(stored, q.zero_points.has_value()));
-  if (!IsFloat(q.scales.dtype()) || q.scales.quantization() != nullptr) {
+  if (!IsFloat(q.scales.dtype()) || q.scales.quantization() != nullptr ||
+      q.scales.layout().is_encoded()) {
     return Invalid("scales must be plain floats, not ", q.scales.dtype());
   }
   if (!q.zero_points) return absl::OkStatus();
@@ -60,6 +61,12 @@ absl::Status CheckQuantizable(DType stored, bool zero_points) {
   }
   if (zero_points && IsFloat(stored)) return Invalid(stored, " cannot have zero points");
   return absl::OkStatus();
+}
+
+absl::Status CheckScaleDType(DType dtype) {
+  if (dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kBF16)
+    return absl::OkStatus();
+  return Invalid("scale_dtype must be f32, f16 or bf16, not ", dtype);
 }
 
 absl::StatusOr<Quantization> Quantization::PerTensor(float scale, int32_t zero_point) {

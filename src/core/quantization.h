@@ -11,6 +11,9 @@ namespace tfmt {
 // Refuses a stored dtype that cannot be quantized, or not with zero points.
 absl::Status CheckQuantizable(DType stored, bool zero_points);
 
+// Refuses a dtype that tfmt does not choose scales in.
+absl::Status CheckScaleDType(DType dtype);
+
 // The tensors that make up `tensor`: itself, then its scales and its zero points if it has them.
 absl::InlinedVector<const Tensor*, 3> PartsOf(const Tensor& tensor);
 

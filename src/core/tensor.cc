@@ -1,18 +1,58 @@
 #include "tfmt/tensor.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "absl/strings/ascii.h"
 #include "core/arithmetic.h"
+#include "core/encoding/placement.h"
 #include "core/status.h"
 #include "core/swizzle.h"
 
 namespace tfmt {
+namespace {
+
+// Writing values sets neither the gaps between planes nor the fields that are only carried, and may
+// leave out padding. So those start as zeros.
+absl::StatusOr<Tensor> EmptyEncoded(const Layout& layout) {
+  IndexMap map = layout.map();
+  TFMT_ASSIGN_OR_RETURN(const PlanePlacement placement,
+                        PlanePlacement::Contiguous(layout.format(), map.placement->shape));
+  map.placement = std::make_shared<PlanePlacement>(placement);
+  TFMT_ASSIGN_OR_RETURN(const Layout moved, Layout::FromMap(layout.dtype(), map, {}, true));
+  TFMT_ASSIGN_OR_RETURN(Storage storage, Storage::Allocate(moved.size_bytes()));
+  const Encoding& encoding = placement.encoding();
+  const bool all = !moved.owns_padding() || placement.size.rows % encoding.unit.rows != 0 ||
+                   placement.size.columns % encoding.unit.columns != 0 ||
+                   std::any_of(encoding.fields.begin(), encoding.fields.end(),
+                               std::mem_fn(&Encoding::Field::carried));
+  if (all) std::memset(storage.data, 0, storage.size_bytes);
+  for (int plane = 1; plane < std::ssize(placement.planes) && storage.size_bytes > 0; ++plane) {
+    const int64_t end = placement.planes[plane - 1].offset + placement.PlaneBytes(plane - 1);
+    std::memset(storage.data + end, 0, placement.planes[plane].offset - end);
+  }
+  return Tensor::Wrap(moved, std::move(storage));
+}
+
+// `contiguous`, moved to where the span of `model` starts.
+absl::StatusOr<Layout> StartingWith(const Layout& contiguous, const Layout& model) {
+  if (!contiguous.is_encoded()) {
+    return Layout::Create(contiguous.dtype(), contiguous.shape(), contiguous.format(),
+                          contiguous.strides(), model.offset() + model.span().low_elem);
+  }
+  IndexMap map = contiguous.map();
+  map.placement =
+      std::make_shared<PlanePlacement>(map.placement->Shifted(model.byte_range().first));
+  return Layout::FromMap(contiguous.dtype(), map, {}, true);
+}
+
+}  // namespace
 
 Tensor::Tensor(Layout layout, Storage storage)
     : layout_(std::move(layout)), storage_(std::move(storage)) {}
 
 absl::StatusOr<Tensor> Tensor::Empty(const Layout& layout) {
+  if (layout.is_encoded()) return EmptyEncoded(layout);
   if (layout.map().swizzle != nullptr) TFMT_RETURN_IF_ERROR(layout.map().swizzle->CheckUsable());
   const Span span = layout.span();
   if (layout.offset() + span.low_elem != 0) {
@@ -51,6 +91,7 @@ absl::StatusOr<Tensor> Tensor::Wrap(const Layout& layout, Storage storage) {
 }
 
 void* Tensor::data() const {
+  if (layout_.is_encoded()) return nullptr;
   if (layout_.element_count() == 0 || storage_.device != nullptr) return storage_.data;
   return storage_.data + FloorBytes(layout_.offset(), BitWidth(dtype()));
 }
@@ -64,9 +105,7 @@ absl::StatusOr<Tensor> Tensor::Rebind(Storage storage) const {
 
 absl::StatusOr<Tensor> Tensor::Resize(DimSpan shape) const {
   TFMT_ASSIGN_OR_RETURN(const Layout dense, Layout::Create(dtype(), shape, format()));
-  const int64_t start = layout_.offset() + layout_.span().low_elem;
-  TFMT_ASSIGN_OR_RETURN(const Layout moved,
-                        Layout::Create(dtype(), shape, format(), dense.strides(), start));
+  TFMT_ASSIGN_OR_RETURN(const Layout moved, StartingWith(dense, layout_));
   TFMT_ASSIGN_OR_RETURN(Tensor result, Within("Resize", Wrap(moved, storage_)));
   result.compute_dtype_ = compute_dtype_;
   if (result.rank() == rank()) result.axis_names_ = axis_names_;

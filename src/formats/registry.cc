@@ -8,6 +8,7 @@
 #include "core/status.h"
 #include "core/table_lock.h"
 #include "formats/builtin.h"
+#include "formats/encoded/kinds.h"
 
 namespace tfmt {
 namespace {
@@ -30,10 +31,21 @@ struct Registry {
       BlockedKind(), Image2DKind(), LowbitKind(),
       KindWithoutParams("mapped", "a view that no other format spells", {}, NewMappedFormat)};
 
-  const FormatKind* Find(std::string_view name) const {
+  // A program may have registered a kind of one of these names before tfmt had it, so its own kinds
+  // hide these. Their names are in any letter case, as ggml writes them.
+  std::vector<FormatKind> encodings;
+  size_t first_registered = kinds.size();
+
+  Registry() {
+    for (const auto list : {GgmlKinds, GgmlRepackKinds, PlanarKinds}) {
+      for (FormatKind& kind : list()) encodings.push_back(std::move(kind));
+    }
+  }
+
+  static const FormatKind* Find(const std::vector<FormatKind>& list, std::string_view name) {
     const auto named = [&](const FormatKind& kind) { return kind.name == name; };
-    const auto kind = std::find_if(kinds.begin(), kinds.end(), named);
-    return kind == kinds.end() ? nullptr : &*kind;
+    const auto kind = std::find_if(list.begin(), list.end(), named);
+    return kind == list.end() ? nullptr : &*kind;
   }
 };
 
@@ -59,7 +71,8 @@ absl::Status RegisterFormatKind(FormatKind kind) {
   if (!kind.factory) return Invalid("the kind ", Quoted(kind.name), " has no factory");
   Registry& registry = TheRegistry();
   const auto lock = LockTables();
-  if (registry.Find(kind.name) != nullptr || kind.name == "default" || ParseTag(kind.name).ok()) {
+  if (Registry::Find(registry.kinds, kind.name) != nullptr || kind.name == "default" ||
+      ParseTag(kind.name).ok()) {
     return absl::AlreadyExistsError(Cat("the name ", Quoted(kind.name), " is already a format"));
   }
   registry.kinds.push_back(std::move(kind));
@@ -69,15 +82,23 @@ absl::Status RegisterFormatKind(FormatKind kind) {
 std::vector<FormatKind> FormatKinds() {
   Registry& registry = TheRegistry();
   const auto lock = LockTables();
-  return registry.kinds;
+  std::vector<FormatKind> kinds = registry.kinds;
+  std::copy_if(registry.encodings.begin(), registry.encodings.end(),
+               std::inserter(kinds, kinds.begin() + registry.first_registered),
+               [&](const FormatKind& kind) { return !Registry::Find(registry.kinds, kind.name); });
+  return kinds;
 }
 
 absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& params) {
   decltype(FormatKind::factory) factory;
+  const std::string lower_case = LowerCase(kind);
   {
     Registry& registry = TheRegistry();
     const auto lock = LockTables();
-    const FormatKind* found = registry.Find(kind);
+    const FormatKind* found = Registry::Find(registry.kinds, kind);
+    if (found == nullptr && (found = Registry::Find(registry.encodings, lower_case)) != nullptr) {
+      kind = lower_case;
+    }
     if (found == nullptr) return absl::NotFoundError(Cat("unknown format ", Quoted(kind)));
     factory = found->factory;
   }

@@ -90,7 +90,7 @@ absl::StatusOr<ValueId> Graph::AddInput(std::string_view name, const Layout& lay
 absl::StatusOr<ValueId> Graph::AddConstant(std::string_view name, const Tensor& tensor) {
   const DType dtype = tensor.quantization() != nullptr ? DType::kF32 : tensor.dtype();
   absl::StatusOr<Layout> layout = Layout::Create(dtype, tensor.shape(), tensor.format());
-  if (!layout.ok()) layout = Layout::Create(dtype, tensor.shape());
+  if (!layout.ok() || layout->is_encoded()) layout = Layout::Create(dtype, tensor.shape());
   TFMT_ASSIGN_OR_RETURN(Tensor data, To(tensor, *layout));
   return AddValue({std::string(name), *layout, std::move(data)});
 }

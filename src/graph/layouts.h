@@ -5,11 +5,14 @@
 
 #include <optional>
 
+#include "core/status.h"
 #include "tfmt/graph.h"
 
 namespace tfmt::graph {
 
 inline absl::StatusOr<Layout> InFormat(const Layout& layout, Format format) {
+  if (format.is_encoded())
+    return Invalid("a value of a graph cannot be in the encoding ", format.name());
   return Layout::Create(layout.dtype(), layout.shape(), format);
 }
 

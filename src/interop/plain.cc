@@ -8,7 +8,8 @@ namespace tfmt {
 
 std::optional<Dims> PlainStrides(const Tensor& tensor) {
   const IndexMap& map = tensor.layout().map();
-  if (tensor.quantization() != nullptr || BitWidth(tensor.dtype()) < 8 || map.swizzle != nullptr) {
+  if (tensor.quantization() != nullptr || BitWidth(tensor.dtype()) < 8 || map.swizzle != nullptr ||
+      tensor.layout().is_encoded()) {
     return std::nullopt;
   }
   Dims strides = map.Strides();

@@ -4,6 +4,7 @@
 
 #include "compute/ops/sequence.h"
 #include "core/arithmetic.h"
+#include "core/encoding/placement.h"
 #include "io/file_limits.h"
 #include "io/pieces.h"
 
@@ -14,8 +15,12 @@ absl::Status CheckArray(const Catalog& catalog, const Catalog::Array& array) {
   const Layout& layout = *array.layout;
   const int64_t size = catalog.payloads[array.payload].size;
   // Strides of 0 would let a small file pose as a huge tensor.
-  if (layout.byte_range().first < 0 || layout.byte_range().second > size ||
-      CeilBytes(layout.padded_element_count(), BitWidth(layout.dtype())) > size) {
+  const PlanePlacement* planes = layout.map().placement.get();
+  const bool repeats =
+      planes != nullptr
+          ? layout.element_count() > planes->matrices * planes->size.rows * planes->size.columns
+          : CeilBytes(layout.padded_element_count(), BitWidth(layout.dtype())) > size;
+  if (layout.byte_range().first < 0 || layout.byte_range().second > size || repeats) {
     return Damaged(layout.ToString(), " does not fit its payload of ", size, " bytes");
   }
   return absl::OkStatus();
@@ -130,8 +135,11 @@ absl::Status CheckEntry(const Catalog& catalog, const Catalog::Entry& entry) {
         entry.attributes().set) {
       return Damaged("it has pieces, and also variants, scales or members");
     }
-    for (const Catalog::Piece& piece : pieces)
+    for (const Catalog::Piece& piece : pieces) {
+      if (first.is_encoded() || piece.array.layout->is_encoded())
+        return Damaged("it has pieces, and an encoding");
       TFMT_RETURN_IF_ERROR(CheckArray(catalog, piece.array));
+    }
     TFMT_RETURN_IF_ERROR(CheckPieces(first, pieces));
   }
   for (const Catalog::Array& variant : entry.variants) {

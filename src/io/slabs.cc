@@ -5,6 +5,7 @@
 
 #include "compute/run/operation.h"
 #include "core/arithmetic.h"
+#include "core/encoding/placement.h"
 #include "core/host.h"
 #include "core/status.h"
 #include "tfmt/reorder.h"
@@ -16,6 +17,9 @@ namespace {
 // Whether the tensor's own bytes are those of `stored`, with nothing but elements among them.
 bool LiesAs(const Tensor& tensor, const Layout& stored) {
   const Layout& layout = tensor.layout();
+  // The gaps between planes must be written as zeros.
+  if (layout.is_encoded())
+    return layout.map().placement->planes.size() == 1 && stored.SameStructure(layout);
   const auto [low, high] = layout.byte_range();
   return (high - low) * 8 == layout.element_count() * BitWidth(layout.dtype()) &&
          stored.size_bytes() == high - low && stored.SameStructure(layout);
@@ -34,7 +38,9 @@ Slabs::Slabs(const Tensor& source, Layout stored, const Quantization* quantizati
                   : source),
       stored_(std::move(stored)) {
   if (quantization != nullptr) quantization_ = *quantization;
-  if (stored_.size_bytes() > SlabBytes() && stored_.map().swizzle == nullptr) ChooseCuts();
+  if (stored_.size_bytes() > SlabBytes() && stored_.map().swizzle == nullptr &&
+      !stored_.is_encoded())
+    ChooseCuts();
   digits_.resize(cuts_.size());
 }
 
@@ -125,7 +131,8 @@ absl::StatusOr<Storage> Slabs::Next() {
   if (buffer_.size_bytes < size) {
     TFMT_ASSIGN_OR_RETURN(buffer_, Storage::Allocate(size));
   }
-  if (stored_.size_bytes() * 8 != stored_.element_count() * BitWidth(stored_.dtype())) {
+  if (stored_.is_encoded() ||
+      stored_.size_bytes() * 8 != stored_.element_count() * BitWidth(stored_.dtype())) {
     std::memset(buffer_.data, 0, size);
   }
   TFMT_RETURN_IF_ERROR(Fill(first, count, start));

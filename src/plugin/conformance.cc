@@ -4,10 +4,13 @@
 #include <random>
 
 #include "compute/reference.h"
+#include "core/encoding/encoding.h"
 #include "core/status.h"
 #include "tfmt/archive.h"
+#include "tfmt/encoding.h"
 #include "tfmt/plugin.h"
 #include "tfmt/reorder.h"
+#include "tfmt/view.h"
 
 namespace tfmt {
 namespace {
@@ -54,18 +57,18 @@ absl::Status CheckRoundTrips(const Layout& layout) {
   return read == layout ? absl::OkStatus() : Invalid("it is ", read.ToString(), " once serialized");
 }
 
+absl::StatusOr<Tensor> Noise(const Layout& layout, std::mt19937& random) {
+  TFMT_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Empty(layout));
+  std::generate_n(tensor.storage().data, tensor.storage().size_bytes,
+                  [&] { return static_cast<std::byte>(random()); });
+  return tensor;
+}
+
 absl::Status CheckReorders(const Layout& layout, std::mt19937& random) {
-  const auto noise = [&](const Layout& of) {
-    absl::StatusOr<Tensor> tensor = Tensor::Empty(of);
-    if (!tensor.ok()) return tensor;
-    std::generate_n(tensor->storage().data, tensor->storage().size_bytes,
-                    [&] { return static_cast<std::byte>(random()); });
-    return tensor;
-  };
   TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(layout.dtype(), layout.shape()));
   for (const auto& [from, to] : {std::pair(plain, layout), std::pair(layout, plain)}) {
-    TFMT_ASSIGN_OR_RETURN(const Tensor source, noise(from));
-    TFMT_ASSIGN_OR_RETURN(const Tensor actual, noise(to));
+    TFMT_ASSIGN_OR_RETURN(const Tensor source, Noise(from, random));
+    TFMT_ASSIGN_OR_RETURN(const Tensor actual, Noise(to, random));
     TFMT_ASSIGN_OR_RETURN(const Tensor expected, Tensor::Empty(to));
     std::copy_n(actual.storage().data, actual.storage().size_bytes, expected.storage().data);
     reference::Reorder(source, expected);
@@ -77,9 +80,39 @@ absl::Status CheckReorders(const Layout& layout, std::mt19937& random) {
   return absl::OkStatus();
 }
 
+// Making the format has already proved that its fields lie inside their tiles, and do not overlap.
+absl::Status CheckEncodedFormat(Format format) {
+  const Encoding& encoding = *EncodingOf(format);
+  TFMT_ASSIGN_OR_RETURN(const Encoding again, ParseEncoding(PrintEncoding(encoding)));
+  if (!SameMeaning(again, encoding))
+    return absl::InternalError("its description does not read back");
+  const auto [rows, columns] = encoding.unit;
+  std::mt19937 random(rows);
+  for (const Dims& shape :
+       {Dims{rows, columns}, Dims{2, 2 * rows, 3 * columns}, Dims{rows + 1, columns + 1}}) {
+    const absl::StatusOr<Layout> layout = Layout::Create(DType::kF32, shape, format);
+    if (!layout.ok()) continue;
+    TFMT_ASSIGN_OR_RETURN(const Tensor source, Noise(*layout, random));
+    if (encoding.groups >= 0) {
+      TFMT_ASSIGN_OR_RETURN(const Tensor first_group,
+                            Tensor::Zeros(*Layout::Create(DType::kU8, {})));
+      TFMT_RETURN_IF_ERROR(SetField(source, encoding.fields[encoding.groups].name, first_group));
+    }
+    TFMT_ASSIGN_OR_RETURN(const Tensor actual, To(source, Format()));
+    TFMT_ASSIGN_OR_RETURN(const Tensor expected, Tensor::Empty(actual.layout()));
+    reference::Reorder(source, expected);
+    absl::Status status = CheckRoundTrips(*layout);
+    if (!reference::SameUpToNan(actual, expected))
+      status = Invalid("decoding differs from the reference");
+    TFMT_RETURN_IF_ERROR(Within(layout->ToString(), status));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CheckFormat(Format format) {
+  if (format.is_encoded()) return CheckEncodedFormat(format);
   constexpr int kTrials = 300;
   constexpr int64_t kMostSlots = 1 << 13;
   constexpr int64_t kExtents[] = {0, 1, 1, 2, 3, 4, 5, 7, 8, 8, 9, 16, 16, 17, 32, 33, 64};

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "core/encoding/encoding.h"
 #include "core/text.h"
 #include "io/system/checksum.h"
 #include "tfmt/tfmt.h"
@@ -21,8 +22,16 @@ void Require(bool condition) {
 
 void Use(const Tensor& tensor) {
   if (tensor.layout().element_count() > 1 << 14) return;
-  Require(ContentHash(tensor).ok());
-  Require(To(tensor, Format(), DType::kF64).ok());
+  // A field of groups is part of the payload, and may name a group that does not exist.
+  const absl::Status hashed = ContentHash(tensor).status();
+  Require(hashed.ok() || (tensor.layout().is_encoded() && absl::IsDataLoss(hashed)));
+  Require(To(tensor, Format(), DType::kF64).ok() == hashed.ok());
+  if (tensor.layout().is_encoded()) {
+    Requantize(tensor, ParseFormat("matmul_nbits").value()).IgnoreError();
+    if (tensor.rank() > 0) Take(tensor, {-1, 0}).IgnoreError();
+    if (const auto values = To(tensor, Format()); values.ok())
+      To(*values, tensor.format()).IgnoreError();
+  }
   Require(DeserializeLayout(SerializeLayout(tensor.layout().Collapse())).ok());
 }
 
@@ -74,6 +83,16 @@ bool FuzzFormat(std::string_view text) {
   return true;
 }
 
+bool FuzzDescription(std::string_view text) {
+  const auto made = NewEncodedFormat("fuzzed", {}, text);
+  if (!made.ok()) return false;
+  // Formats are never freed, so this one is not made. The archive's fuzzer computes with encodings.
+  const Encoding& encoding = *EncodingOf(**made);
+  DrawEncoding(encoding);
+  Require(SameMeaning(ParseEncoding(PrintEncoding(encoding)).value(), encoding));
+  return true;
+}
+
 Tensor Sample(DType dtype, DimSpan shape, const char* format = "strided") {
   return Tensor::Zeros(Layout::Create(dtype, shape, ParseFormat(format).value()).value()).value();
 }
@@ -115,6 +134,7 @@ absl::Status WritePieces(const std::string& path) {
 
 bool Fuzz(std::string_view parser, std::string_view input) {
   if (parser == "format") return FuzzFormat(input);
+  if (parser == "description") return FuzzDescription(input);
   return parser == "archive" ? FuzzFile(WithRightChecksums(std::string(input))) : FuzzFile(input);
 }
 
@@ -125,11 +145,25 @@ std::vector<std::string> Seeds(std::string_view parser) {
   const NamedTensors plain = {{"a", Sample(DType::kF32, {2, 3})}, {"b", Sample(DType::kBool, {})}};
   if (parser == "safetensors") return {saved(".safetensors", plain)};
   if (parser == "npy") return {saved(".npy", {plain[0]}), saved(".npz", plain)};
+  constexpr const char* kEncodings[] = {"q4_k", "q8_k", "iq4_nl_4x4", "nf4",
+                                        "gptq(act_order=true,group_size=32)"};
+  if (parser == "description") {
+    std::vector<std::string> texts;
+    for (const char* name : kEncodings)
+      texts.push_back(DescribeEncoding(*ParseFormat(name))->description);
+    return texts;
+  }
   if (parser == "archive") {
     const Tensor q =
         Quantize(plain[0].second, {}, DType::kU4, {.axis = 1, .group_size = 2}).value();
-    return {saved(".tfmt", {plain[0]}), saved(".tfmt", {{"q", q}}),
-            Written(".tfmt", WriteRichArchive), Written(".tfmt", WritePieces)};
+    std::vector<std::string> files = {saved(".tfmt", {plain[0]}), saved(".tfmt", {{"q", q}}),
+                                      Written(".tfmt", WriteRichArchive),
+                                      Written(".tfmt", WritePieces)};
+    for (const char* name : kEncodings) {
+      const Dims block = DescribeEncoding(*ParseFormat(name))->block_shape;
+      files.push_back(saved(".tfmt", {{"e", Sample(DType::kF32, block, name)}}));
+    }
+    return files;
   }
   std::vector<std::string> names;
   for (const FormatKind& kind : FormatKinds()) {

@@ -13,6 +13,7 @@ namespace tfmt {
 Random::Random(uint64_t seed) : engine_(seed) {
 #ifdef TFMT_PLUGINS
   [[maybe_unused]] static const bool loaded = [] {
+    Must(LoadPlugin(TFMT_PLUGINS "/libint4_panel.so"));
     Must(LoadPlugin(TFMT_PLUGINS "/libmorton.so"));
     Must(LoadPlugin(TFMT_PLUGINS "/libxor_swizzle.so"));
     return true;
@@ -59,11 +60,16 @@ std::string Random::Tag(int rank, bool image) {
 Layout Random::Contiguous(DType dtype, DimSpan shape) {
   const int rank = static_cast<int>(shape.size());
   const int64_t elements = L(dtype, shape).element_count();
+  static const std::vector<FormatKind> kinds = [] {
+    std::vector<FormatKind> all = FormatKinds();
+    std::erase_if(all, [](const FormatKind& kind) {
+      return !kind.examples.empty() && F(kind.examples[0]).is_encoded();
+    });
+    return all;
+  }();
   while (true) {
     std::string name = "strided";
-    if (const FormatKind kind = Pick(FormatKinds()); !kind.examples.empty()) {
-      name = Pick(kind.examples);
-    }
+    if (const FormatKind kind = Pick(kinds); !kind.examples.empty()) name = Pick(kind.examples);
     if (rank > 0 && OneIn(3)) name = Tag(rank, false);
     if (rank > 0 && OneIn(20)) {
       name = Cat("image2d(axis=", Between(1, rank), ",pitch_bytes=32,tag=", Tag(rank, true), ")");

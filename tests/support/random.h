@@ -35,7 +35,8 @@ class Random {
   Dims Shape(int64_t most_elements);
   // A shape that broadcasts to `shape`.
   Dims BroadcastableTo(DimSpan shape);
-  // An example of a registered kind, or a tag or an image drawn from the grammar.
+  // An example of a registered kind that is not encoded, or a tag or an image drawn from the
+  // grammar.
   Layout Contiguous(DType dtype, DimSpan shape);
   // Over random bytes, padding included, in a buffer with no room to spare. It may have odd
   // strides, or be a sliced, reversed or permuted view. No two elements share an address.

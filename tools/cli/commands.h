@@ -18,7 +18,7 @@ struct Arguments {
   std::string output;  // For diff, the second file.
 
   std::string format;
-  std::string shape;
+  std::optional<std::string> shape;
   std::string dtype = "f32";
   std::optional<std::string> strides;
   std::vector<std::string> at;
@@ -30,6 +30,7 @@ struct Arguments {
   std::vector<std::string> rename_rules;
   std::vector<std::string> only;
   std::vector<std::string> exclude;
+  bool requantize = false;
   bool drop_attributes = false;
   std::optional<std::string> shard_size;
   std::vector<std::string> targets;

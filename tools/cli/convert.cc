@@ -12,7 +12,8 @@ void ConvertFile(const Arguments& arguments) {
                        .variants = ParseRules(arguments.variant_rules),
                        .renames = ParseRules(arguments.rename_rules),
                        .only = arguments.only,
-                       .exclude = arguments.exclude};
+                       .exclude = arguments.exclude,
+                       .requantize = arguments.requantize};
   const ConvertOptions options = {.drop_attributes = arguments.drop_attributes,
                                   .shard_size = ParseShardSize(arguments.shard_size),
                                   .progress = ProgressBar("converting")};

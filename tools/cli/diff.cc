@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "cli/arguments.h"
 #include "cli/files.h"
 #include "cli/terminal.h"
 

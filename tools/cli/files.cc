@@ -64,6 +64,7 @@ Json::Members DescribeTensor(const Archive& archive, const std::string& name) {
                   {"kind", kKinds[static_cast<int>(stored.kind)]},
                   {"unknown_dtype", stored.unknown.has_value()},
                   {"quantized", stored.quantized},
+                  {"encoded", stored.layout.is_encoded()},
                   {"scale_dtype", stored.scales ? Json(stored.scales->dtype()) : Json()},
                   {"group_axis", stored.groups ? Json(stored.groups->axis) : Json()},
                   {"group_size", stored.groups ? Json(stored.groups->size) : Json()},

@@ -68,7 +68,8 @@ std::vector<std::string> ContentHashes(const Archive& archive) {
 void PrintTensors(const Archive& archive, const std::vector<std::string>& hashes) {
   const std::vector<std::string>& names = archive.names();
   const bool quantized = std::any_of(names.begin(), names.end(), [&](const std::string& name) {
-    return archive.Describe(name)->quantized;
+    const StoredTensor stored = *archive.Describe(name);
+    return stored.quantized || stored.layout.is_encoded();
   });
   std::vector<std::vector<std::string>> rows = {{"name", "dtype", "shape", "format", "size"}};
   if (quantized) rows[0].insert(rows[0].end(), {"scales", "bits per weight"});

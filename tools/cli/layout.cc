@@ -1,8 +1,12 @@
 // tfmt formats, and tfmt layout.
 
+#include <sstream>
+
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "tfmt/encoding.h"
 #include "tfmt/image2d.h"
 
 namespace tfmt::cli {
@@ -17,7 +21,10 @@ struct Explanation {
 Explanation Explain(const Arguments& arguments) {
   const Format format = Unwrap(ParseFormat(arguments.format), "FORMAT");
   const DType dtype = Unwrap(ParseDType(arguments.dtype), "--dtype");
-  const Dims shape = Unwrap(ParseDims(arguments.shape), "--shape");
+  if (!arguments.shape && !format.is_encoded())
+    BadUsage("--shape", "it is required for ", Printable(format.name()));
+  const Dims shape = arguments.shape ? Unwrap(ParseDims(*arguments.shape), "--shape")
+                                     : DescribeEncoding(format)->block_shape;
   Layout layout = Unwrap(Layout::Create(dtype, shape, format));
   if (arguments.strides) {
     const Dims strides = Unwrap(ParseDims(*arguments.strides), "--strides");
@@ -60,11 +67,39 @@ Json::Members AsJson(const Explanation& explanation) {
                                                 {"height", image->height},
                                                 {"row_pitch", image->row_pitch}}));
   }
+  if (const auto encoding = DescribeEncoding(layout.format()); encoding.ok()) {
+    members.emplace_back(
+        "encoding",
+        Json::Object({{"description", encoding->description},
+                      {"planes", Json::List({encoding->planes.begin(), encoding->planes.end()})},
+                      {"fields", Json::List({encoding->fields.begin(), encoding->fields.end()})},
+                      {"block_shape", encoding->block_shape}}));
+  }
   return members;
+}
+
+void PrintEncoded(const Layout& layout) {
+  constexpr size_t kLongestLine = 100;  // A table may have thousands of values.
+  const double bits =
+      8 * static_cast<double>(layout.size_bytes()) / static_cast<double>(layout.element_count());
+  std::vector<std::vector<std::string>> rows = {
+      {"format", Printable(layout.format().name())},
+      {"shape", Cat(layout.shape())},
+      {"size",
+       Cat(layout.size_bytes(), " bytes",
+           layout.element_count() > 0 ? absl::StrFormat(", %.4g bits per weight", bits) : "")}};
+  std::istringstream description(DescribeEncoding(layout.format())->description);
+  for (std::string line; std::getline(description, line);) {
+    if (line.starts_with("table") && line.size() > kLongestLine)
+      line = line.substr(0, line.rfind(' ', kLongestLine)) + " ...";
+    rows.push_back({rows.size() == 3 ? "encoding" : "", line});
+  }
+  PrintTable(rows);
 }
 
 void PrintText(const Explanation& explanation) {
   const Layout& layout = explanation.layout;
+  if (layout.is_encoded()) return PrintEncoded(layout);
   const Span span = layout.span();
   const Layout collapsed = layout.Collapse();
   std::vector<std::vector<std::string>> rows = {

@@ -119,9 +119,11 @@ class Grammar {
     CLI::App* sub = Add("layout", "Explain where a format puts a shape's elements", ExplainLayout,
                         "tfmt layout nChw16c --shape 2,17,5,3 --at 0,3,1,1\n"
                         "  tfmt layout nChw4c --shape 1,5,2,2 --draw\n"
+                        "  tfmt layout q4_k --draw\n"
                         "  tfmt layout 'image2d(axis=1,pitch_bytes=64)' --shape 5,12 --dtype u8");
     sub->add_option("FORMAT", arguments_.format, "A format; see 'tfmt formats'")->required();
-    sub->add_option("--shape", arguments_.shape, "The logical shape; '' for a scalar")->required();
+    sub->add_option("--shape", arguments_.shape,
+                    "The logical shape; '' for a scalar. An encoding needs none.");
     sub->add_option("--dtype", arguments_.dtype, "The element type (f32)");
     sub->add_option("--strides", arguments_.strides, "One per axis, in elements");
     AddRepeated(sub, "--at", arguments_.at, "INDEX", "Give the offset of this index");
@@ -143,16 +145,19 @@ class Grammar {
     sub->add_option("OUT", arguments_.output, "The file to write; its extension gives its type")
         ->required();
     AddRepeated(sub, "--format", arguments_.format_rules, "[GLOB=]F",
-                "The format of the tensors that match, or of those of its rank.\n"
+                "The format of the tensors that match, or of those of its rank. An encoding\n"
+                "such as q4_k quantizes them; without a GLOB it is for floating-point matrices.\n"
                 "GLOB=keep leaves it unchanged.");
     AddRepeated(sub, "--dtype", arguments_.dtype_rules, "[GLOB=]T",
                 "The dtype of the tensors that match, or of the floating-point ones. To quantize,\n"
-                "add brackets with any of axis=A, group_size=S and\n"
+                "add brackets with any of axis=A, group_size=S, scale_dtype=f16 and\n"
                 "scale=symmetric|asymmetric|power_of_two. T() has one scale per tensor.\n"
                 "GLOB=keep leaves it unchanged.");
     AddRepeated(sub, "--variant", arguments_.variant_rules, "[GLOB=]F",
                 "Store those tensors in this format as well");
     AddSelection(sub);
+    sub->add_flag("--requantize", arguments_.requantize,
+                  "Let values change where one encoding cannot hold those of another exactly");
     sub->add_flag("--drop-attributes", arguments_.drop_attributes,
                   "Export sequences, sets, axis names and compute dtypes as bare tensors");
     AddShardSize(sub);

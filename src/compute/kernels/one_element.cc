@@ -8,8 +8,25 @@
 
 namespace tfmt {
 
-void CastElement(const void* element, DType from, void* result, DType to) {
+void CastLanes(const void* elements, DType from, void* result, DType to, int64_t count) {
+  const Stage stages[] = {{nullptr}, {.kernel = StoreStage(to, false, Access::kDense), .slot = 1}};
+  const ChainKernel chain = LoadStage(from, false, Access::kDense);
+  const int64_t lanes = FloatLanes();
+  const int64_t whole = count - count % (lanes * kStripVectors);
+  uint8_t* slots[] = {static_cast<uint8_t*>(const_cast<void*>(elements)),
+                      static_cast<uint8_t*>(result)};
+  Prefetcher idle;
+  if (whole > 0) chain(stages, slots, whole / lanes, idle);
+  if (whole == count) return;
   uint8_t memory[2][kLongestStrip * sizeof(float)] = {};
+  uint8_t* rest[] = {memory[0], memory[1]};
+  std::memcpy(rest[0], slots[0] + whole * BufferBytes(from), (count - whole) * BufferBytes(from));
+  chain(stages, rest, kStripVectors, idle);
+  std::memcpy(slots[1] + whole * BufferBytes(to), rest[1], (count - whole) * BufferBytes(to));
+}
+
+void CastElement(const void* element, DType from, void* result, DType to) {
+  uint8_t memory[2][kStepGrain * sizeof(double)] = {};
   uint8_t* slots[] = {memory[0], memory[1]};  // The value so far, and the place for the next.
   std::memcpy(slots[0], element, BufferBytes(from));
   while (from != to) {
@@ -22,10 +39,7 @@ void CastElement(const void* element, DType from, void* result, DType to) {
     if (kernel != nullptr) {
       kernel(slots[0], nullptr, nullptr, slots[1], kStepGrain);
     } else {
-      const Stage stages[] = {{nullptr},
-                              {.kernel = StoreStage(next, false, Access::kDense), .slot = 1}};
-      Prefetcher idle;
-      LoadStage(from, false, Access::kDense)(stages, slots, kStripVectors, idle);
+      CastLanes(slots[0], from, slots[1], next, 1);
     }
     std::swap(slots[0], slots[1]);
     from = next;

@@ -3,8 +3,10 @@
 #include "compute/kernels/one_element.h"
 #include "core/arithmetic.h"
 #include "core/host.h"
+#include "core/map_checks.h"
 #include "core/quantization.h"
 #include "core/status.h"
+#include "tfmt/view.h"
 
 namespace tfmt {
 namespace {
@@ -15,7 +17,8 @@ absl::StatusOr<Dims> ResolveIndex(const Tensor& tensor, DimSpan index) {
     if (index[axis] < 0 && index[axis] >= -tensor.shape()[axis])
       resolved[axis] += tensor.shape()[axis];
   }
-  TFMT_RETURN_IF_ERROR(tensor.layout().OffsetOf(resolved).status());
+  TFMT_RETURN_IF_ERROR(tensor.layout().is_encoded() ? CheckIndex(resolved, tensor.shape(), "shape")
+                                                    : tensor.layout().OffsetOf(resolved).status());
   return resolved;
 }
 
@@ -26,6 +29,12 @@ absl::StatusOr<Dims> IndexOfFlat(const Tensor& tensor, int64_t flat) {
 
 // The 0-d view of one element.
 absl::StatusOr<Tensor> ElementView(const Tensor& tensor, DimSpan index) {
+  if (tensor.layout().is_encoded()) {
+    absl::StatusOr<Tensor> view = tensor;
+    for (size_t axis = 0; axis < index.size() && view.ok(); ++axis)
+      view = Select(*view, 0, index[axis]);
+    return view;
+  }
   TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(tensor.dtype(), {}, Format(), {},
                                                             tensor.layout().map().OffsetOf(index)));
   TFMT_ASSIGN_OR_RETURN(const Tensor view, Tensor::Wrap(layout, tensor.storage()));
@@ -54,7 +63,7 @@ constexpr DType kElementType = std::is_same_v<T, double>    ? DType::kF64
 template <typename T>
 absl::StatusOr<T> GetElement(const Tensor& tensor, DimSpan index) {
   TFMT_ASSIGN_OR_RETURN(const Dims resolved, ResolveIndex(tensor, index));
-  if (tensor.quantization() != nullptr) {
+  if (tensor.quantization() != nullptr || tensor.layout().is_encoded()) {
     TFMT_ASSIGN_OR_RETURN(const Tensor view, ElementView(tensor, resolved));
     TFMT_ASSIGN_OR_RETURN(const Tensor real, Evaluate(view));
     return GetElement<T>(real, {});

@@ -29,7 +29,8 @@ absl::StatusOr<Tensor> Evaluate(const Expr& expression) {
     if (model == nullptr && node->shape == root.shape) model = node->tensor.get();
   }
   absl::StatusOr<Layout> layout =
-      CachedLayout(root.dtype, root.shape, model != nullptr ? model->format() : Format());
+      CachedLayout(root.dtype, root.shape,
+                   model != nullptr && !model->layout().is_encoded() ? model->format() : Format());
   // A view's format, or one that cannot hold the result's dtype.
   if (!layout.ok()) layout = Layout::Create(root.dtype, root.shape);
   TFMT_RETURN_IF_ERROR(layout.status());

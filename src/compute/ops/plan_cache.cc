@@ -26,6 +26,8 @@ class PlanKey {
 
   void AddLayout(const Layout& layout) {
     const IndexMap& map = layout.map();
+    // Its planes would make the key long, and its plan is a small part of the work.
+    if (layout.is_encoded()) uncached_ = true;
     Add(layout.dtype(), reinterpret_cast<intptr_t>(layout.format().operator->()),
         reinterpret_cast<intptr_t>(map.swizzle), layout.owns_padding(), layout.is_contiguous(),
         map.offset, map.rank(), map.digits.size());
@@ -46,7 +48,7 @@ class PlanKey {
       std::vector<int64_t> key;
       std::optional<Plan> plan;
     };
-    if (too_long_) return create();
+    if (uncached_) return create();
     constexpr size_t kEntries = 32;
     thread_local std::array<Entry, kEntries> entries;  // The most recently used first.
     auto* found = std::find_if(entries.begin(), entries.end(), [&](const Entry& entry) {
@@ -66,13 +68,13 @@ class PlanKey {
     if (size_ + sizeof...(words) <= words_.size()) {
       ((words_[size_++] = static_cast<int64_t>(words)), ...);
     } else {
-      too_long_ = true;
+      uncached_ = true;
     }
   }
 
   std::array<int64_t, 512> words_;
   size_t size_ = 0;
-  bool too_long_ = false;
+  bool uncached_ = false;
 };
 
 }  // namespace

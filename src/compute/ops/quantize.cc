@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "compute/expr/compile.h"
+#include "compute/ops/encoded/encoded.h"
 #include "compute/ops/scale_rules.h"
 #include "compute/plan/refine.h"
 #include "compute/plan/tuning.h"
@@ -76,10 +77,8 @@ class QuantizePlan {
     for (size_t i = 0; i < ranges_.size(); ++i) {
       TFMT_RETURN_IF_ERROR(ranges_[i].Run((i == 0 ? scales : zero_points) + first, source_shift));
     }
-    if (!chooser_.Choose(zero_points + first, scales + first,
-                         parts_.scales.layout().element_count())) {
-      return Invalid("a tensor with NaN or infinite values cannot be quantized");
-    }
+    TFMT_RETURN_IF_ERROR(chooser_.Choose(zero_points + first, scales + first,
+                                         parts_.scales.layout().element_count()));
     if (!encode_) return absl::OkStatus();
     absl::InlinedVector<void*, 6> buffers = {parts_.codes->storage().data + code_shift};
     for (const Tensor* part : PartsOf(parts_.source))
@@ -182,6 +181,12 @@ absl::StatusOr<Quantization> ChooseAndWrite(const Tensor& source, DType dtype,
                                             const QuantizeOptions& options,
                                             const std::optional<Tensor>& codes) {
   TFMT_RETURN_IF_ERROR(CheckQuantizable(dtype, options.scale == ScaleRule::kAsymmetric));
+  if (source.layout().is_encoded()) {
+    TFMT_ASSIGN_OR_RETURN(const Tensor values, Decoded(source));
+    return ChooseAndWrite(values, dtype, options, codes);
+  }
+  const DType scale_dtype = options.scale_dtype;
+  TFMT_RETURN_IF_ERROR(CheckScaleDType(scale_dtype));
   Dims shape(source.rank(), 1);
   std::optional<Groups> groups;
   if (options.axis || options.group_size) {
@@ -195,19 +200,21 @@ absl::StatusOr<Quantization> ChooseAndWrite(const Tensor& source, DType dtype,
     }
     shape[axis] = CeilDiv(source.shape()[axis], options.group_size.value_or(1));
   }
-  const ScaleChooser chooser(dtype, options.scale);
+  const ScaleChooser chooser(dtype, options.scale, scale_dtype);
   const bool empty = source.layout().element_count() == 0;
   TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(DType::kF32, shape));
   TFMT_ASSIGN_OR_RETURN(const Tensor scales, empty ? Tensor::Zeros(layout) : Tensor::Empty(layout));
   TFMT_ASSIGN_OR_RETURN(const Tensor zero_points,
                         chooser.has_zero_points() ? Tensor::Zeros(layout) : scales);
   if (empty) {
-    chooser.Choose(static_cast<float*>(zero_points.data()), static_cast<float*>(scales.data()),
-                   layout.element_count());
+    TFMT_RETURN_IF_ERROR(chooser.Choose(static_cast<float*>(zero_points.data()),
+                                        static_cast<float*>(scales.data()),
+                                        layout.element_count()));
   } else {
     TFMT_RETURN_IF_ERROR(RunSlabs({source, scales, zero_points, codes}, groups, chooser));
   }
   Quantization quantization = {.scales = scales, .groups = groups};
+  TFMT_ASSIGN_OR_RETURN(quantization.scales, To(scales, Format(), scale_dtype));
   if (chooser.has_zero_points()) {
     TFMT_ASSIGN_OR_RETURN(quantization.zero_points, To(zero_points, Format(), dtype));
   }

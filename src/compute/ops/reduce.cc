@@ -68,6 +68,11 @@ Dims StridesLike(const Expr& x, DimSpan shape) {
 
 // The accumulators, in the kept shape, after `x` has been folded into them as `values`.
 absl::StatusOr<Tensor> Accumulate(const Expr& x, DType values, FoldOp op, const Reduced& reduced) {
+  for (const ExprNode* node : TensorNodes(x)) {
+    if (!node->tensor->layout().is_encoded()) continue;
+    TFMT_ASSIGN_OR_RETURN(const Tensor plain, Evaluate(x));
+    return Accumulate(plain, values, op, reduced);
+  }
   const DType wide = AccumulatorType(op, values);
   TFMT_ASSIGN_OR_RETURN(Layout kept, Layout::Create(wide, reduced.kept_shape));
   if (reduced.count == 0 || kept.element_count() == 0) return Tensor::Zeros(kept);

@@ -1,5 +1,6 @@
 #include "compute/ops/reorder.h"
 
+#include "compute/ops/encoded/encoded.h"
 #include "compute/ops/plan_cache.h"
 #include "compute/run/operation.h"
 #include "core/axis_map.h"
@@ -61,6 +62,7 @@ absl::StatusOr<Tensor> Filled(const Tensor& source, absl::StatusOr<Tensor> desti
 
 bool CanShare(const Layout& stored, const Layout& wanted) {
   return stored.dtype() == wanted.dtype() && stored.shape() == wanted.shape() &&
+         stored.is_encoded() == wanted.is_encoded() &&
          SameAddresses(stored.map(), wanted.map(), wanted.shape()) && HasPaddingOf(stored, wanted);
 }
 
@@ -69,8 +71,9 @@ std::optional<Tensor> ShareAs(const Tensor& source, const Layout& layout) {
   if (source.storage().device != nullptr || !CanShare(stored, layout)) return std::nullopt;
   if (stored == layout) return source;
   // The layout keeps its offset, so the buffer's start moves.
-  const int64_t bits = layout.element_count() == 0
-                           ? 0
+  const int64_t bits = layout.element_count() == 0 ? 0
+                       : layout.is_encoded()
+                           ? 8 * (stored.byte_range().first - layout.byte_range().first)
                            : (stored.offset() - layout.offset()) * BitWidth(layout.dtype());
   if (bits < 0 || bits % 8 != 0) return std::nullopt;
   Storage storage = source.storage();
@@ -82,6 +85,8 @@ std::optional<Tensor> ShareAs(const Tensor& source, const Layout& layout) {
 }
 
 absl::Status Reorder(const Tensor& source, const Tensor& destination) {
+  if (source.layout().is_encoded() || destination.layout().is_encoded())
+    return ReorderEncoded(source, destination);
   if (SharesQuantization(source, destination)) {
     return Reorder(source.WithoutQuantization(), destination.WithoutQuantization());
   }
@@ -101,6 +106,7 @@ absl::StatusOr<Tensor> CopyAs(const Tensor& source, const Layout& layout) {
 }
 
 absl::StatusOr<Layout> LayoutIn(const Layout& stored, Format format, std::optional<DType> dtype) {
+  if (format.is_encoded()) dtype = dtype.value_or(DType::kF32);
   if (stored.format() == format && stored.dtype() == dtype.value_or(stored.dtype()) &&
       stored.is_contiguous() && stored.owns_padding()) {
     return stored;
@@ -109,6 +115,7 @@ absl::StatusOr<Layout> LayoutIn(const Layout& stored, Format format, std::option
 }
 
 absl::StatusOr<Layout> StoredLayout(const Layout& layout) {
+  if (layout.is_encoded()) return StoredEncodedLayout(layout);
   if (layout.map().swizzle != nullptr && layout.is_contiguous()) return layout;
   if (layout.map().swizzle == nullptr && layout.owns_padding() &&
       (layout.is_contiguous() || layout.is_dense())) {
@@ -140,8 +147,10 @@ absl::StatusOr<Tensor> To(const Tensor& source, Format format, std::optional<DTy
 
 absl::StatusOr<Tensor> ReorderInPlace(const Tensor& tensor, Format format,
                                       std::optional<DType> dtype) {
-  TFMT_ASSIGN_OR_RETURN(const Layout layout,
-                        Layout::Create(dtype.value_or(tensor.dtype()), tensor.shape(), format));
+  TFMT_ASSIGN_OR_RETURN(
+      const Layout layout,
+      Layout::Create(dtype.value_or(format.is_encoded() ? DType::kF32 : tensor.dtype()),
+                     tensor.shape(), format));
   TFMT_RETURN_IF_ERROR(CheckHost(tensor.storage()));
   Storage storage = tensor.storage();
   storage.data += tensor.layout().byte_range().first;

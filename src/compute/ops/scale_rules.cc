@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "compute/kernels/one_element.h"
+#include "core/status.h"
 
 namespace tfmt {
 namespace {
@@ -16,14 +17,23 @@ struct Parameters {
   float zero_point;
 };
 
+// The least f16 or bf16 that is not below `scale`, if the dtype had no largest value.
+inline double RoundedUp(double scale, DType dtype) {
+  const int last_bit =
+      dtype == DType::kF16 ? std::max(std::ilogb(scale), -14) - 10 : std::ilogb(scale) - 7;
+  return std::ldexp(std::ceil(std::ldexp(scale, -last_bit)), last_bit);
+}
+
 // `low` <= 0 <= `high` are to fit between the stored values `bottom` and `top`.
-inline Parameters Fit(double low, double high, double bottom, double top, ScaleRule rule) {
+inline Parameters Fit(double low, double high, double bottom, double top, ScaleRule rule,
+                      DType scales = DType::kF32) {
   const double centre = bottom == 0 ? (top + 1) / 2 : 0;
   double scale = rule == ScaleRule::kAsymmetric ? (high - low) / (top - bottom)
                                                 : std::max(-low, high) / (top - centre);
   // Any scale serves values that are all 0.
   scale = scale == 0 ? 1 : std::max<double>(scale, std::numeric_limits<float>::min());
   if (rule == ScaleRule::kPowerOfTwo) scale = std::exp2(std::ceil(std::log2(scale)));
+  if (scales != DType::kF32) scale = RoundedUp(scale, scales);
   const double zero_point =
       rule == ScaleRule::kAsymmetric ? std::rint(bottom - low / scale) : centre;
   return {static_cast<float>(scale), static_cast<float>(zero_point)};
@@ -51,16 +61,17 @@ void KeepFinite(float extreme, DType dtype, Parameters& chosen) {
 
 }  // namespace
 
-ScaleChooser::ScaleChooser(DType stored, ScaleRule rule)
+ScaleChooser::ScaleChooser(DType stored, ScaleRule rule, DType scales)
     : stored_(stored),
       rule_(rule),
+      scales_(scales),
       bottom_(RoundedTo(stored, -INFINITY)),
       top_(RoundedTo(stored, INFINITY)) {}
 
-bool ScaleChooser::Choose(float* lows, float* highs, int64_t count) const {
+absl::Status ScaleChooser::Choose(float* lows, float* highs, int64_t count) const {
   const double bottom = bottom_;
   const double top = top_;
-  int unusual = rule_ == ScaleRule::kSymmetric ? 0 : 1;
+  int unusual = rule_ == ScaleRule::kSymmetric && scales_ == DType::kF32 ? 0 : 1;
 #pragma omp simd reduction(| : unusual)
   for (int64_t i = 0; i < count; ++i) unusual |= highs[i] <= kLargest / 4 ? 0 : 1;
   if (unusual == 0) {
@@ -69,18 +80,25 @@ bool ScaleChooser::Choose(float* lows, float* highs, int64_t count) const {
     for (int64_t i = 0; i < count; ++i)
       highs[i] = Fit(0, highs[i], bottom, top, ScaleRule::kSymmetric).scale;
     if (has_zero_points()) std::fill_n(lows, count, Fit(0, 0, bottom, top, rule_).zero_point);
-    return true;
+    return absl::OkStatus();
   }
   for (int64_t i = 0; i < count; ++i) {
     const float high = highs[i];
     const float low = needs_both_ends() ? lows[i] : -high;
-    if (!std::isfinite(low) || !std::isfinite(high)) return false;
-    Parameters chosen = Fit(std::min(low, 0.F), std::max(high, 0.F), bottom, top, rule_);
+    if (!std::isfinite(low) || !std::isfinite(high)) {
+      return Invalid("a tensor with NaN or infinite values cannot be quantized");
+    }
+    Parameters chosen = Fit(std::min(low, 0.F), std::max(high, 0.F), bottom, top, rule_, scales_);
+    if (scales_ != DType::kF32 &&
+        (std::max(-low, high) > kLargest / 4 || (scales_ == DType::kF16 && chosen.scale > 65504))) {
+      return Invalid("values of size ", double{std::max(-low, high)},
+                     " are too large for scales of ", scales_, "; use f32 scales");
+    }
     for (const float extreme : {low, high}) KeepFinite(extreme, stored_, chosen);
     highs[i] = chosen.scale;
     if (has_zero_points()) lows[i] = chosen.zero_point;
   }
-  return true;
+  return absl::OkStatus();
 }
 
 }  // namespace tfmt

@@ -44,8 +44,8 @@ absl::StatusOr<Tensor> ViewOf(const Tensor& tensor, const Edit& edit, ParameterE
       old.owns_padding() && elements == old.element_count() && slots == old.padded_element_count();
   TFMT_ASSIGN_OR_RETURN(Layout layout, Layout::FromMap(old.dtype(), edit.map, edit.format, owns));
   // Nor may it come to own more, as when it happens to be a contiguous image with gaps.
-  if (layout.byte_range().second > old.byte_range().second ||
-      (layout.is_contiguous() && !old.is_contiguous())) {
+  if (!layout.is_encoded() && (layout.byte_range().second > old.byte_range().second ||
+                               (layout.is_contiguous() && !old.is_contiguous()))) {
     const bool has_gaps = layout.span().high_elem - layout.span().low_elem > slots;
     if (has_gaps) {
       TFMT_ASSIGN_OR_RETURN(layout, Layout::FromMap(old.dtype(), edit.map, edit.format, false));
@@ -229,6 +229,7 @@ absl::StatusOr<Tensor> Reshape(const Tensor& tensor, DimSpan shape, Copying copy
   Edit edit(tensor);
   if (tensor.layout().element_count() == 0) {
     TFMT_ASSIGN_OR_RETURN(edit.map, RowMajorMap(resolved));
+    edit.map.placement = tensor.layout().map().placement;
   } else if (std::optional<IndexMap> map = ReshapeMap(edit.map, resolved)) {
     edit.map = *std::move(map);
   } else if (copying == Copying::kNever) {

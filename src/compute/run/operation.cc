@@ -48,6 +48,20 @@ absl::Status CheckSameShape(const Layout& source, const Layout& destination) {
       permuted ? Cat("; shapes are logical, so keep ", from, " and change the format") : "");
 }
 
+absl::Status CheckWritable(const Tensor& destination) {
+  if (destination.storage().writable) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      Cat("the destination ", destination.layout().ToString(), " is read-only; write to a copy"));
+}
+
+absl::Status CheckDistinctAddresses(const Layout& destination, DimSpan counts) {
+  const Overlap overlap = SelfOverlap(destination.map(), counts);
+  if (overlap == Overlap::kNo) return absl::OkStatus();
+  return Invalid("the destination ", destination.ToString(),
+                 overlap == Overlap::kYes ? " has" : " may have",
+                 " several elements at one address; write to a contiguous tensor");
+}
+
 absl::Status AppendOperands(const Tensor& tensor, size_t first, DimSpan shape,
                             std::vector<Layout>& operands) {
   const auto parts = PartsOf(tensor);
@@ -57,6 +71,7 @@ absl::Status AppendOperands(const Tensor& tensor, size_t first, DimSpan shape,
       TFMT_ASSIGN_OR_RETURN(const Tensor spread, SpreadParameters(*parts[i], tensor));
       layout = spread.layout();
     }
+    if (layout.is_encoded()) layout = *Layout::Create(DType::kF32, layout.shape());
     if (layout.shape() == shape) continue;
     const std::optional<IndexMap> map = BroadcastMap(layout.map(), shape);
     if (!map) {
@@ -103,11 +118,7 @@ absl::StatusOr<Operation> Operation::Create(const Layout& destination,
   if (destination.element_count() == 0) return operation;
   const Dims written =
       destination.owns_padding() ? destination.padded_shape() : destination.map().shape;
-  if (const Overlap overlap = SelfOverlap(destination.map(), written); overlap != Overlap::kNo) {
-    return Invalid("the destination ", destination.ToString(),
-                   overlap == Overlap::kYes ? " has" : " may have",
-                   " several elements at one address; write to a contiguous tensor");
-  }
+  TFMT_RETURN_IF_ERROR(CheckDistinctAddresses(destination, written));
   absl::InlinedVector<Operand, 4> operands;
   operation.footprints_.reserve(1 + inputs.size());
   const auto add = [&](const Layout& layout) {

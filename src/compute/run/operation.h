@@ -41,11 +41,16 @@ class Operation {
 };
 
 // Appends the layouts of the parts of `tensor`, from part `first` on, each broadcast to `shape`.
+// An encoded tensor gives the layout that it has once it is decoded.
 absl::Status AppendOperands(const Tensor& tensor, size_t first, DimSpan shape,
                             std::vector<Layout>& operands);
 
 // The error of a reorder between different shapes.
 absl::Status CheckSameShape(const Layout& source, const Layout& destination);
+
+absl::Status CheckWritable(const Tensor& destination);
+// Refuses a destination in which two of the indices below `counts` have one address.
+absl::Status CheckDistinctAddresses(const Layout& destination, DimSpan counts);
 
 // The slots of a contiguous layout that are neither elements nor padded positions, such as the ends
 // of an image's rows, as maps into the same buffer.

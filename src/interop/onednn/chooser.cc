@@ -53,6 +53,8 @@ class OneDnnChooser final : public LayoutChooser {
     const Layout& layout = stored.layout;
     const std::optional<size_t> rule = index_.Winner(
         numbers_[name], [&](size_t bare) { return BareRuleSuits(uses_[bare], stored); });
+    if (layout.is_encoded())
+      return Packing{.note = "left unpacked: oneDNN reads no encoded weights"};
     if (!rule && BitWidth(layout.dtype()) < 8) {
       return Packing{.note = Cat("left unpacked: tfmt packs no ", layout.dtype(), " weights")};
     }

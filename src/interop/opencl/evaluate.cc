@@ -62,6 +62,10 @@ class Evaluation {
     if (layout.map().swizzle != nullptr)
       return absl::UnimplementedError(
           Cat(layout.ToString(), " has an offset function, which only the host can run"));
+    if (layout.is_encoded()) {
+      return absl::UnimplementedError(
+          Cat(layout.ToString(), " is encoded, and only the host can decode it"));
+    }
     if (tensor.quantization() != nullptr) {
       return absl::UnimplementedError(
           Cat(layout.ToString(),

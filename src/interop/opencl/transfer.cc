@@ -43,6 +43,10 @@ absl::Status CopyToDevice(QueueState& state, const Tensor& source, const Tensor&
     return absl::FailedPreconditionError(
         Cat("the destination ", layout.ToString(), " is read-only"));
   const bool whole = IsWhole(layout, *memory);
+  if (!whole && layout.is_encoded()) {
+    return absl::UnimplementedError(
+        Cat("cannot upload into a part of an encoded tensor: ", layout.ToString()));
+  }
   Tensor target = destination;
   if (!whole) {
     TFMT_ASSIGN_OR_RETURN(target, NewTensor(state, *Layout::Create(layout.dtype(), layout.shape()),

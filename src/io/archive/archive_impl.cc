@@ -21,6 +21,8 @@ absl::InlinedVector<const Catalog::Array*, 3> ArraysOf(const Catalog::Entry& ent
 
 // The tensor, its scales and its zero points, each in memory of just its own size.
 absl::StatusOr<Tensor> Compacted(const Tensor& tensor) {
+  // A view that cuts blocks needs those around it.
+  if (tensor.layout().is_encoded() && !tensor.layout().owns_padding()) return tensor;
   TFMT_ASSIGN_OR_RETURN(Tensor copy, Copy(tensor));
   if (tensor.quantization() == nullptr) return copy;
   Quantization own = *tensor.quantization();

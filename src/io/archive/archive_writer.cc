@@ -86,7 +86,8 @@ absl::Status Save(const std::string& path, const NamedTensors& tensors, const Me
   std::vector<Export> exports;
   for (const auto& named : tensors) {
     const Tensor& tensor = named.second;
-    if (tensor.quantization() != nullptr) return ScalesWouldBeLost(named.first);
+    if (tensor.quantization() != nullptr || tensor.layout().is_encoded())
+      return ScalesWouldBeLost(named.first);
     TFMT_ASSIGN_OR_RETURN(Layout plain, Layout::Create(tensor.dtype(), tensor.shape()));
     exports.push_back({named.first, std::move(plain), [&tensor] { return tensor; }});
   }

@@ -23,7 +23,8 @@ class ExportWriter final : public FileWriter {
   absl::Status Add(std::string_view name, const Tensor& tensor, const StoreAs& as) override {
     const DType dtype = as.layouts.empty() ? tensor.dtype() : as.layouts[0].dtype();
     const bool same_dtype = dtype == tensor.dtype();
-    if (as.quantization || (same_dtype && tensor.quantization() != nullptr))
+    if (as.quantization || (same_dtype && tensor.quantization() != nullptr) ||
+        (as.layouts.empty() && tensor.layout().is_encoded()))
       return ScalesWouldBeLost(name);
     TFMT_ASSIGN_OR_RETURN(Layout plain, Layout::Create(dtype, tensor.shape()));
     for (const Layout& layout : as.layouts) {

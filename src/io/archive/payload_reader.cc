@@ -6,6 +6,7 @@
 #include "compute/run/threads.h"
 #include "core/arithmetic.h"
 #include "core/axis_map.h"
+#include "core/encoding/placement.h"
 #include "core/map_edit.h"
 #include "core/status.h"
 #include "io/system/checksum.h"
@@ -139,7 +140,16 @@ absl::Status PayloadReader::Fill(size_t payload, const Room& room, const Tensor&
       (layout.owns_padding() && (layout.padded_element_count() > layout.element_count() ||
                                  (layout.is_contiguous() && !layout.is_dense())));
   std::vector<bool> needed(CeilDiv(own.size, ChunkBytes()), all);
-  if (!all) MarkChunks(layout.map(), BitWidth(layout.dtype()), ChunkBytes(), needed);
+  if (const PlanePlacement* placement = layout.map().placement.get()) {
+    needed.assign(needed.size(), false);
+    for (int plane = 0; plane < std::ssize(placement->planes); ++plane) {
+      const int64_t start = placement->planes[plane].offset;
+      std::fill(needed.begin() + start / ChunkBytes(),
+                needed.begin() + CeilDiv(start + placement->PlaneBytes(plane), ChunkBytes()), true);
+    }
+  } else if (!all) {
+    MarkChunks(layout.map(), BitWidth(layout.dtype()), ChunkBytes(), needed);
+  }
   std::vector<int64_t> chunks;
   for (int64_t i = 0; i < std::ssize(needed); ++i) {
     if (needed[i]) chunks.push_back(i);

@@ -37,6 +37,21 @@ absl::StatusOr<std::vector<Layout>> VariantLayouts(const Tensor& tensor, const S
   return layouts;
 }
 
+// Variants must have the same values. So floats are quantized once, and the rest follow exactly.
+absl::StatusOr<Tensor> ValuesOfAllVariants(const Tensor& tensor,
+                                           const std::vector<Layout>& layouts) {
+  const auto encoded =
+      std::find_if(layouts.begin(), layouts.end(), std::mem_fn(&Layout::is_encoded));
+  if (layouts.size() == 1 || encoded == layouts.end() || tensor.layout().is_encoded() ||
+      tensor.quantization() != nullptr) {
+    return tensor;
+  }
+  if (encoded == layouts.begin()) return To(tensor, *encoded);
+  return Invalid(
+      "a variant in ", encoded->format().name(),
+      " would have other values than the first one; make the encoding the tensor's format");
+}
+
 class TfmtWriter final : public FileWriter {
  public:
   TfmtWriter(std::shared_ptr<AtomicFile> file, Metadata metadata, std::optional<int64_t> shard_size,
@@ -73,7 +88,8 @@ class TfmtWriter final : public FileWriter {
     if (found == by_name_.end()) TFMT_RETURN_IF_ERROR(CheckNewName(name));
     TFMT_ASSIGN_OR_RETURN(const Layout whole, Layout::Create(piece.dtype(), shape));
     TFMT_RETURN_IF_ERROR(CheckBox(origin, piece.shape(), shape));
-    if (piece.quantization() != nullptr) return Invalid("a piece cannot be quantized");
+    if (piece.quantization() != nullptr || piece.layout().is_encoded())
+      return Invalid("a piece cannot be quantized or encoded");
     TFMT_ASSIGN_OR_RETURN(Catalog::Entry entry, WriteEntry(piece, {}));
     if (piece.shape() != shape || whole.element_count() == 0) {
       entry.EditAttributes().pieces = {{Dims(origin.begin(), origin.end()), entry.variants[0]}};
@@ -173,10 +189,11 @@ class TfmtWriter final : public FileWriter {
       TFMT_ASSIGN_OR_RETURN(outline, outline->WithQuantization(*as.quantization));
       quantization = outline->quantization();
     }
+    TFMT_ASSIGN_OR_RETURN(const Tensor values, ValuesOfAllVariants(tensor, layouts));
     Catalog::Entry entry;
     for (const Layout& layout : layouts) {
       TFMT_ASSIGN_OR_RETURN(entry.variants.emplace_back(),
-                            WriteArray(tensor, layout, as.quantization ? quantization : nullptr));
+                            WriteArray(values, layout, as.quantization ? quantization : nullptr));
     }
     if (quantization != nullptr) {
       const auto parts = PartsOf(outline ? *outline : tensor);
@@ -225,7 +242,10 @@ class TfmtWriter final : public FileWriter {
       TFMT_RETURN_IF_ERROR(DeserializeLayout(SerializeLayout(stored)).status());
       layout = std::make_shared<Layout>(stored);
     }
-    std::vector<Origin>& earlier = origins_[{tensor.data(), stored.size_bytes()}];
+    std::vector<Origin>& earlier = origins_[{
+        tensor.layout().is_encoded() ? tensor.storage().data + tensor.layout().byte_range().first
+                                     : tensor.data(),
+        stored.size_bytes()}];
     for (const Origin& origin : earlier) {
       if (StillHolds(origin, {tensor, stored, quantization}))
         return Catalog::Array{layout, origin.payload};

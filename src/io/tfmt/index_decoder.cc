@@ -102,7 +102,7 @@ class IndexDecoder {
 
   absl::StatusOr<Layout> ReadLayout(const fbs::Layout& table) {
     TFMT_RETURN_IF_ERROR(Spend(16 + table.digits()->size() * sizeof(fbs::Digit)));
-    return DecodeLayout(table);
+    return DecodeLayout(table, encodings_);
   }
 
   absl::Status ReadQuantization(const fbs::Quantization& table, Catalog::Attributes& more) {
@@ -196,6 +196,7 @@ class IndexDecoder {
   uint64_t payloads_end_ = 0;
   uint64_t members_ = 0;
   Catalog catalog_;
+  ReadEncodings encodings_;
   std::unordered_map<const fbs::Payload*, size_t> payloads_;
   std::unordered_map<const fbs::Layout*, std::shared_ptr<const Layout>> layouts_;
 };

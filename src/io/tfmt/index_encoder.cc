@@ -34,6 +34,7 @@ class IndexEncoder {
       entries.push_back(EncodeEntry(catalog_.names[i], catalog_.entries[i]));
       TFMT_RETURN_IF_ERROR(CheckLimit(builder_.GetSize(), kMaxIndexBytes, "bytes of index"));
     }
+    TFMT_RETURN_IF_ERROR(CheckLimit(encodings_.size(), kMaxEncodings, "encodings"));
     const auto tensors = builder_.CreateVector(entries);
     const auto shards = Vector(catalog_.shards, [&](const Source::File& shard) {
       return fbs::CreateShard(builder_, builder_.CreateString(shard.path), shard.size);
@@ -55,7 +56,7 @@ class IndexEncoder {
 
   Offset<fbs::Array> EncodeArray(const Catalog::Array& array) {
     Offset<fbs::Layout>& layout = layouts_[array.layout.get()];
-    if (layout.IsNull()) layout = EncodeLayout(builder_, *array.layout);
+    if (layout.IsNull()) layout = EncodeLayout(builder_, *array.layout, encodings_);
     return fbs::CreateArray(builder_, layout, payloads_[array.payload]);
   }
 
@@ -77,7 +78,7 @@ class IndexEncoder {
 
   Offset<fbs::TensorSet> EncodeSet(const TensorSet& set) {
     const auto members = Vector(set.layouts(), [&](const std::optional<Layout>& layout) {
-      return fbs::CreateMember(builder_, layout ? EncodeLayout(builder_, *layout) : 0);
+      return fbs::CreateMember(builder_, layout ? EncodeLayout(builder_, *layout, encodings_) : 0);
     });
     const auto grid = builder_.CreateVector(set.grid().data(), set.grid().size());
     return fbs::CreateTensorSet(builder_, grid, set.alignment(), members);
@@ -117,6 +118,7 @@ class IndexEncoder {
 
   const Catalog& catalog_;
   flatbuffers::FlatBufferBuilder builder_;
+  WrittenEncodings encodings_;
   std::vector<Offset<fbs::Payload>> payloads_;
   std::unordered_map<const Layout*, Offset<fbs::Layout>> layouts_;
 };

@@ -3,11 +3,13 @@
 #include <vector>
 
 #include "core/arithmetic.h"
+#include "core/encoding/placement.h"
 #include "core/intern.h"
 #include "core/map_checks.h"
 #include "core/status.h"
 #include "core/swizzle.h"
 #include "io/file_limits.h"
+#include "io/tfmt/encoding_codec.h"
 #include "tfmt/archive.h"
 
 namespace tfmt {
@@ -67,18 +69,81 @@ absl::Status CheckFormatSize(const fbs::Format& format) {
              : Invalid("a format's name is past the limit of ", kLongestFormat, " bytes");
 }
 
+// Release 1.0 knows no such dtype, so it refuses an encoded layout and does not take it for floats.
+constexpr uint8_t kEncodedDType = 255;
+
+// Two allowances, so that files of unknown kinds cannot use up that of the known ones.
+InternAllowance for_known_kinds = {kMaxFormatBytes};
+InternAllowance for_stand_ins = {kMaxFormatBytes};
+
+absl::Status TooManyFormats() {
+  return absl::ResourceExhaustedError(
+      Cat("the formats that this process has read from files are past the limit of ",
+          kMaxFormatBytes, " bytes"));
+}
+
+// The stored encoding is the truth. The registered kind of its name serves only if it agrees.
+absl::StatusOr<Format> EncodedFormatOf(const fbs::Layout& table, ReadEncodings& read) {
+  TFMT_RETURN_IF_ERROR(CheckFormatSize(*table.format()));
+  const std::tuple key(table.encoding(), table.format()->kind()->str(),
+                       DecodePairs(table.format()->params()));
+  if (const auto known = read.find(key); known != read.end()) return known->second;
+  TFMT_RETURN_IF_ERROR(CheckLimit(read.size() + 1, kMaxEncodings, "encodings"));
+  const auto& [ignored, kind, params] = key;
+  TFMT_ASSIGN_OR_RETURN(Encoding encoding, ReadEncodingTable(*table.encoding()));
+  const InternAllowance::Scope charged(for_known_kinds);
+  Format format = MakeFormat(kind, params).value_or(Format());
+  if (!format.is_encoded() || !SameMeaning(*EncodingOf(format), encoding)) {
+    const InternAllowance::Scope charged_apart(for_stand_ins);
+    format = InternFormat(NewEncodedFormat(kind, params, std::move(encoding)));
+  }
+  if (!format.is_encoded()) return TooManyFormats();
+  return read[key] = format;
+}
+
+absl::StatusOr<Layout> EncodedLayoutOf(const fbs::Layout& table, IndexMap map,
+                                       ReadEncodings& read) {
+  if (table.dtype() != kEncodedDType || table.whole_shape() == nullptr ||
+      table.plane_offsets() == nullptr) {
+    return Invalid(
+        "an encoded layout needs the dtype 255, a whole shape and the offsets of its planes");
+  }
+  TFMT_ASSIGN_OR_RETURN(const Format format, EncodedFormatOf(table, read));
+  Dims shape;
+  for (size_t i = 0; i < std::min<size_t>(table.whole_shape()->size(), kMaxRank + 1); ++i) {
+    shape.push_back(ElementOf<int64_t>(*table.whole_shape(), i));
+  }
+  TFMT_RETURN_IF_ERROR(CheckShape(shape));
+  TFMT_ASSIGN_OR_RETURN(PlanePlacement placement, PlanePlacement::Contiguous(format, shape));
+  bool fits = table.plane_offsets()->size() == placement.planes.size();
+  for (int i = 0; fits && i < std::ssize(placement.planes); ++i) {
+    const int64_t offset = placement.planes[i].offset =
+        ElementOf<int64_t>(*table.plane_offsets(), i);
+    fits = offset >= 0 && InLimit(offset);
+    for (int k = 0; fits && k < i; ++k) {
+      const int64_t other = placement.planes[k].offset;
+      fits = offset >= other + placement.PlaneBytes(k) || other >= offset + placement.PlaneBytes(i);
+    }
+  }
+  if (!fits)
+    return Invalid("the planes of ", format.name(), " ", shape,
+                   " do not each have a place of their own");
+  map.placement = std::make_shared<PlanePlacement>(std::move(placement));
+  return Layout::FromMap(DType::kF32, map, format, true);
+}
+
 // The map is the truth. A format that disagrees with it only loses its name.
 absl::StatusOr<Layout> NameLayout(const fbs::Layout& table, const IndexMap& map) {
   const auto dtype = static_cast<DType>(table.dtype());
   TFMT_RETURN_IF_ERROR(CheckDType(dtype));
   TFMT_RETURN_IF_ERROR(CheckMap(map));
   TFMT_RETURN_IF_ERROR(CheckFormatSize(*table.format()));
-  // Two allowances, so that files of unknown kinds cannot use up that of the known ones.
-  static InternAllowance for_known_kinds = {kMaxFormatBytes};
-  static InternAllowance for_stand_ins = {kMaxFormatBytes};
   const InternAllowance::Scope charged(for_known_kinds);
   absl::StatusOr<Format> format =
       MakeFormat(table.format()->kind()->str(), DecodePairs(table.format()->params()));
+  // It was a user's kind, before a built-in encoding had that name.
+  if (format.ok() && format->is_encoded())
+    format = Invalid("format ", format->name(), " was stored without an encoding");
   if (!format.ok() && table.contiguous_span() >= 0 && InLimit(table.contiguous_span())) {
     const InternAllowance::Scope charged_apart(for_stand_ins);
     auto stored = std::make_unique<StoredFormat>(table, map);
@@ -89,11 +154,7 @@ absl::StatusOr<Layout> NameLayout(const fbs::Layout& table, const IndexMap& map)
     return Layout::FromMap(dtype, map, format.value_or(Format::Mapped()), table.owns_padding());
   }
   TFMT_RETURN_IF_ERROR(format.status());
-  if (*format == Format::Mapped()) {
-    return absl::ResourceExhaustedError(
-        Cat("the formats that this process has read from files are past the limit of ",
-            kMaxFormatBytes, " bytes"));
-  }
+  if (*format == Format::Mapped()) return TooManyFormats();
   TFMT_ASSIGN_OR_RETURN(Layout layout, Layout::Create(dtype, map.shape, *format));
   const IndexMap& own = layout.map();
   if (own.swizzle != nullptr && own.swizzle->Fingerprint() == table.offset_function() &&
@@ -126,7 +187,7 @@ std::map<std::string, std::string> DecodePairs(const KeyValues* pairs) {
 }
 
 flatbuffers::Offset<fbs::Layout> EncodeLayout(flatbuffers::FlatBufferBuilder& builder,
-                                              const Layout& layout) {
+                                              const Layout& layout, WrittenEncodings& written) {
   const IndexMap& map = layout.map();
   std::vector<fbs::Axis> axes;
   std::vector<fbs::Digit> digits;
@@ -142,11 +203,21 @@ flatbuffers::Offset<fbs::Layout> EncodeLayout(flatbuffers::FlatBufferBuilder& bu
   const auto format = fbs::CreateFormat(builder, kind, params);
   const auto axes_at = builder.CreateVectorOfStructs(axes.data(), axes.size());
   const auto digits_at = builder.CreateVectorOfStructs(digits.data(), digits.size());
+  if (const PlanePlacement* placement = map.placement.get()) {
+    auto& encoding = written[&placement->encoding()];
+    if (encoding.IsNull()) encoding = WriteEncodingTable(builder, placement->encoding());
+    Dims offsets;
+    for (const PlanePlacement::Plane& plane : placement->planes) offsets.push_back(plane.offset);
+    const auto shape_at = builder.CreateVector(placement->shape.data(), placement->shape.size());
+    const auto offsets_at = builder.CreateVector(offsets.data(), offsets.size());
+    return fbs::CreateLayout(builder, kEncodedDType, format, axes_at, digits_at, map.offset, true,
+                             -1, 0, 0, encoding, shape_at, offsets_at);
+  }
   const Swizzle* swizzle = map.swizzle;
   flatbuffers::Offset<fbs::Layout> view_of;
   if (swizzle != nullptr && !layout.is_contiguous()) {
-    view_of =
-        EncodeLayout(builder, *Layout::Create(swizzle->dtype, swizzle->shape, swizzle->format));
+    view_of = EncodeLayout(
+        builder, *Layout::Create(swizzle->dtype, swizzle->shape, swizzle->format), written);
   }
   const int64_t span = swizzle != nullptr ? swizzle->slots : layout.span().high_elem;
   return fbs::CreateLayout(builder, static_cast<uint8_t>(layout.dtype()), format, axes_at,
@@ -155,7 +226,7 @@ flatbuffers::Offset<fbs::Layout> EncodeLayout(flatbuffers::FlatBufferBuilder& bu
                            swizzle != nullptr ? swizzle->Fingerprint() : 0, view_of);
 }
 
-absl::StatusOr<Layout> DecodeLayout(const fbs::Layout& table) {
+absl::StatusOr<Layout> DecodeLayout(const fbs::Layout& table, ReadEncodings& read) {
   if (table.axes()->size() > kMaxRank || table.digits()->size() > kMaxDigits) {
     return Invalid("a layout has ", table.axes()->size(), " axes and ", table.digits()->size(),
                    " digits; the limits are ", kMaxRank, " and ", kMaxDigits);
@@ -171,8 +242,9 @@ absl::StatusOr<Layout> DecodeLayout(const fbs::Layout& table) {
     const auto digit = ElementOf<fbs::Digit>(*table.digits(), i);
     map.digits.push_back({digit.axis(), digit.size(), digit.stride()});
   }
+  if (table.encoding() != nullptr) return EncodedLayoutOf(table, std::move(map), read);
   if (table.view_of() == nullptr) return NameLayout(table, map);
-  TFMT_ASSIGN_OR_RETURN(const Layout whole, DecodeLayout(*table.view_of()));
+  TFMT_ASSIGN_OR_RETURN(const Layout whole, DecodeLayout(*table.view_of(), read));
   map.swizzle = whole.map().swizzle;
   return Layout::FromMap(static_cast<DType>(table.dtype()), map, Format::Mapped(),
                          table.owns_padding());
@@ -180,7 +252,8 @@ absl::StatusOr<Layout> DecodeLayout(const fbs::Layout& table) {
 
 std::string SerializeLayout(const Layout& layout) {
   flatbuffers::FlatBufferBuilder builder;
-  builder.Finish(EncodeLayout(builder, layout));
+  WrittenEncodings written;
+  builder.Finish(EncodeLayout(builder, layout, written));
   return {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()};
 }
 
@@ -189,7 +262,8 @@ absl::StatusOr<Layout> DeserializeLayout(std::string_view bytes) {
   bytes.copy(reinterpret_cast<char*>(aligned.data()), bytes.size());
   const auto* table = VerifiedRoot<fbs::Layout>(aligned.data(), bytes.size());
   if (table == nullptr) return absl::DataLossError("these bytes are not a serialized layout");
-  return DecodeLayout(*table);
+  ReadEncodings read;
+  return DecodeLayout(*table, read);
 }
 
 }  // namespace tfmt

@@ -17,10 +17,15 @@ flatbuffers::Offset<KeyValues> EncodePairs(flatbuffers::FlatBufferBuilder& build
                                            const std::map<std::string, std::string>& pairs);
 std::map<std::string, std::string> DecodePairs(const KeyValues* pairs);
 
+// The layouts of one buffer share the table of each encoding, which these remember.
+using WrittenEncodings = std::map<const Encoding*, flatbuffers::Offset<fbs::Encoding>>;
+using ReadEncodings = std::map<std::tuple<const fbs::Encoding*, std::string, FormatParams>, Format>;
+
 flatbuffers::Offset<fbs::Layout> EncodeLayout(flatbuffers::FlatBufferBuilder& builder,
-                                              const Layout& layout);
+                                              const Layout& layout, WrittenEncodings& written);
+
 // `table` is part of a verified buffer.
-absl::StatusOr<Layout> DecodeLayout(const fbs::Layout& table);
+absl::StatusOr<Layout> DecodeLayout(const fbs::Layout& table, ReadEncodings& read);
 
 // The root table of `bytes`, which are aligned to 8, or null if they are not a valid buffer of it.
 template <typename Root>

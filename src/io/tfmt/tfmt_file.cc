@@ -17,6 +17,7 @@ static_assert(std::endian::native == std::endian::little, "payloads are used as 
 
 constexpr uint32_t kVersion = 1;
 constexpr uint32_t kShardsFeature = 1;
+constexpr uint32_t kEncodingsFeature = 2;
 
 struct Header {
   char magic[8];
@@ -41,7 +42,7 @@ absl::StatusOr<Header> ReadHeader(const Source& file) {
                                         ", which needs a newer tfmt than this one (version ",
                                         kVersion, ")", whole ? "" : ", or its header is damaged"));
   }
-  if (const uint32_t unknown = header.required_features & ~kShardsFeature) {
+  if (const uint32_t unknown = header.required_features & ~(kShardsFeature | kEncodingsFeature)) {
     return absl::UnimplementedError(Cat("the file requires feature ", std::countr_zero(unknown),
                                         ", which needs a newer tfmt",
                                         whole ? "" : ", or its header is damaged"));
@@ -71,11 +72,23 @@ absl::StatusOr<Catalog> ReadIndex(const Source& file, const Header& header) {
   return DecodeIndex(index, sharded ? std::nullopt : std::optional(header.index_offset));
 }
 
-std::string EncodeHeader(int64_t index_offset, std::string_view index, bool sharded) {
+uint32_t RequiredFeatures(const Catalog& catalog) {
+  bool encoded = false;
+  for (const Catalog::Entry& entry : catalog.entries) {
+    for (const Catalog::Array& variant : entry.variants)
+      encoded = encoded || variant.layout->is_encoded();
+    if (!entry.attributes().set) continue;
+    for (const auto& member : entry.attributes().set->layouts())
+      encoded = encoded || (member && member->is_encoded());
+  }
+  return (catalog.shards.empty() ? 0 : kShardsFeature) | (encoded ? kEncodingsFeature : 0);
+}
+
+std::string EncodeHeader(int64_t index_offset, std::string_view index, uint32_t features) {
   Header header = {};
   kTfmtMagic.copy(header.magic, sizeof header.magic);
   header.version = kVersion;
-  header.required_features = sharded ? kShardsFeature : 0;
+  header.required_features = features;
   header.index_offset = index_offset;
   header.index_size = index.size();
   header.index_checksum = Checksum(index.data(), std::ssize(index));
@@ -91,7 +104,7 @@ absl::Status CommitArchive(AtomicFile& file, Catalog& catalog, int64_t granule) 
     catalog.shards.push_back({shard->file_name(), shard->size()});
   TFMT_ASSIGN_OR_RETURN(std::string index, EncodeIndex(catalog));
   index.resize(RoundUp(file.size() + std::ssize(index), granule) - file.size());
-  const std::string header = EncodeHeader(file.size(), index, !catalog.shards.empty());
+  const std::string header = EncodeHeader(file.size(), index, RequiredFeatures(catalog));
   TFMT_RETURN_IF_ERROR(file.Append(index.data(), std::ssize(index)));
   TFMT_RETURN_IF_ERROR(file.WriteAt(0, header.data(), kHeaderBytes));
   return file.Commit();

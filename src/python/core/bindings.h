@@ -18,6 +18,7 @@ void BindViews(nb::module_& module, TensorClass& tensor);
 void BindMath(nb::module_& module, TensorClass& tensor);
 void BindReductions(nb::module_& module, TensorClass& tensor);
 void BindQuantization(nb::module_& module, TensorClass& tensor);
+void BindEncodings(nb::module_& module, TensorClass& tensor);
 void BindFiles(nb::module_& module);
 void BindConversions(nb::module_& module);
 

@@ -28,7 +28,8 @@ Rules ToRules(nb::handle rules) {
           .variants = ToRuleList(rules.attr("variants")),
           .renames = ToRuleList(rules.attr("renames")),
           .only = nb::cast<std::vector<std::string>>(rules.attr("only")),
-          .exclude = nb::cast<std::vector<std::string>>(rules.attr("exclude"))};
+          .exclude = nb::cast<std::vector<std::string>>(rules.attr("exclude")),
+          .requantize = nb::cast<bool>(rules.attr("requantize"))};
 }
 
 // Runs `write` with the path, and the options of a tfmt._rules.Output.

@@ -120,6 +120,17 @@ const PyType_Slot* BufferSlots() {
 }
 
 nb::object RawBytes(const Tensor& tensor) {
+  if (tensor.layout().is_encoded() && !tensor.layout().is_contiguous()) {
+    // A view has the bytes of its whole tensor, and planes may lie apart.
+    return RawBytes(Unlocked([&] {
+      const absl::StatusOr<Tensor> copy = Copy(tensor);
+      return copy.ok() && !copy->layout().is_contiguous()
+                 ? absl::InvalidArgumentError(
+                       Cat(tensor.layout().ToString(),
+                           " has no bytes of its own; use those of the whole tensor"))
+                 : copy;
+    }));
+  }
   const auto [low, high] = tensor.layout().byte_range();
   const Layout bytes = Unwrap(Layout::Create(DType::kU8, {high - low}, {}, {1}, low));
   const nb::object holder = nb::cast(Unwrap(Tensor::Wrap(bytes, tensor.storage())));

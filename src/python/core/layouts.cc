@@ -118,6 +118,7 @@ void BindLayouts(nb::module_& module) {
       .def_prop_ro("size_bytes", &Layout::size_bytes)
       .def_prop_ro("is_contiguous", &Layout::is_contiguous)
       .def_prop_ro("is_dense", &Layout::is_dense)
+      .def_prop_ro("is_encoded", &Layout::is_encoded)
       .def_prop_ro("owns_padding", &Layout::owns_padding)
       .def_prop_ro("span",
                    [](const Layout& self) {

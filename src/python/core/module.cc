@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   BindMath(module, tensor);
   BindReductions(module, tensor);
   BindQuantization(module, tensor);
+  BindEncodings(module, tensor);
   BindFiles(module);
   BindConversions(module);
 

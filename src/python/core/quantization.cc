@@ -6,8 +6,9 @@ namespace tfmt::python {
 namespace {
 
 QuantizeOptions OptionsOf(std::optional<int> axis, std::optional<int64_t> group_size,
-                          std::string_view scale) {
-  QuantizeOptions options = {axis, group_size};
+                          std::string_view scale, nb::handle scale_dtype) {
+  QuantizeOptions options = {
+      .axis = axis, .group_size = group_size, .scale_dtype = ToDType(scale_dtype)};
   if (scale == "asymmetric") {
     options.scale = ScaleRule::kAsymmetric;
   } else if (scale == "power_of_two") {
@@ -104,31 +105,31 @@ void BindQuantization(nb::module_& module, TensorClass& tensor) {
   module.def(
       "choose_quantization",
       [](nb::handle x, nb::handle dtype, std::optional<int> axis, std::optional<int64_t> group_size,
-         std::string_view scale) {
+         std::string_view scale, nb::handle scale_dtype) {
         return Unlocked(
             [source = ToTensor(x), type = ToDType(dtype),
-             options = OptionsOf(axis, group_size, scale)] {
+             options = OptionsOf(axis, group_size, scale, scale_dtype)] {
               return ChooseQuantization(source, type, options);
             },
             About::kAxis);
       },
       "x"_a, "dtype"_a, nb::kw_only(), Optional("axis"), Optional("group_size"),
-      "scale"_a = "symmetric");
+      "scale"_a = "symmetric", "scale_dtype"_a = "f32");
   module.def(
       "quantize",
       [](nb::handle x, nb::handle dtype, nb::handle format, std::optional<int> axis,
-         std::optional<int64_t> group_size, std::string_view scale) {
+         std::optional<int64_t> group_size, std::string_view scale, nb::handle scale_dtype) {
         const Tensor source = ToTensor(x);
         const DType type = ToDType(dtype);
         return Unlocked(
             [&, wanted = FormatFor(source, format, type),
-             options = OptionsOf(axis, group_size, scale)] {
+             options = OptionsOf(axis, group_size, scale, scale_dtype)] {
               return Quantize(source, wanted, type, options);
             },
             About::kAxis);
       },
       "x"_a, "dtype"_a, nb::kw_only(), Optional("format"), Optional("axis"), Optional("group_size"),
-      "scale"_a = "symmetric");
+      "scale"_a = "symmetric", "scale_dtype"_a = "f32");
 }
 
 }  // namespace tfmt::python

@@ -1,6 +1,7 @@
 // Tensor's attributes and copies, and the functions that make one.
 
 #include "python/core/bindings.h"
+#include "tfmt/encoding.h"
 
 namespace tfmt::python {
 namespace {
@@ -10,7 +11,8 @@ Tensor InLayout(const Tensor& tensor, nb::handle format, std::optional<DType> dt
     if (dtype) Raise(PyExc_TypeError, "a Layout has its own dtype");
     return Unlocked([&] { return To(tensor, *layout); });
   }
-  if (format.is_none() && dtype.value_or(tensor.dtype()) == tensor.dtype()) return tensor;
+  const bool same = !dtype || (*dtype == tensor.dtype() && !tensor.layout().is_encoded());
+  if (format.is_none() && same) return tensor;
   return Unlocked([&, own = FormatFor(tensor, format, dtype)] { return To(tensor, own, dtype); });
 }
 
@@ -35,6 +37,16 @@ Tensor ConvertedWithCare(const Tensor& tensor, nb::handle format, nb::handle dty
   const bool real = IsFloat(tensor.dtype()) || tensor.quantization() != nullptr;
   if (real && to != DType::kBool && (!IsFloat(to) || BitWidth(to) <= 8)) WarnOfCast(tensor, to);
   return result;
+}
+
+Tensor ConvertedOrRequantized(const Tensor& tensor, nb::handle format, nb::handle dtype,
+                              std::optional<bool> copy, bool requantize) {
+  if (!requantize || format.is_none() || copy == false)
+    return ConvertedWithCare(tensor, format, dtype, copy);
+  const Layout* layout = Held<Layout>(format);
+  const Format wanted = layout != nullptr ? layout->format() : ToFormat(format);
+  if (!wanted.is_encoded()) return ConvertedWithCare(tensor, format, dtype, copy);
+  return Converted(Unlocked([&] { return Requantize(tensor, wanted); }), format, dtype, copy);
 }
 
 Tensor Copied(const Tensor& tensor) {
@@ -161,7 +173,7 @@ Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> d
   if (!format.is_none()) return ToFormat(format);
   const bool fits =
       Layout::Create(dtype.value_or(tensor.dtype()), tensor.shape(), tensor.format()).ok();
-  return fits ? tensor.format() : Format();
+  return fits && !tensor.layout().is_encoded() ? tensor.format() : Format();
 }
 
 TensorClass BindTensor(nb::module_& module) {
@@ -191,8 +203,8 @@ TensorClass BindTensor(nb::module_& module) {
           },
           "dtype"_a)
       .def("_to_in_silence", Converted, Any("format"), Any("dtype"), Any("copy"))
-      .def("to", ConvertedWithCare, Optional("format"), Optional("dtype"), nb::kw_only(),
-           Optional("copy"))
+      .def("to", ConvertedOrRequantized, Optional("format"), Optional("dtype"), nb::kw_only(),
+           Optional("copy"), "requantize"_a = false)
       .def(
           "astype",
           [](const Tensor& self, nb::handle dtype, bool copy) {

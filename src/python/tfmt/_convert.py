@@ -33,6 +33,7 @@ def convert(
     exclude: Globs = None,
     rename: Any = None,
     metadata: Mapping[str, str] | None = None,
+    requantize: bool = False,
     drop_attributes: bool = False,
     shard_size: int | None = None,
     map: bool = True,
@@ -43,8 +44,9 @@ def convert(
     `format`, `dtype`, `variant` and `rename` each take a rule such as "fc.*=s8(axis=0)", a list of
     rules, or a dict of values by glob. Lost values are reported by a ConversionWarning, before the
     output is replaced. `progress` is called with the bytes done and the bytes in all.
+    `requantize` lets values change where one encoding cannot hold those of another exactly.
     """
-    rules = make_rules(format, dtype, only, exclude, rename, variant, dtype_text)
+    rules = make_rules(format, dtype, only, exclude, rename, variant, dtype_text, requantize)
     new_metadata = None if metadata is None else checked_metadata(metadata)
     _core.convert_file(
         _open(input, map),

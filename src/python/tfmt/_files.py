@@ -147,8 +147,10 @@ class Archive(Mapping[str, Tensor]):
             _core.warn_of_cast(source, dtype)
         if format is None and not (stored.pieces and copy is False):
             return self._reader.get(name)._to_in_silence(None, dtype, copy)
-        wanted = (Format(format or "strided"), stored.layout.dtype if dtype is None else dtype)
-        tensor, copied = self._reader.get_as(name, *wanted, copy is False)
+        wanted = Format(format or "strided")
+        if dtype is None:
+            dtype = "f32" if wanted.encoding else stored.layout.dtype
+        tensor, copied = self._reader.get_as(name, wanted, dtype, copy is False)
         shared = not copied or tensor.layout in stored.variants
         return tensor.copy() if copy and shared else tensor
 
@@ -196,6 +198,7 @@ def load(
     only: Globs = None,
     exclude: Globs = None,
     rename: Any = None,
+    requantize: bool = False,
 ) -> Archive:
     """Opens a .tfmt, safetensors, npy or npz file, or the bytes of one. Nothing is read until used.
 
@@ -204,5 +207,8 @@ def load(
     glob, in which the last match wins.
     """
     return _open(
-        file, checksum_mode(checksums), map, make_rules(format, dtype, only, exclude, rename)
+        file,
+        checksum_mode(checksums),
+        map,
+        make_rules(format, dtype, only, exclude, rename, requantize=requantize),
     )

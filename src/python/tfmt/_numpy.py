@@ -1,5 +1,6 @@
 """What goes through NumPy. The methods of Tensor call these."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterator
@@ -113,6 +114,11 @@ def _edit(tensor: Tensor, change: Callable[[Array], Any]) -> Any:
     """Calls `change` on the values, and writes them back if NumPy could not share them."""
     if not tensor.writable:
         raise ValueError("the destination is read-only; write to a copy")
+    if tensor.layout.is_encoded:
+        raise ValueError(
+            f"this write would quantize all of {tensor.layout} again, and so change other values; "
+            "assign to a slice of whole blocks, or decode it first"
+        )
     try:
         array, shared = to_array(tensor, copy=False), True
     except ValueError:
@@ -129,7 +135,19 @@ def _unwrapped(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, Tensor) else value
 
 
+def _rows_picked_by(key: Any, tensor: Tensor) -> Array | None:
+    """The indices along the first axis, if `key` is a list of them or a mask, and nothing else."""
+    first, *rest = key if isinstance(key, tuple) else (key,)
+    whole = all(each is ... or (isinstance(each, slice) and each == slice(None)) for each in rest)
+    if not whole or len(rest) >= tensor.ndim or tensor.ndim < 2 or np.ndim(first) != 1:
+        return None
+    return np.ravel(np.arange(len(tensor))[_unwrapped(first)])
+
+
 def get_advanced(tensor: Tensor, key: Any) -> Any:
+    if tensor.layout.is_encoded and (rows := _rows_picked_by(key, tensor)) is not None:
+        with contextlib.suppress(ValueError):  # The rows cannot keep their codes.
+            return _core.take(tensor, rows.tolist())
     return np.asarray(tensor)[_unwrapped(key)]
 
 

@@ -84,3 +84,12 @@ class PackReport(NamedTuple):
 
     platform: str
     notes: list[str]
+
+
+class Encoding(NamedTuple):
+    """What an encoded format stores. `block_shape` is the smallest matrix that has no padding."""
+
+    description: str
+    planes: tuple[str, ...]
+    fields: tuple[str, ...]
+    block_shape: tuple[int, int]

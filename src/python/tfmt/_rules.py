@@ -21,6 +21,7 @@ class Rules(NamedTuple):
     renames: RuleList
     only: list[str]
     exclude: list[str]
+    requantize: bool = False
 
 
 class Output(NamedTuple):
@@ -90,6 +91,7 @@ def make_rules(
     rename: Any,
     variant: Any = None,
     spell_dtype: Callable[[Any], str] = numpy_dtype_text,
+    requantize: bool = False,
 ) -> Rules:
     if only is not None and not only:
         raise ValueError("'only' is empty, which would select no tensor")
@@ -100,4 +102,5 @@ def make_rules(
         rule_list(rename),
         _glob_list(only),
         _glob_list(exclude),
+        bool(requantize),
     )

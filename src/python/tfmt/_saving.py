@@ -64,13 +64,15 @@ class ArchiveWriter:
         name, source = _named_tensor(name, tensor)
         formats = [format] if isinstance(format, str | Format) else list(format or ())
         if not formats and dtype is not None:
-            keeps_format = self._holds_layouts and source.layout.is_contiguous
+            keeps_format = (
+                self._holds_layouts and source.layout.is_contiguous and not source.layout.is_encoded
+            )
             formats = [source.format if keeps_format else "strided"]
         if dtype is not None and quantization is None:
             _core.warn_of_cast(source, dtype)
-        layouts = [
-            Layout(source.shape, source.dtype if dtype is None else dtype, f) for f in formats
-        ]
+        if dtype is None:
+            dtype = "f32" if any(Format(f).encoding for f in formats) else source.dtype
+        layouts = [Layout(source.shape, dtype, f) for f in formats]
         self._writer.add(name, source, layouts, quantization)
 
     def commit(self) -> None:
@@ -118,6 +120,7 @@ def save(
     only: Globs = None,
     exclude: Globs = None,
     rename: Any = None,
+    requantize: bool = False,
     progress: ProgressCallback | None = None,
 ) -> None:
     """Saves atomically and one tensor at a time, keeping layouts and storing tied tensors once.
@@ -129,7 +132,7 @@ def save(
         raise TypeError(
             f"save takes a path and then a dict of tensors, not {type(tensors).__name__}"
         )
-    rules = make_rules(format, dtype, only, exclude, rename)
+    rules = make_rules(format, dtype, only, exclude, rename, requantize=requantize)
     output = Output(path, checked_metadata(metadata), checked_size(shard_size), progress)
     if isinstance(tensors, dict):
         named = [_named_tensor(name, value) for name, value in tensors.items()]

@@ -25,6 +25,8 @@ float ScaleAt(const Tensor& tensor, DimSpan index) {
 }
 
 float ValueAt(const Tensor& tensor, DimSpan index) {
+  if (tensor.layout().is_encoded())
+    return reference::EncodedValue(tensor, tensor.layout().map().OffsetOf(index));
   const Real stored = reference::Decode(tensor.dtype(), BitsAt(tensor, index));
   return static_cast<float>(stored) * ScaleAt(tensor, index);
 }
@@ -83,6 +85,9 @@ bool ElementAgrees(const Job& job, const std::vector<Tensor>& inputs, DimSpan in
   const double exact = job.meaning().exact != nullptr ? job.meaning().exact(values.data())
                                                       : ExactReduction(job, index);
   const float got = ValueAt(out, index);
+  // The weights have a deviation of 0.05, and no encoding of 2 bits or more strays by twice that.
+  if (out.layout().is_encoded() && !inputs[0].layout().is_encoded())
+    return std::abs(got - exact) < 0.1;
   if (out.quantization() != nullptr) return std::abs(got - exact) <= 0.501 * ScaleAt(out, index);
   // The functions are within 8 units of f32's last place.
   const double slack = std::abs(exact) * 0x1p-20;

@@ -7,7 +7,9 @@
 
 #include "compute/reference.h"
 #include "core/arithmetic.h"
+#include "core/encoding/encoding.h"
 #include "core/status.h"
+#include "tfmt/reorder.h"
 #include "tfmt/tfmt.h"
 
 namespace tfmt::bench {
@@ -56,6 +58,23 @@ void FillRandomly(const Tensor& tensor, double size, std::mt19937_64& random) {
   }
 }
 
+// Normally distributed weights, or for an encoding that is read-only, bytes that make no NaN.
+absl::Status FillWithWeights(const Tensor& tensor, std::mt19937_64& random) {
+  const Encoding* encoding = EncodingOf(tensor.format());
+  if (encoding != nullptr && encoding->fit.rule == Encoding::Rule::kNone) {
+    std::generate_n(tensor.storage().data, tensor.storage().size_bytes,
+                    [&] { return static_cast<std::byte>(random() & 0xBB); });
+    return absl::OkStatus();
+  }
+  constexpr int64_t kPeriod = 65537;
+  std::vector<float> values(tensor.layout().element_count());
+  std::normal_distribution<float> weight(0, 0.05F);
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    values[i] = i < kPeriod ? weight(random) : values[i - kPeriod];
+  TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(DType::kF32, tensor.shape()));
+  return Reorder(*Tensor::Wrap(plain, Storage::Borrow(values.data(), plain.size_bytes())), tensor);
+}
+
 absl::StatusOr<Tensor> WithScales(const Tensor& codes, const QuantizeOptions& options,
                                   std::mt19937_64& random) {
   TFMT_ASSIGN_OR_RETURN(const Quantization chosen,
@@ -89,6 +108,11 @@ absl::StatusOr<Job> Job::Create(const Case& test) {
   std::mt19937_64 random(size);
   for (const CaseOperand& operand : test.inputs) {
     Tensor input = place(operand.layout);
+    if (operand.layout.is_encoded() || test.output.layout.is_encoded()) {
+      TFMT_RETURN_IF_ERROR(FillWithWeights(input, random));
+      job.inputs_.push_back(input);
+      continue;
+    }
     const bool wide = IsFloat(input.dtype()) ? job.is_plain() : BitWidth(input.dtype()) >= 8;
     FillRandomly(input, wide ? 100 : 8, random);
     if (operand.scales) {
@@ -106,7 +130,8 @@ absl::StatusOr<Job> Job::Create(const Case& test) {
 
 bool Job::is_plain() const {
   const CaseOperand& first = test_->inputs[0];
-  return (test_->op == "reorder" || test_->op == "add") && !first.scales && !first.reversed_axis;
+  return (test_->op == "reorder" || test_->op == "add") && !first.scales && !first.reversed_axis &&
+         !first.layout.is_encoded() && !test_->output.layout.is_encoded();
 }
 
 absl::Status Job::Prepare() {

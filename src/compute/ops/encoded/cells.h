@@ -1,0 +1,117 @@
+// The arrays that work on a region passes around, and their memory.
+
+#ifndef TFMT_COMPUTE_OPS_ENCODED_CELLS_H_
+#define TFMT_COMPUTE_OPS_ENCODED_CELLS_H_
+
+#include <bit>
+#include <cstring>
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "compute/kernels/arrays.h"
+#include "core/encoding/encoding.h"
+
+namespace tfmt {
+
+inline constexpr int64_t Extents::*kBothAxes[] = {&Extents::rows, &Extents::columns};
+
+// A rectangle of values in one matrix.
+struct Rect {
+  int64_t End(int64_t Extents::*axis) const { return first.*axis + size.*axis; }
+  friend bool operator==(const Rect&, const Rect&) = default;
+
+  int64_t matrix = 0;
+  Extents first = {0, 0};
+  Extents size = {};
+};
+
+Rect Intersection(const Rect& a, const Rect& b);
+// The smallest rectangle around `rect` whose edges are multiples of `unit`.
+Rect Cover(const Rect& rect, Extents unit);
+// The parts of `rect` that have at most `size`, in row-major order.
+std::vector<Rect> Split(const Rect& rect, Extents size);
+
+inline int64_t Area(Extents size) { return size.rows * size.columns; }
+inline Extents Finest(Extents a, Extents b) {
+  return {std::lcm(a.rows, b.rows), std::lcm(a.columns, b.columns)};
+}
+
+// One number for each cell of a rectangle, in row-major order. The counts divide the rectangle's
+// size, so a constant has 1 x 1. A signed field's numbers are held with their top bit inverted,
+// which makes them unsigned.
+struct Cells {
+  float* floats() const { return reinterpret_cast<float*>(data); }
+  int64_t size() const { return Area(count); }
+  int64_t row_bytes() const { return count.columns * bytes; }
+
+  uint8_t* data = nullptr;
+  Extents count;
+  int bytes = sizeof(float);  // Of one number.
+};
+
+// One for each field of an encoding. A field that has not been made has null data.
+using FieldCells = absl::InlinedVector<Cells, 8>;
+
+inline int NumberBytes(const Encoding::Field& field) {
+  return field.bits <= 8 ? 1 : field.bits <= 16 ? 2 : 4;
+}
+// What a field's numbers are held with added.
+inline uint32_t BiasOf(const Encoding::Field& field) {
+  return IsSigned(field.dtype) && !IsFloat(field.dtype) ? uint32_t{1} << (field.bits - 1) : 0;
+}
+// How many cells of `field` a rectangle of `size` has. Whole cells fill the rectangle.
+Extents CellCount(const Encoding::Field& field, Extents size);
+
+inline uint32_t NumberAt(const Cells& cells, int64_t i) {
+  return cells.bytes == 1   ? cells.data[i]
+         : cells.bytes == 2 ? reinterpret_cast<const uint16_t*>(cells.data)[i]
+                            : std::bit_cast<uint32_t>(cells.floats()[i]);
+}
+
+inline void SetNumber(const Cells& cells, int64_t i, uint32_t number) {
+  if (cells.bytes == 1) cells.data[i] = static_cast<uint8_t>(number);
+  if (cells.bytes == 2) std::memcpy(cells.data + 2 * i, &number, 2);
+  if (cells.bytes == 4) std::memcpy(cells.data + 4 * i, &number, 4);
+}
+
+// Memory that is handed out in pieces, and taken back all at once.
+class Arena {
+ public:
+  // Uninitialized, and followed by kArraySlack bytes.
+  uint8_t* Allocate(int64_t bytes);
+  Cells New(Extents count, int bytes = sizeof(float)) {
+    return {Allocate(Area(count) * bytes), count, bytes};
+  }
+  Cells Constant(float value);
+  void Reset() { block_ = used_ = 0; }
+
+ private:
+  struct Block {
+    std::unique_ptr<uint8_t[]> memory;
+    int64_t size;
+  };
+
+  std::vector<Block> blocks_;
+  int64_t block_ = 0;
+  int64_t used_ = 0;
+};
+
+// The same numbers in `count` smaller cells.
+Cells Spread(const Cells& cells, Extents count, Arena& arena);
+
+// `cells` are those of `from`. This gives those of `to`, in smaller cells if it cuts some. Only the
+// part `known` of `to` must lie inside `from`, and the rest repeats that part's edge.
+Cells Crop(const Cells& cells, const Rect& from, const Rect& to, const Rect& known, Arena& arena);
+
+// a op b, in the finest cells of the two.
+Cells Combine(Encoding::Op op, const Cells& a, const Cells& b, Arena& arena);
+// a / b, or 0 where that is not finite.
+Cells Quotient(const Cells& a, const Cells& b, Arena& arena);
+// Whether all numbers are equal, taking NaN as equal to NaN.
+bool SameValues(const Cells& a, const Cells& b, Arena& arena);
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_OPS_ENCODED_CELLS_H_

@@ -1,0 +1,88 @@
+// Running a formula backwards: choosing the numbers of fields so that a term has a wanted value.
+
+#ifndef TFMT_COMPUTE_OPS_ENCODED_DIAL_H_
+#define TFMT_COMPUTE_OPS_ENCODED_DIAL_H_
+
+#include <optional>
+#include <vector>
+
+#include "compute/ops/encoded/formula.h"
+
+namespace tfmt {
+
+// An expression of one field, such as `d`, `s - 32` or `T[q]`.
+class Dial {
+ public:
+  // Nothing if `nodes` read several fields or none, or cannot be run backwards.
+  static std::optional<Dial> For(const Encoding& encoding, Nodes nodes);
+
+  int field() const { return field_; }
+  Nodes nodes() const { return nodes_; }
+  // Its values are listed unless they are whole numbers in a row, or those of a wide float.
+  Levels levels() const;
+  // Whether its value is the number that the field holds, plus a constant.
+  bool counts() const { return counts_; }
+  // The value of the greatest size. Of two, it is the positive one.
+  float extreme() const { return -lowest_ > highest_ ? lowest_ : highest_; }
+
+  // The numbers whose values are nearest to `wanted`.
+  Cells Set(const Cells& wanted, Arena& arena) const;
+
+ private:
+  const Encoding::Field* own_ = nullptr;
+  Nodes nodes_;
+  int field_ = -1;
+  bool counts_ = false;
+  bool casts_ = false;
+  float lowest_ = 0;
+  float highest_ = 0;
+  std::vector<float> values_;      // Rising.
+  std::vector<uint16_t> numbers_;  // For each of those.
+};
+
+// A term that is a constant times any number of dials, such as `-(dm * m)`.
+class DialProduct {
+ public:
+  static std::optional<DialProduct> For(const Encoding& encoding, int term);
+
+  // The dial with the smallest cells, or null if the term is a constant.
+  const Dial* finest() const { return dials_.empty() ? nullptr : &dials_.back(); }
+  bool has_two_levels() const { return dials_.size() > 1; }
+
+  // Sets the fields that are not yet set, so that the term is near `wanted` over a rectangle of
+  // `size`. A dial with larger cells takes the value with which the finer ones just reach the
+  // largest that is wanted. False if that is too large for them.
+  bool Approach(const Cells& wanted, Extents size, FieldCells& fields, Arena& arena) const;
+  // The same in the cells of `wanted`, with all dials but the finest at 1. False unless the term is
+  // then exactly as wanted.
+  bool Match(const Cells& wanted, FieldCells& fields, Arena& arena) const;
+
+ private:
+  bool AddFactors(Nodes nodes);
+  // `wanted`, divided by the constant and by the dials whose fields are set.
+  Cells Rest(const Cells& wanted, const FieldCells& fields, Arena& arena) const;
+
+  const Encoding* encoding_ = nullptr;
+  int term_ = kScale;
+  float constant_ = 1;
+  std::vector<Dial> dials_;  // The largest cells first.
+};
+
+// How each part of a formula is run backwards.
+struct Dials {
+  static std::optional<Dials> For(const Encoding& encoding);
+
+  // Sets the field of the code, so that the formula gives the values nearest to `values`. The cells
+  // of `values` need no slack if their count is a multiple of kAffineStep.
+  void SetCodes(const Cells& values, AffineTerms terms, Encoding::Rounding rounding,
+                FieldCells& fields, Prefetcher& prefetcher, Arena& arena) const;
+
+  Dial code;
+  DialProduct zero;
+  DialProduct scale;
+  DialProduct offset;
+};
+
+}  // namespace tfmt
+
+#endif  // TFMT_COMPUTE_OPS_ENCODED_DIAL_H_

@@ -1,0 +1,33 @@
+// The built-in encodings. Each is only a description.
+
+#ifndef TFMT_FORMATS_ENCODED_KINDS_H_
+#define TFMT_FORMATS_ENCODED_KINDS_H_
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tfmt/format.h"
+
+namespace tfmt {
+
+// ggml's types, and the orders into which its CPU code repacks them.
+std::vector<FormatKind> GgmlKinds();
+std::vector<FormatKind> GgmlRepackKinds();
+// The layouts that keep codes and scales in arrays of their own, such as gptq.
+std::vector<FormatKind> PlanarKinds();
+
+// The formula and the fit rule of ggml's type `name`, which its repacks share.
+std::string GgmlFormula(std::string_view name);
+
+// As EncodedKind, but the description is made only when the format is.
+FormatKind LazyEncodedKind(const std::string& name, std::string summary,
+                           std::function<std::string()> describe);
+
+// "table NAME ...;" with `count` values.
+std::string TableText(std::string_view name, int count, const std::function<double(int)>& value);
+
+}  // namespace tfmt
+
+#endif  // TFMT_FORMATS_ENCODED_KINDS_H_
