@@ -31,8 +31,8 @@ tfmt_add_component(
   core
   FOLDERS core core/encoding formats formats/encoded
           compute compute/expr compute/plan compute/run compute/ops compute/ops/encoded
-          io/system io io/tfmt io/foreign io/archive plugin
-          convert interop interop/dlpack
+          io/system io io/tfmt io/foreign io/foreign/gguf io/foreign/folder
+          io/archive plugin convert interop interop/dlpack
   HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/status.cc core/text.cc
           formats/tag.cc compute/expr/compile.cc compute/expr/program.cc
           compute/expr/promotion.cc convert/glob.cc convert/rule_index.cc

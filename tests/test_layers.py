@@ -18,7 +18,7 @@ PUBLIC_HEADERS = {
     "compute/kernels": "runtime",
     "compute/expr": "expr",
     "compute/ops": "plan reorder view reduce element quantize sequence concatenate",
-    "io": "archive",
+    "io": "archive metadata",
     "io/archive": "staging",
     "plugin": "plugin",
     "convert": "convert diff pack",

@@ -1,5 +1,5 @@
-// Files of named tensors: .tfmt archives, which keep each tensor's layout, and safetensors, npy and
-// npz. docs/archives.md has the rules and the limits.
+// Files of named tensors: .tfmt archives, which keep each tensor's layout, and safetensors, npy,
+// npz, GGUF and model folders. docs/archives.md has the rules and the limits.
 
 #ifndef TFMT_ARCHIVE_H_
 #define TFMT_ARCHIVE_H_
@@ -15,6 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tfmt/metadata.h"
 #include "tfmt/quantization.h"
 #include "tfmt/sequence.h"
 #include "tfmt/tensor.h"
@@ -28,17 +29,15 @@ class ArchiveInternals;  // Internal.
 #pragma GCC visibility push(default)
 namespace tfmt {
 
-// Names, keys and values are UTF-8.
-using Metadata = std::map<std::string, std::string>;
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
-enum class FileType { kTfmt, kSafetensors, kNpy, kNpz };
+enum class FileType { kTfmt, kSafetensors, kNpy, kNpz, kGguf, kFolder };
 
-// The type that a path's extension names, in any case.
+// The type that a path's extension names, in any case. A path that ends in '/' names a folder.
 std::optional<FileType> TypeOfPath(std::string_view path);
 
-// When payloads are checked against their checksums. safetensors and npy files have none, and an
-// npz file's are checked whenever it is read.
+// When payloads are checked against their checksums. An npz file's are checked whenever it is
+// read, and no other type but .tfmt has any.
 enum class Checksums { kOnFirstAccess, kAtOpen, kNever };
 
 struct OpenOptions {
@@ -63,9 +62,9 @@ struct StoredVariant {
 // An array whose dtype tfmt lacks, such as complex numbers or strings. Its bytes can be read with
 // Archive::GetBytes, and are copied unchanged into files that can hold them.
 struct UnknownArray {
-  FileType origin =
-      FileType::kSafetensors;  // Who names the dtype: kSafetensors, or kNpy for NumPy.
-  std::string dtype;           // As that type of file spells it: "C64", "<U5".
+  // Who names the dtype: kSafetensors, kGguf, or kNpy for NumPy.
+  FileType origin = FileType::kSafetensors;
+  std::string dtype;  // As that type of file spells it: "C64", "TQ1_0", "<U5".
   Dims shape;
   bool column_major = false;
   friend bool operator==(const UnknownArray&, const UnknownArray&) = default;
@@ -113,13 +112,20 @@ class Archive {
  public:
   // Tells the type of file from its content, and checks the index and every layout against the
   // file's size. It touches no payload unless asked to, and runs no code from the file. The path
-  // may be that of a sharded archive, or of a model.safetensors.index.json.
+  // may be that of a sharded archive, of a model.safetensors.index.json, of the first file of a
+  // split GGUF model, or of a model's folder.
   static absl::StatusOr<Archive> Open(const std::string& path, const OpenOptions& options = {});
   // The same for a whole file in memory, which its tensors then share.
   static absl::StatusOr<Archive> FromBytes(const Storage& bytes, const OpenOptions& options = {});
 
   FileType type() const;
+  // Numbers and arrays, which GGUF has, are given as JSON.
   const Metadata& metadata() const;
+  // The same pairs with their types, in the order of the file. Each call decodes them.
+  absl::StatusOr<TypedMetadata> typed_metadata() const;
+  // Sentences for the user about what could not be read as expected, such as a folder whose
+  // quantization is unknown.
+  const std::vector<std::string>& notes() const;
   // In the order of the file. An npy file's tensor is named after the file.
   const std::vector<std::string>& names() const;
   bool Contains(std::string_view name) const;
@@ -177,12 +183,12 @@ struct StoreAs {
 
 // Writes a file one tensor at a time. The file at the path stays as it was until Commit succeeds,
 // and is then replaced whole. The path's extension gives the type, as for Save. The types other
-// than .tfmt hold one row-major variant of each tensor, which waits in a scratch file until Commit.
+// than .tfmt hold one variant of each tensor, which waits in a scratch file until Commit.
 // For use by one thread at a time.
 class ArchiveWriter {
  public:
   // With `shard_size` (64 KiB or more), the tensors go into files of at most that size beside the
-  // path, which holds only the index.
+  // path, which holds only the index. GGUF files and folders are cut between tensors.
   static absl::StatusOr<ArchiveWriter> Create(const std::string& path, Metadata metadata = {},
                                               std::optional<int64_t> shard_size = {});
   // For an archive that several processes write: part `number` of the one at `path`, as a file
@@ -211,6 +217,10 @@ class ArchiveWriter {
 
   absl::Status AddUnknown(std::string_view name, const UnknownArray& array, const Storage& bytes);
 
+  // Takes the place of the metadata given to Create. GGUF and .tfmt files keep its types and its
+  // order, and the others store it as text.
+  absl::Status SetTypedMetadata(TypedMetadata metadata);
+
   absl::Status Commit();
 
  private:
@@ -228,10 +238,11 @@ absl::Status JoinParts(const std::string& path, std::string_view save_id, int co
 absl::Status JoinParts(const std::string& path, const std::vector<std::string>& save_ids,
                        const Metadata& metadata);
 
-// Saves atomically. A path that ends in .safetensors, .npy or .npz gives that type of file, in
-// row-major order. The extensions of types that tfmt does not write, such as .gguf, .onnx and .pt,
-// are refused, and any other gives a .tfmt archive. Scales, or a dtype that the type lacks, are
-// refused. npy and npz have no place for metadata.
+// Saves atomically. A path that ends in .safetensors, .npy, .npz or .gguf gives that type of file,
+// and one that ends in '/' a model's folder. Those are row-major, or have the encodings of their
+// type. The extensions of types that tfmt does not write, such as .onnx and .pt, are refused, and
+// any other gives a .tfmt archive. Scales, or a dtype that the type lacks, are refused. npy and npz
+// have no place for metadata.
 absl::Status Save(const std::string& path, const NamedTensors& tensors,
                   const Metadata& metadata = {});
 

@@ -59,12 +59,14 @@ struct Progress {
 using ProgressCallback = std::function<absl::Status(const Progress&)>;
 
 struct ConvertOptions {
-  std::optional<Metadata> metadata = {};  // By default that of the input.
+  // By default that of the input. A value that is the text of the input's keeps its type.
+  std::optional<Metadata> metadata = {};
   // Allows an output other than .tfmt to lose axis names, compute dtypes, and the structure of
   // sequences and sets.
   bool drop_attributes = false;
   std::optional<int64_t> shard_size = {};  // As for ArchiveWriter::Create.
   ProgressCallback progress = {};
+  std::optional<TypedMetadata> typed_metadata = {};  // In place of `metadata`.
 };
 
 // Sentences for the user, about values that were lost or results that are likely unintended.

@@ -4,8 +4,10 @@
 #ifndef TFMT_PACK_H_
 #define TFMT_PACK_H_
 
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "tfmt/convert.h"
@@ -23,6 +25,8 @@ struct Packing {
   // What was done or assumed, worded to follow a count: "3 tensors " and then "packed for any
   // batch".
   std::string note = {};
+  // For a tensor that the platform uses in several ways.
+  std::vector<Layout> other_layouts = {};
 };
 
 // Knows the layouts that one platform wants. One call of Pack uses it at a time.
@@ -35,6 +39,10 @@ class LayoutChooser {
   // Is then called once for each of the input's names, in order.
   virtual absl::StatusOr<Packing> Choose(const Archive& input, const std::string& name) = 0;
 };
+
+// Repacks ggml's types as llama.cpp does on the instruction set `isa`: "avx2", "avx512", "dotprod"
+// or "i8mm". By default it is that of this CPU. It needs neither such a CPU nor ggml.
+absl::StatusOr<std::unique_ptr<LayoutChooser>> CreateGgmlChooser(std::string_view isa = {});
 
 struct PackOptions {
   bool add = false;  // Keeps the variants that the input has.

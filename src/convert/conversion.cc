@@ -1,5 +1,8 @@
 #include "convert/conversion.h"
 
+#include "convert/embedding.h"
+#include "io/archive/internals.h"
+
 namespace tfmt {
 
 absl::StatusOr<Conversion> Conversion::Create(const Archive& input, const Rules& rules,
@@ -20,6 +23,9 @@ absl::StatusOr<Conversion> Conversion::Create(const Archive& input, const Rules&
   TFMT_ASSIGN_OR_RETURN(self.format_index_, index("format", rules.formats));
   TFMT_ASSIGN_OR_RETURN(self.variant_index_, index("variant", rules.variants));
   TFMT_ASSIGN_OR_RETURN(self.dtype_index_, index("dtype", rules.dtypes));
+  for (const std::string& name : names)
+    self.has_encoded_ |= ArchiveInternals::EntryOf(input, name).variants[0].layout->is_encoded();
+  self.PassOverMisfits();
   if (purpose != Purpose::kLoad) TFMT_RETURN_IF_ERROR(self.CheckBareRules());
   return self;
 }
@@ -37,17 +43,35 @@ bool Conversion::Suits(const DTypeRule& rule, const StoredTensor& stored) const 
 bool Conversion::IsForEncodings(size_t tensor, const StoredTensor& stored) const {
   // A glob beats a bare rule, so a tensor that one gives a dtype is left out.
   return !IsBytes(stored) && (IsFloat(stored.layout.dtype()) || stored.quantized) &&
-         (stored.layout.rank() > 1 || input_.names().size() == 1) &&
+         (stored.layout.is_encoded() || !has_encoded_) &&
          !dtype_index_.Winner(tensor, [](size_t /*bare*/) { return false; });
+}
+
+bool Conversion::Takes(Format encoding, const StoredTensor& stored) const {
+  return (IsFloat(stored.layout.dtype()) || stored.quantized) &&
+         (stored.layout.rank() > 1 || input_.names().size() == 1) &&
+         Layout::Create(DType::kF32, stored.layout.shape(), encoding).ok();
+}
+
+void Conversion::PassOverMisfits() {
+  const auto takes = [&](std::optional<Format> format, size_t tensor) {
+    return !format || !format->is_encoded() || Takes(*format, Describe(tensor));
+  };
+  format_index_.PassOver([&](size_t rule, size_t tensor) { return takes(formats_[rule], tensor); });
+  variant_index_.PassOver(
+      [&](size_t rule, size_t tensor) { return takes(variants_[rule], tensor); });
+  dtype_index_.PassOver([&](size_t rule, size_t tensor) {
+    const std::optional<QuantizeOptions>& scales = dtypes_[rule].quantize;
+    if (!scales || (!scales->axis && !scales->group_size)) return true;
+    const int rank = Describe(tensor).layout.rank();
+    return scales->axis.value_or(1) >= -rank && scales->axis.value_or(1) < rank;
+  });
 }
 
 bool Conversion::Suits(std::optional<Format> rule, size_t tensor,
                        const StoredTensor& stored) const {
   if (IsBytes(stored) || !rule) return !IsBytes(stored);
-  if (rule->is_encoded()) {
-    return IsForEncodings(tensor, stored) &&
-           Layout::Create(DType::kF32, stored.layout.shape(), *rule).ok();
-  }
+  if (rule->is_encoded()) return IsForEncodings(tensor, stored) && Takes(*rule, stored);
   // A conversion says why a tensor of the right rank does not fit, and a load passes it over.
   if ((*rule)->rank() && purpose_ != Purpose::kLoad) return (*rule)->rank() == stored.layout.rank();
   return Layout::Create(ChooseDType(tensor, stored).dtype, stored.layout.shape(), *rule).ok();
@@ -83,9 +107,10 @@ absl::Status Conversion::CheckBareRules() const {
     const auto suits = [&](size_t rule, size_t tensor) {
       return Suits(formats[rule], tensor, Describe(tensor));
     };
-    return index.CheckBareRules(suits,
-                                "the tensors of the format's rank, or for an encoding to the "
-                                "floating-point matrices that its blocks fit");
+    return index.CheckBareRules(
+        suits,
+        "the tensors of the format's rank, or for an encoding to the "
+        "floating-point matrices that its blocks fit, and only to encoded ones if there are any");
   };
   TFMT_RETURN_IF_ERROR(check_formats(format_index_, formats_));
   TFMT_RETURN_IF_ERROR(check_formats(variant_index_, variants_));
@@ -95,21 +120,66 @@ absl::Status Conversion::CheckBareRules() const {
 }
 
 void Conversion::WarnOfMisfits(Warnings& warnings) const {
+  struct Skipped {
+    int64_t count = 0;
+    std::string first;
+  };
+  Skipped misfits;
+  Skipped others;
   const auto encodes = [&](size_t rule) { return formats_[rule] && formats_[rule]->is_encoded(); };
-  int64_t count = 0;
-  std::string first;
   for (size_t tensor = 0; tensor < size(); ++tensor) {
-    const std::optional<size_t> rule = format_index_.Winner(tensor, encodes);
-    if (!rule || !encodes(*rule)) continue;
+    const std::optional<size_t> passed = format_index_.PassedOver(tensor);
+    const std::optional<size_t> rule = passed ? passed : format_index_.Winner(tensor, encodes);
+    const bool by_dtype = dtype_index_.PassedOver(tensor).has_value();
+    if (!by_dtype && (!rule || !encodes(*rule))) continue;
     const StoredTensor stored = Describe(tensor);
-    if (!IsForEncodings(tensor, stored) || Choose(tensor, stored).format || count++ > 0) continue;
+    const Choice choice = Choose(tensor, stored);
+    if (choice.format || choice.quantize ||
+        (!by_dtype && !passed && !IsForEncodings(tensor, stored)))
+      continue;
     const absl::Status misfit =
-        Layout::Create(DType::kF32, stored.layout.shape(), *formats_[*rule]).status();
-    first = Cat(Quoted(selection_.input_names[tensor]), ": ", std::string(misfit.message()));
+        by_dtype || stored.layout.rank() < 2
+            ? absl::OkStatus()
+            : Layout::Create(DType::kF32, stored.layout.shape(), *formats_[*rule]).status();
+    if (Skipped& kind = misfit.ok() ? others : misfits; kind.count++ == 0) {
+      kind.first = Cat(Quoted(selection_.input_names[tensor]), misfit.ok() ? "" : ": ",
+                       std::string(misfit.message()));
+    }
   }
-  if (count > 0)
-    warnings.push_back(Cat("the blocks do not fit ", CountText(count, "tensor"),
-                           ", left unquantized, such as ", first));
+  if (misfits.count > 0) {
+    warnings.push_back(Cat("the blocks do not fit ", CountText(misfits.count, "tensor"),
+                           ", left unquantized, such as ", misfits.first));
+  }
+  if (others.count > 0) {
+    warnings.push_back(Cat("vectors and integers are not quantized, so the rules skip ",
+                           CountText(others.count, "tensor"), ", such as ", others.first));
+  }
+}
+
+void Conversion::WarnOfTiedEmbedding(Warnings& warnings) const {
+  const auto is_narrow = [](DType dtype, Format format, DimSpan shape) {
+    if (!format.is_encoded()) return BitWidth(dtype) < 8;
+    const absl::StatusOr<Layout> layout = Layout::Create(DType::kF32, shape, format);
+    return layout.ok() && layout->size_bytes() < layout->element_count();
+  };
+  for (size_t tensor = 0; tensor < size() && formats_.size() + dtypes_.size() > 0; ++tensor) {
+    const std::string& name = selection_.input_names[tensor];
+    if (!IsTiedEmbedding(input_, name)) continue;
+    const StoredTensor stored = Describe(tensor);
+    const Layout& old = stored.layout;
+    const Choice choice = Choose(tensor, stored);
+    // An exact conversion of codes loses nothing more.
+    if ((old.is_encoded() && choice.encodes() && !requantize_) ||
+        is_narrow(old.dtype(), old.format(), old.shape()) ||
+        !is_narrow(choice.dtype, choice.format.value_or(Format()), old.shape())) {
+      continue;
+    }
+    warnings.push_back(Cat(
+        "the embedding ", Quoted(name),
+        " is tied, so it is also the output layer, where fewer than 8 bits can ruin the model; ",
+        "keep it (", choice.encodes() ? "--format " : "--dtype ", Quoted(name + "=keep"),
+        "), or give it 8 bits"));
+  }
 }
 
 Warnings Conversion::RuleWarnings() const {
@@ -120,6 +190,7 @@ Warnings Conversion::RuleWarnings() const {
       [&](size_t rule, size_t tensor) { return Suits(formats_[rule], tensor, Describe(tensor)); },
       warnings);
   WarnOfMisfits(warnings);
+  WarnOfTiedEmbedding(warnings);
   const auto no_bare_rule = [](size_t /*rule*/) { return false; };
   for (size_t tensor = 0; tensor < size(); ++tensor) {
     const std::optional<size_t> dtype = dtype_index_.Winner(tensor, no_bare_rule);

@@ -58,12 +58,17 @@ class Conversion {
   // Whether a bare rule with an encoding is meant for the tensor, even if its shape does not fit.
   bool IsForEncodings(size_t tensor, const StoredTensor& stored) const;
   Choice ChooseDType(size_t tensor, const StoredTensor& stored) const;
+  // Whether the tensor is a floating-point matrix that the blocks of `encoding` fit.
+  bool Takes(Format encoding, const StoredTensor& stored) const;
+  void PassOverMisfits();
   absl::Status CheckBareRules() const;
   void WarnOfMisfits(Warnings& warnings) const;
+  void WarnOfTiedEmbedding(Warnings& warnings) const;
 
   Archive input_;
   Purpose purpose_;
   bool requantize_ = false;
+  bool has_encoded_ = false;  // Whether any selected tensor is encoded.
   Selection selection_;
   std::vector<DTypeRule> dtypes_;
   std::vector<std::optional<Format>> formats_;

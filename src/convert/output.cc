@@ -26,10 +26,26 @@ absl::Status CheckIsNoShard(const Archive& input, const std::string& path) {
   return absl::OkStatus();
 }
 
+// Whether `path` is the input, or is a folder whose weights the input is.
+bool ReplacesInput(const Archive& input, const std::string& path) {
+  const std::optional<FileId> output = FileId::Of(path);
+  if (!output || output == ArchiveInternals::FileOf(input)) return output.has_value();
+  const Catalog& catalog = ArchiveInternals::CatalogOf(input);
+  if (catalog.type != FileType::kSafetensors && catalog.type != FileType::kFolder) return false;
+  for (const auto& source : catalog.sources) {
+    for (const Source::File& file : source->files()) {
+      if (FileId::Of(DirectoryOf(FollowLinks(file.path))) == output ||
+          FileId::Of(DirectoryOf(file.path)) == output)
+        return true;
+    }
+  }
+  return false;
+}
+
 std::string FreeNameForOriginal(const std::string& path) {
   std::error_code ignored;
   for (int number = 1;; ++number) {
-    std::string name = Cat(FollowLinks(path), ".original", number == 1 ? "" : Cat(".", number));
+    std::string name = Cat(SaveTarget(path), ".original", number == 1 ? "" : Cat(".", number));
     if (!std::filesystem::exists(std::filesystem::symlink_status(name, ignored))) return name;
   }
 }
@@ -42,17 +58,15 @@ size_t FirstPayloadOf(const Archive& archive, const std::string& name) {
 
 absl::StatusOr<FileType> StrictOutputType(const std::string& path) {
   if (TypeOfPath(path) || !std::filesystem::path(path).has_extension()) return OutputType(path);
-  return AsUsageError(
-      Invalid("the output ", Quoted(path), " must end in .tfmt, .safetensors, .npy or .npz"));
+  return AsUsageError(Invalid("the output ", Quoted(path), " must end in ", kOutputEndings));
 }
 
 absl::StatusOr<Warnings> WriteOutput(const Archive& input, const std::string& path,
                                      const OutputPlan& plan, const ProgressCallback& progress,
                                      absl::FunctionRef<absl::Status()> write) {
   TFMT_RETURN_IF_ERROR(CheckIsNoShard(input, path));
-  const std::optional<FileId> own = ArchiveInternals::FileOf(input);
   const std::string original =
-      plan.lossy && own && own == FileId::Of(path) ? FreeNameForOriginal(path) : "";
+      plan.lossy && ReplacesInput(input, path) ? FreeNameForOriginal(path) : "";
   ProgressMeter meter(progress, plan.input_bytes);
   TFMT_RETURN_IF_ERROR(meter.Report(0));
   double written = 0;
@@ -63,7 +77,7 @@ absl::StatusOr<Warnings> WriteOutput(const Archive& input, const std::string& pa
     return meter.Report(static_cast<int64_t>(std::min(written * input_per_output, 1e18)));
   };
   const SaveSettings settings(path, progress ? watcher : nullptr, original);
-  const LargeAllocations on_disk([folder = DirectoryOf(FollowLinks(path))](int64_t bytes) {
+  const LargeAllocations on_disk([folder = DirectoryOf(SaveTarget(path))](int64_t bytes) {
     return AllocateOnDisk(folder, bytes);
   });
   StagedSaves staged;

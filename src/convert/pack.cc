@@ -4,6 +4,7 @@
 #include <set>
 
 #include "convert/output.h"
+#include "convert/output_metadata.h"
 #include "core/status.h"
 #include "io/archive/file_type.h"
 
@@ -49,6 +50,8 @@ class Packer {
       }
       if (!packing.note.empty()) ++counts_[i][packing.note];
       if (packing.layout) as.layouts.push_back(*packing.layout);
+      as.layouts.insert(as.layouts.end(), packing.other_layouts.begin(),
+                        packing.other_layouts.end());
       packings.push_back(std::move(packing));
     }
     const bool keep = add_ || as.layouts.empty();
@@ -90,11 +93,11 @@ absl::StatusOr<std::vector<PackedTarget>> Pack(const Archive& input, const std::
   for (const std::string& name : input.names())
     plan.input_bytes += input.Describe(name)->total_bytes;
   plan.output_bytes = plan.input_bytes * (std::ssize(choosers) + (options.add ? 1 : 0));
+  ExportTarget target = {.path = output, .type = FileType::kTfmt, .shard_size = options.shard_size};
+  TFMT_RETURN_IF_ERROR(ChooseMetadata(input, {}, target).status());
   Packer packer(input, choosers, options.add);
   TFMT_RETURN_IF_ERROR(WriteOutput(input, output, plan, options.progress, [&]() -> absl::Status {
-                         TFMT_ASSIGN_OR_RETURN(
-                             ArchiveWriter writer,
-                             ArchiveWriter::Create(output, input.metadata(), options.shard_size));
+                         TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, CreateWriter(target));
                          return packer.Write(std::move(writer));
                        }).status());
   return packer.Report();

@@ -52,6 +52,26 @@ std::vector<size_t> RuleIndex::All(size_t tensor, Suits suits) const {
   return rules;
 }
 
+void RuleIndex::PassOver(absl::FunctionRef<bool(size_t, size_t)> takes) {
+  std::vector<bool> taken(texts_.size());
+  for (const auto& [tensor, rules] : matches_) {
+    for (const size_t rule : rules) taken[rule] = taken[rule] || takes(rule, tensor);
+  }
+  for (auto& match : matches_) {
+    std::erase_if(match.second, [&](size_t rule) {
+      const bool passes = taken[rule] && !takes(rule, match.first);
+      if (passes) passed_over_[match.first] = rule;
+      return passes;
+    });
+  }
+  std::erase_if(matches_, [](const auto& match) { return match.second.empty(); });
+}
+
+std::optional<size_t> RuleIndex::PassedOver(size_t tensor) const {
+  const auto found = passed_over_.find(tensor);
+  return found == passed_over_.end() ? std::nullopt : std::optional(found->second);
+}
+
 absl::Status RuleIndex::CheckBareRules(absl::FunctionRef<bool(size_t, size_t)> suits,
                                        std::string_view scope) const {
   for (const size_t rule : bare_) {

@@ -2,9 +2,10 @@
 
 #include "convert/cast_loss.h"
 #include "convert/output.h"
+#include "convert/output_metadata.h"
 #include "io/archive/file_type.h"
-#include "io/archive/file_writer.h"
 #include "io/archive/internals.h"
+#include "io/foreign/gguf/gguf.h"
 #include "io/foreign/npy.h"
 #include "tfmt/encoding.h"
 
@@ -20,27 +21,26 @@ class ConversionWriter {
                    const ConvertOptions& options, const TensorCache& loaded)
       : conversion_(conversion),
         input_(conversion.input()),
-        output_(output),
         type_(type),
         options_(options),
         loaded_(loaded),
-        metadata_(options.metadata.value_or(input_.metadata())) {}
+        file_{.path = output,
+              .type = type,
+              .shard_size = options.shard_size,
+              .source_folder = ArchiveInternals::CatalogOf(input_).folder} {}
 
   absl::StatusOr<Warnings> Run() && {
-    plan_.lossy = conversion_.size() < input_.names().size();
+    TFMT_ASSIGN_OR_RETURN(notes_, ChooseMetadata(input_, options_, file_));
+    // Only GGUF and .tfmt files keep the types of metadata.
+    plan_.lossy = conversion_.size() < input_.names().size() || !notes_.empty() ||
+                  (file_.typed_metadata && type_ != FileType::kTfmt && type_ != FileType::kGguf);
     for (size_t tensor = 0; tensor < conversion_.size(); ++tensor)
       TFMT_RETURN_IF_ERROR(Survey(tensor));
-    if (!options_.metadata && !metadata_.empty() &&
-        (type_ == FileType::kNpy || type_ == FileType::kNpz)) {
-      notes_.emplace_back("npy and npz files have no place for metadata, so it was left out");
-      metadata_.clear();
-      plan_.lossy = true;
-    }
-    TFMT_ASSIGN_OR_RETURN(
-        const Warnings kept, WriteOutput(input_, output_, plan_, options_.progress, [&] {
-          return type_ == FileType::kTfmt ? WriteArchive()
-                                          : SaveExports(output_, type_, exports_, metadata_);
-        }));
+    if (file_.typed_metadata) gguf_type_.Update(*file_.typed_metadata);
+    TFMT_ASSIGN_OR_RETURN(const Warnings kept,
+                          WriteOutput(input_, file_.path, plan_, options_.progress, [&] {
+                            return type_ == FileType::kTfmt ? WriteArchive() : WriteExports();
+                          }));
     Warnings warnings = conversion_.RuleWarnings();
     losses_.AppendTo(warnings);
     if (padded_ > 0) {
@@ -99,12 +99,27 @@ class ConversionWriter {
           target.padding_bytes += padding;
         target.layouts.push_back(std::move(asked));
       } else if (format.is_encoded()) {
-        return Invalid("only a .tfmt file holds ", format.name());
+        TFMT_ASSIGN_OR_RETURN(const Layout held, ExportedLayout(type_, asked));
+        if (held.format() != format || format != choice.format)
+          return Invalid("only a .tfmt file holds ", format.name(),
+                         format == choice.format ? "" : " as a variant");
       } else if (conversion_.purpose() != Purpose::kLoad && !asked.SameStructure(plain)) {
         return Invalid("only a .tfmt file holds the format of this rule; the others are row-major");
       }
     }
-    if (type_ != FileType::kTfmt) target.layouts = {plain};
+    if (type_ == FileType::kTfmt) return absl::OkStatus();
+    absl::StatusOr<Layout> held = plain;
+    if (choice.encodes()) {
+      held = Layout::Create(DType::kF32, shape, *choice.format);
+    } else if (target.stored.layout.is_encoded() && !choice.decodes) {
+      held = ExportedLayout(type_, target.stored.layout);
+      for (const StoredVariant& variant : target.stored.other_variants) {
+        if (const auto other = ExportedLayout(type_, variant.layout); !held.ok() && other.ok())
+          held = other;
+      }
+    }
+    TFMT_RETURN_IF_ERROR(held.status());
+    target.layouts = {*std::move(held)};
     return absl::OkStatus();
   }
 
@@ -132,6 +147,7 @@ class ConversionWriter {
     plan_.lossy = plan_.lossy || target.choice.quantize || target.choice.decodes ||
                   (target.choice.encodes() && (!recodes || conversion_.requantizes())) ||
                   !CastIsExact(stored.layout.dtype(), stored.quantized, target.choice.dtype);
+    if (file_.typed_metadata && !stored.unknown) gguf_type_.Count(stored.layout, target.layouts[0]);
     padded_ += target.padding_bytes > 0 ? 1 : 0;
     padding_bytes_ += target.padding_bytes;
     return type_ == FileType::kTfmt ? absl::OkStatus() : DeclareExport(tensor, target);
@@ -141,9 +157,8 @@ class ConversionWriter {
     const std::string& name = NameOf(tensor);
     const StoredTensor& stored = target.stored;
     const bool cast = stored.layout.dtype() != target.choice.dtype;
-    if (target.choice.quantize || (stored.quantized && !cast) ||
-        (stored.layout.is_encoded() && !target.choice.decodes))
-      return ScalesWouldBeLost(name);
+    if (target.choice.quantize || (stored.quantized && !cast && !target.choice.encodes()))
+      return ScalesWouldBeLost(type_, name);
     const Catalog::Attributes& more = ArchiveInternals::EntryOf(input_, name).attributes();
     if (stored.kind != StoredTensor::Kind::kTensor || !more.axis_names.empty() ||
         more.compute_dtype) {
@@ -161,12 +176,10 @@ class ConversionWriter {
                            " is not safe in a zip file, so other programs see it as ",
                            Quoted(NpzMemberName(new_name))));
     }
-    const auto load = [this, tensor,
-                       choice = Conversion::Choice{.dtype = target.choice.dtype,
-                                                   .decodes = target.choice.decodes}] {
+    const auto load = [this, tensor] {
       if (exported_) ReleasePages(input_, NameOf(*exported_));
       exported_ = tensor;
-      return Load(tensor, choice);
+      return Load(tensor, conversion_.Choose(tensor, conversion_.Describe(tensor)));
     };
     exports_.push_back({new_name, target.layouts[0], load,
                         stored.unknown ? std::make_shared<UnknownArray>(*stored.unknown) : nullptr,
@@ -212,9 +225,14 @@ class ConversionWriter {
     return absl::OkStatus();
   }
 
+  absl::Status WriteExports() {
+    TFMT_ASSIGN_OR_RETURN(const Warnings notes, SaveExports(file_, exports_));
+    notes_.insert(notes_.end(), notes.begin(), notes.end());
+    return absl::OkStatus();
+  }
+
   absl::Status WriteArchive() {
-    TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer,
-                          ArchiveWriter::Create(output_, metadata_, options_.shard_size));
+    TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, CreateWriter(file_));
     Copier copier(input_, writer);
     for (size_t tensor = 0; tensor < conversion_.size(); ++tensor)
       TFMT_RETURN_IF_ERROR(WriteTensor(tensor, copier));
@@ -223,11 +241,11 @@ class ConversionWriter {
 
   const Conversion& conversion_;
   const Archive& input_;
-  const std::string& output_;
   FileType type_;
   const ConvertOptions& options_;
   const TensorCache& loaded_;
-  Metadata metadata_;
+  ExportTarget file_;
+  GgufFileType gguf_type_;
   OutputPlan plan_;
   std::vector<Export> exports_;
   std::optional<size_t> exported_;  // The last tensor that was loaded for an export.
@@ -245,7 +263,7 @@ absl::StatusOr<Warnings> WriteConversion(const Conversion& conversion, const std
   TFMT_ASSIGN_OR_RETURN(const FileType type, conversion.purpose() == Purpose::kConvert
                                                  ? StrictOutputType(output)
                                                  : OutputType(output));
-  if (options.shard_size) TFMT_RETURN_IF_ERROR(CheckTfmtOutput(output, "shards"));
+  if (options.shard_size) TFMT_RETURN_IF_ERROR(CheckShardedOutput(output));
   return ConversionWriter(conversion, output, type, options, loaded).Run();
 }
 

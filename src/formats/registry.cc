@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "core/encoding/encoding.h"
 #include "core/intern.h"
 #include "core/status.h"
 #include "core/table_lock.h"
@@ -113,6 +114,20 @@ absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& par
     return absl::InternalError(Cat("the factory of ", Quoted(kind), " made another kind"));
   }
   return InternFormat(std::move(format));
+}
+
+absl::StatusOr<Format> BuiltInEncoding(std::string_view kind, const FormatParams& params) {
+  // This list never changes, so it needs no lock.
+  const FormatKind* found = Registry::Find(TheRegistry().encodings, kind);
+  if (found == nullptr) return absl::NotFoundError(Cat("unknown encoding ", Quoted(kind)));
+  TFMT_ASSIGN_OR_RETURN(std::unique_ptr<TensorFormat> format, found->factory(params));
+  return InternFormat(std::move(format));
+}
+
+bool IsBuiltInEncoding(Format format) {
+  if (!format.is_encoded()) return false;
+  const absl::StatusOr<Format> own = BuiltInEncoding(format->kind(), format->params());
+  return own.ok() && SameMeaning(*EncodingOf(*own), *EncodingOf(format));
 }
 
 absl::Status CheckParamNames(std::string_view kind, const FormatParams& params,

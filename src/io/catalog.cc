@@ -99,6 +99,24 @@ void Catalog::Add(std::string name, std::shared_ptr<const Layout> layout, Payloa
   if (unknown) entries.back().EditAttributes().unknown = unknown;
 }
 
+std::vector<std::pair<int64_t, int64_t>> Catalog::RangesOf(const Entry& entry,
+                                                           size_t payload) const {
+  const Payload& own = payloads[payload];
+  const Layout& layout = *entry.variants[0].layout;
+  if (type != FileType::kFolder || !layout.is_encoded()) return {{own.offset, own.size}};
+  const PlanePlacement& placement = *layout.map().placement;
+  std::vector<std::pair<int64_t, int64_t>> ranges;
+  for (int plane = 0; plane < std::ssize(placement.planes); ++plane)
+    ranges.emplace_back(own.offset + placement.planes[plane].offset, placement.PlaneBytes(plane));
+  return ranges;
+}
+
+int64_t Catalog::BytesOf(const Entry& entry, size_t payload) const {
+  int64_t bytes = 0;
+  for (const auto& [offset, size] : RangesOf(entry, payload)) bytes += size;
+  return bytes;
+}
+
 absl::StatusOr<Tensor> Assemble(const Catalog::Entry& entry, size_t variant,
                                 absl::Span<const Storage> buffers) {
   if (entry.optional_attributes == nullptr) {
@@ -191,6 +209,13 @@ absl::Status CheckMetadata(const Metadata& metadata) {
     if (!IsUtf8(value)) return Invalid("the metadata value of ", Quoted(key), " is not UTF-8");
   }
   return absl::OkStatus();
+}
+
+absl::Status PickleIsRefused(std::string_view what) {
+  return Invalid(
+      what, ", which can run code and so is never loaded; for a checkpoint that you trust, ",
+      "run these two lines of Python: `import torch, tfmt.torch` and ",
+      "`tfmt.torch.save_file(torch.load(PATH, 'cpu', weights_only=True), 'model.safetensors')`");
 }
 
 absl::Status CheckFileSize(uint64_t actual, uint64_t expected) {

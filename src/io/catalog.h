@@ -15,7 +15,11 @@
 
 namespace tfmt {
 
+struct ModelFolder;
+
 struct Catalog {
+  using MetadataDecoder = std::function<absl::StatusOr<TypedMetadata>()>;
+
   struct Payload {
     int64_t offset = 0;
     int64_t size = 0;
@@ -72,6 +76,11 @@ struct Catalog {
   void Add(std::string name, std::shared_ptr<const Layout> layout, Payload payload,
            const std::optional<UnknownArray>& unknown = {});
 
+  // The ranges of its source that an entry's payload takes. The planes of a layer in a model's
+  // folder may have other arrays between them.
+  std::vector<std::pair<int64_t, int64_t>> RangesOf(const Entry& entry, size_t payload) const;
+  int64_t BytesOf(const Entry& entry, size_t payload) const;
+
   FileType type = FileType::kTfmt;
   int64_t chunk_bytes = 0;  // 0 if there are no checksums.
   std::vector<std::shared_ptr<const Source>> sources;
@@ -81,6 +90,9 @@ struct Catalog {
   std::vector<std::string> names;
   std::vector<Entry> entries;  // One per name.
   Metadata metadata;
+  MetadataDecoder typed_metadata;  // If set, it takes the place of `metadata`.
+  std::vector<std::string> notes;
+  std::shared_ptr<const ModelFolder> folder;
 };
 
 // `parts` are the values, and then one tensor per parameter.
@@ -110,6 +122,9 @@ template <typename... Parts>
 absl::Status Damaged(const Parts&... parts) {
   return absl::DataLossError(Cat(parts...));
 }
+
+// The error for a file that could run code. `what` says what the file is.
+absl::Status PickleIsRefused(std::string_view what);
 
 // Refuses a file that has another size than its header gives.
 absl::Status CheckFileSize(uint64_t actual, uint64_t expected);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "compute/run/operation.h"
 #include "core/arithmetic.h"
@@ -25,6 +26,16 @@ bool LiesAs(const Tensor& tensor, const Layout& stored) {
          stored.size_bytes() == high - low && stored.SameStructure(layout);
 }
 
+// The fewest rows of a matrix in this layout that can be taken without any others, or 0.
+int64_t SeparableRows(const Layout& layout) {
+  if (!layout.is_encoded()) return 1;
+  const Encoding& encoding = layout.map().placement->encoding();
+  const bool spans_rows =
+      std::any_of(encoding.tiles.begin(), encoding.tiles.end(),
+                  [](const auto& tile) { return tile.size.rows == kWholeAxis; });
+  return spans_rows || encoding.flat || !IsWholeTensor(layout.map()) ? 0 : encoding.unit.rows;
+}
+
 }  // namespace
 
 int64_t& Slabs::SlabBytes() {
@@ -38,9 +49,9 @@ Slabs::Slabs(const Tensor& source, Layout stored, const Quantization* quantizati
                   : source),
       stored_(std::move(stored)) {
   if (quantization != nullptr) quantization_ = *quantization;
-  if (stored_.size_bytes() > SlabBytes() && stored_.map().swizzle == nullptr &&
-      !stored_.is_encoded())
-    ChooseCuts();
+  if (stored_.size_bytes() > SlabBytes() && stored_.map().swizzle == nullptr) {
+    stored_.is_encoded() ? ChooseEncodedCut() : ChooseCuts();
+  }
   digits_.resize(cuts_.size());
 }
 
@@ -74,14 +85,33 @@ void Slabs::ChooseCuts() {
   }
 }
 
+// A run of indices of the first axis is a tensor of its own, if the blocks lie in one plane.
+void Slabs::ChooseEncodedCut() {
+  const auto& planes = stored_.map().placement->encoding().planes;
+  int64_t unit = std::lcm(SeparableRows(stored_), SeparableRows(source_.layout()));
+  if (unit == 0 || stored_.rank() < 2 || planes.size() > 1 || planes[0].column_major) return;
+  if (stored_.rank() > 2) unit = 1;
+  const int64_t extent = stored_.shape()[0];
+  if (extent % unit != 0) return;
+  const int64_t bytes = stored_.size_bytes() / (extent / unit);
+  cuts_.push_back({0, extent / unit, bytes, unit, std::max<int64_t>(SlabBytes() / bytes, 1)});
+}
+
 int64_t Slabs::StartByte() const {
   if (done_) return stored_.size_bytes();
   int64_t offset = 0;
   for (size_t i = 0; i < cuts_.size(); ++i) offset += digits_[i] * cuts_[i].stride;
-  return FloorBytes(offset, BitWidth(stored_.dtype()));
+  return stored_.is_encoded() ? offset : FloorBytes(offset, BitWidth(stored_.dtype()));
 }
 
 absl::Status Slabs::Fill(DimSpan first, DimSpan count, int64_t start_byte) const {
+  if (stored_.is_encoded() && !cuts_.empty()) {
+    TFMT_ASSIGN_OR_RETURN(const Tensor from, Slice(source_, 0, first[0], first[0] + count[0]));
+    TFMT_ASSIGN_OR_RETURN(const Layout own,
+                          Layout::Create(DType::kF32, from.shape(), stored_.format()));
+    TFMT_ASSIGN_OR_RETURN(const Tensor to, Tensor::Wrap(own, buffer_));
+    return Reorder(from, to);
+  }
   // The slices are taken of a tensor that is never touched, which brings the scales along.
   TFMT_ASSIGN_OR_RETURN(Tensor part,
                         Tensor::Wrap(stored_, Storage::Borrow(buffer_.data, stored_.size_bytes())));

@@ -31,12 +31,13 @@ class Slabs {
   struct Cut {
     int axis;
     int64_t size;
-    int64_t stride;
-    int64_t place;  // The positions that one step of it covers.
-    int64_t steps;  // How many a slab takes.
+    int64_t stride;  // In elements, or in bytes if `stored` is encoded.
+    int64_t place;   // The positions that one step of it covers.
+    int64_t steps;   // How many a slab takes.
   };
 
   void ChooseCuts();
+  void ChooseEncodedCut();
   int64_t StartByte() const;
   // Writes `count` positions from `first` on each axis into the buffer.
   absl::Status Fill(DimSpan first, DimSpan count, int64_t start_byte) const;

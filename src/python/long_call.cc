@@ -20,4 +20,18 @@ void LongCall::Commit(StagedSaves& saves) {
   Unlocked([&] { return saves.Commit(); }, About::kFile);
 }
 
+std::pair<std::string, std::vector<std::string>> PackFile(const Archive& input,
+                                                          LayoutChooser& chooser, bool add,
+                                                          nb::handle output) {
+  LongCall call(nb::object(output.attr("progress")));
+  const PackOptions options = {
+      .add = add,
+      .shard_size = nb::cast<std::optional<int64_t>>(output.attr("shard_size")),
+      .progress = call.callback()};
+  const PackedTarget target = call.Run([&, path = ToPath(output.attr("path"))] {
+    return Pack(input, path, {&chooser}, options);
+  })[0];
+  return {target.platform, target.notes};
+}
+
 }  // namespace tfmt::python

@@ -41,6 +41,11 @@ class LongCall {
   std::exception_ptr raised_;
 };
 
+// Packs into the place that a tfmt._rules.Output names. Returns the platform and the notes.
+std::pair<std::string, std::vector<std::string>> PackFile(const Archive& input,
+                                                          LayoutChooser& chooser, bool add,
+                                                          nb::handle output);
+
 }  // namespace tfmt::python
 
 #endif  // TFMT_PYTHON_LONG_CALL_H_

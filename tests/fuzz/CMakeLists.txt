@@ -8,7 +8,7 @@ target_compile_options(fuzz_driver PRIVATE -O1)
 add_test(NAME fuzz COMMAND fuzz_driver)
 
 if(TFMT_LIBFUZZER)
-  foreach(parser archive format description safetensors npy)
+  foreach(parser archive format description safetensors npy gguf)
     add_executable(fuzz_${parser} libfuzzer.cc)
     target_compile_definitions(fuzz_${parser} PRIVATE TFMT_PARSER="${parser}")
     target_link_libraries(fuzz_${parser} PRIVATE tfmt_fuzz_targets -fsanitize=fuzzer)

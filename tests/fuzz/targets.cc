@@ -41,6 +41,7 @@ bool FuzzFile(std::string_view input) {
   const absl::StatusOr<Archive> archive = Archive::FromBytes(
       Storage::BorrowReadOnly(bytes.data(), std::ssize(bytes)), {.checksums = Checksums::kNever});
   if (!archive.ok()) return false;
+  Require(archive->typed_metadata().value().pairs.size() == archive->metadata().size());
   for (const std::string& name : archive->names()) {
     archive->Verify(name).IgnoreError();
     const StoredTensor stored = archive->Describe(name).value();
@@ -130,6 +131,21 @@ absl::Status WritePieces(const std::string& path) {
   return status;
 }
 
+absl::Status WriteTyped(const std::string& path) {
+  ArchiveWriter writer = ArchiveWriter::Create(path).value();
+  const MetadataValue words = {std::vector<std::string>{"a", "bc"}, true};
+  const MetadataValue flags = {std::vector<bool>{true, false}, true};
+  absl::Status status = writer.SetTypedMetadata({{{"general.alignment", {std::vector<uint32_t>{8}}},
+                                                  {"split.count", {std::vector<uint16_t>{1}}},
+                                                  {"nested", {std::vector{words, flags}, true}}}});
+  status.Update(writer.Add("q", Sample(DType::kF32, {2, 32}, "q4_0")));
+  status.Update(writer.AddUnknown("u", {FileType::kGguf, "TQ1_0", {256}},
+                                  Sample(DType::kU8, {54}).storage()));
+  status.Update(writer.Add("h", Sample(DType::kF16, {1, 3})));
+  status.Update(writer.Commit());
+  return status;
+}
+
 }  // namespace
 
 bool Fuzz(std::string_view parser, std::string_view input) {
@@ -144,6 +160,7 @@ std::vector<std::string> Seeds(std::string_view parser) {
   };
   const NamedTensors plain = {{"a", Sample(DType::kF32, {2, 3})}, {"b", Sample(DType::kBool, {})}};
   if (parser == "safetensors") return {saved(".safetensors", plain)};
+  if (parser == "gguf") return {saved(".gguf", {plain[0]}), Written(".gguf", WriteTyped)};
   if (parser == "npy") return {saved(".npy", {plain[0]}), saved(".npz", plain)};
   constexpr const char* kEncodings[] = {"q4_k", "q8_k", "iq4_nl_4x4", "nf4",
                                         "gptq(act_order=true,group_size=32)"};
@@ -158,7 +175,7 @@ std::vector<std::string> Seeds(std::string_view parser) {
         Quantize(plain[0].second, {}, DType::kU4, {.axis = 1, .group_size = 2}).value();
     std::vector<std::string> files = {saved(".tfmt", {plain[0]}), saved(".tfmt", {{"q", q}}),
                                       Written(".tfmt", WriteRichArchive),
-                                      Written(".tfmt", WritePieces)};
+                                      Written(".tfmt", WritePieces), Written(".tfmt", WriteTyped)};
     for (const char* name : kEncodings) {
       const Dims block = DescribeEncoding(*ParseFormat(name))->block_shape;
       files.push_back(saved(".tfmt", {{"e", Sample(DType::kF32, block, name)}}));

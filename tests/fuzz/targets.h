@@ -9,8 +9,8 @@
 
 namespace tfmt {
 
-inline constexpr std::string_view kParsers[] = {"archive", "format", "description", "safetensors",
-                                                "npy"};
+inline constexpr std::string_view kParsers[] = {"archive",     "format", "description",
+                                                "safetensors", "npy",    "gguf"};
 
 // Returns whether the input was accepted. Aborts if what was accepted is inconsistent.
 bool Fuzz(std::string_view parser, std::string_view input);

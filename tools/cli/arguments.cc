@@ -37,12 +37,19 @@ std::vector<Rule> ParseRules(const std::vector<std::string>& texts) {
   return rules;
 }
 
-void ChooseIsa(const std::string& target) {
+std::pair<std::string, std::optional<std::string>> ParseTarget(const std::string& target) {
   const size_t colon = target.find(':');
-  if (Normalized(target.substr(0, colon)) != "onednn")
-    BadUsage("--for", Quoted(target), " is not onednn or onednn:ISA");
-  if (colon == std::string::npos) return;
-  const absl::Status status = onednn::SetIsa(target.substr(colon + 1));
+  return {Normalized(target.substr(0, colon)),
+          colon == std::string::npos ? std::nullopt : std::optional(target.substr(colon + 1))};
+}
+
+void ChooseIsa(const std::string& target) {
+  const auto [library, isa] = ParseTarget(target);
+  if (library != "onednn")
+    BadUsage("--for", Quoted(target),
+             " is not onednn or onednn:ISA; pack also takes ggml or ggml:ISA");
+  if (!isa) return;
+  const absl::Status status = onednn::SetIsa(*isa);
   Unwrap(status, absl::IsInvalidArgument(status) ? "--for" : "");
 }
 

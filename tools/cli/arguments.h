@@ -22,6 +22,9 @@ std::vector<Rule> ParseRules(const std::vector<std::string>& texts);
 // Caps oneDNN as `target` says, which is "onednn" or "onednn:ISA".
 void ChooseIsa(const std::string& target);
 
+// Splits "LIBRARY:ISA" or "LIBRARY". The library is given in lower case.
+std::pair<std::string, std::optional<std::string>> ParseTarget(const std::string& target);
+
 }  // namespace tfmt::cli
 
 #endif  // TFMT_TOOLS_CLI_ARGUMENTS_H_

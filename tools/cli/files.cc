@@ -6,8 +6,18 @@
 
 namespace tfmt::cli {
 
-Archive OpenInput(const std::string& path, const Arguments& arguments) {
+namespace {
+
+Archive OpenQuietly(const std::string& path, const Arguments& arguments) {
   return Unwrap(Archive::Open(path, {.map = !arguments.no_map, .align = false}));
+}
+
+}  // namespace
+
+Archive OpenInput(const std::string& path, const Arguments& arguments) {
+  Archive archive = OpenQuietly(path, arguments);
+  for (const std::string& note : archive.notes()) PrintNote(note);
+  return archive;
 }
 
 void CheckOtherFile(std::string_view flag, const std::string& output, const std::string& kept) {
@@ -76,7 +86,7 @@ Json::Members DescribeTensor(const Archive& archive, const std::string& name) {
 
 void ReportWritten(const Arguments& arguments, Json::Members more) {
   const std::string& path = arguments.output;
-  const Archive written = OpenInput(path, arguments);
+  const Archive written = OpenQuietly(path, arguments);
   if (!arguments.json) {
     PrintLine(Cat("wrote ", Quoted(path), ": ", Counted(written.names().size(), "tensor"), ", ",
                   SizeText(TotalBytes(written))));

@@ -24,7 +24,7 @@ std::vector<std::string> TableRow(const std::string& name, const StoredTensor& s
   }
   const auto format_text = [](const Layout& variant) {
     return Printable(variant.format().name()) +
-           (variant.is_contiguous() ? "" : Cat(" ", variant.strides()));
+           (variant.is_contiguous() || variant.is_encoded() ? "" : Cat(" ", variant.strides()));
   };
   const Layout& layout = stored.layout;
   std::string formats = format_text(layout);
@@ -36,6 +36,16 @@ std::vector<std::string> TableRow(const std::string& name, const StoredTensor& s
           Cat(layout.dtype(), stored.quantized ? " quantized" : "",
               kKinds[static_cast<int>(stored.kind)]),
           Cat(layout.shape()), formats, SizeText(stored.total_bytes)};
+}
+
+// Long arrays and long text are cut short.
+std::string ValueText(const MetadataValue& value) {
+  constexpr size_t kMostItems = 6;
+  constexpr size_t kMostBytes = 200;
+  const std::string text = value.ToString(kMostItems);
+  if (value.TypeName() == "text") return Quoted(text);
+  return Cat(text.size() > kMostBytes ? Quoted(text) : Printable(text), " (", value.TypeName(),
+             ")");
 }
 
 // Calls `work` on each name, under a progress bar.
@@ -103,7 +113,10 @@ void Inspect(const Arguments& arguments) {
   if (arguments.hash) {
     hashes = ContentHashes(archive);
   }
+  const TypedMetadata metadata = Unwrap(archive.typed_metadata());
   if (arguments.json) {
+    Json::Members types;
+    for (const auto& [key, value] : metadata.pairs) types.emplace_back(key, value.TypeName());
     std::vector<Json> tensors;
     for (size_t i = 0; i < names.size(); ++i) {
       Json::Members members = DescribeTensor(archive, names[i]);
@@ -111,13 +124,14 @@ void Inspect(const Arguments& arguments) {
       tensors.push_back(Json::Object(members));
     }
     PrintJson({{"metadata", Json::Object({archive.metadata().begin(), archive.metadata().end()})},
+               {"metadata_types", Json::Object(types)},
+               {"notes", Json::List({archive.notes().begin(), archive.notes().end()})},
                {"tensors", Json::List(tensors)}});
     return;
   }
   PrintTensors(archive, hashes);
-  for (const auto& [key, value] : archive.metadata()) {
-    PrintLine(Cat("metadata ", Quoted(key), ": ", Quoted(value)));
-  }
+  for (const auto& [key, value] : metadata.pairs)
+    PrintLine(Cat("metadata ", Quoted(key), ": ", ValueText(value)));
 }
 
 void Verify(const Arguments& arguments) {

@@ -104,8 +104,9 @@ class Grammar {
   }
 
   void AddInput(CLI::App* sub, const std::string& name) {
-    sub->add_option(name, arguments_.input,
-                    "A .tfmt, safetensors, npy or npz file, or a safetensors index")
+    sub->add_option(
+           name, arguments_.input,
+           "A .tfmt, safetensors, GGUF, npy or npz file, a safetensors index, or a model's folder")
         ->required();
   }
 
@@ -139,15 +140,19 @@ class Grammar {
             "  tfmt convert gpt2.safetensors int4.tfmt --dtype 's4(group_size=32,axis=0)' \\\n"
             "      --dtype 'w?e.weight=keep' --exclude '*.attn.bias' --rename 'h.*=layers.*'\n"
             "  tfmt convert model.tfmt model.safetensors\n"
+            "  tfmt convert model-BF16.gguf model-Q4_0.gguf --format 'blk.*.weight=q4_0'\n"
+            "  tfmt convert symmetric-gptq/ mlx-model/ --format 'mlx(bits=4,group_size=128)'\n"
             "In a GLOB, * matches any text, ? one character and [a-c] one of a set.\n"
             "The last GLOB that matches a tensor wins. 'tfmt diff' shows what a conversion lost.");
     AddInput(sub, "IN");
-    sub->add_option("OUT", arguments_.output, "The file to write; its extension gives its type")
+    sub->add_option("OUT", arguments_.output,
+                    "The file to write; its extension gives its type. End it in / for a folder.")
         ->required();
-    AddRepeated(sub, "--format", arguments_.format_rules, "[GLOB=]F",
-                "The format of the tensors that match, or of those of its rank. An encoding\n"
-                "such as q4_k quantizes them; without a GLOB it is for floating-point matrices.\n"
-                "GLOB=keep leaves it unchanged.");
+    AddRepeated(
+        sub, "--format", arguments_.format_rules, "[GLOB=]F",
+        "The format of the tensors that match, or of those of its rank. An encoding\n"
+        "such as q4_k quantizes them; without a GLOB it is for the encoded tensors,\n"
+        "or for all floating-point matrices if there are none. GLOB=keep leaves it unchanged.");
     AddRepeated(sub, "--dtype", arguments_.dtype_rules, "[GLOB=]T",
                 "The dtype of the tensors that match, or of the floating-point ones. To quantize,\n"
                 "add brackets with any of axis=A, group_size=S, scale_dtype=f16 and\n"
@@ -164,15 +169,17 @@ class Grammar {
   }
 
   void AddPack() {
-    CLI::App* sub = Add("pack", "Store weights as oneDNN's kernels read them", PackFile,
+    CLI::App* sub = Add("pack", "Store weights as oneDNN's or ggml's kernels read them", PackFile,
                         "tfmt pack model.safetensors model.tfmt --for onednn\n"
                         "  tfmt pack model.safetensors model.tfmt --for onednn:avx2 \\\n"
                         "      --op 'conv1.weight=conv(size=224,stride=2,padding=3)' \\\n"
-                        "      --op '*.mlp.*.weight=matmul(rows=128)' --op 'embed*=none'");
+                        "      --op '*.mlp.*.weight=matmul(rows=128)' --op 'embed*=none'\n"
+                        "  tfmt pack model-Q4_0.gguf model.tfmt --for ggml:avx2 --for ggml:i8mm");
     AddInput(sub, "IN");
     sub->add_option("OUT", arguments_.output, "The .tfmt file to write")->required();
-    AddRepeated(sub, "--for", arguments_.targets, "onednn[:ISA]",
-                "What to pack for. Each use adds a variant.");
+    AddRepeated(sub, "--for", arguments_.targets, "LIBRARY[:ISA]",
+                "What to pack for: onednn or ggml. Each use adds a variant. The ISA is this CPU's\n"
+                "by default. For ggml it may be avx2, avx512, dotprod or i8mm, on any CPU.");
     sub->get_option("--for")->required();
     sub->add_flag("--add", arguments_.add, "Keep the variants that IN has");
     AddShardSize(sub);

@@ -12,6 +12,8 @@ struct Repack {
   std::string_view type;
   int rows;
   int run;
+
+  std::string name() const { return Cat(type, "_", rows, "x", run); }
 };
 
 constexpr Repack kRepacks[] = {{"q4_0", 4, 4},  {"q4_0", 4, 8},   {"q4_0", 8, 8},   {"q8_0", 4, 4},
@@ -62,11 +64,18 @@ std::string DescribeRepack(const Repack& repack) {
 
 }  // namespace
 
+std::optional<std::string> GgmlTypeOfRepack(std::string_view kind) {
+  for (const Repack& repack : kRepacks) {
+    if (repack.name() == kind) return std::string(repack.type);
+  }
+  return std::nullopt;
+}
+
 std::vector<FormatKind> GgmlRepackKinds() {
   std::vector<FormatKind> kinds;
   for (const Repack& repack : kRepacks) {
     kinds.push_back(
-        LazyEncodedKind(Cat(repack.type, "_", repack.rows, "x", repack.run),
+        LazyEncodedKind(repack.name(),
                         Cat("ggml's ", absl::AsciiStrToUpper(std::string(repack.type)), ", with ",
                             repack.rows, " rows interleaved in runs of ", repack.run, " bytes"),
                         [&repack] { return DescribeRepack(repack); }));

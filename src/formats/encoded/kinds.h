@@ -4,6 +4,7 @@
 #define TFMT_FORMATS_ENCODED_KINDS_H_
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,14 @@ std::vector<FormatKind> GgmlKinds();
 std::vector<FormatKind> GgmlRepackKinds();
 // The layouts that keep codes and scales in arrays of their own, such as gptq.
 std::vector<FormatKind> PlanarKinds();
+
+// The built-in encoding of this name, even if a user's kind shadows it. File types that store only
+// a name or a number mean these.
+absl::StatusOr<Format> BuiltInEncoding(std::string_view kind, const FormatParams& params = {});
+bool IsBuiltInEncoding(Format format);
+
+// "q4_0" for "q4_0_8x8", and nothing for a kind that is no repack.
+std::optional<std::string> GgmlTypeOfRepack(std::string_view kind);
 
 // The formula and the fit rule of ggml's type `name`, which its repacks share.
 std::string GgmlFormula(std::string_view name);

@@ -1,22 +1,32 @@
 #include "tfmt/archive.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "compute/ops/reorder.h"
 #include "core/host.h"
 #include "io/archive/archive_impl.h"
-#include "io/system/atomic_file.h"
+#include "io/system/pending_save.h"
+#include "io/typed_metadata.h"
 
 namespace tfmt {
 
 absl::StatusOr<Archive> Archive::Open(const std::string& path, const OpenOptions& options) {
-  const std::string name = AtomicFile::CurrentName(path);
+  constexpr int kMostTries = 1000;
+  const std::string name = PendingSave::CurrentName(path);
+  TFMT_RETURN_IF_ERROR(CheckPath(name));
+  std::error_code ignored;
+  for (int tries = 0; std::filesystem::is_directory(name, ignored);) {
+    const std::optional<FileId> before = FileId::Of(name);
+    absl::StatusOr<Archive> archive = Impl::OpenFolder(name, path, options);
+    // A save may have exchanged the folder between two of its files.
+    if (FileId::Of(name) == before || ++tries == kMostTries) return archive;
+  }
   for (int tries = 0;;) {
     TFMT_ASSIGN_OR_RETURN(const std::shared_ptr<const Source> file,
                           Source::Open({{name}}, {options.map, options.writable}));
     absl::StatusOr<Archive> archive = Impl::Open(file, path, options);
     // A save may have replaced the file since it was opened, and removed its shards.
-    constexpr int kMostTries = 1000;
     if (archive.ok() || FileId::Of(name) == file->files()[0].id || ++tries == kMostTries)
       return archive;
   }
@@ -31,15 +41,22 @@ absl::StatusOr<Archive> Archive::FromBytes(const Storage& bytes, const OpenOptio
 }
 
 FileType Archive::type() const { return impl_->catalog().type; }
-const Metadata& Archive::metadata() const { return impl_->catalog().metadata; }
+const Metadata& Archive::metadata() const { return impl_->TextMetadata(); }
+const std::vector<std::string>& Archive::notes() const { return impl_->catalog().notes; }
 const std::vector<std::string>& Archive::names() const { return impl_->catalog().names; }
 bool Archive::Contains(std::string_view name) const { return impl_->Contains(name); }
+
+absl::StatusOr<TypedMetadata> Archive::typed_metadata() const {
+  const Catalog& catalog = impl_->catalog();
+  return catalog.typed_metadata ? catalog.typed_metadata() : AsTyped(catalog.metadata);
+}
 
 absl::StatusOr<StoredTensor> Archive::Describe(std::string_view name) const {
   return impl_->With(name, [&](const Impl::Entry& entry) -> absl::StatusOr<StoredTensor> {
     const auto describe = [&](const Catalog::Array& array) {
       const Catalog::Payload& payload = impl_->catalog().payloads[array.payload];
-      return StoredVariant{*array.layout, payload.offset, payload.size};
+      return StoredVariant{*array.layout, payload.offset,
+                           impl_->catalog().BytesOf(entry, array.payload)};
     };
     const Catalog::Attributes& more = entry.attributes();
     StoredTensor stored = {describe(entry.variants[0])};
@@ -53,7 +70,7 @@ absl::StatusOr<StoredTensor> Archive::Describe(std::string_view name) const {
       stored.size_bytes = stored.layout.size_bytes();
     }
     for (const size_t payload : entry.AllPayloads())
-      stored.total_bytes += impl_->catalog().payloads[payload].size;
+      stored.total_bytes += impl_->catalog().BytesOf(entry, payload);
     for (const Catalog::Array& array : more.parameters)
       stored.parameter_bytes += describe(array).size_bytes;
     if (stored.quantized) stored.scales = *more.parameters[0].layout;
@@ -134,10 +151,15 @@ absl::StatusOr<Storage> Archive::GetOpaque(std::string_view name, std::string_vi
 
 absl::StatusOr<Storage> Archive::GetBytes(std::string_view name) const {
   return impl_->With(name, [&](const Impl::Entry& entry) -> absl::StatusOr<Storage> {
-    if (entry.attributes().pieces.empty()) {
+    const bool scattered =
+        type() == FileType::kFolder && !entry.variants[0].layout->is_contiguous();
+    if (entry.attributes().pieces.empty() && !scattered) {
       return impl_->payloads().Read(entry.variants[0].payload, Impl::Use::kLend);
     }
-    TFMT_ASSIGN_OR_RETURN(const Tensor whole, impl_->Load(entry, 0, Impl::Use::kLend));
+    TFMT_ASSIGN_OR_RETURN(Tensor whole, impl_->Load(entry, 0, Impl::Use::kLend));
+    if (scattered) {
+      TFMT_ASSIGN_OR_RETURN(whole, Copy(whole));
+    }
     return whole.storage();
   });
 }

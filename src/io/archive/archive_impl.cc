@@ -7,6 +7,8 @@
 #include "core/swizzle.h"
 #include "io/archive/file_type.h"
 #include "io/archive/gather.h"
+#include "io/foreign/folder/folder.h"
+#include "io/typed_metadata.h"
 
 namespace tfmt {
 namespace {
@@ -47,9 +49,24 @@ absl::StatusOr<Archive> Archive::Impl::Open(const std::shared_ptr<const Source>&
                                             const std::string& path, const OpenOptions& options) {
   const std::string label = path.empty() ? "the file in memory" : Quoted(path);
   TFMT_ASSIGN_OR_RETURN(Catalog catalog, Within(label, ReadCatalog(file, path)));
+  return Check(label, std::move(catalog),
+               path.empty() ? std::nullopt : std::optional(file->files()[0].id), options);
+}
+
+absl::StatusOr<Archive> Archive::Impl::OpenFolder(const std::string& name, const std::string& path,
+                                                  const OpenOptions& options) {
+  TFMT_ASSIGN_OR_RETURN(
+      Catalog catalog,
+      Within(Quoted(path), ReadFolderCatalog(name, {options.map, options.writable}, ReadCatalog)));
+  return Check(Quoted(path), std::move(catalog), FileId::Of(name), options);
+}
+
+absl::StatusOr<Archive> Archive::Impl::Check(const std::string& label, Catalog catalog,
+                                             std::optional<FileId> file,
+                                             const OpenOptions& options) {
   auto impl = std::make_shared<Impl>(label, std::move(catalog), options);
-  if (!path.empty()) impl->file_ = file->files()[0].id;
-  impl->options_.writable = file->access().writable;
+  impl->file_ = file;
+  impl->options_.writable = file && options.writable;
   TFMT_RETURN_IF_ERROR(impl->IndexNames());
   for (const std::string& name : impl->catalog_.names) {
     TFMT_RETURN_IF_ERROR(impl->With(name, [&](const Entry& entry) {
@@ -58,6 +75,14 @@ absl::StatusOr<Archive> Archive::Impl::Open(const std::shared_ptr<const Source>&
     }));
   }
   return Archive(std::move(impl));
+}
+
+const Metadata& Archive::Impl::TextMetadata() const {
+  if (!catalog_.typed_metadata) return catalog_.metadata;
+  // The pairs were checked when the file was opened.
+  std::call_once(text_made_,
+                 [&] { text_ = AsText(catalog_.typed_metadata().value_or(TypedMetadata())); });
+  return text_;
 }
 
 absl::Status Archive::Impl::IndexNames() {
@@ -181,8 +206,9 @@ absl::Status Archive::Impl::Advise(std::string_view name, Source::Advice advice)
   return With(name, [&](const Entry& entry) {
     for (const size_t number : entry.AllPayloads()) {
       const Catalog::Payload& payload = catalog_.payloads[number];
-      if (!payload.decode && tensors_.empty())
-        catalog_.sources[payload.source]->Advise(payload.offset, payload.size, advice);
+      if (payload.decode || !tensors_.empty()) continue;
+      for (const auto& [offset, size] : catalog_.RangesOf(entry, number))
+        catalog_.sources[payload.source]->Advise(offset, size, advice);
     }
     return absl::OkStatus();
   });

@@ -3,6 +3,7 @@
 #ifndef TFMT_IO_ARCHIVE_ARCHIVE_IMPL_H_
 #define TFMT_IO_ARCHIVE_ARCHIVE_IMPL_H_
 
+#include <mutex>
 #include <unordered_map>
 
 #include "core/status.h"
@@ -18,6 +19,9 @@ class Archive::Impl {
 
   static absl::StatusOr<Archive> Open(const std::shared_ptr<const Source>& file,
                                       const std::string& path, const OpenOptions& options);
+  // `name` is where the folder `path` is now.
+  static absl::StatusOr<Archive> OpenFolder(const std::string& name, const std::string& path,
+                                            const OpenOptions& options);
 
   Impl(std::string label, Catalog catalog, const OpenOptions& options)
       : label_(std::move(label)),
@@ -26,6 +30,7 @@ class Archive::Impl {
         payloads_(catalog_, options) {}
 
   const Catalog& catalog() const { return catalog_; }
+  const Metadata& TextMetadata() const;
   const PayloadReader& payloads() const { return payloads_; }
   bool Contains(std::string_view name) const { return by_name_.contains(name); }
 
@@ -62,6 +67,9 @@ class Archive::Impl {
  private:
   friend class ArchiveInternals;
 
+  static absl::StatusOr<Archive> Check(const std::string& label, Catalog catalog,
+                                       std::optional<FileId> file, const OpenOptions& options);
+
   // The alignment that the user is promised for an array.
   int AlignmentOf(const Catalog::Array& array) const;
   // The key of a gathered tensor among the copies of payloads. It is past those of all payloads.
@@ -77,6 +85,9 @@ class Archive::Impl {
   std::unordered_map<std::string_view, const Entry*> by_name_;
   std::optional<FileId> file_;
   std::vector<Tensor> tensors_;  // One per entry, if no file is behind the archive.
+  // The text of typed metadata holds a whole tokenizer, so it is made only if it is asked for.
+  mutable std::once_flag text_made_;
+  mutable Metadata text_;
 };
 
 }  // namespace tfmt

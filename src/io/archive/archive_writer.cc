@@ -4,6 +4,7 @@
 #include "io/archive/file_writer.h"
 #include "io/file_limits.h"
 #include "io/tfmt/tfmt_file.h"
+#include "io/typed_metadata.h"
 
 namespace tfmt {
 
@@ -24,11 +25,11 @@ ArchiveWriter::~ArchiveWriter() = default;
 
 absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Metadata metadata,
                                                     std::optional<int64_t> shard_size) {
-  if (shard_size) TFMT_RETURN_IF_ERROR(CheckTfmtOutput(path, "shards"));
+  if (shard_size) TFMT_RETURN_IF_ERROR(CheckShardedOutput(path));
   TFMT_ASSIGN_OR_RETURN(const FileType type, OutputType(path));
   return Impl::Wrap(type == FileType::kTfmt
                         ? CreateTfmtWriter(path, std::move(metadata), shard_size, false)
-                        : CreateExportWriter(path, type, std::move(metadata)));
+                        : CreateExportWriter({path, type, std::move(metadata), {}, shard_size}));
 }
 
 absl::StatusOr<ArchiveWriter> ArchiveWriter::CreatePart(const std::string& path,
@@ -74,6 +75,11 @@ absl::Status ArchiveWriter::AddUnknown(std::string_view name, const UnknownArray
   return impl_->writer->AddUnknown(name, array, tensor);
 }
 
+absl::Status ArchiveWriter::SetTypedMetadata(TypedMetadata metadata) {
+  TFMT_RETURN_IF_ERROR(EncodeTypedPairs(metadata).status());
+  return impl_->writer->SetTypedMetadata(std::move(metadata));
+}
+
 absl::Status ArchiveWriter::Commit() { return impl_->writer->Commit(); }
 
 absl::Status Save(const std::string& path, const NamedTensors& tensors, const Metadata& metadata) {
@@ -86,12 +92,12 @@ absl::Status Save(const std::string& path, const NamedTensors& tensors, const Me
   std::vector<Export> exports;
   for (const auto& named : tensors) {
     const Tensor& tensor = named.second;
-    if (tensor.quantization() != nullptr || tensor.layout().is_encoded())
-      return ScalesWouldBeLost(named.first);
-    TFMT_ASSIGN_OR_RETURN(Layout plain, Layout::Create(tensor.dtype(), tensor.shape()));
-    exports.push_back({named.first, std::move(plain), [&tensor] { return tensor; }});
+    if (tensor.quantization() != nullptr) return ScalesWouldBeLost(type, named.first);
+    TFMT_ASSIGN_OR_RETURN(Layout layout, Within(Cat("tensor ", Quoted(named.first)),
+                                                ExportedLayout(type, tensor.layout())));
+    exports.push_back({named.first, std::move(layout), [&tensor] { return tensor; }});
   }
-  return SaveExports(path, type, exports, metadata);
+  return SaveExports({path, type, metadata}, exports).status();
 }
 
 }  // namespace tfmt

@@ -1,4 +1,4 @@
-// Writing safetensors, npy and npz files one tensor at a time.
+// Writing the types other than .tfmt one tensor at a time.
 
 #include <algorithm>
 #include <unordered_set>
@@ -6,6 +6,7 @@
 #include "core/arithmetic.h"
 #include "core/status.h"
 #include "io/archive/file_writer.h"
+#include "io/system/atomic_folder.h"
 #include "io/tfmt/tfmt_file.h"
 #include "tfmt/reorder.h"
 
@@ -17,23 +18,25 @@ absl::Status OnlyInTfmt(std::string_view what) { return Invalid("only a .tfmt fi
 // The header needs the size of every tensor, so they wait on disk until all are known.
 class ExportWriter final : public FileWriter {
  public:
-  ExportWriter(std::shared_ptr<AtomicFile> file, FileType type, Metadata metadata)
-      : file_(std::move(file)), type_(type), metadata_(std::move(metadata)) {}
+  explicit ExportWriter(ExportTarget target)
+      : target_(std::move(target)),
+        scratch_folder_(
+            DirectoryOf(target_.file ? target_.file->target() : SaveTarget(target_.path))) {}
 
   absl::Status Add(std::string_view name, const Tensor& tensor, const StoreAs& as) override {
-    const DType dtype = as.layouts.empty() ? tensor.dtype() : as.layouts[0].dtype();
-    const bool same_dtype = dtype == tensor.dtype();
-    if (as.quantization || (same_dtype && tensor.quantization() != nullptr) ||
-        (as.layouts.empty() && tensor.layout().is_encoded()))
-      return ScalesWouldBeLost(name);
-    TFMT_ASSIGN_OR_RETURN(Layout plain, Layout::Create(dtype, tensor.shape()));
+    const Layout& asked = as.layouts.empty() ? tensor.layout() : as.layouts[0];
+    const bool same_dtype = asked.dtype() == tensor.dtype();
+    if (as.quantization || (same_dtype && tensor.quantization() != nullptr && !asked.is_encoded()))
+      return ScalesWouldBeLost(target_.type, name);
+    TFMT_ASSIGN_OR_RETURN(
+        Layout held, Within(Cat("tensor ", Quoted(name)), ExportedLayout(target_.type, asked)));
     for (const Layout& layout : as.layouts) {
-      if (layout.SameStructure(plain)) continue;
+      if (layout.SameStructure(held)) continue;
       return OnlyInTfmt(
           Cat("tensor ", Quoted(name), " as ", layout.ToString(), "; the others are row-major"));
     }
     return Hold(
-        {std::string(name), std::move(plain), {}, {}, !same_dtype && IsFloat(tensor.dtype())},
+        {std::string(name), std::move(held), {}, {}, !same_dtype && IsFloat(tensor.dtype())},
         tensor);
   }
 
@@ -60,15 +63,22 @@ class ExportWriter final : public FileWriter {
     return OnlyInTfmt("opaque forms");
   }
 
+  absl::Status SetTypedMetadata(TypedMetadata metadata) override {
+    target_.typed_metadata = std::move(metadata);
+    return CheckOpen();
+  }
+
   absl::Status Commit() override {
     TFMT_RETURN_IF_ERROR(CheckOpen());
-    TFMT_RETURN_IF_ERROR(WriteExports(type_, *file_, exports_, metadata_));
-    return file_->Commit();
+    absl::Status status = SaveExports(target_, exports_).status();
+    committed_ = status.ok();
+    return status;
   }
 
  private:
   absl::Status CheckOpen() const {
-    if (file_->size() == 0) return absl::OkStatus();
+    if (!committed_ && (target_.file == nullptr || target_.file->size() == 0))
+      return absl::OkStatus();
     return absl::FailedPreconditionError("Commit was already called on this writer");
   }
 
@@ -78,8 +88,7 @@ class ExportWriter final : public FileWriter {
     constexpr int64_t kMostBlock = 64 << 20;
     if (block_.data == nullptr || block_.size_bytes - used_ < bytes) {
       const int64_t grown = std::clamp(2 * block_.size_bytes, kLeastBlock, kMostBlock);
-      TFMT_ASSIGN_OR_RETURN(block_,
-                            AllocateOnDisk(DirectoryOf(file_->target()), std::max(bytes, grown)));
+      TFMT_ASSIGN_OR_RETURN(block_, AllocateOnDisk(scratch_folder_, std::max(bytes, grown)));
       used_ = 0;
     }
     const int64_t start = std::exchange(used_, RoundUp(used_ + bytes, kPayloadAlignment));
@@ -88,7 +97,7 @@ class ExportWriter final : public FileWriter {
 
   absl::Status Hold(Export entry, const Tensor& tensor) {
     TFMT_RETURN_IF_ERROR(CheckOpen());
-    TFMT_RETURN_IF_ERROR(CheckExport(type_, entry));
+    TFMT_RETURN_IF_ERROR(CheckExport(target_.type, entry));
     if (names_.contains(entry.name)) return Invalid("the name ", Quoted(entry.name), " is taken");
     TFMT_ASSIGN_OR_RETURN(const Storage room, TakeScratch(entry.layout.size_bytes()));
     TFMT_ASSIGN_OR_RETURN(Tensor held, Tensor::Wrap(entry.layout, room));
@@ -99,9 +108,9 @@ class ExportWriter final : public FileWriter {
     return absl::OkStatus();
   }
 
-  std::shared_ptr<AtomicFile> file_;
-  FileType type_;
-  Metadata metadata_;
+  ExportTarget target_;
+  std::string scratch_folder_;
+  bool committed_ = false;
   std::vector<Export> exports_;
   std::unordered_set<std::string> names_;
   Storage block_;
@@ -110,18 +119,15 @@ class ExportWriter final : public FileWriter {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<FileWriter>> CreateExportWriter(const std::string& path,
-                                                               FileType type, Metadata metadata) {
-  TFMT_RETURN_IF_ERROR(CheckExportMetadata(type, metadata));
-  TFMT_ASSIGN_OR_RETURN(std::shared_ptr<AtomicFile> file, AtomicFile::Create(path, kTfmtShards));
-  return std::make_unique<ExportWriter>(std::move(file), type, std::move(metadata));
-}
-
-absl::Status SaveExports(const std::string& path, FileType type, const std::vector<Export>& tensors,
-                         const Metadata& metadata) {
-  TFMT_ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path, kTfmtShards));
-  TFMT_RETURN_IF_ERROR(WriteExports(type, *file, tensors, metadata));
-  return file->Commit();
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateExportWriter(ExportTarget target) {
+  TFMT_RETURN_IF_ERROR(CheckExportMetadata(target.type, target.metadata));
+  // A path that cannot be written is refused now, and not after all the work.
+  if (target.type == FileType::kFolder) {
+    TFMT_RETURN_IF_ERROR(AtomicFolder::Create(target.path).status());
+  } else {
+    TFMT_ASSIGN_OR_RETURN(target.file, target.OpenFile());
+  }
+  return std::make_unique<ExportWriter>(std::move(target));
 }
 
 }  // namespace tfmt

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "core/status.h"
+#include "io/foreign/gguf/gguf.h"
 #include "io/foreign/npy.h"
 #include "io/foreign/safetensors.h"
 #include "io/tfmt/tfmt_file.h"
@@ -21,7 +22,6 @@ constexpr auto kForeignFiles = std::to_array<std::pair<std::string_view, std::st
     {"<!doctype", "an HTML page, most likely an error page saved by a failed download"},
     {"<html", "an HTML page, most likely an error page saved by a failed download"},
     {"<?xml", "an XML document, most likely an error page saved by a failed download"},
-    {"GGUF", "a GGUF file, which tfmt does not read"},
     {"\x89HDF", "an HDF5 file, which tfmt does not read"},
     {"\x1f\x8b", "gzip-compressed; unpack it first"},
     {"\xfd"
@@ -36,8 +36,9 @@ constexpr auto kForeignFiles = std::to_array<std::pair<std::string_view, std::st
 
 // Extensions that promise a type of file which tfmt does not write.
 constexpr std::string_view kRefusedExtensions[] = {
-    ".gguf",        ".onnx", ".pt",     ".pth",    ".h5",
-    ".hdf5",        ".pkl",  ".pickle", ".tflite", ".safetensors.index.json",
+    ".onnx",        ".pt",     ".pth",
+    ".h5",          ".hdf5",   ".pkl",
+    ".pickle",      ".tflite", ".safetensors.index.json",
     kShardExtension};
 
 // An ONNX model starts with its IR version as field 1, and goes on with another of its fields.
@@ -71,8 +72,7 @@ absl::Status NameForeignFile(std::string_view start, const std::string& path) {
                           start.starts_with("cnumpy") || start.starts_with("ccollections\n") ||
                           start.starts_with("}q");
   if (old_pickle || (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)) {
-    return Invalid("this is a Python pickle, which can run code and so is never loaded; save the ",
-                   "tensors as safetensors");
+    return PickleIsRefused("this is a Python pickle");
   }
   if (start.find_first_not_of('\0') == std::string_view::npos) {
     return Damaged("the file starts with nothing but zeros, as an unfinished download does");
@@ -82,7 +82,7 @@ absl::Status NameForeignFile(std::string_view start, const std::string& path) {
           std::string_view::npos) {
     return Damaged("the file has only ", start.size(), " bytes; it may be cut off");
   }
-  return Invalid("this is no .tfmt, safetensors, npy or npz file; it starts with ",
+  return Invalid("this is no .tfmt, safetensors, GGUF, npy or npz file; it starts with ",
                  Quoted(start.substr(0, 24)));
 }
 
@@ -116,6 +116,7 @@ absl::StatusOr<Catalog> ReadCatalog(const std::shared_ptr<const Source>& file,
   };
   if (has(kTfmtMagic)) return ReadTfmtWithShards(file, path);
   if (LooksLikeSafetensors(start)) return ReadSafetensorsCatalog(file);
+  if (has(kGgufMagic)) return ReadGgufCatalog(file, path);
   if (has(kNpyMagic)) {
     const std::string stem = std::filesystem::path(path).stem();
     return ReadNpyCatalog(file, stem.empty() || !IsUtf8(stem) ? "arr_0" : stem);
@@ -135,6 +136,8 @@ std::optional<FileType> TypeOfPath(std::string_view path) {
   if (lower.ends_with(".safetensors")) return FileType::kSafetensors;
   if (lower.ends_with(".npy")) return FileType::kNpy;
   if (lower.ends_with(".npz")) return FileType::kNpz;
+  if (lower.ends_with(".gguf")) return FileType::kGguf;
+  if (lower.ends_with('/')) return FileType::kFolder;
   return std::nullopt;
 }
 
@@ -143,9 +146,17 @@ absl::StatusOr<FileType> OutputType(const std::string& path) {
   for (const std::string_view extension : kRefusedExtensions) {
     if (!lower.ends_with(extension)) continue;
     return AsUsageError(Invalid("tfmt does not write ", extension, " files, so ", Quoted(path),
-                                " must end in .tfmt, .safetensors, .npy or .npz"));
+                                " must end in ", kOutputEndings));
   }
   return TypeOfPath(path).value_or(FileType::kTfmt);
+}
+
+absl::Status CheckShardedOutput(const std::string& path) {
+  TFMT_ASSIGN_OR_RETURN(const FileType type, OutputType(path));
+  if (type == FileType::kTfmt || type == FileType::kGguf || type == FileType::kFolder)
+    return absl::OkStatus();
+  return AsUsageError(Invalid("only a .tfmt file, a .gguf file or a folder/ has shards, and ",
+                              Quoted(path), " names another type"));
 }
 
 absl::Status CheckTfmtOutput(const std::string& path, std::string_view content) {

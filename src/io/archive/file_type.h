@@ -13,12 +13,17 @@ namespace tfmt {
 absl::StatusOr<Catalog> ReadCatalog(const std::shared_ptr<const Source>& file,
                                     const std::string& path);
 
+inline constexpr char kOutputEndings[] =
+    ".tfmt, .safetensors, .npy, .npz or .gguf, or in / for a folder";
+
 // The type of file that a save to `path` writes. Refuses the extension of a type that tfmt knows
 // and does not write.
 absl::StatusOr<FileType> OutputType(const std::string& path);
 
-// Refuses a path that would not give a .tfmt file. `content` is what needs one, such as "shards".
+// Refuses a path that would not give a .tfmt file. `content` is what needs one, such as "parts".
 absl::Status CheckTfmtOutput(const std::string& path, std::string_view content);
+// Refuses a path whose type has no shards.
+absl::Status CheckShardedOutput(const std::string& path);
 
 }  // namespace tfmt
 

@@ -22,6 +22,7 @@ class FileWriter {
                                 DimSpan shape) = 0;
   virtual absl::Status AddOpaque(std::string_view name, std::string_view key,
                                  const Storage& bytes) = 0;
+  virtual absl::Status SetTypedMetadata(TypedMetadata metadata) = 0;
   virtual absl::Status Commit() = 0;
 };
 
@@ -30,13 +31,8 @@ absl::StatusOr<std::unique_ptr<FileWriter>> CreateTfmtWriter(const std::string& 
                                                              std::optional<int64_t> shard_size,
                                                              bool is_part);
 
-// For safetensors, npy and npz.
-absl::StatusOr<std::unique_ptr<FileWriter>> CreateExportWriter(const std::string& path,
-                                                               FileType type, Metadata metadata);
-
-// Saves such a file straight from its tensors, with no scratch file.
-absl::Status SaveExports(const std::string& path, FileType type, const std::vector<Export>& tensors,
-                         const Metadata& metadata);
+// For all other types.
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateExportWriter(ExportTarget target);
 
 }  // namespace tfmt
 

@@ -6,15 +6,15 @@
 namespace tfmt {
 
 struct StagedSaves::Impl {
-  AtomicFile::Staged files;
-  AtomicFile::Staged* outer = nullptr;
+  PendingSave::Staged files;
+  PendingSave::Staged* outer = nullptr;
 };
 
 StagedSaves::StagedSaves() : impl_(std::make_unique<Impl>()) {
-  impl_->outer = std::exchange(AtomicFile::StagedOnThisThread(), &impl_->files);
+  impl_->outer = std::exchange(PendingSave::StagedOnThisThread(), &impl_->files);
 }
 
-StagedSaves::~StagedSaves() { AtomicFile::StagedOnThisThread() = impl_->outer; }
+StagedSaves::~StagedSaves() { PendingSave::StagedOnThisThread() = impl_->outer; }
 
 absl::Status StagedSaves::Commit() {
   for (const auto& file : std::exchange(impl_->files, {})) {

@@ -139,6 +139,13 @@ class TfmtWriter final : public FileWriter {
     return absl::OkStatus();
   }
 
+  absl::Status SetTypedMetadata(TypedMetadata metadata) override {
+    if (is_part_) return Invalid("a part has no metadata; JoinParts gives the archive its own");
+    catalog_.metadata.clear();
+    catalog_.typed_metadata = [metadata = std::move(metadata)] { return metadata; };
+    return absl::OkStatus();
+  }
+
   absl::Status Commit() override {
     TFMT_RETURN_IF_ERROR(stream_.Align().status());
     for (size_t i = 0; i < catalog_.names.size() && !is_part_; ++i) {

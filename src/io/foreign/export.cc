@@ -3,8 +3,12 @@
 #include <unordered_set>
 
 #include "io/file_limits.h"
+#include "io/foreign/folder/folder.h"
+#include "io/foreign/gguf/gguf.h"
 #include "io/foreign/npy.h"
 #include "io/foreign/safetensors.h"
+#include "io/tfmt/tfmt_file.h"
+#include "io/typed_metadata.h"
 
 namespace tfmt {
 
@@ -13,15 +17,61 @@ absl::StatusOr<Slabs> Export::Open() const {
   return Slabs(tensor, layout);
 }
 
-absl::Status Export::AppendTo(TemporaryFile& file) const {
+absl::Status Export::WriteAt(TemporaryFile& file, int64_t offset) const {
   TFMT_ASSIGN_OR_RETURN(Slabs slabs, Open());
-  return slabs.ForEach(
-      [&](const Storage& slab) { return file.Append(slab.data, slab.size_bytes); });
+  while (true) {
+    const absl::StatusOr<Storage> slab = slabs.Next();
+    if (!slab.ok()) return Within(Cat("tensor ", Quoted(name)), slab.status());
+    if (slab->size_bytes == 0) return absl::OkStatus();
+    TFMT_RETURN_IF_ERROR(file.WriteAt(offset, slab->data, slab->size_bytes));
+    offset += slab->size_bytes;
+  }
 }
 
-absl::Status ScalesWouldBeLost(std::string_view name) {
+absl::StatusOr<std::shared_ptr<AtomicFile>> ExportTarget::OpenFile() const {
+  if (file != nullptr) return file;
+  return AtomicFile::Create(path, kTfmtShards);
+}
+
+absl::StatusOr<Layout> ExportedLayout(FileType type, const Layout& layout) {
+  if (!layout.is_encoded()) return Layout::Create(layout.dtype(), layout.shape());
+  std::optional<Format> format = layout.format();
+  if (type == FileType::kFolder) {
+    TFMT_RETURN_IF_ERROR(CheckFolderFormat(*format));
+  } else if (type != FileType::kGguf) {
+    return Invalid("this type of file cannot hold ", format->name(),
+                   "; decode it (--dtype f32), or write a .tfmt file, a .gguf file or a folder/");
+  } else if (format = GgmlFormatOf(*format); !format) {
+    return Invalid("GGUF has no type for ", layout.format().name(),
+                   "; convert it to one of ggml's (--format q4_0), decode it (--dtype f16), or ",
+                   "write a .tfmt file");
+  }
+  return Layout::Create(DType::kF32, layout.shape(), *format);
+}
+
+absl::StatusOr<std::vector<absl::Span<const Export>>> CutIntoShards(
+    const std::vector<Export>& tensors, std::optional<int64_t> size) {
+  if (size && *size < 1) return Invalid("a shard cannot have ", *size, " bytes");
+  std::vector<absl::Span<const Export>> shards = {{tensors.data(), 0}};
+  int64_t bytes = 0;
+  for (const Export& tensor : tensors) {
+    bytes += tensor.layout.size_bytes();
+    if (size && bytes > *size && !shards.back().empty()) {
+      shards.emplace_back(&tensor, 0);
+      bytes = tensor.layout.size_bytes();
+    }
+    shards.back() = {shards.back().data(), shards.back().size() + 1};
+  }
+  TFMT_RETURN_IF_ERROR(CheckLimit(shards.size(), kMaxShards, "shards"));
+  return shards;
+}
+
+absl::Status ScalesWouldBeLost(FileType type, std::string_view name) {
   return Invalid("only a .tfmt file can hold the scales of tensor ", Quoted(name),
-                 "; dequantize it (--dtype f32)");
+                 "; dequantize it (--dtype f32)",
+                 type == FileType::kGguf     ? ", or use an encoding (--format q8_0)"
+                 : type == FileType::kFolder ? ", or use an encoding (--format compressed_tensors)"
+                                             : "");
 }
 
 absl::Status LacksDType(std::string_view type_name, const Export& tensor) {
@@ -40,20 +90,26 @@ absl::Status LacksDType(std::string_view type_name, const Export& tensor) {
 
 absl::Status CheckExport(FileType type, const Export& tensor) {
   TFMT_RETURN_IF_ERROR(CheckName(tensor.name));
-  if (type == FileType::kSafetensors) return SafetensorsDType(tensor).status();
+  if (type == FileType::kGguf) return GgufTypeOf(tensor).status();
+  if (type == FileType::kSafetensors || type == FileType::kFolder)
+    return SafetensorsDType(tensor).status();
   if (type == FileType::kNpy && tensor.unknown != nullptr)
     return LacksDType("tfmt's npy writer", tensor);
   return EncodeNpyHeader(tensor).status();
 }
 
 absl::Status CheckExportMetadata(FileType type, const Metadata& metadata) {
-  if (type == FileType::kSafetensors || metadata.empty()) return CheckMetadata(metadata);
+  if ((type != FileType::kNpy && type != FileType::kNpz) || metadata.empty())
+    return CheckMetadata(metadata);
   return Invalid("npy and npz files have no place for metadata; leave it out");
 }
 
-absl::Status WriteExports(FileType type, TemporaryFile& file, const std::vector<Export>& tensors,
-                          const Metadata& metadata) {
-  TFMT_RETURN_IF_ERROR(CheckExportMetadata(type, metadata));
+absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,
+                                                     const std::vector<Export>& tensors) {
+  const FileType type = target.type;
+  if (target.typed_metadata && type != FileType::kGguf)
+    target.metadata = AsText(*target.typed_metadata);
+  TFMT_RETURN_IF_ERROR(CheckExportMetadata(type, target.metadata));
   TFMT_RETURN_IF_ERROR(CheckLimit(tensors.size(), kMaxTensors, "tensors"));
   std::unordered_set<std::string_view> names;
   for (const Export& tensor : tensors) {
@@ -61,9 +117,15 @@ absl::Status WriteExports(FileType type, TemporaryFile& file, const std::vector<
     if (!names.insert(tensor.name).second)
       return Invalid("the name ", Quoted(tensor.name), " is taken");
   }
-  return type == FileType::kNpy   ? WriteNpy(file, tensors)
-         : type == FileType::kNpz ? WriteNpz(file, tensors)
-                                  : WriteSafetensors(file, tensors, metadata);
+  if (type == FileType::kGguf) return SaveGguf(target, tensors);
+  if (type == FileType::kFolder) return SaveFolder(target, tensors);
+  TFMT_ASSIGN_OR_RETURN(const auto file, target.OpenFile());
+  TFMT_RETURN_IF_ERROR(type == FileType::kNpy ? WriteNpy(*file, tensors)
+                       : type == FileType::kNpz
+                           ? WriteNpz(*file, tensors)
+                           : WriteSafetensors(*file, tensors, target.metadata));
+  TFMT_RETURN_IF_ERROR(file->Commit());
+  return std::vector<std::string>();
 }
 
 }  // namespace tfmt

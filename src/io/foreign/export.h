@@ -1,4 +1,4 @@
-// Writing the types of file that hold only row-major tensors.
+// Writing the types of file that hold each tensor in one layout of their own choice.
 
 #ifndef TFMT_IO_FOREIGN_EXPORT_H_
 #define TFMT_IO_FOREIGN_EXPORT_H_
@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "io/slabs.h"
-#include "io/system/temporary_file.h"
+#include "io/system/atomic_file.h"
 #include "tfmt/archive.h"
 
 namespace tfmt {
@@ -19,25 +19,50 @@ namespace tfmt {
 struct Export {
   // Its bytes, cast to the layout's dtype.
   absl::StatusOr<Slabs> Open() const;
-  absl::Status AppendTo(TemporaryFile& file) const;
+  absl::Status WriteAt(TemporaryFile& file, int64_t offset) const;
 
   std::string name;
-  Layout layout;  // Row-major.
+  Layout layout;  // As ExportedLayout gives it.
   std::function<absl::StatusOr<Tensor>()> load;
   std::shared_ptr<const UnknownArray> unknown = {};  // If set, the tensor is its bytes.
   bool cast = false;  // Whether the layout's dtype is the result of a cast from floats.
 };
 
+struct ModelFolder;
+
+struct ExportTarget {
+  // `file`, or a new one if that is null.
+  absl::StatusOr<std::shared_ptr<AtomicFile>> OpenFile() const;
+
+  std::string path;
+  FileType type;
+  Metadata metadata = {};
+  std::optional<TypedMetadata> typed_metadata = {};  // If set, it takes the place of `metadata`.
+  std::optional<int64_t> shard_size = {};
+  std::shared_ptr<const ModelFolder> source_folder = {};  // Gives a folder its other files.
+  std::shared_ptr<AtomicFile> file = {};
+};
+
+// The layout in which a file of `type` holds a tensor that is laid out as `layout`. It is
+// row-major, or for an encoded tensor has the same codes. Refuses an encoding that the type lacks.
+absl::StatusOr<Layout> ExportedLayout(FileType type, const Layout& layout);
+
+// Runs of tensors that have at most `size` bytes, unless one tensor has more. There is at least
+// one.
+absl::StatusOr<std::vector<absl::Span<const Export>>> CutIntoShards(
+    const std::vector<Export>& tensors, std::optional<int64_t> size);
+
 // The error for a tensor whose scales, or whose dtype, `type_name` cannot hold.
-absl::Status ScalesWouldBeLost(std::string_view name);
+absl::Status ScalesWouldBeLost(FileType type, std::string_view name);
 absl::Status LacksDType(std::string_view type_name, const Export& tensor);
 
 // Refuses a tensor that a file of `type` cannot hold.
 absl::Status CheckExport(FileType type, const Export& tensor);
 absl::Status CheckExportMetadata(FileType type, const Metadata& metadata);
 
-absl::Status WriteExports(FileType type, TemporaryFile& file, const std::vector<Export>& tensors,
-                          const Metadata& metadata);
+// Saves atomically, straight from the tensors. Returns notes for the user.
+absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,
+                                                     const std::vector<Export>& tensors);
 
 }  // namespace tfmt
 

@@ -137,6 +137,7 @@ std::optional<DType> NpyDType(std::string_view descr) {
 absl::StatusOr<std::string> NpyDescr(const Export& tensor) {
   if (const UnknownArray* unknown = tensor.unknown.get()) {
     const std::string& dtype = unknown->dtype;
+    if (unknown->origin == FileType::kGguf) return LacksDType("NumPy", tensor);
     if (unknown->origin != FileType::kSafetensors)
       return dtype.starts_with('[') ? dtype : Cat("'", dtype, "'");
     if (dtype == "C64") return "'<c8'";
@@ -270,7 +271,7 @@ absl::Status WriteNpy(TemporaryFile& file, const std::vector<Export>& tensors) {
   }
   TFMT_ASSIGN_OR_RETURN(const std::string header, EncodeNpyHeader(tensors[0]));
   TFMT_RETURN_IF_ERROR(file.Append(header.data(), std::ssize(header)));
-  return tensors[0].AppendTo(file);
+  return tensors[0].WriteAt(file, file.size());
 }
 
 }  // namespace tfmt

@@ -137,9 +137,7 @@ absl::StatusOr<std::vector<Member>> ListMembers(zip_t* zip, int64_t file_size) {
     if (zip_stat_index(zip, index, 0, &stat) != 0) return Damaged(zip_strerror(zip));
     const std::string_view name = stat.name;
     if (name.ends_with(".pkl")) {
-      return Invalid(
-          "this is a PyTorch checkpoint: a zip file with a pickle, which can run code and ",
-          "so is never loaded; save the tensors as safetensors");
+      return PickleIsRefused("this is a PyTorch checkpoint: a zip file with a pickle");
     }
     if (IsZipClutter(name)) continue;
     TFMT_RETURN_IF_ERROR(CheckReadable(stat));

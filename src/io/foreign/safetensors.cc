@@ -269,7 +269,12 @@ absl::Status WriteSafetensors(TemporaryFile& file, const std::vector<Export>& te
   const int64_t length = std::ssize(json);
   TFMT_RETURN_IF_ERROR(file.Append(&length, kLengthBytes));
   TFMT_RETURN_IF_ERROR(file.Append(json.data(), length));
-  for (const Export* tensor : order) TFMT_RETURN_IF_ERROR(tensor->AppendTo(file));
+  std::vector<int64_t> offsets(tensors.size());
+  int64_t end = file.size();
+  for (const Export* tensor : order)
+    offsets[tensor - tensors.data()] = std::exchange(end, end + tensor->layout.size_bytes());
+  for (size_t i = 0; i < tensors.size(); ++i)
+    TFMT_RETURN_IF_ERROR(tensors[i].WriteAt(file, offsets[i]));
   return absl::OkStatus();
 }
 

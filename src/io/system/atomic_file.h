@@ -7,27 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "io/system/temporary_file.h"
+#include "io/system/pending_save.h"
 
 namespace tfmt {
-
-// While one lives, it applies to the AtomicFiles that its thread creates for `path`.
-class SaveSettings {
- public:
-  // If `keep_replaced_as` is not empty, the file that is replaced stays under that name.
-  SaveSettings(std::string path, WriteWatcher watcher, std::string keep_replaced_as);
-  SaveSettings(const SaveSettings&) = delete;
-  SaveSettings& operator=(const SaveSettings&) = delete;
-  ~SaveSettings();
-
- private:
-  friend class AtomicFile;
-
-  std::string path_;
-  WriteWatcher watcher_;
-  std::string keep_replaced_as_;
-  const SaveSettings* outer_;
-};
 
 // How shards are named, and how a finished file lists its own.
 struct ShardScheme {
@@ -36,15 +18,13 @@ struct ShardScheme {
   std::vector<std::string> (*listed_in)(const std::string& manifest);
 };
 
-// The file and its shards are written under temporary names that follow from its path, so the next
-// save to that path can find what a killed one left, and removes it.
-class AtomicFile : private SavePlace,
-                   public TemporaryFile,
-                   public std::enable_shared_from_this<AtomicFile> {
+class AtomicFile final : public PendingSave, public TemporaryFile {
  public:
+  // The file gets the name `written` if that is given. Errors and settings still go by `path`.
   static absl::StatusOr<std::shared_ptr<AtomicFile>> Create(const std::string& path,
-                                                            const ShardScheme& scheme);
-  ~AtomicFile();
+                                                            const ShardScheme& scheme,
+                                                            const std::string& written = "");
+  ~AtomicFile() override;
 
   // A further file with a fresh name, which is put in place just before this one.
   absl::Status AddShard();
@@ -55,26 +35,21 @@ class AtomicFile : private SavePlace,
   // Finishes the file, and then calls Replace, unless a StagedSaves on this thread takes that over.
   absl::Status Commit();
   // Puts the finished file in place, and removes the shards of the archive that it replaces.
-  absl::Status Replace();
-
-  using Staged = std::vector<std::shared_ptr<AtomicFile>>;
-  // The list of the innermost StagedSaves on this thread, or null.
-  static Staged*& StagedOnThisThread();
-  // The temporary name of the file that is staged for `path`, or else `path`.
-  static std::string CurrentName(const std::string& path);
+  absl::Status Replace() override;
 
  private:
-  AtomicFile(SavePlace place, std::string target, const ShardScheme& scheme);
+  AtomicFile(const std::string& path, const std::string& target, const ShardScheme& scheme)
+      : PendingSave(path, target), TemporaryFile(save_place_, target), scheme_(scheme) {}
+
+  std::string PendingName() const override { return temporary_name(); }
   TemporaryFile& NewShard();
-  void RemoveLeftovers() const;
+  void RemoveLeftover(const std::string& slot) const;
   std::vector<std::string> OwnShardsListedIn(const std::string& path) const;
   absl::Status ReplaceAndKeep();
   absl::Status ReplaceAndClean();
-  void SyncDirectory() const;
 
   ShardScheme scheme_;
   std::string token_;  // In the names of its shards.
-  std::string keep_replaced_as_;
   std::vector<std::unique_ptr<TemporaryFile>> shards_;
 };
 

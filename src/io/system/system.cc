@@ -53,6 +53,22 @@ std::string FollowLinks(const std::string& path) {
   return target;
 }
 
+std::string WithoutFinalSlashes(std::string path) {
+  while (path.size() > 1 && path.back() == '/') path.pop_back();
+  return path;
+}
+
+std::string SaveTarget(const std::string& path) {
+  const std::string named = WithoutFinalSlashes(path);
+  const std::string target = FollowLinks(named);
+  std::error_code ignored;
+  const std::filesystem::path place = std::filesystem::canonical(target, ignored).parent_path();
+  // Hugging Face's cache has its files in "blobs", and folders of links in "snapshots".
+  const bool cached = (place.filename() == "blobs" || place.filename() == "snapshots") &&
+                      std::filesystem::exists(place.parent_path() / "blobs", ignored);
+  return cached ? named : target;
+}
+
 std::string DirectoryOf(const std::string& path) {
   const std::string parent = std::filesystem::path(path).parent_path();
   return parent.empty() ? "." : parent;

@@ -36,8 +36,11 @@ absl::Status SystemError(std::string_view action, const std::string& path, int e
 absl::Status CheckPath(const std::string& path);
 absl::Status CheckRegular(std::string_view action, const std::string& path, unsigned mode);
 
-// Saving through a link replaces the file that it names, and shards lie beside that file.
 std::string FollowLinks(const std::string& path);
+std::string WithoutFinalSlashes(std::string path);
+// What a save to `path` replaces. That is the file which a link names, and shards lie beside it.
+// But a link into a download cache is replaced itself, since other models may share that file.
+std::string SaveTarget(const std::string& path);
 std::string DirectoryOf(const std::string& path);
 
 // Tells files apart, whatever names lead to them.
@@ -60,8 +63,8 @@ void CopyFileAttributes(const std::string& model, const Descriptor& file);
 // cannot be mapped, it is ordinary memory.
 absl::StatusOr<Storage> AllocateOnDisk(const std::string& directory, int64_t size_bytes);
 
-// For tests and benchmarks. If set, it is asked before each "tmpfile", "write", "sync", "link" and
-// "rename" of a save, and returns an errno with which that call fails, or 0.
+// For tests and benchmarks. If set, it is asked before each "tmpfile", "write", "sync", "link",
+// "rename" and "exchange" of a save, and returns an errno with which that call fails, or 0.
 std::function<int(std::string_view call)>& FaultInjector();
 
 }  // namespace tfmt

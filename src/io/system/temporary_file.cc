@@ -93,20 +93,18 @@ absl::Status TemporaryFile::Adopt(const std::string& path, const std::string& mo
   return absl::OkStatus();
 }
 
-absl::Status TemporaryFile::Append(const void* data, int64_t bytes) {
-  constexpr int64_t kGathered = 32 << 10;
-  if (bytes >= kGathered) return WriteAt(size_, data, bytes);
-  pending_.append(static_cast<const char*>(data), bytes);
-  size_ += bytes;
-  return std::ssize(pending_) >= kGathered ? Flush() : status_;
-}
-
 absl::Status TemporaryFile::Flush() {
   const std::string bytes = std::exchange(pending_, {});
   return WriteThrough(size_ - std::ssize(bytes), bytes.data(), std::ssize(bytes));
 }
 
 absl::Status TemporaryFile::WriteAt(int64_t offset, const void* data, int64_t bytes) {
+  constexpr int64_t kGathered = 32 << 10;
+  if (offset == size_ && bytes < kGathered) {
+    pending_.append(static_cast<const char*>(data), bytes);
+    size_ += bytes;
+    return std::ssize(pending_) >= kGathered ? Flush() : status_;
+  }
   TFMT_RETURN_IF_ERROR(Flush());
   return WriteThrough(offset, data, bytes);
 }

@@ -53,7 +53,7 @@ class TemporaryFile {
   bool in_place() const { return in_place_; }
 
   // Small writes are gathered, so an error may come with a later call.
-  absl::Status Append(const void* data, int64_t bytes);
+  absl::Status Append(const void* data, int64_t bytes) { return WriteAt(size_, data, bytes); }
   absl::Status WriteAt(int64_t offset, const void* data, int64_t bytes);
   absl::Status Flush();
 

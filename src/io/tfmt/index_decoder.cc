@@ -7,6 +7,7 @@
 #include "io/tfmt/index_codec.h"
 #include "io/tfmt/layout_codec.h"
 #include "io/tfmt/tfmt_file.h"
+#include "io/typed_metadata.h"
 
 namespace tfmt {
 namespace {
@@ -152,8 +153,12 @@ class IndexDecoder {
   }
 
   absl::Status ReadUnknown(const fbs::UnknownArray& table, Catalog::Attributes& more) {
-    more.unknown = {
-        table.numpy() ? FileType::kNpy : FileType::kSafetensors, {}, {}, table.column_major()};
+    more.unknown = {table.gguf()    ? FileType::kGguf
+                    : table.numpy() ? FileType::kNpy
+                                    : FileType::kSafetensors,
+                    {},
+                    {},
+                    table.column_major()};
     TFMT_ASSIGN_OR_RETURN(more.unknown->dtype, ReadName(*table.dtype()));
     return ReadNumbers(*table.shape(), more.unknown->shape);
   }
@@ -201,12 +206,31 @@ class IndexDecoder {
   std::unordered_map<const fbs::Layout*, std::shared_ptr<const Layout>> layouts_;
 };
 
+// `index` is the buffer that holds `table`.
+absl::StatusOr<Catalog::MetadataDecoder> ReadTypedMetadata(const fbs::TypedMetadata& table,
+                                                           const Storage& index) {
+  TFMT_RETURN_IF_ERROR(CheckGgufVersion(table.gguf_version()));
+  Storage pairs = Storage::BorrowReadOnly(table.pairs()->data(), table.pairs()->size());
+  pairs.owner = index.owner;
+  const std::shared_ptr<const Source> source = Source::InMemory(pairs);
+  ByteReader reader(*source, kMaxGgufHeaderBytes);
+  SkimPairs(reader, table.count());
+  TFMT_RETURN_IF_ERROR(reader.status());
+  return PairsDecoder(pairs, table.count(), table.gguf_version());
+}
+
 }  // namespace
 
 absl::StatusOr<Catalog> DecodeIndex(const Storage& bytes, std::optional<uint64_t> payloads_end) {
   const auto* index = VerifiedRoot<fbs::Index>(bytes.data, bytes.size_bytes);
   if (index == nullptr) return Damaged("the index is not a valid FlatBuffer");
-  return IndexDecoder(bytes.size_bytes).Decode(*index, payloads_end);
+  TFMT_ASSIGN_OR_RETURN(Catalog catalog,
+                        IndexDecoder(bytes.size_bytes).Decode(*index, payloads_end));
+  if (index->typed_metadata() != nullptr) {
+    TFMT_ASSIGN_OR_RETURN(catalog.typed_metadata,
+                          ReadTypedMetadata(*index->typed_metadata(), bytes));
+  }
+  return catalog;
 }
 
 }  // namespace tfmt

@@ -5,6 +5,7 @@
 #include "io/file_limits.h"
 #include "io/tfmt/index_codec.h"
 #include "io/tfmt/layout_codec.h"
+#include "io/typed_metadata.h"
 
 namespace tfmt {
 namespace {
@@ -39,7 +40,9 @@ class IndexEncoder {
     const auto shards = Vector(catalog_.shards, [&](const Source::File& shard) {
       return fbs::CreateShard(builder_, builder_.CreateString(shard.path), shard.size);
     });
-    builder_.Finish(fbs::CreateIndex(builder_, catalog_.chunk_bytes, tensors, metadata, shards));
+    TFMT_ASSIGN_OR_RETURN(const auto typed, EncodeTypedMetadata());
+    builder_.Finish(
+        fbs::CreateIndex(builder_, catalog_.chunk_bytes, tensors, metadata, shards, typed));
     TFMT_RETURN_IF_ERROR(CheckLimit(builder_.GetSize(), kMaxIndexBytes, "bytes of index"));
     return std::string(reinterpret_cast<const char*>(builder_.GetBufferPointer()),
                        builder_.GetSize());
@@ -52,6 +55,15 @@ class IndexEncoder {
     std::vector<decltype(encode(items[0]))> tables;
     for (const auto& item : items) tables.push_back(encode(item));
     return builder_.CreateVector(tables);
+  }
+
+  absl::StatusOr<Offset<fbs::TypedMetadata>> EncodeTypedMetadata() {
+    if (!catalog_.typed_metadata) return Offset<fbs::TypedMetadata>();
+    TFMT_ASSIGN_OR_RETURN(const TypedMetadata metadata, catalog_.typed_metadata());
+    TFMT_ASSIGN_OR_RETURN(const std::string bytes, EncodeTypedPairs(metadata));
+    const auto pairs =
+        builder_.CreateVector(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+    return fbs::CreateTypedMetadata(builder_, metadata.gguf_version, metadata.pairs.size(), pairs);
   }
 
   Offset<fbs::Array> EncodeArray(const Catalog::Array& array) {
@@ -87,8 +99,9 @@ class IndexEncoder {
   Offset<fbs::UnknownArray> EncodeUnknown(const UnknownArray& array) {
     const auto dtype = builder_.CreateString(array.dtype);
     const auto shape = builder_.CreateVector(array.shape.data(), array.shape.size());
-    return fbs::CreateUnknownArray(builder_, array.origin != FileType::kSafetensors, dtype, shape,
-                                   array.column_major);
+    const bool gguf = array.origin == FileType::kGguf;
+    return fbs::CreateUnknownArray(builder_, !gguf && array.origin != FileType::kSafetensors, dtype,
+                                   shape, array.column_major, gguf);
   }
 
   Offset<fbs::Tensor> EncodeEntry(const std::string& name, const Catalog::Entry& entry) {

@@ -18,6 +18,7 @@ static_assert(std::endian::native == std::endian::little, "payloads are used as 
 constexpr uint32_t kVersion = 1;
 constexpr uint32_t kShardsFeature = 1;
 constexpr uint32_t kEncodingsFeature = 2;
+constexpr uint32_t kGgufFeature = 4;  // Typed metadata, or a tensor of a type that only GGUF names.
 
 struct Header {
   char magic[8];
@@ -42,7 +43,8 @@ absl::StatusOr<Header> ReadHeader(const Source& file) {
                                         ", which needs a newer tfmt than this one (version ",
                                         kVersion, ")", whole ? "" : ", or its header is damaged"));
   }
-  if (const uint32_t unknown = header.required_features & ~(kShardsFeature | kEncodingsFeature)) {
+  if (const uint32_t unknown =
+          header.required_features & ~(kShardsFeature | kEncodingsFeature | kGgufFeature)) {
     return absl::UnimplementedError(Cat("the file requires feature ", std::countr_zero(unknown),
                                         ", which needs a newer tfmt",
                                         whole ? "" : ", or its header is damaged"));
@@ -74,14 +76,18 @@ absl::StatusOr<Catalog> ReadIndex(const Source& file, const Header& header) {
 
 uint32_t RequiredFeatures(const Catalog& catalog) {
   bool encoded = false;
+  bool from_gguf = catalog.typed_metadata != nullptr;
   for (const Catalog::Entry& entry : catalog.entries) {
+    const std::optional<UnknownArray>& unknown = entry.attributes().unknown;
+    from_gguf = from_gguf || (unknown && unknown->origin == FileType::kGguf);
     for (const Catalog::Array& variant : entry.variants)
       encoded = encoded || variant.layout->is_encoded();
     if (!entry.attributes().set) continue;
     for (const auto& member : entry.attributes().set->layouts())
       encoded = encoded || (member && member->is_encoded());
   }
-  return (catalog.shards.empty() ? 0 : kShardsFeature) | (encoded ? kEncodingsFeature : 0);
+  return (catalog.shards.empty() ? 0 : kShardsFeature) | (encoded ? kEncodingsFeature : 0) |
+         (from_gguf ? kGgufFeature : 0);
 }
 
 std::string EncodeHeader(int64_t index_offset, std::string_view index, uint32_t features) {

@@ -22,6 +22,10 @@ void BindEncodings(nb::module_& module, TensorClass& tensor);
 void BindFiles(nb::module_& module);
 void BindConversions(nb::module_& module);
 
+// To and from the pairs of tfmt/_metadata.py. None gives nothing.
+nb::list FromTypedMetadata(const TypedMetadata& metadata);
+std::optional<TypedMetadata> ToTypedMetadata(nb::handle pairs);
+
 // The buffer protocol, which a class must have from the start.
 const PyType_Slot* BufferSlots();
 

@@ -41,7 +41,8 @@ void WriteOutput(
       .metadata = nb::cast<std::optional<Metadata>>(output.attr("metadata")),
       .drop_attributes = nb::cast<bool>(output.attr("drop_attributes")),
       .shard_size = nb::cast<std::optional<int64_t>>(output.attr("shard_size")),
-      .progress = call.callback()};
+      .progress = call.callback(),
+      .typed_metadata = ToTypedMetadata(nb::object(output.attr("typed_metadata")))};
   call.Run([&, path = ToPath(output.attr("path"))] { return write(path, options); });
 }
 
@@ -102,6 +103,10 @@ void BindConversions(nb::module_& module) {
       });
   module.def("convert_file", ConvertInput<Archive>);
   module.def("convert_tensors", ConvertInput<NamedTensors>);
+  module.def("pack_for_ggml",
+             [](const Archive& input, std::string_view isa, bool add, nb::handle output) {
+               return PackFile(input, *Unwrap(CreateGgmlChooser(isa)), add, output);
+             });
   module.def(
       "diff_files",
       [](const Archive& a, const Archive& b, nb::handle selection, std::optional<double> tolerance,

@@ -47,6 +47,11 @@ void BindReader(nb::module_& module) {
                         About::kFile);
                   })
       .def("metadata", &Archive::metadata)
+      .def("typed_metadata",
+           [](const Archive& self) {
+             return FromTypedMetadata(Unwrap(self.typed_metadata(), About::kFile));
+           })
+      .def("notes", &Archive::notes)
       .def("unknown",
            [](const Archive& self, std::string_view name) -> nb::object {
              const std::optional<UnknownArray> array = Unwrap(self.Describe(name)).unknown;
@@ -125,6 +130,12 @@ void BindWriter(nb::module_& module) {
               const std::vector<int64_t>& origin, const std::vector<int64_t>& shape) {
              self.UseUnlocked([&](ArchiveWriter& writer) {
                return writer.AddPiece(name, piece, origin, shape);
+             });
+           })
+      .def("set_typed_metadata",
+           [](Writer& self, nb::handle pairs) {
+             self.UseUnlocked([metadata = ToTypedMetadata(pairs).value()](ArchiveWriter& writer) {
+               return writer.SetTypedMetadata(metadata);
              });
            })
       .def("commit",

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tfmt import _core
+from tfmt import _core, _warnings
+from tfmt._metadata import to_raw_pairs
 from tfmt._records import Difference, DiffReport, PackReport
 from tfmt._rules import (
     Globs,
@@ -19,7 +20,9 @@ from tfmt._rules import (
 
 
 def _open(path: Path, map: bool) -> _core.Reader:
-    return _core.Reader.open(path, 0, map, False)
+    reader = _core.Reader.open(path, 0, map, False)
+    _warnings.warn(reader.notes())
+    return reader
 
 
 def convert(
@@ -33,6 +36,7 @@ def convert(
     exclude: Globs = None,
     rename: Any = None,
     metadata: Mapping[str, str] | None = None,
+    typed_metadata: Mapping[str, Any] | None = None,
     requantize: bool = False,
     drop_attributes: bool = False,
     shard_size: int | None = None,
@@ -45,13 +49,22 @@ def convert(
     rules, or a dict of values by glob. Lost values are reported by a ConversionWarning, before the
     output is replaced. `progress` is called with the bytes done and the bytes in all.
     `requantize` lets values change where one encoding cannot hold those of another exactly.
+    `metadata` or `typed_metadata` takes the place of the input's. A str that ends in "/" names a
+    model's folder.
     """
     rules = make_rules(format, dtype, only, exclude, rename, variant, dtype_text, requantize)
     new_metadata = None if metadata is None else checked_metadata(metadata)
     _core.convert_file(
         _open(input, map),
         rules,
-        Output(output, new_metadata, checked_size(shard_size), progress, bool(drop_attributes)),
+        Output(
+            output,
+            new_metadata,
+            checked_size(shard_size),
+            progress,
+            bool(drop_attributes),
+            to_raw_pairs(typed_metadata),
+        ),
     )
 
 
@@ -93,18 +106,21 @@ def pack(
     map: bool = True,
     progress: ProgressCallback | None = None,
 ) -> PackReport:
-    """Writes `input` to the .tfmt file `output`, with its weights as oneDNN's kernels read them.
+    """Writes `input` to the .tfmt file `output`, with its weights as a library's kernels read them.
 
     `target` is "onednn", or "onednn:ISA" to cap the instruction set, which oneDNN allows once in a
-    process. `op` holds rules that say what tensors are for, such as "fc.*=matmul(rows=128)". `add`
-    keeps the variants that `input` has.
+    process. `op` holds rules that tell oneDNN what tensors are for, such as
+    "fc.*=matmul(rows=128)". `target` may also be "ggml" for this CPU, or "ggml:ISA" for any.
+    `add` keeps the variants that `input` has.
     """
+    library, capped, isa = target.partition(":")
+    place = Output(output, None, checked_size(shard_size), progress)
+    if library.strip().lower() == "ggml":
+        return PackReport(*_core.pack_for_ggml(_open(input, map), isa, bool(add), place))
+    if library.strip().lower() != "onednn":
+        raise ValueError(f"{target!r} is not onednn or onednn:ISA, nor ggml or ggml:ISA")
     from tfmt import _onednn  # It loads oneDNN, which most programs never need.
 
-    library, capped, isa = target.partition(":")
-    if library.strip().lower() != "onednn":
-        raise ValueError(f"{target!r} is not onednn or onednn:ISA")
     if capped:
         _onednn.set_isa(isa)
-    place = Output(output, None, checked_size(shard_size), progress)
     return PackReport(*_onednn.pack_file(_open(input, map), rule_list(op), bool(add), place))

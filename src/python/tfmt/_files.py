@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
-from tfmt import _core
+from tfmt import _core, _warnings
 from tfmt._core import Format, Tensor
+from tfmt._metadata import from_raw_pairs
 from tfmt._records import StoredTensor, UnknownArray
 from tfmt._rules import Globs, Path, Rules, make_rules
 
@@ -83,7 +84,13 @@ class Archive(Mapping[str, Tensor]):
 
     @property
     def metadata(self) -> dict[str, str]:
+        """All values as text. GGUF's numbers and arrays are given as JSON."""
         return self._reader.metadata()
+
+    @property
+    def typed_metadata(self) -> dict[str, Any]:
+        """A new dict in the file's order, of NumPy's scalars and arrays, bools, text and lists."""
+        return from_raw_pairs(self._reader.typed_metadata())
 
     def __len__(self) -> int:
         return len(self._names)
@@ -185,6 +192,7 @@ def _open(
         file = os.fsdecode(
             file if os.path.isabs(file) else os.path.join(os.getcwd(), os.fsdecode(file))
         )
+    _warnings.warn(reader.notes())
     return Archive(reader, None, None, _rules=rules, _source=(file, mode, map))
 
 
@@ -200,7 +208,9 @@ def load(
     rename: Any = None,
     requantize: bool = False,
 ) -> Archive:
-    """Opens a .tfmt, safetensors, npy or npz file, or the bytes of one. Nothing is read until used.
+    """Opens a .tfmt, safetensors, GGUF, npy or npz file, the bytes of one, or a model's folder.
+
+    No tensor is read until it is used.
 
     The rules are those of `tfmt.convert`. A bare `format` applies to the tensors that it can hold,
     and a bare `dtype` to the floating-point and quantized ones. Either may be a dict by name or

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfmt._core import DType, Format
+from tfmt._metadata import RawPairs
 
 Path = str | os.PathLike[str]
 Globs = str | Sequence[str] | None
@@ -30,6 +31,7 @@ class Output(NamedTuple):
     shard_size: int | None
     progress: ProgressCallback | None
     drop_attributes: bool = False
+    typed_metadata: RawPairs | None = None
 
 
 def checked_text(text: Any, what: str = "a glob or a rule") -> str:
@@ -42,7 +44,10 @@ def checked_text(text: Any, what: str = "a glob or a rule") -> str:
 def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
     for key, value in (metadata or {}).items():
         if not isinstance(key, str) or not isinstance(value, str):
-            raise TypeError(f"metadata maps str to str, not {key!r} to {type(value).__name__}")
+            raise TypeError(
+                f"metadata maps str to str, not {key!r} to {type(value).__name__}; "
+                "typed_metadata takes numbers and lists"
+            )
         (key + value).encode()
     return dict(metadata or {})
 

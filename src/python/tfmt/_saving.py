@@ -10,6 +10,7 @@ from typing import Any, Self
 from tfmt import _core
 from tfmt._core import Format, Layout, Quantization, Tensor
 from tfmt._files import Archive, load
+from tfmt._metadata import to_raw_pairs
 from tfmt._rules import (
     Globs,
     Output,
@@ -42,10 +43,15 @@ class ArchiveWriter:
         metadata: Mapping[str, str] | None = None,
         *,
         shard_size: int | None = None,
+        typed_metadata: Mapping[str, Any] | None = None,
     ) -> None:
+        if metadata and typed_metadata is not None:
+            raise ValueError("give metadata or typed metadata, not both")
         self._writer = _core.Writer.create(
             path, checked_metadata(metadata), checked_size(shard_size)
         )
+        if (pairs := to_raw_pairs(typed_metadata)) is not None:
+            self._writer.set_typed_metadata(pairs)
         self._holds_layouts = _core.holds_layouts(path)
         self._committed = False
 
@@ -95,10 +101,10 @@ class ArchiveWriter:
             self._writer.close()
 
 
-def _write_one_by_one(path: Path, tensors: Mapping[str, Any], output: Output) -> None:
+def _write_one_by_one(writer: ArchiveWriter, tensors: Mapping[str, Any]) -> None:
     """Saves a mapping that may make each value when it is asked for it, and holds one at a time."""
     held = []
-    with ArchiveWriter(path, output.metadata, shard_size=output.shard_size) as writer:
+    with writer:
         for name in tensors:
             value, fresh = tensors[name], object()
             stays_in_memory = sys.getrefcount(value) > sys.getrefcount(fresh)
@@ -114,6 +120,7 @@ def save(
     tensors: Mapping[str, Any],
     metadata: Mapping[str, str] | None = None,
     *,
+    typed_metadata: Mapping[str, Any] | None = None,
     shard_size: int | None = None,
     format: Any = None,
     dtype: Any = None,
@@ -125,22 +132,26 @@ def save(
 ) -> None:
     """Saves atomically and one tensor at a time, keeping layouts and storing tied tensors once.
 
-    A path that ends in .safetensors, .npy or .npz gives that type of file, in row-major order. The
-    rules and `progress` are those of `tfmt.convert`.
+    A path that ends in .safetensors, .npy, .npz or .gguf gives that type of file, and a str that
+    ends in "/" a model's folder. `typed_metadata` takes the place of `metadata`, and may also hold
+    numbers and lists. The rules and `progress` are those of `tfmt.convert`.
     """
     if not isinstance(tensors, Mapping):
         raise TypeError(
             f"save takes a path and then a dict of tensors, not {type(tensors).__name__}"
         )
     rules = make_rules(format, dtype, only, exclude, rename, requantize=requantize)
-    output = Output(path, checked_metadata(metadata), checked_size(shard_size), progress)
+    text = checked_metadata(metadata) if metadata or typed_metadata is None else None
+    pairs = to_raw_pairs(typed_metadata)
+    output = Output(path, text, checked_size(shard_size), progress, typed_metadata=pairs)
     if isinstance(tensors, dict):
         named = [_named_tensor(name, value) for name, value in tensors.items()]
         _core.convert_tensors(named, rules, output)
     elif type(tensors) is Archive and not any(rules):
         tensors._converted.save(output)
     elif progress is None and not any(rules):
-        _write_one_by_one(path, tensors, output)
+        writer = ArchiveWriter(path, metadata, shard_size=shard_size, typed_metadata=typed_metadata)
+        _write_one_by_one(writer, tensors)
     else:
         # Rules need to know all tensors first, so these wait in a file.
         with tempfile.TemporaryDirectory(

@@ -1,0 +1,97 @@
+// Packing weights as ggml's CPU kernels read them.
+
+#include <algorithm>
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
+
+#include "core/status.h"
+#include "formats/encoded/kinds.h"
+#include "io/foreign/gguf/gguf.h"
+#include "tfmt/pack.h"
+
+namespace tfmt {
+namespace {
+
+struct GgmlPlatform {
+  std::string isa;
+  std::vector<std::string> repacks;
+};
+
+// The repack that llama.cpp picks for each type. All other types stay as GGUF has them.
+std::vector<GgmlPlatform> GgmlPlatforms() {
+  return {
+      {"avx2", {"q4_0_8x8", "q4_k_8x8", "iq4_nl_8x8", "mxfp4_8x8"}},
+      {"avx512", {"q4_0_8x8", "q4_k_8x8", "iq4_nl_8x8", "mxfp4_8x8", "q2_k_8x8"}},
+      {"dotprod",
+       {"q4_0_4x4", "q8_0_4x4", "iq4_nl_4x4", "mxfp4_4x4", "q4_k_8x4", "q5_k_8x4", "q6_k_8x4"}},
+      {"i8mm",
+       {"q4_0_4x8", "q8_0_4x8", "iq4_nl_4x4", "mxfp4_4x4", "q4_k_8x8", "q5_k_8x8", "q6_k_8x8"}}};
+}
+
+// Empty if ggml repacks nothing here.
+std::string GgmlIsaOfThisCpu() {
+#ifdef __aarch64__
+  if ((getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0) return "i8mm";
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0 ? "dotprod" : "";
+#else
+  return __builtin_cpu_supports("avx512f") ? "avx512"
+         : __builtin_cpu_supports("avx2")  ? "avx2"
+                                           : "";
+#endif
+}
+
+class GgmlChooser final : public LayoutChooser {
+ public:
+  explicit GgmlChooser(GgmlPlatform platform) : platform_(std::move(platform)) {}
+
+  absl::StatusOr<std::string> Start(const Archive& /*input*/) override {
+    return "ggml on " + platform_.isa;
+  }
+
+  // A tensor that is not repacked is asked for as GGUF has it, since another chooser may repack it.
+  absl::StatusOr<Packing> Choose(const Archive& input, const std::string& name) override {
+    TFMT_ASSIGN_OR_RETURN(const StoredTensor stored, input.Describe(name));
+    const std::optional<Format> type = GgmlFormatOf(stored.layout.format());
+    if (!type) return Packing{};
+    const DimSpan shape = stored.layout.shape();
+    TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(DType::kF32, shape, *type));
+    const auto repack =
+        std::find_if(platform_.repacks.begin(), platform_.repacks.end(),
+                     [&](auto& each) { return GgmlTypeOfRepack(each) == (*type)->kind(); });
+    const auto stays = [&](std::string_view why) {
+      return Packing{.layout = plain, .note = Cat("left as ", type->name(), ", ", why)};
+    };
+    if (repack == platform_.repacks.end()) return stays("which ggml does not repack there");
+    // These are GGUF's names for the tables whose rows are looked up.
+    const bool is_table = name.ends_with("embd.weight") || name == "token_types.weight";
+    const bool is_output = name == "token_embd.weight" && !input.Contains("output.weight");
+    if (is_table && !is_output) return stays("for looking up rows");
+    const absl::StatusOr<Layout> packed =
+        Layout::Create(DType::kF32, shape, *BuiltInEncoding(*repack));
+    if (!packed.ok() || shape.size() > 3)
+      return stays(Cat("in a shape that ", *repack, " does not fit"));
+    if (!is_output) return Packing{.layout = *packed, .note = "packed as " + *repack};
+    return Packing{.layout = *packed,
+                   .note = Cat("packed as ", *repack, " for the output layer, and kept as ",
+                               type->name(), " for looking up rows"),
+                   .other_layouts = {plain}};
+  }
+
+ private:
+  GgmlPlatform platform_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<LayoutChooser>> CreateGgmlChooser(std::string_view isa) {
+  const std::string name = Trim(isa).empty() ? GgmlIsaOfThisCpu() : LowerCase(Trim(isa));
+  for (GgmlPlatform& platform : GgmlPlatforms()) {
+    if (platform.isa == name) return std::make_unique<GgmlChooser>(std::move(platform));
+  }
+  return AsUsageError(Invalid("ggml repacks for avx2, avx512, dotprod and i8mm, not for ",
+                              name.empty() ? "this CPU" : Quoted(isa)));
+}
+
+}  // namespace tfmt

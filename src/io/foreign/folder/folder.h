@@ -1,0 +1,46 @@
+// A model's folder, as Hugging Face has it: safetensors files, a config.json and small files such
+// as the tokenizer's. The config says how several arrays make up one quantized weight.
+
+#ifndef TFMT_IO_FOREIGN_FOLDER_FOLDER_H_
+#define TFMT_IO_FOREIGN_FOLDER_FOLDER_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "io/foreign/folder/config.h"
+#include "io/foreign/safetensors.h"
+
+namespace tfmt {
+
+inline constexpr char kConfigFile[] = "config.json";
+// Older GPTQ models have their quantization_config in a file of its own.
+inline constexpr char kQuantizeConfigFile[] = "quantize_config.json";
+inline constexpr char kWeightsFile[] = "model.safetensors";
+inline constexpr char kWeightsIndexFile[] = "model.safetensors.index.json";
+inline constexpr std::string_view kWeightSuffix = ".weight";
+
+// What a conversion needs to know of the folder that it reads.
+struct ModelFolder {
+  std::string path;  // Absolute.
+  Config config;
+  std::map<std::string, Format> joined = {};  // The encoded tensors, by name.
+  bool raw = false;  // Whether it is quantized, and its arrays could not be joined.
+};
+
+// `read` reads a safetensors file or an index of them, given its source and its path.
+using PathReader = absl::FunctionRef<absl::StatusOr<Catalog>(const std::shared_ptr<const Source>&,
+                                                             const std::string&)>;
+absl::StatusOr<Catalog> ReadFolderCatalog(const std::string& path, Source::Access access,
+                                          PathReader read);
+
+// Refuses an encoding that no folder can hold.
+absl::Status CheckFolderFormat(Format format);
+
+// Returns notes for the user.
+absl::StatusOr<std::vector<std::string>> SaveFolder(const ExportTarget& target,
+                                                    const std::vector<Export>& tensors);
+
+}  // namespace tfmt
+
+#endif  // TFMT_IO_FOREIGN_FOLDER_FOLDER_H_

@@ -1,0 +1,69 @@
+// GGUF: typed metadata, a record for each tensor, and then the tensors' bytes, each aligned. A
+// large model may be split into several such files.
+
+#ifndef TFMT_IO_FOREIGN_GGUF_GGUF_H_
+#define TFMT_IO_FOREIGN_GGUF_GGUF_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "io/catalog.h"
+#include "io/foreign/export.h"
+
+namespace tfmt {
+
+inline constexpr std::string_view kGgufMagic = "GGUF";
+inline constexpr int kMaxGgufRank = 4;
+inline constexpr int kMaxGgufNameBytes = 63;
+
+// `path` is empty for bytes in memory. The first file of a split model gives the whole model.
+absl::StatusOr<Catalog> ReadGgufCatalog(const std::shared_ptr<const Source>& file,
+                                        const std::string& path);
+
+// The number that GGUF has for the tensor's type. Refuses a tensor that GGUF cannot hold.
+absl::StatusOr<uint32_t> GgufTypeOf(const Export& tensor);
+
+// Returns notes for the user.
+absl::StatusOr<std::vector<std::string>> SaveGguf(const ExportTarget& target,
+                                                  const std::vector<Export>& tensors);
+
+// The types of tensors.
+
+// The number of the type that has this dtype, or this encoding or a repack of it.
+std::optional<uint32_t> GgmlTypeNumber(const Layout& layout);
+// The encoding that `format` is, or is a repack of, if GGUF has that.
+std::optional<Format> GgmlFormatOf(Format format);
+// The dtype and the format of a type, unless tfmt lacks it.
+std::optional<std::pair<DType, Format>> GgmlTypeOfNumber(uint32_t number);
+// What an UnknownArray calls such a type, and back.
+std::string UnknownGgmlTypeName(uint32_t number);
+std::optional<uint32_t> UnknownGgmlTypeNumber(std::string_view name);
+
+// Keeps the key general.file_type true while tensors change their types.
+class GgufFileType {
+ public:
+  void Count(const Layout& before, const Layout& after);
+  // If a type changed, the key then names the type that most weights have.
+  void Update(TypedMetadata& metadata) const;
+
+ private:
+  bool changed_ = false;
+  std::map<std::optional<uint32_t>, int64_t> weights_;  // By the number of their type.
+};
+
+// The keys that readers and writers act on.
+
+inline constexpr char kAlignmentKey[] = "general.alignment";
+inline constexpr char kSplitNumberKey[] = "split.no";
+inline constexpr char kSplitCountKey[] = "split.count";
+inline constexpr char kSplitTensorsKey[] = "split.tensors.count";
+
+absl::StatusOr<int64_t> GgufAlignment(const TypedMetadata& metadata);
+
+// "model-00002-of-00003.gguf", for the `number` 1. `path` may be "model.gguf" or the first split.
+std::string SplitPath(const std::string& path, int64_t number, int64_t count);
+
+}  // namespace tfmt
+
+#endif  // TFMT_IO_FOREIGN_GGUF_GGUF_H_
