@@ -96,3 +96,11 @@ def manual_files(model):
     np.save("image.npy", np.ones((1, 3, 8, 8), np.float32))
     names = ("wte.weight", "wpe.weight", "h.0.mlp.c_fc.weight", "h.0.attn.bias")
     save_file(dict.fromkeys(names, model["fc.weight"]), "gpt2.safetensors")
+    import tfmt as package
+
+    layer = {"blk.0.ffn_up.weight": np.resize(model["fc.weight"], (16, 256))}
+    package.save("model-BF16.gguf", layer, dtype="bf16")
+    package.save("model-Q4_K_M.gguf", layer, format="q4_k")
+    os.mkdir("symmetric-gptq")
+    Path("symmetric-gptq/config.json").write_text('{"model_type": "llama"}')
+    package.save("symmetric-gptq/", layer, format="gptq")

@@ -17,7 +17,6 @@
 #include <fstream>
 #include <iostream>
 #include <map>
-#include <regex>
 
 #include "tfmt/tfmt.h"
 
@@ -27,7 +26,6 @@ extern "C" __attribute__((visibility("default"))) int ggml_cpu_has_avx2() { retu
 
 namespace {
 
-// The GGUF file has the same tensors and the same metadata.
 struct Weights {
   // A model with a tied embedding has no output layer of its own.
   std::string StoredName(const std::string& name) const {
@@ -40,9 +38,11 @@ struct Weights {
 
 // "q4_0_8x8" is q4_0 with 8 rows interleaved in runs of 8 bytes.
 std::string TypeNameOf(const tfmt::Layout& layout) {
-  static const std::regex repack("_[48]x[48]$");
-  return layout.is_encoded() ? std::regex_replace(layout.format().name(), repack, "")
-                             : std::string(tfmt::DTypeName(layout.dtype()));
+  if (!layout.is_encoded()) return std::string(tfmt::DTypeName(layout.dtype()));
+  const std::string name = layout.format().name();
+  const bool repacked =
+      name.size() > 4 && name[name.size() - 2] == 'x' && std::isdigit(name.back());
+  return name.substr(0, name.size() - (repacked ? 4 : 0));
 }
 
 ggml_type GgmlTypeOf(const tfmt::Layout& layout) {
@@ -155,7 +155,9 @@ llama_model* StartFromArchive(Weights& weights, llama_model_params params, bool 
     if (tokenizer || !key.starts_with("tokenizer.")) AddPair(gguf, key.c_str(), value);
   }
   const std::string pattern = DeclareTensors(weights, gguf);
-  const llama_model_tensor_buft_override overrides[] = {{pattern.c_str(), RepackBufferType()}, {}};
+  // The first entry spares the many biases and scales the long expression.
+  const llama_model_tensor_buft_override overrides[] = {
+      {"as$|le$", ggml_backend_cpu_buffer_type()}, {pattern.c_str(), RepackBufferType()}, {}};
   params.tensor_buft_overrides = overrides;
   llama_model* model = llama_model_init_from_user(gguf, PointIntoTheArchive, &weights, params);
   gguf_free(gguf);

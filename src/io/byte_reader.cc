@@ -17,20 +17,13 @@ bool ByteReader::Expect(uint64_t count, int64_t item_bytes) {
   return status_.ok();
 }
 
-std::string_view ByteReader::Take(uint64_t count) {
-  if (!status_.ok()) return {};
-  if (count > static_cast<uint64_t>(bytes_.size_bytes - position_)) {
-    if (!Expect(count, 1)) return {};
-    constexpr int64_t kLeastRead = 64 << 10;
-    const int64_t wanted = kLeastRead + 2 * (position_ + static_cast<int64_t>(count));
-    absl::StatusOr<Storage> more = source_.Read(0, std::min({wanted, source_.size(), limit_}));
-    Fail(more.status());
-    if (!more.ok()) return {};
-    bytes_ = *std::move(more);
-  }
-  const std::string_view taken = TextOf(bytes_).substr(position_, count);
-  position_ += static_cast<int64_t>(count);
-  return taken;
+void ByteReader::ReadMore(uint64_t count) {
+  if (!Expect(count, 1)) return;
+  constexpr int64_t kLeastRead = 64 << 10;
+  const int64_t wanted = kLeastRead + 2 * (position_ + static_cast<int64_t>(count));
+  absl::StatusOr<Storage> more = source_.Read(0, std::min({wanted, source_.size(), limit_}));
+  Fail(more.status());
+  if (more.ok()) bytes_ = *std::move(more);
 }
 
 }  // namespace tfmt

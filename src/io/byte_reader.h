@@ -25,7 +25,12 @@ class ByteReader {
   // Fails unless there is room for `count` items of `item_bytes` each.
   bool Expect(uint64_t count, int64_t item_bytes);
   // The result is valid until the next call.
-  std::string_view Take(uint64_t count);
+  std::string_view Take(uint64_t count) {
+    if (count > static_cast<uint64_t>(bytes_.size_bytes - position_)) ReadMore(count);
+    if (!status_.ok()) return {};
+    const std::byte* start = bytes_.data + std::exchange(position_, position_ + count);
+    return {reinterpret_cast<const char*>(start), count};
+  }
   // A u64 length, and that many bytes.
   std::string_view Text() { return Take(Number<uint64_t>()); }
 
@@ -38,6 +43,8 @@ class ByteReader {
   }
 
  private:
+  void ReadMore(uint64_t count);
+
   const Source& source_;
   int64_t limit_;
   Storage bytes_;

@@ -68,6 +68,8 @@ class PairReader {
     const bool keep = keeps_arrays_ || depth == 0;
     std::visit(
         [&]<typename T>(std::vector<T>& items) {
+          // The whole array was checked when the file was opened.
+          if (keeps_arrays_ && bytes_.status().ok()) items.reserve(count);
           for (uint64_t i = 0; i < count && bytes_.status().ok(); ++i) {
             auto item = ReadItem<T>(depth);
             if (keep) items.emplace_back(std::move(item));

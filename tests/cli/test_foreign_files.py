@@ -119,7 +119,7 @@ def test_wrong_files_are_named_as_what_they_are(tfmt, model):
         (pickle.dumps({"a": 1}, 2), "pickle"),
         (pickle.dumps({"a": 1}, 0), "pickle"),
         (saved(torch_like), "pickle"),
-        (b"GGUF\x03\0\0\0" + bytes(32), "GGUF"),
+        (b"GGUF\x01\0\0\0" + bytes(32), "GGUF"),
         (b'{"error": "not found"}', "JSON"),
         (saved(np.save, np.array([{}])), "object array"),
         (saved(np.savez, a=np.array([{}])), "object array"),
@@ -139,7 +139,7 @@ def test_an_export_that_would_lose_something_names_its_flag(tfmt, model):
     tfmt("convert", "model.safetensors", "b.tfmt", "--dtype", "bf16")
     assert "--dtype f32" in tfmt.error(1, "convert", "b.tfmt", "out.npz")
     assert "--only" in tfmt.error(1, "convert", "model.safetensors", "out.npy")
-    assert "must end in" in tfmt.error(2, "convert", "model.safetensors", "out.gguf")
+    assert "must end in" in tfmt.error(2, "convert", "model.safetensors", "out.onnx")
     assert "metadata" in tfmt.run("convert", "b.tfmt", "out.npz", "--dtype", "f32").stderr
 
 

@@ -41,7 +41,7 @@ TABLE = [
     ("convert q.tfmt o.safetensors", "!can hold the scales"),
     ("convert m.safetensors o.npz --dtype bf16", "!NumPy has no dtype bf16"),
     ("convert m.safetensors o.safetensors --format nhwc", "!are row-major"),
-    ("convert m.safetensors o.gguf", "!must end in"),
+    ("convert m.safetensors o.onnx", "!must end in"),
     ("convert m.safetensors o.npz --shard-size 100000", "!has shards"),
     ("convert m.safetensors o.tfmt --dtype fc.wieght=f16", "!did you mean 'fc.weight'"),
     ("convert m.safetensors o.tfmt --dtype f4", "!unknown dtype"),

@@ -208,6 +208,16 @@ def test_an_unknown_method_gives_raw_arrays_and_a_note(tfmt, change, note):
     assert not Path("c").exists()
 
 
+def test_the_outputs_config_serves_if_the_input_has_none(tfmt):
+    make("a", awq())
+    make("b", awq())
+    tfmt("convert", "a", "plain.safetensors", "--dtype", "f32")
+    os.mkdir("c")
+    os.rename("plain.safetensors", "c/plain.safetensors")
+    tfmt("convert", "c", "b/")
+    assert list(config_of("b")) == ["z", "limit", "torch_dtype", "ä"]
+
+
 def test_what_no_config_describes_is_refused(tfmt):
     make("a", awq())
     assert "one config" in tfmt.error(1, "convert", "a", "b/", "--format", "*embed*=mlx")

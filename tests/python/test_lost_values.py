@@ -73,7 +73,7 @@ def test_an_extension_gives_its_type_of_file_or_a_refusal():
         with tfmt.ArchiveWriter(name) as writer:
             writer.add("w", WEIGHTS.T)
         assert np.array_equal(read(name)["w"], WEIGHTS.T)
-    for name in ("y.gguf", "y.onnx", "y.pt", "model.safetensors.index.json"):
+    for name in ("y.onnx", "y.pt", "model.safetensors.index.json"):
         with pytest.raises(ValueError, match="tfmt"):
             tfmt.save(name, {"w": WEIGHTS})
         with pytest.raises(ValueError, match="tfmt"):

@@ -81,8 +81,8 @@ absl::Status AtomicFolder::AddFile(const std::string& name,
   return file.Rename(true);
 }
 
-absl::Status AtomicFolder::Commit(std::function<bool(const std::string&)> is_obsolete) {
-  is_obsolete_ = std::move(is_obsolete);
+absl::Status AtomicFolder::Commit(ObsoleteFiles find_obsolete) {
+  find_obsolete_ = find_obsolete;
   return ReplaceOrStage();
 }
 
@@ -102,7 +102,7 @@ absl::Status AtomicFolder::CarryOver(const std::string& from, const std::string&
       if (mkdir(place.c_str(), kNewFolderMode) != 0 && errno != EEXIST) return failure(name, errno);
       TFMT_RETURN_IF_ERROR(CarryOver(from, to, name + "/"));
       CopyFileAttributes(entry->path(), OpenToLock(place));
-    } else if (!is_obsolete_(name) &&
+    } else if (!obsolete_.contains(name) &&
                (Injected("link") || link(entry->path().c_str(), place.c_str()) != 0) &&
                errno != EEXIST) {
       return failure(name, errno);
@@ -115,6 +115,7 @@ absl::Status AtomicFolder::CarryOver(const std::string& from, const std::string&
 
 absl::Status AtomicFolder::Exchange() {
   const Descriptor old = LockForReplacing(target_);
+  obsolete_ = find_obsolete_(target_);
   TFMT_RETURN_IF_ERROR(CarryOver(target_, temporary_, ""));
   // The old folder will get the name that the new one has, so a kill cannot lose an original.
   if (!keep_replaced_as_.empty()) {

@@ -3,8 +3,8 @@
 #ifndef TFMT_IO_SYSTEM_ATOMIC_FOLDER_H_
 #define TFMT_IO_SYSTEM_ATOMIC_FOLDER_H_
 
-#include <functional>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "io/system/pending_save.h"
@@ -24,8 +24,9 @@ class AtomicFolder final : public PendingSave {
   absl::Status AddFile(const std::string& name,
                        absl::FunctionRef<absl::Status(TemporaryFile&)> write);
 
-  // `is_obsolete` is asked about the relative name of each old file. Those that it names are lost.
-  absl::Status Commit(std::function<bool(const std::string&)> is_obsolete);
+  // Gives the relative names of the files in an old folder that are not to be kept.
+  using ObsoleteFiles = std::set<std::string> (*)(const std::string& folder);
+  absl::Status Commit(ObsoleteFiles find_obsolete);
   absl::Status Replace() override;
 
  private:
@@ -42,7 +43,8 @@ class AtomicFolder final : public PendingSave {
   std::string target_;
   std::string temporary_;
   Descriptor lock_;  // Tells other saves that the temporary folder is no leftover.
-  std::function<bool(const std::string&)> is_obsolete_;
+  ObsoleteFiles find_obsolete_ = nullptr;
+  std::set<std::string> obsolete_;
 };
 
 }  // namespace tfmt

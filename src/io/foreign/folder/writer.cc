@@ -31,8 +31,8 @@ Export ExportOfNumbers(std::string name, DType dtype, int64_t count,
           }};
 }
 
-// The names of the weights' files that a folder has now. A save replaces those, and no others.
-std::set<std::string> IndexedFilesIn(const std::string& folder) {
+// The files that hold or describe the weights of the model in a folder. A save drops those.
+std::set<std::string> WeightFilesIn(const std::string& folder) {
   std::set<std::string> names;
   const Config map =
       Config::Read(Cat(folder, "/", kWeightsIndexFile)).value_or(Config()).Object("weight_map");
@@ -44,6 +44,7 @@ std::set<std::string> IndexedFilesIn(const std::string& folder) {
     if (std::filesystem::exists(std::filesystem::symlink_status(Cat(folder, "/", name), ignored)))
       names.insert(name);
   }
+  if (!names.empty()) names.insert(kQuantizeConfigFile);
   return names;
 }
 
@@ -55,7 +56,7 @@ class FolderWriter {
         tensors_(tensors),
         method_(std::move(method)),
         folder_(folder),
-        old_weights_(IndexedFilesIn(folder.target())) {}
+        old_weights_(WeightFilesIn(folder.target())) {}
 
   absl::StatusOr<std::vector<std::string>> Write() && {
     const ModelFolder* source = target_.source_folder.get();
@@ -68,9 +69,7 @@ class FolderWriter {
       TFMT_RETURN_IF_ERROR(CopySideFiles(source->path, replaces_model(), folder_, notes_));
     TFMT_RETURN_IF_ERROR(WriteWeights());
     TFMT_RETURN_IF_ERROR(WriteConfig(std::move(config)));
-    TFMT_RETURN_IF_ERROR(folder_.Commit([old = old_weights_](const std::string& name) {
-      return old.contains(name) || (!old.empty() && name == kQuantizeConfigFile);
-    }));
+    TFMT_RETURN_IF_ERROR(folder_.Commit(WeightFilesIn));
     return std::move(notes_);
   }
 
@@ -87,6 +86,7 @@ class FolderWriter {
             "the input has no config.json, so add the model's own settings to the "
             "folder before a runtime loads it");
       }
+      SetQuantization(own, "", tensors_, true);  // It described the weights that are replaced.
       return own;
     }
     if (own.members() != source->config.members())
