@@ -2,8 +2,17 @@
 
 #include "convert/embedding.h"
 #include "io/archive/internals.h"
+#include "io/foreign/folder/folder.h"
 
 namespace tfmt {
+namespace {
+
+absl::Status CheckBlocksFit(Format encoding, DimSpan shape) {
+  TFMT_RETURN_IF_ERROR(Layout::Create(DType::kF32, shape, encoding).status());
+  return CheckWholeGroups(encoding, shape);
+}
+
+}  // namespace
 
 absl::StatusOr<Conversion> Conversion::Create(const Archive& input, const Rules& rules,
                                               Purpose purpose) {
@@ -50,7 +59,7 @@ bool Conversion::IsForEncodings(size_t tensor, const StoredTensor& stored) const
 bool Conversion::Takes(Format encoding, const StoredTensor& stored) const {
   return (IsFloat(stored.layout.dtype()) || stored.quantized) &&
          (stored.layout.rank() > 1 || input_.names().size() == 1) &&
-         Layout::Create(DType::kF32, stored.layout.shape(), encoding).ok();
+         CheckBlocksFit(encoding, stored.layout.shape()).ok();
 }
 
 void Conversion::PassOverMisfits() {
@@ -137,10 +146,9 @@ void Conversion::WarnOfMisfits(Warnings& warnings) const {
     if (choice.format || choice.quantize ||
         (!by_dtype && !passed && !IsForEncodings(tensor, stored)))
       continue;
-    const absl::Status misfit =
-        by_dtype || stored.layout.rank() < 2
-            ? absl::OkStatus()
-            : Layout::Create(DType::kF32, stored.layout.shape(), *formats_[*rule]).status();
+    const absl::Status misfit = by_dtype || stored.layout.rank() < 2
+                                    ? absl::OkStatus()
+                                    : CheckBlocksFit(*formats_[*rule], stored.layout.shape());
     if (Skipped& kind = misfit.ok() ? others : misfits; kind.count++ == 0) {
       kind.first = Cat(Quoted(selection_.input_names[tensor]), misfit.ok() ? "" : ": ",
                        std::string(misfit.message()));

@@ -16,11 +16,13 @@ bool IsWeightOf(const std::string& name, std::initializer_list<std::string_view>
 
 }  // namespace
 
+bool IsEmbedding(const std::string& name) {
+  return IsWeightOf(name, {"token_embd", "embed_tokens", "tok_embeddings", "word_embeddings", "wte",
+                           "embed_in", "shared"});
+}
+
 bool IsTiedEmbedding(const Archive& model, const std::string& name) {
-  if (!IsWeightOf(name, {"token_embd", "embed_tokens", "tok_embeddings", "word_embeddings", "wte",
-                         "embed_in", "shared"})) {
-    return false;
-  }
+  if (!IsEmbedding(name)) return false;
   if (const ModelFolder* folder = ArchiveInternals::CatalogOf(model).folder.get()) {
     if (const std::optional<bool> tied = folder->config.Flag("tie_word_embeddings")) return *tied;
   }

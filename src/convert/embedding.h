@@ -1,4 +1,4 @@
-// Telling a token embedding that is also the model's output layer.
+// Telling a model's token embedding, and whether it is also the output layer.
 
 #ifndef TFMT_CONVERT_EMBEDDING_H_
 #define TFMT_CONVERT_EMBEDDING_H_
@@ -9,8 +9,11 @@
 
 namespace tfmt {
 
+// This goes by the names that such tensors usually have.
+bool IsEmbedding(const std::string& name);
+
 // Whether `name` is the token embedding, and the model has no output layer apart from it. A
-// folder's config says so. Elsewhere this goes by the names that such tensors usually have.
+// folder's config says so, and elsewhere the names do.
 bool IsTiedEmbedding(const Archive& model, const std::string& name);
 
 }  // namespace tfmt

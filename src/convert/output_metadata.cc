@@ -1,5 +1,8 @@
 #include "convert/output_metadata.h"
 
+#include <algorithm>
+#include <set>
+
 #include "core/status.h"
 #include "io/archive/internals.h"
 #include "io/typed_metadata.h"
@@ -27,6 +30,16 @@ absl::StatusOr<Warnings> ChooseMetadata(const Archive& input, const ConvertOptio
   target.metadata.clear();
   target.typed_metadata.reset();
   return Warnings{"npy and npz files have no place for metadata, so it was left out"};
+}
+
+bool DropsMetadata(const Archive& input, const ExportTarget& target) {
+  if (!ArchiveInternals::CatalogOf(input).typed_metadata) return false;
+  const absl::StatusOr<TypedMetadata> before = input.typed_metadata();
+  if (!before.ok() || !target.typed_metadata) return true;
+  std::set<std::string_view> keys;
+  for (const auto& [key, value] : target.typed_metadata->pairs) keys.insert(key);
+  return std::any_of(before->pairs.begin(), before->pairs.end(),
+                     [&](const auto& pair) { return !keys.contains(pair.first); });
 }
 
 absl::StatusOr<ArchiveWriter> CreateWriter(const ExportTarget& target) {

@@ -13,6 +13,9 @@ namespace tfmt {
 absl::StatusOr<Warnings> ChooseMetadata(const Archive& input, const ConvertOptions& options,
                                         ExportTarget& target);
 
+// Whether the input has typed metadata with a key that `target` lacks.
+bool DropsMetadata(const Archive& input, const ExportTarget& target);
+
 // A writer with the path, the shard size and the metadata of `target`.
 absl::StatusOr<ArchiveWriter> CreateWriter(const ExportTarget& target);
 

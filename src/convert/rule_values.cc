@@ -60,6 +60,8 @@ Rule Rule::Parse(std::string_view text) {
 
 absl::StatusOr<DTypeRule> ParseDTypeRule(std::string_view text) {
   if (IsKeep(text)) return DTypeRule{};
+  if (!ParseDType(text).ok() && ParseFormat(text).value_or(Format()).is_encoded())
+    return Invalid("that is an encoding and no dtype; give it as the format (--format)");
   if (text.find('(') == std::string_view::npos) {
     TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(text));
     return DTypeRule{dtype};
@@ -73,7 +75,12 @@ absl::StatusOr<DTypeRule> ParseDTypeRule(std::string_view text) {
 
 absl::StatusOr<std::optional<Format>> ParseFormatRule(std::string_view text) {
   if (IsKeep(text)) return std::nullopt;
-  return ParseFormat(text);
+  absl::StatusOr<Format> format = ParseFormat(text);
+  const std::string lower = LowerCase(Trim(text));
+  const std::string type = lower.substr(0, lower.rfind('_'));
+  if (format.ok() || !type.ends_with("_k") || !ParseFormat(type).ok()) return format;
+  return Invalid("that is no type, but llama.cpp's name for a mixture of types; use ", type,
+                 ", and globs for the tensors that need more bits");
 }
 
 }  // namespace tfmt

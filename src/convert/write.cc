@@ -1,6 +1,7 @@
 #include "convert/write.h"
 
 #include "convert/cast_loss.h"
+#include "convert/embedding.h"
 #include "convert/output.h"
 #include "convert/output_metadata.h"
 #include "io/archive/file_type.h"
@@ -32,8 +33,11 @@ class ConversionWriter {
   absl::StatusOr<Warnings> Run() && {
     TFMT_ASSIGN_OR_RETURN(notes_, ChooseMetadata(input_, options_, file_));
     // Only GGUF and .tfmt files keep the types of metadata.
-    plan_.lossy = conversion_.size() < input_.names().size() || !notes_.empty() ||
+    plan_.lossy = conversion_.size() < input_.names().size() || DropsMetadata(input_, file_) ||
+                  !notes_.empty() ||
                   (file_.typed_metadata && type_ != FileType::kTfmt && type_ != FileType::kGguf);
+    if (input_.type() == FileType::kFolder && !TypeOfPath(file_.path))
+      notes_.emplace_back("the output is one .tfmt file; end its name in / to write a folder");
     for (size_t tensor = 0; tensor < conversion_.size(); ++tensor)
       TFMT_RETURN_IF_ERROR(Survey(tensor));
     if (file_.typed_metadata) gguf_type_.Update(*file_.typed_metadata);
@@ -175,6 +179,12 @@ class ConversionWriter {
       notes_.push_back(Cat("the name ", Quoted(new_name),
                            " is not safe in a zip file, so other programs see it as ",
                            Quoted(NpzMemberName(new_name))));
+    }
+    if (type_ == FileType::kFolder && target.choice.encodes() &&
+        (*target.choice.format)->kind() != "mlx" && IsEmbedding(new_name)) {
+      notes_.push_back(Cat("most runtimes cannot load an embedding in ",
+                           target.choice.format->name(), "; keep it (--format ",
+                           Quoted(name + "=keep"), ")"));
     }
     const auto load = [this, tensor] {
       if (exported_) ReleasePages(input_, NameOf(*exported_));

@@ -136,7 +136,7 @@ TEST(EncodedTensors, AFileIsReadWithoutTheFormatsCode) {
   }
   Must(Save(folder / "plain.tfmt", {{"x", ReferenceValues(q)}}));
   EXPECT_EQ(ReadFile(folder / "plain.tfmt")[12], 0);
-  EXPECT_TRUE(Fails(Save(folder / "a.safetensors", {{"q", q}}), "only a .tfmt file"));
+  EXPECT_TRUE(Fails(Save(folder / "a.safetensors", {{"q", q}}), "write a .tfmt file"));
 }
 
 TEST(EncodedTensors, VariantsHaveTheSameValues) {

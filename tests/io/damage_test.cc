@@ -62,7 +62,7 @@ TEST(Damage, AFileFromANewerVersionSaysSo) {
   };
   EXPECT_EQ(SmallArchive().substr(0, 16), std::string("\x89TFMT\r\n\x1a\1\0\0\0\0\0\0\0", 16));
   EXPECT_TRUE(Fails(FromText(with_byte(8, 2)), "version 2, which needs a newer tfmt"));
-  EXPECT_TRUE(Fails(FromText(with_byte(12, 4)), "feature 2, which needs a newer tfmt"));
+  EXPECT_TRUE(Fails(FromText(with_byte(12, 64)), "feature 6, which needs a newer tfmt"));
   EXPECT_TRUE(Fails(FromText(with_byte(28, 1)), "past the limit"));
 }
 

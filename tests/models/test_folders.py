@@ -218,6 +218,44 @@ def test_the_outputs_config_serves_if_the_input_has_none(tfmt):
     assert list(config_of("b")) == ["z", "limit", "torch_dtype", "ä"]
 
 
+def test_raw_arrays_keep_the_config_that_describes_them(tfmt):
+    wanted = make("a", awq())
+    before = config_of("a")
+    tfmt("convert", "a/part0.safetensors", "a/", "--shard-size", "2kB")
+    assert config_of("a") == before
+    np.testing.assert_array_equal(package.load("a")["layer.weight"], wanted)
+    os.remove("a/config.json")
+    assert "no config.json" in tfmt.run("inspect", "a").stderr
+
+
+def test_what_runtimes_would_not_load_is_skipped_or_warned_of(tfmt):
+    tensors = {
+        "wte.weight": EMBEDDING,
+        "a.weight": EMBEDDING[:, :192],
+        "lm_head.weight": -EMBEDDING,
+    }
+    package.save("a.tfmt", tensors)
+    warnings = tfmt.run("convert", "a.tfmt", "b/", "--format", "compressed_tensors").stderr
+    assert "multiple of 128" in warnings
+    assert "cannot load an embedding" in warnings
+    assert config_of("b")["quantization_config"]["ignore"] == ["a"]
+    with pytest.raises(ValueError, match="multiple of 128"):
+        package.save(
+            "c/", {"a.weight": package.asarray(tensors["a.weight"]).to("compressed_tensors")}
+        )
+
+
+def test_common_slips_get_a_hint(tfmt):
+    make("a", awq())
+    tfmt("convert", "a", "a/first/")
+    tfmt("convert", "a", "a/second/")
+    assert sorted(contents("a/second")) == sorted(contents("a/first"))
+    assert "end its name in /" in tfmt.error(1, "convert", "a", "a/first")
+    assert "end its name in /" in tfmt.run("convert", "a", "b").stderr
+    assert "use q4_k" in tfmt.error(2, "convert", "a", "b.gguf", "--format", "Q4_K_M")
+    assert "--format" in tfmt.error(2, "convert", "a", "b.gguf", "--dtype", "q4_0")
+
+
 def test_what_no_config_describes_is_refused(tfmt):
     make("a", awq())
     assert "one config" in tfmt.error(1, "convert", "a", "b/", "--format", "*embed*=mlx")

@@ -130,6 +130,15 @@ def test_python_writes_what_it_read(tfmt):
         package.save("e.gguf", {}, {"a": "b"}, typed_metadata={})
 
 
+def test_dropping_metadata_in_place_keeps_the_original(tfmt):
+    write("a.gguf", floats())
+    package.convert(
+        "a.gguf", "a.gguf", typed_metadata=package.load("a.gguf").typed_metadata | {"k": "v"}
+    )
+    with pytest.warns(package.ConversionWarning, match="a.gguf.original"):
+        package.convert("a.gguf", "a.gguf", typed_metadata={"k": "v"})
+
+
 def test_packing_gives_each_platform_its_variant(tfmt):
     write("a.gguf", mixed())
     tfmt("pack", "a.gguf", "a.tfmt", "--for", "ggml:avx2", "--for", "ggml:i8mm")

@@ -37,7 +37,10 @@ absl::Status CheckRegular(std::string_view action, const std::string& path, unsi
   if (S_ISREG(mode)) return absl::OkStatus();
   return WithErrno(
       absl::FailedPreconditionError(Cat("cannot ", action, " ", Quoted(path), ": it is ",
-                                        S_ISDIR(mode) ? "a directory" : "not a regular file")),
+                                        S_ISDIR(mode) ? "a directory" : "not a regular file",
+                                        S_ISDIR(mode) && action == "write"
+                                            ? "; end its name in / to write a model's folder"
+                                            : "")),
       S_ISDIR(mode) ? EISDIR : EINVAL);
 }
 

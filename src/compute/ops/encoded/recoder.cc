@@ -292,7 +292,7 @@ std::string ExactAlternatives(Format from) {
   const std::string home = from.is_encoded() ? ExactHome(*EncodingOf(from)) : "";
   return Cat("; ", home.empty() ? "" : Cat("converting to ", home, " would be exact, as would "),
              "decoding to f32", home.empty() ? " would keep every value" : "",
-             ". To allow the loss, use Requantize, requantize=True or --requantize");
+             ". To allow the loss, convert with Requantize, to(requantize=True) or --requantize");
 }
 
 }  // namespace tfmt

@@ -34,6 +34,12 @@ using PathReader = absl::FunctionRef<absl::StatusOr<Catalog>(const std::shared_p
 absl::StatusOr<Catalog> ReadFolderCatalog(const std::string& path, Source::Access access,
                                           PathReader read);
 
+// Whether the name is that of an array of a quantized layer, which means little without a config.
+bool IsRawQuantizedArray(std::string_view name);
+
+// compressed-tensors can store a last group that is not full, but its own code refuses to run one.
+absl::Status CheckWholeGroups(Format format, DimSpan shape);
+
 // Refuses an encoding that no folder can hold.
 absl::Status CheckFolderFormat(Format format);
 

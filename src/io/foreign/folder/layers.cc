@@ -300,6 +300,14 @@ ArrayLoader RawArrays::Loader(std::string_view name) const {
   };
 }
 
+bool IsRawQuantizedArray(std::string_view name) {
+  constexpr std::string_view kEnds[] = {
+      ".qweight", ".weight_packed", ".weight_scale", ".weight_scale_inv",
+      ".scales",  "_blocks",        ".absmax"};
+  return std::any_of(std::begin(kEnds), std::end(kEnds),
+                     [&](auto end) { return name.ends_with(end); });
+}
+
 absl::StatusOr<std::vector<Layer>> FindLayers(const RawArrays& arrays, const Config& quantization) {
   const Method methods[] = {{"gptq", {".qweight"}, GptqLayer},
                             {"awq", {".qweight"}, AwqLayer},

@@ -125,6 +125,14 @@ bool ShareAConfig(Format a, Format b) {
 
 }  // namespace
 
+absl::Status CheckWholeGroups(Format format, DimSpan shape) {
+  if (format->kind() != "compressed_tensors" || shape.empty()) return absl::OkStatus();
+  const int64_t size = ParseInteger(ParamOf(format, "group_size")).value_or(-1);
+  if (size < 1 || shape.back() % size == 0) return absl::OkStatus();
+  return Invalid("runtimes need the last axis of ", format.name(), " to be a multiple of ", size,
+                 ", but the shape is ", shape);
+}
+
 absl::Status CheckFolderFormat(Format format) {
   const std::string kind = IsBuiltInEncoding(format) ? format->kind() : "";
   if (kind == "mlx") {
@@ -150,10 +158,14 @@ absl::StatusOr<std::string> FolderMethodOf(const std::vector<Export>& tensors) {
                      "rename tensor ", Quoted(tensor.name), ", or give it a dtype (--dtype ",
                      Quoted(tensor.name + "=bf16"), ")");
     }
+    TFMT_RETURN_IF_ERROR(Within(Cat("tensor ", Quoted(tensor.name)),
+                                CheckWholeGroups(format, tensor.layout.shape())));
     if (!ShareAConfig(first->layout.format(), format)) {
       return Invalid("one config cannot describe both ", first->layout.format().name(), " of ",
                      Quoted(first->name), " and ", format.name(), " of ", Quoted(tensor.name),
-                     "; give them one format (--format), or write a .tfmt file");
+                     "; give them one format (--format) whose groups divide both ",
+                     first->layout.shape().back(), " and ", tensor.layout.shape().back(),
+                     " columns, or write a .tfmt file");
     }
   }
   return first == nullptr ? "" : first->layout.format()->kind();

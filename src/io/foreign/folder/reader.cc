@@ -193,6 +193,11 @@ absl::StatusOr<Catalog> ReadFolderCatalog(const std::string& path, Source::Acces
           Cat("the quantized weights of ", Quoted(place),
               " are given as raw arrays: ", std::string(joined.status().message())));
     }
+  } else if (const auto raw =
+                 std::find_if(catalog.names.begin(), catalog.names.end(), IsRawQuantizedArray);
+             raw != catalog.names.end() && folder->config.empty()) {
+    catalog.notes.push_back(Cat(Quoted(place), " has no config.json, so ", Quoted(*raw),
+                                " and the like are given as raw arrays"));
   }
   for (size_t i = 0; i < catalog.names.size(); ++i) {
     const Layout& layout = *catalog.entries[i].variants[0].layout;

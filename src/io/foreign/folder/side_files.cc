@@ -29,7 +29,7 @@ bool IsPartOfAModel(std::string_view name) {
            name.starts_with("tokenization_")));
 }
 
-// Hidden folders, such as .git, are passed over. So is the output, if it lies in the source.
+// Hidden folders, such as .git, are passed over. So are the output and other whole models.
 absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& source,
                                                    const std::string& output) {
   std::vector<std::string> names;
@@ -38,7 +38,8 @@ absl::StatusOr<std::vector<std::string>> ListFiles(const std::string& source,
        !error && entry != end; entry.increment(error)) {
     std::error_code ignored;
     const bool hidden = entry->path().filename().string().starts_with('.');
-    if (hidden || FileId::Of(entry->path()) == FileId::Of(output))
+    if (hidden || FileId::Of(entry->path() / kWeightsIndexFile) ||
+        FileId::Of(entry->path()) == FileId::Of(output))
       entry.disable_recursion_pending();
     if (entry->is_regular_file(ignored)) names.push_back(entry->path().lexically_relative(source));
     TFMT_RETURN_IF_ERROR(CheckLimit(names.size(), kMaxShards, "files in the input's folder"));

@@ -76,6 +76,15 @@ class FolderWriter {
  private:
   bool replaces_model() const { return !old_weights_.empty(); }
 
+  // Only a config that was there before can describe such arrays, so it must stay as it is.
+  bool WritesRawArrays() const {
+    const ModelFolder* source = target_.source_folder.get();
+    if (source != nullptr && !source->config.empty()) return source->raw;
+    return method_.empty() &&
+           std::any_of(tensors_.begin(), tensors_.end(),
+                       [](const Export& tensor) { return IsRawQuantizedArray(tensor.name); });
+  }
+
   // The input's config, or else the one that the output has.
   absl::StatusOr<Config> BaseConfig() {
     const ModelFolder* source = target_.source_folder.get();
@@ -86,7 +95,7 @@ class FolderWriter {
             "the input has no config.json, so add the model's own settings to the "
             "folder before a runtime loads it");
       }
-      SetQuantization(own, "", tensors_, true);  // It described the weights that are replaced.
+      if (!WritesRawArrays()) SetQuantization(own, "", tensors_, true);
       return own;
     }
     if (own.members() != source->config.members())
@@ -107,12 +116,14 @@ class FolderWriter {
     // The input's config may say more than the formats do, as about activations.
     const ModelFolder* source = target_.source_folder.get();
     Config older;
-    if (source != nullptr && source->joined == encoded) {
-      TFMT_ASSIGN_OR_RETURN(older, Config::Read(Cat(source->path, "/", kQuantizeConfigFile)));
+    const bool raw = WritesRawArrays();
+    if (raw || (source != nullptr && source->joined == encoded)) {
+      const std::string& place = source != nullptr ? source->path : folder_.target();
+      TFMT_ASSIGN_OR_RETURN(older, Config::Read(Cat(place, "/", kQuantizeConfigFile)));
     } else {
       SetQuantization(config, method_, tensors_, centered_);
     }
-    if (source == nullptr || !source->raw) SetModelDType(config, tensors_);
+    if (!raw) SetModelDType(config, tensors_);
     if (!older.empty()) {
       TFMT_RETURN_IF_ERROR(CheckReplaceable(folder_, kQuantizeConfigFile, replaces_model()));
       TFMT_RETURN_IF_ERROR(AddText(kQuantizeConfigFile, older.ToString()));
