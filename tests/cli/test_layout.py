@@ -52,6 +52,7 @@ def test_every_listed_example_works(tfmt):
         runs = [
             tfmt.run("layout", example, "--shape", s, "--dtype", "u4") for s in ("4,4", "4,4,4,4")
         ]
+        runs.append(tfmt.run("layout", example))  # An encoding brings its own shape and dtype.
         assert any(run.returncode == 0 for run in runs), example
 
 

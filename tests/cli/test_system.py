@@ -27,7 +27,7 @@ def test_no_library_is_loaded_from_the_current_folder(tfmt):
 @pytest.mark.usefixtures("manual_files")
 def test_a_command_that_fails_changes_no_output(tfmt):
     Path("old.tfmt").write_text("old")
-    before = {path: path.read_bytes() for path in Path().iterdir()}
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     for command in (
         "convert model.safetensors model.safetensors --dtype f16 --json",
         "convert model.safetensors old.tfmt",
@@ -39,7 +39,7 @@ def test_a_command_that_fails_changes_no_output(tfmt):
         assert failed.returncode == 1
     for drawing in ("/dev/full", "none/a.dot"):
         assert tfmt.run("optimize", "model.onnx", "old.tfmt", "--dot", drawing).returncode == 1
-    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
 
 
 @pytest.fixture
