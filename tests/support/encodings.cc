@@ -98,7 +98,7 @@ Format RandomEncoding(Random& random) {
     const double step = random.Pick({1.0, 0.37});
     formula = "table T";
     for (int i = 0; i < 1 << bits; ++i)
-      formula += Cat(" ", step * ((i * 7 + 3) % (1 << bits) * 3 - (3 << bits) / 2));
+      formula += Cat(" ", step * ((i * 7 + 3) % (1 << bits) * 3 - (3 << (bits - 1))));
     formula += "; code T[q];";
   }
   const DType scale = random.Pick({kF16, kF16, kBF16, kF32});

@@ -23,7 +23,7 @@ class PlanarParams {
 
   // The first choice is the default.
   std::string Choice(const std::string& key, std::vector<std::string> choices) {
-    const std::string value = LowerCase(Given(key, choices[0]));
+    std::string value = LowerCase(Given(key, choices[0]));
     if (std::find(choices.begin(), choices.end(), value) == choices.end()) {
       std::sort(choices.begin(), choices.end());
       Fail(kind_, " needs ", key, " to be one of ", absl::StrJoin(choices, ", "), ", not ",

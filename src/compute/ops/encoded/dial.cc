@@ -147,8 +147,9 @@ bool DialProduct::AddFactors(Nodes nodes) {
     return true;
   }
   std::optional<Dial> dial = Dial::For(*encoding_, nodes);
-  if (dial) dials_.push_back(*std::move(dial));
-  return dial.has_value();
+  if (!dial) return false;
+  dials_.push_back(*std::move(dial));
+  return true;
 }
 
 std::optional<DialProduct> DialProduct::For(const Encoding& encoding, int term) {

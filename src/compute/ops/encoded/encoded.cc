@@ -84,7 +84,7 @@ absl::Status WriteEncoded(Tensor source, Tensor destination, bool filling) {
   const std::string name =
       quantized ? Cat("quantized ", source.dtype()) : source.layout().ToString();
   const absl::StatusOr<Tensor> encoded = quantized ? AsEncoded(source) : source;
-  const absl::Status status =
+  absl::Status status =
       encoded.ok() ? RecodeTensor(*encoded, destination, filling) : encoded.status();
   if (!absl::IsFailedPrecondition(status)) return status;
   return absl::FailedPreconditionError(
@@ -145,7 +145,7 @@ absl::StatusOr<Layout> EncodedLike(const Layout& view, DimSpan shape) {
 
 absl::StatusOr<Layout> StoredEncodedLayout(const Layout& layout) {
   if (!HasAllValues(layout)) {
-    const absl::StatusOr<Layout> own = EncodedLike(layout, layout.shape());
+    absl::StatusOr<Layout> own = EncodedLike(layout, layout.shape());
     if (own.ok()) return own;
     return absl::FailedPreconditionError(
         Cat("this view cuts a block, so it cannot keep its codes: ",
