@@ -82,10 +82,4 @@ if(TFMT_WITH_OPENCL)
   target_compile_definitions(tfmt_opencl_internal INTERFACE CL_USE_DEPRECATED_OPENCL_1_2_APIS)
 endif()
 
-if(TFMT_WITH_GRAPH)
-  tfmt_add_component(
-    graph
-    FOLDERS graph graph/onnx graph/passes graph/run graph/targets
-    USES core onednn
-    PRIVATE ${text_libraries} ${TFMT_ONNX_LIBRARIES} DNNL::dnnl simdjson::simdjson OpenMP::OpenMP_CXX)
-endif()
+include(graph/components.cmake)

@@ -6,8 +6,8 @@
 
 #include "graph/onnx/lowering.h"
 #include "graph/onnx/tensors.h"
+#include "graph/ops/rewriter.h"
 #include "graph/passes/verify.h"
-#include "graph/rewriter.h"
 
 namespace tfmt::graph {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "graph/onnx/tensors.h"
-#include "graph/ops.h"
+#include "graph/ops/ops.h"
 #include "tfmt/element.h"
 
 namespace tfmt::graph {
@@ -114,7 +114,7 @@ class Lowering {
   Dims Ints(size_t input, const std::string& key) {
     if (!Has(input)) return call_.Ints(key);
     if (IsFixed(input))
-      return Checked(Call{node_.attributes, {*graph_.value(In(input)).data}}.Parameter(0), {});
+      return Checked(OpCall{node_.attributes, {*graph_.value(In(input)).data}}.Parameter(0), {});
     Refuse(Cat("computed ", key));
     return {};
   }
@@ -270,7 +270,7 @@ class Lowering {
 
   Graph& graph_;
   const Node& node_;
-  Call call_;
+  OpCall call_;
   const std::string& name_;
   int64_t opset_;
   absl::Status status_;

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/layouts.h"
-#include "graph/rewriter.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {
@@ -41,7 +41,7 @@ class TransposeAbsorber {
  private:
   absl::Status Visit(Node node) {
     const ValueId result = node.outputs[0];
-    if (Is(graph_, node, Op::Kind::kTranspose)) {
+    if (Is(graph_, node, OpInfo::Kind::kTranspose)) {
       const ValueId input = node.inputs[0];
       pending_[result] = Composed(pending_[input], PermutationOf({node.attributes}, RankOf(input)));
       rewriter_.Replace(result, rewriter_.Find(input));
@@ -72,7 +72,7 @@ class TransposeAbsorber {
   // Makes the node work on values that are still to be transposed by `order`, if it can.
   bool RenumberAxes(Node& node, const Order& order) const {
     const int rank = static_cast<int>(order.size());
-    const Call call = {node.attributes};
+    const OpCall call = {node.attributes};
     if (node.op == "Concat") {
       node.attributes["axis"] = Dims{order[*call.Axis("axis", 0, rank)]};
     } else if (node.op == "Pad") {
@@ -85,8 +85,8 @@ class TransposeAbsorber {
       for (int64_t& axis : axes) axis = order[*call.Axis("", axis, rank)];
       node.attributes["axes"] = axes;
     } else {
-      return Is(graph_, node, Op::Kind::kElementwise) ||
-             (Is(graph_, node, Op::Kind::kReorder) && !IsPureReorder(graph_, node));
+      return Is(graph_, node, OpInfo::Kind::kElementwise) ||
+             (Is(graph_, node, OpInfo::Kind::kReorder) && !IsPureReorder(graph_, node));
     }
     return true;
   }

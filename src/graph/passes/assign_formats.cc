@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "graph/layouts.h"
-#include "graph/passes/choices.h"
+#include "graph/ops/choices.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/rewriter.h"
 #include "graph/passes/solver.h"
-#include "graph/rewriter.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {
@@ -74,7 +74,7 @@ class FormatAssigner {
       return;
     }
     std::vector<Format> offered;
-    if (Is(graph_, node, Op::Kind::kTranspose)) {
+    if (Is(graph_, node, OpInfo::Kind::kTranspose)) {
       const ValueId source = BehindReorders(graph_, node.inputs[0]);
       const int producer = graph_.value(source).producer;
       for (size_t i = 0; i < (producer < 0 ? 1 : choices_[producer].size()); ++i)

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "graph/layouts.h"
-#include "graph/ops.h"
-#include "graph/passes/choices.h"
+#include "graph/ops/choices.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/ops.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {
@@ -21,7 +21,7 @@ ReorderCount CountReorders(const Graph& graph, const Target& target) {
   for (const Node& node : graph.nodes()) {
     const Value& result = graph.value(node.outputs[0]);
     if (result.data) continue;
-    if (IsPureReorder(graph, node) || Is(graph, node, Op::Kind::kTranspose)) {
+    if (IsPureReorder(graph, node) || Is(graph, node, OpInfo::Kind::kTranspose)) {
       if (!IsFreeView(graph, node)) add(result, *graph.value(node.inputs[0]).layout);
     } else if (!Accepts(target, graph, node)) {
       const std::vector<Choice> choices = ChoicesOf(graph, node, target);

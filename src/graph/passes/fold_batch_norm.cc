@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "graph/rewriter.h"
+#include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
 #include "tfmt/reduce.h"
 #include "tfmt/view.h"
@@ -29,7 +29,7 @@ class AffineChain {
   // Takes in `next`, which uses the result, if it scales or shifts each channel by a constant.
   bool Extend(const Node& next) {
     if (next.inputs.size() != 2 || !next.post_ops.empty() ||
-        !Is(graph_, next, Op::Kind::kElementwise))
+        !Is(graph_, next, OpInfo::Kind::kElementwise))
       return false;
     const bool first = next.inputs[0] == result_;
     const std::optional<Tensor> operand = PerChannel(graph_.value(next.inputs[first ? 1 : 0]));

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "graph/rewriter.h"
+#include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {
@@ -11,10 +11,10 @@ absl::StatusOr<Graph> FoldConstants(const Graph& graph) {
   for (Node node : graph.nodes()) {
     const Value& result = graph.value(node.outputs[0]);
     if (result.data && !result.symbolic) continue;  // The rewriter takes it for a constant.
-    const Op* op = OpOf(graph, node);
+    const OpInfo* op = OpOf(graph, node);
     for (ValueId& input : node.inputs) input = rewriter.Find(input);
     const auto fixed = [&](ValueId id) { return IsConstant(folded.value(id)); };
-    if (op == nullptr || op->kind == Op::Kind::kPrimitive ||
+    if (op == nullptr || op->kind == OpInfo::Kind::kPrimitive ||
         !std::all_of(node.inputs.begin(), node.inputs.end(), fixed)) {
       TFMT_RETURN_IF_ERROR(rewriter.Add(std::move(node)));
       continue;

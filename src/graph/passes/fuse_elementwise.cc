@@ -1,5 +1,5 @@
-#include "graph/layouts.h"
-#include "graph/rewriter.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {
@@ -16,7 +16,7 @@ class Fuser {
 
   absl::StatusOr<Graph> Run() && {
     // A convolution gains more from a post-op than another elementwise operation would.
-    for (const Op::Kind kind : {Op::Kind::kPrimitive, Op::Kind::kElementwise}) {
+    for (const OpInfo::Kind kind : {OpInfo::Kind::kPrimitive, OpInfo::Kind::kElementwise}) {
       for (size_t i = 0; i < nodes_.size(); ++i) {
         if (!claimed_[i] && Is(graph_, graph_.nodes()[i], kind)) GrowChain(i, kind);
       }
@@ -33,8 +33,8 @@ class Fuser {
   static constexpr size_t kMostPostOps = 12;
 
   // The fused node takes the place of its last part, where all its operands exist.
-  void GrowChain(size_t place, Op::Kind kind) {
-    const bool mixes = kind == Op::Kind::kElementwise && target_.MixesFormats();
+  void GrowChain(size_t place, OpInfo::Kind kind) {
+    const bool mixes = kind == OpInfo::Kind::kElementwise && target_.MixesFormats();
     Node chain = *std::exchange(nodes_[place], std::nullopt);
     claimed_[place] = true;
     while (!graph_.value(chain.outputs[0]).data) {
@@ -62,8 +62,8 @@ class Fuser {
     nodes_[place] = std::move(chain);
   }
 
-  std::optional<Node> Appended(Node chain, const Node& next, Op::Kind kind) const {
-    if (!Is(graph_, next, Op::Kind::kElementwise)) return std::nullopt;
+  std::optional<Node> Appended(Node chain, const Node& next, OpInfo::Kind kind) const {
+    if (!Is(graph_, next, OpInfo::Kind::kElementwise)) return std::nullopt;
     const Layout& before = *graph_.value(chain.outputs[0]).layout;
     const Layout& after = *graph_.value(next.outputs[0]).layout;
     const size_t own = OwnInputCount(next);
@@ -72,7 +72,7 @@ class Fuser {
     // Broadcasting the result so far would compute it several times.
     if (at >= own || !IsFloat(before.dtype()) || after.dtype() != before.dtype() ||
         after.shape() != before.shape() ||
-        (kind == Op::Kind::kPrimitive && after.format() != before.format())) {
+        (kind == OpInfo::Kind::kPrimitive && after.format() != before.format())) {
       return std::nullopt;
     }
     using enum PostOp::Operand;

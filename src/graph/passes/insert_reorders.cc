@@ -1,5 +1,5 @@
-#include "graph/layouts.h"
-#include "graph/rewriter.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {

@@ -1,4 +1,4 @@
-#include "graph/rewriter.h"
+#include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
 #include "tfmt/reorder.h"
 
@@ -7,7 +7,7 @@ namespace tfmt::graph {
 absl::StatusOr<Graph> PackWeights(const Graph& graph) {
   TFMT_ASSIGN_OR_RETURN(Rewriter rewriter, Rewriter::Start(graph));
   for (const Node& node : graph.nodes()) {
-    if (!Is(graph, node, Op::Kind::kReorder) || !IsConstant(graph.value(node.inputs[0]))) {
+    if (!Is(graph, node, OpInfo::Kind::kReorder) || !IsConstant(graph.value(node.inputs[0]))) {
       TFMT_RETURN_IF_ERROR(rewriter.Copy(node));
       continue;
     }

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "compute/expr/promotion.h"
-#include "graph/rewriter.h"
+#include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {
@@ -12,7 +12,7 @@ absl::StatusOr<Graph> SimplifyReorders(const Graph& graph) {
   std::map<std::pair<ValueId, std::string>, ValueId> made;
   const auto dtype_of = [&](ValueId id) { return simpler.value(id).layout->dtype(); };
   for (const Node& node : graph.nodes()) {
-    if (!Is(graph, node, Op::Kind::kReorder)) {
+    if (!Is(graph, node, OpInfo::Kind::kReorder)) {
       TFMT_RETURN_IF_ERROR(rewriter.Copy(node));
       continue;
     }
@@ -21,7 +21,7 @@ absl::StatusOr<Graph> SimplifyReorders(const Graph& graph) {
     // The reorder before is not needed if it keeps every value, or if its cast is the only one.
     while (*simpler.value(source).layout != wanted && simpler.value(source).producer >= 0) {
       const Node& before = simpler.nodes()[simpler.value(source).producer];
-      if (!Is(simpler, before, Op::Kind::kReorder) ||
+      if (!Is(simpler, before, OpInfo::Kind::kReorder) ||
           (dtype_of(source) != wanted.dtype() &&
            !HoldsAll(dtype_of(source), dtype_of(before.inputs[0])))) {
         break;

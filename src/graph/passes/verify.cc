@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "graph/ops.h"
-#include "graph/passes/choices.h"
+#include "graph/ops/choices.h"
+#include "graph/ops/ops.h"
 
 namespace tfmt::graph {
 

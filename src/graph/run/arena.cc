@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "core/arithmetic.h"
-#include "graph/layouts.h"
-#include "graph/ops.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/ops.h"
 
 namespace tfmt::graph {
 namespace {
@@ -53,7 +53,7 @@ int64_t RoomFor(const Value& value) { return RoundUp(value.layout->size_bytes(),
 
 const Value* KnownSource(const Graph& graph, const Node& node) {
   const Value& source = graph.value(node.inputs[0]);
-  return source.data && Is(graph, node, Op::Kind::kReorder) ? &source : nullptr;
+  return source.data && Is(graph, node, OpInfo::Kind::kReorder) ? &source : nullptr;
 }
 
 ArenaPlan PlanArena(const Graph& graph, absl::Span<const ValueId> addends) {

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <list>
 
-#include "graph/run/program.h"
-#include "graph/run/resize.h"
+#include "graph/run/schedule.h"
+#include "graph/run/specialize.h"
 #include "tfmt/reorder.h"
 #include "tfmt/runtime.h"
 
@@ -60,7 +60,7 @@ absl::Status CheckShapes(const Graph& graph, const Inputs& inputs) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Program> PlanFor(SharedModel& model, const Inputs& inputs) {
+absl::StatusOr<Schedule> PlanFor(SharedModel& model, const Inputs& inputs) {
   const Graph& graph = model.graph();
   TFMT_RETURN_IF_ERROR(CheckShapes(graph, inputs));
   std::vector<Dims> shapes;
@@ -69,9 +69,9 @@ absl::StatusOr<Program> PlanFor(SharedModel& model, const Inputs& inputs) {
     shapes.push_back(inputs[i]->layout().map().shape);
     as_planned = as_planned && shapes[i] == graph.value(graph.inputs()[i]).layout->shape();
   }
-  if (as_planned) return Program::Create(graph, model);
+  if (as_planned) return Schedule::Create(graph, model);
   TFMT_ASSIGN_OR_RETURN(const Graph resized, Within("for these shapes", Resized(graph, shapes)));
-  return Program::Create(resized, model);
+  return Schedule::Create(resized, model);
 }
 
 }  // namespace
@@ -94,7 +94,7 @@ struct PlannedRun {
     return copies[i]->second.Run(absl::MakeConstSpan(&given, 1), own);
   }
 
-  Program program;
+  Schedule program;
   int threads;
   std::vector<std::optional<std::pair<Layout, Plan>>> copies;
 };
@@ -118,7 +118,7 @@ absl::StatusOr<absl::Span<const Tensor>> Context::Run(const NamedTensors& inputs
   auto run = runs.begin();
   while (run != runs.end() && !run->Suits(matched)) ++run;
   if (run == runs.end()) {
-    TFMT_ASSIGN_OR_RETURN(Program program, PlanFor(*model, matched));
+    TFMT_ASSIGN_OR_RETURN(Schedule program, PlanFor(*model, matched));
     if (runs.size() == kKeptRuns) runs.pop_back();
     run = runs.insert(runs.end(),
                       {std::move(program), ThreadCount(), {matched.size(), std::nullopt}});

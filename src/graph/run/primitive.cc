@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "core/axis_map.h"
-#include "graph/layouts.h"
-#include "graph/sliding.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/sliding.h"
 
 namespace tfmt::graph {
 namespace {
@@ -18,7 +18,7 @@ Sizes SizesOf(DimSpan dims) { return {dims.begin(), dims.end()}; }
 
 // False if oneDNN has no such activation.
 bool AppendActivation(const PostOp& post, dnnl::post_ops& list) {
-  const Call call = {post.attributes};
+  const OpCall call = {post.attributes};
   const auto append = [&](Algorithm algorithm, double alpha = 0, double beta = 0) {
     onednn::AppendEltwise(list, algorithm, static_cast<float>(alpha), static_cast<float>(beta));
     return true;
@@ -213,7 +213,7 @@ class PrimitiveMaker {
   const Node& node_;
   const PrimitiveFormats& formats_;
   std::vector<Tensor> inputs_;
-  Call call_;
+  OpCall call_;
   const Layout& source_;
   const Layout& result_;
   onednn::Operands operands_;
@@ -223,7 +223,7 @@ class PrimitiveMaker {
 }  // namespace
 
 bool RunsOnOneDnn(const Graph& graph, const Node& node) {
-  if (!Is(graph, node, Op::Kind::kPrimitive)) return false;
+  if (!Is(graph, node, OpInfo::Kind::kPrimitive)) return false;
   const Layout& result = *graph.value(node.outputs[0]).layout;
   return result.element_count() > 0 &&
          !(node.op.starts_with("Reduce") &&
@@ -234,7 +234,7 @@ bool Slides(const Graph& graph, const Node& node) {
   if (node.op != "ReduceMean" && node.op != "ReduceMax")
     return node.op == "Conv" || node.op.ends_with("Pool");
   const int rank = graph.value(node.inputs[0]).layout->rank();
-  const std::vector<bool> reduced = *Call{node.attributes}.AxisFlags(rank);
+  const std::vector<bool> reduced = *OpCall{node.attributes}.AxisFlags(rank);
   return rank >= 3 && rank <= 5 && !reduced[0] && !reduced[1] &&
          std::count(reduced.begin(), reduced.end(), true) == rank - 2;
 }

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "graph/ops.h"
+#include "graph/ops/ops.h"
 #include "interop/onednn/support.h"
 
 namespace tfmt::graph {

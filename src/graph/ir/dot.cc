@@ -1,8 +1,8 @@
 // A graph for Graphviz.
 
 #include "absl/strings/str_replace.h"
-#include "graph/layouts.h"
-#include "graph/rewriter.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/rewriter.h"
 
 namespace tfmt::graph {
 namespace {

@@ -3,24 +3,24 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/ops.h"
+#include "graph/ops/ops.h"
 
 namespace tfmt::graph {
 namespace {
 
-absl::StatusOr<Layout> InferBroadcast(const Call& call) {
+absl::StatusOr<Layout> InferBroadcast(const OpCall& call) {
   TFMT_ASSIGN_OR_RETURN(const Dims shape,
                         BroadcastShapes(call.inputs.front().shape(), call.inputs.back().shape()));
   return Layout::Create(call.inputs[0].dtype(), shape);
 }
 
-absl::StatusOr<Layout> InferAlike(const Call& call) {
+absl::StatusOr<Layout> InferAlike(const OpCall& call) {
   if (call.inputs.front().dtype() == call.inputs.back().dtype()) return InferBroadcast(call);
   return Invalid("its inputs are ", call.inputs.front().dtype(), " and ",
                  call.inputs.back().dtype());
 }
 
-absl::StatusOr<Layout> InferCast(const Call& call) {
+absl::StatusOr<Layout> InferCast(const OpCall& call) {
   TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(call.Text("to", "")));
   return Layout::Create(dtype, call.inputs[0].shape());
 }
@@ -39,52 +39,52 @@ Expr AsTypeOf(const Expr& model, const Expr& x) {
   return IsFloat(dtype) ? x : Truncated(x, dtype);
 }
 
-Expr Clipped(const Call& call, const Expr& x, const Expr& /*unused*/) {
+Expr Clipped(const OpCall& call, const Expr& x, const Expr& /*unused*/) {
   const Expr raised = call.Has("min") ? Maximum(x, call.Float("min", 0)) : x;
   return call.Has("max") ? Minimum(raised, call.Float("max", 0)) : raised;
 }
 
-Expr GeluFormula(const Call& call, const Expr& x, const Expr& /*unused*/) {
+Expr GeluFormula(const OpCall& call, const Expr& x, const Expr& /*unused*/) {
   if (call.Text("approximate", "none") != "tanh") return Gelu(x);
   return x * Sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
 }
 
-using Formula = decltype(Op::formula);
+using Formula = decltype(OpInfo::formula);
 
-constexpr Op Binary(std::string_view name, Formula formula) {
-  return {name, Op::Kind::kElementwise, 2, 2, "", InferAlike, nullptr, formula};
+constexpr OpInfo Binary(std::string_view name, Formula formula) {
+  return {name, OpInfo::Kind::kElementwise, 2, 2, "", InferAlike, nullptr, formula};
 }
 
-constexpr Op Unary(std::string_view name, std::string_view attributes, Formula formula) {
-  return {name, Op::Kind::kElementwise, 1, 1, attributes, InferAlike, nullptr, formula};
+constexpr OpInfo Unary(std::string_view name, std::string_view attributes, Formula formula) {
+  return {name, OpInfo::Kind::kElementwise, 1, 1, attributes, InferAlike, nullptr, formula};
 }
 
 template <Expr (*kFunction)(const Expr&, const Expr&)>
-Expr OfBoth(const Call& /*call*/, const Expr& a, const Expr& b) {
+Expr OfBoth(const OpCall& /*call*/, const Expr& a, const Expr& b) {
   return kFunction(a, b);
 }
 
 template <Expr (*kFunction)(const Expr&)>
-Expr OfFirst(const Call& /*call*/, const Expr& x, const Expr& /*unused*/) {
+Expr OfFirst(const OpCall& /*call*/, const Expr& x, const Expr& /*unused*/) {
   return kFunction(x);
 }
 
 using X = const Expr&;
 
-constexpr Op kElementwiseOps[] = {
-    Binary("Add", [](const Call&, X a, X b) { return a + b; }),
-    Binary("Sub", [](const Call&, X a, X b) { return a - b; }),
-    Binary("Mul", [](const Call&, X a, X b) { return a * b; }),
-    Binary("Div", [](const Call&, X a, X b) { return AsTypeOf(a, a / b); }),
+constexpr OpInfo kElementwiseOps[] = {
+    Binary("Add", [](const OpCall&, X a, X b) { return a + b; }),
+    Binary("Sub", [](const OpCall&, X a, X b) { return a - b; }),
+    Binary("Mul", [](const OpCall&, X a, X b) { return a * b; }),
+    Binary("Div", [](const OpCall&, X a, X b) { return AsTypeOf(a, a / b); }),
     Binary("Min", OfBoth<Minimum>),
     Binary("Max", OfBoth<Maximum>),
-    Binary("PRelu", [](const Call&, X x, X slope) { return Where(Less(x, 0), x * slope, x); }),
-    {"Pow", Op::Kind::kElementwise, 2, 2, "", InferBroadcast, nullptr,
-     [](const Call&, X a, X b) { return AsTypeOf(a, Power(a, b)); }},
-    {"Cast", Op::Kind::kElementwise, 1, 1, "to:s", InferCast, nullptr,
-     [](const Call& call, X x, X) { return Truncated(x, *ParseDType(call.Text("to", ""))); }},
+    Binary("PRelu", [](const OpCall&, X x, X slope) { return Where(Less(x, 0), x * slope, x); }),
+    {"Pow", OpInfo::Kind::kElementwise, 2, 2, "", InferBroadcast, nullptr,
+     [](const OpCall&, X a, X b) { return AsTypeOf(a, Power(a, b)); }},
+    {"Cast", OpInfo::Kind::kElementwise, 1, 1, "to:s", InferCast, nullptr,
+     [](const OpCall& call, X x, X) { return Truncated(x, *ParseDType(call.Text("to", ""))); }},
     Unary("Abs", "", OfFirst<Abs>),
-    Unary("Neg", "", [](const Call&, X x, X) { return -x; }),
+    Unary("Neg", "", [](const OpCall&, X x, X) { return -x; }),
     Unary("Exp", "", OfFirst<Exp>),
     Unary("Log", "", OfFirst<Log>),
     Unary("Sqrt", "", OfFirst<Sqrt>),
@@ -93,25 +93,25 @@ constexpr Op kElementwiseOps[] = {
     Unary("Tanh", "", OfFirst<Tanh>),
     Unary("Gelu", "approximate:s", GeluFormula),
     Unary("Clip", "min:f,max:f", Clipped),
-    Unary("Reciprocal", "", [](const Call&, X x, X) { return 1 / x; }),
-    Unary("Softplus", "", [](const Call&, X x, X) { return Relu(x) + Log(1 + Exp(-Abs(x))); }),
-    Unary("HardSwish", "", [](const Call&, X x, X) { return x * Clip(x / 6 + 0.5, 0, 1); }),
+    Unary("Reciprocal", "", [](const OpCall&, X x, X) { return 1 / x; }),
+    Unary("Softplus", "", [](const OpCall&, X x, X) { return Relu(x) + Log(1 + Exp(-Abs(x))); }),
+    Unary("HardSwish", "", [](const OpCall&, X x, X) { return x * Clip(x / 6 + 0.5, 0, 1); }),
     Unary("HardSigmoid", "alpha:f,beta:f",
-          [](const Call& call, X x, X) {
+          [](const OpCall& call, X x, X) {
             return Clip(x * call.Float("alpha", 0.2) + call.Float("beta", 0.5), 0, 1);
           }),
     Unary("LeakyRelu", "alpha:f",
-          [](const Call& call, X x, X) {
+          [](const OpCall& call, X x, X) {
             return Where(Less(x, 0), x * call.Float("alpha", 0.01), x);
           }),
     Unary("Elu", "alpha:f",
-          [](const Call& call, X x, X) {
+          [](const OpCall& call, X x, X) {
             return Where(Less(x, 0), (Exp(x) - 1) * call.Float("alpha", 1), x);
           }),
 };
 
 }  // namespace
 
-absl::Span<const Op> ElementwiseOps() { return kElementwiseOps; }
+absl::Span<const OpInfo> ElementwiseOps() { return kElementwiseOps; }
 
 }  // namespace tfmt::graph

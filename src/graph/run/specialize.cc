@@ -1,6 +1,6 @@
-#include "graph/run/resize.h"
+#include "graph/run/specialize.h"
 
-#include "graph/rewriter.h"
+#include "graph/ops/rewriter.h"
 
 namespace tfmt::graph {
 namespace {

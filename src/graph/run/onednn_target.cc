@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <mutex>
 
-#include "graph/layouts.h"
-#include "graph/passes/choices.h"
-#include "graph/rewriter.h"
+#include "graph/ir/storage.h"
+#include "graph/ops/choices.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/rewriter.h"
 #include "graph/run/primitive.h"
-#include "graph/storage.h"
 #include "tfmt/runtime.h"
 
 namespace tfmt::graph {
@@ -127,7 +127,7 @@ class OneDnn final : public Target {
   }
 
   bool CanFuse(const Graph& graph, const Node& fused) const override {
-    if (!RunsOnOneDnn(graph, fused)) return Is(graph, fused, Op::Kind::kElementwise);
+    if (!RunsOnOneDnn(graph, fused)) return Is(graph, fused, OpInfo::Kind::kElementwise);
     return Cached(fusable_, graph, fused, [&] {
       Node alone = fused;
       alone.inputs.resize(OwnInputCount(fused));

@@ -1,7 +1,7 @@
 // The formats that a node may have.
 
-#ifndef TFMT_GRAPH_PASSES_CHOICES_H_
-#define TFMT_GRAPH_PASSES_CHOICES_H_
+#ifndef TFMT_GRAPH_OPS_CHOICES_H_
+#define TFMT_GRAPH_OPS_CHOICES_H_
 
 #include <vector>
 
@@ -32,4 +32,4 @@ double BytesTouched(const Graph& graph, const Node& node, Format format);
 
 }  // namespace tfmt::graph
 
-#endif  // TFMT_GRAPH_PASSES_CHOICES_H_
+#endif  // TFMT_GRAPH_OPS_CHOICES_H_

@@ -1,7 +1,7 @@
 // A graph for other extents of its symbolic dimensions.
 
-#ifndef TFMT_GRAPH_RUN_RESIZE_H_
-#define TFMT_GRAPH_RUN_RESIZE_H_
+#ifndef TFMT_GRAPH_RUN_SPECIALIZE_H_
+#define TFMT_GRAPH_RUN_SPECIALIZE_H_
 
 #include "tfmt/graph.h"
 
@@ -12,4 +12,4 @@ absl::StatusOr<Graph> Resized(const Graph& graph, absl::Span<const Dims> shapes)
 
 }  // namespace tfmt::graph
 
-#endif  // TFMT_GRAPH_RUN_RESIZE_H_
+#endif  // TFMT_GRAPH_RUN_SPECIALIZE_H_

@@ -4,8 +4,8 @@
 
 #include <charconv>
 
-#include "graph/ops.h"
-#include "graph/storage.h"
+#include "graph/ir/storage.h"
+#include "graph/ops/ops.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt::graph {

@@ -1,11 +1,11 @@
-#include "graph/layouts.h"
+#include "graph/ops/layouts.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "core/map_edit.h"
 #include "formats/tag.h"
-#include "graph/ops.h"
+#include "graph/ops/ops.h"
 
 namespace tfmt::graph {
 namespace {
@@ -54,19 +54,20 @@ Format ChannelBlocks(int rank, int block) {
 }
 
 bool IsFreeView(const Graph& graph, const Node& node) {
-  const Op* op = OpOf(graph, node);
+  const OpInfo* op = OpOf(graph, node);
   if (op == nullptr) return false;
   const Layout& from = *graph.value(node.inputs[0]).layout;
   const Layout& to = *graph.value(node.outputs[0]).layout;
-  if (op->kind == Op::Kind::kReshape) return IsRowMajor(from);
-  if (op->kind == Op::Kind::kReorder) return SameBytes(from, to);
-  return op->kind == Op::Kind::kTranspose &&
+  if (op->kind == OpInfo::Kind::kReshape) return IsRowMajor(from);
+  if (op->kind == OpInfo::Kind::kReorder) return SameBytes(from, to);
+  return op->kind == OpInfo::Kind::kTranspose &&
          LiesAsTransposed(from, PermutationOf({node.attributes}, from.rank()), to);
 }
 
 bool IsPureReorder(const Graph& graph, const Node& node) {
-  return Is(graph, node, Op::Kind::kReorder) && graph.value(node.inputs[0]).layout->dtype() ==
-                                                    graph.value(node.outputs[0]).layout->dtype();
+  return Is(graph, node, OpInfo::Kind::kReorder) &&
+         graph.value(node.inputs[0]).layout->dtype() ==
+             graph.value(node.outputs[0]).layout->dtype();
 }
 
 }  // namespace tfmt::graph

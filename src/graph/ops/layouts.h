@@ -1,7 +1,7 @@
 // Questions about the layouts of a graph's values, all of which are contiguous.
 
-#ifndef TFMT_GRAPH_LAYOUTS_H_
-#define TFMT_GRAPH_LAYOUTS_H_
+#ifndef TFMT_GRAPH_OPS_LAYOUTS_H_
+#define TFMT_GRAPH_OPS_LAYOUTS_H_
 
 #include <optional>
 
@@ -39,4 +39,4 @@ bool IsPureReorder(const Graph& graph, const Node& node);
 
 }  // namespace tfmt::graph
 
-#endif  // TFMT_GRAPH_LAYOUTS_H_
+#endif  // TFMT_GRAPH_OPS_LAYOUTS_H_

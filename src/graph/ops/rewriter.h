@@ -1,11 +1,11 @@
 // Making a new graph from an old one, node by node.
 
-#ifndef TFMT_GRAPH_REWRITER_H_
-#define TFMT_GRAPH_REWRITER_H_
+#ifndef TFMT_GRAPH_OPS_REWRITER_H_
+#define TFMT_GRAPH_OPS_REWRITER_H_
 
 #include <vector>
 
-#include "graph/ops.h"
+#include "graph/ops/ops.h"
 
 namespace tfmt::graph {
 
@@ -51,4 +51,4 @@ inline bool IsConstant(const Value& value) { return value.data && value.producer
 
 }  // namespace tfmt::graph
 
-#endif  // TFMT_GRAPH_REWRITER_H_
+#endif  // TFMT_GRAPH_OPS_REWRITER_H_

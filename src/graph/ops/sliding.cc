@@ -1,4 +1,4 @@
-#include "graph/sliding.h"
+#include "graph/ops/sliding.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 namespace tfmt::graph {
 namespace {
 
-absl::StatusOr<Dims> PerAxis(const Call& call, const std::string& key, size_t count,
+absl::StatusOr<Dims> PerAxis(const OpCall& call, const std::string& key, size_t count,
                              int64_t least) {
   constexpr int64_t kMost = 1 << 24;
   Dims numbers = call.Ints(key, Dims(count, least));
@@ -19,7 +19,7 @@ absl::StatusOr<Dims> PerAxis(const Call& call, const std::string& key, size_t co
 
 }  // namespace
 
-absl::StatusOr<SlidingWindow> WindowOf(const Call& call) {
+absl::StatusOr<SlidingWindow> WindowOf(const OpCall& call) {
   const DimSpan shape = call.inputs[0].shape();
   if (shape.size() < 3 || shape.size() > 5)
     return Invalid("its input must have rank 3 to 5, not shape ", shape);

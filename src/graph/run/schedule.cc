@@ -1,12 +1,12 @@
-#include "graph/run/program.h"
+#include "graph/run/schedule.h"
 
 #include <algorithm>
 
-#include "graph/layouts.h"
-#include "graph/passes/choices.h"
-#include "graph/rewriter.h"
+#include "graph/ir/storage.h"
+#include "graph/ops/choices.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/rewriter.h"
 #include "graph/run/arena.h"
-#include "graph/storage.h"
 #include "tfmt/passes.h"
 #include "tfmt/reorder.h"
 
@@ -49,7 +49,7 @@ absl::StatusOr<Primitives> MakePrimitives(const Graph& graph, const Target* judg
 
 }  // namespace
 
-class Program::Builder {
+class Schedule::Builder {
  public:
   Builder(const Graph& graph, SharedModel& model, Primitives primitives)
       : graph_(graph),
@@ -57,7 +57,7 @@ class Program::Builder {
         primitives_(std::move(primitives)),
         tensors_(graph.values().size()) {}
 
-  absl::StatusOr<Program> Build() && {
+  absl::StatusOr<Schedule> Build() && {
     TFMT_RETURN_IF_ERROR(Allocate());
     program_.stream_ = dnnl::stream(onednn::CpuEngine());
     for (ValueId id = 0; id < std::ssize(tensors_); ++id) {
@@ -128,7 +128,7 @@ class Program::Builder {
     }
     if (plan_.alias[id] != kNoValue) return absl::OkStatus();
     step.kernel = "tfmt";
-    if (Is(graph_, node, Op::Kind::kPrimitive))
+    if (Is(graph_, node, OpInfo::Kind::kPrimitive))
       return AddWrite({ApplyPostOps(node, 0, inputs[0], inputs), out});
     TFMT_ASSIGN_OR_RETURN(const std::vector<Write> writes, WritesOf(node, inputs, out));
     for (const Write& write : writes) TFMT_RETURN_IF_ERROR(AddWrite(write));
@@ -164,10 +164,10 @@ class Program::Builder {
   Storage arena_;
   Storage scratch_;
   std::vector<std::optional<Tensor>> tensors_;
-  Program program_;
+  Schedule program_;
 };
 
-absl::StatusOr<Program> Program::Create(const Graph& graph, SharedModel& model) {
+absl::StatusOr<Schedule> Schedule::Create(const Graph& graph, SharedModel& model) {
   const auto build = [&](const Graph& assigned, Primitives primitives) {
     return onednn::Catching(
         [&] { return Builder(assigned, model, std::move(primitives)).Build(); });
@@ -181,7 +181,7 @@ absl::StatusOr<Program> Program::Create(const Graph& graph, SharedModel& model) 
   return build(assigned, std::move(primitives));
 }
 
-absl::Status Program::Run() const {
+absl::Status Schedule::Run() const {
   for (const auto& call : calls_) {
     if (const auto* own = std::get_if<OwnCall>(&call)) {
       TFMT_RETURN_IF_ERROR(own->plan.Run(own->inputs, own->out));

@@ -1,4 +1,4 @@
-#include "graph/ops.h"
+#include "graph/ops/ops.h"
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 namespace tfmt::graph {
 namespace {
 
-absl::Status CheckAttributes(const Op& op, const Attributes& attributes) {
+absl::Status CheckAttributes(const OpInfo& op, const Attributes& attributes) {
   for (const auto& [key, value] : attributes) {
     std::vector<std::string> keys;
     char type = 0;
@@ -32,7 +32,7 @@ absl::Status CheckAttributes(const Op& op, const Attributes& attributes) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Layout> InferAlone(const Op& op, const Attributes& attributes,
+absl::StatusOr<Layout> InferAlone(const OpInfo& op, const Attributes& attributes,
                                   absl::Span<const Tensor> inputs) {
   if (inputs.size() < op.least_inputs || inputs.size() > op.most_inputs) {
     return Invalid("it cannot take ", inputs.size(), " inputs");
@@ -43,32 +43,32 @@ absl::StatusOr<Layout> InferAlone(const Op& op, const Attributes& attributes,
 
 }  // namespace
 
-Dims Call::Ints(const std::string& key, const Dims& otherwise) const {
+Dims OpCall::Ints(const std::string& key, const Dims& otherwise) const {
   const Dims* integers = Has(key) ? std::get_if<Dims>(&attributes.at(key)) : nullptr;
   return integers != nullptr ? *integers : otherwise;
 }
 
-int64_t Call::Int(const std::string& key, int64_t otherwise) const {
+int64_t OpCall::Int(const std::string& key, int64_t otherwise) const {
   const Dims integers = Ints(key);
   return integers.empty() ? otherwise : integers[0];
 }
 
-double Call::Float(const std::string& key, double otherwise) const {
+double OpCall::Float(const std::string& key, double otherwise) const {
   if (const Dims integers = Ints(key); !integers.empty()) return static_cast<double>(integers[0]);
   const auto* floats = Has(key) ? std::get_if<std::vector<double>>(&attributes.at(key)) : nullptr;
   return floats == nullptr || floats->empty() ? otherwise : floats->front();
 }
 
-std::string Call::Text(const std::string& key, const std::string& otherwise) const {
+std::string OpCall::Text(const std::string& key, const std::string& otherwise) const {
   const auto* text = Has(key) ? std::get_if<std::string>(&attributes.at(key)) : nullptr;
   return text != nullptr ? *text : otherwise;
 }
 
-absl::StatusOr<int> Call::Axis(const std::string& key, int64_t otherwise, int rank) const {
+absl::StatusOr<int> OpCall::Axis(const std::string& key, int64_t otherwise, int rank) const {
   return ResolveAxis(static_cast<int>(std::clamp<int64_t>(Int(key, otherwise), -999, 999)), rank);
 }
 
-absl::StatusOr<std::vector<bool>> Call::AxisFlags(int rank) const {
+absl::StatusOr<std::vector<bool>> OpCall::AxisFlags(int rank) const {
   std::vector<bool> flags(rank);
   for (const int64_t given : Ints("axes")) {
     TFMT_ASSIGN_OR_RETURN(const int axis, Axis("", given, rank));
@@ -78,7 +78,7 @@ absl::StatusOr<std::vector<bool>> Call::AxisFlags(int rank) const {
   return flags;
 }
 
-absl::StatusOr<Dims> Call::Parameter(size_t input) const {
+absl::StatusOr<Dims> OpCall::Parameter(size_t input) const {
   const Tensor& tensor = inputs[input];
   if (IsFloat(tensor.dtype()))
     return Invalid("input ", input, " must be integers, not ", tensor.dtype());
@@ -91,11 +91,11 @@ absl::StatusOr<Dims> Call::Parameter(size_t input) const {
   return numbers;
 }
 
-const Op* FindOp(std::string_view name) {
+const OpInfo* FindOp(std::string_view name) {
   static const auto& by_name = *[] {
-    auto* table = new std::unordered_map<std::string_view, const Op*>;
+    auto* table = new std::unordered_map<std::string_view, const OpInfo*>;
     for (const auto ops : {ElementwiseOps(), MovementOps(), PrimitiveOps()}) {
-      for (const Op& op : ops) table->emplace(op.name, &op);
+      for (const OpInfo& op : ops) table->emplace(op.name, &op);
     }
     return table;
   }();
@@ -103,13 +103,13 @@ const Op* FindOp(std::string_view name) {
   return found == by_name.end() ? nullptr : found->second;
 }
 
-const Op* OpOf(const Graph& graph, const Node& node) {
+const OpInfo* OpOf(const Graph& graph, const Node& node) {
   const auto shaped = [&](ValueId id) { return id != kNoValue && graph.value(id).layout; };
   return std::all_of(node.inputs.begin(), node.inputs.end(), shaped) ? FindOp(node.op) : nullptr;
 }
 
-bool Is(const Graph& graph, const Node& node, Op::Kind kind) {
-  const Op* op = OpOf(graph, node);
+bool Is(const Graph& graph, const Node& node, OpInfo::Kind kind) {
+  const OpInfo* op = OpOf(graph, node);
   return op != nullptr && op->kind == kind;
 }
 
@@ -119,14 +119,14 @@ size_t OwnInputCount(const Node& node) {
   return count;
 }
 
-absl::StatusOr<Layout> Infer(const Op& op, const Node& node, absl::Span<const Tensor> inputs) {
+absl::StatusOr<Layout> Infer(const OpInfo& op, const Node& node, absl::Span<const Tensor> inputs) {
   size_t next = OwnInputCount(node);
   if (next > inputs.size()) return Invalid("its post-ops lack operands");
   TFMT_ASSIGN_OR_RETURN(Layout layout, InferAlone(op, node.attributes, inputs.first(next)));
   for (const PostOp& post : node.post_ops) {
-    const Op* fused = FindOp(post.op);
-    if (fused == nullptr || fused->kind != Op::Kind::kElementwise ||
-        (op.kind != Op::Kind::kElementwise && op.kind != Op::Kind::kPrimitive)) {
+    const OpInfo* fused = FindOp(post.op);
+    if (fused == nullptr || fused->kind != OpInfo::Kind::kElementwise ||
+        (op.kind != OpInfo::Kind::kElementwise && op.kind != OpInfo::Kind::kPrimitive)) {
       return Invalid(Quoted(post.op), " cannot be its post-op");
     }
     std::vector<Tensor> operands = {Outline(layout)};
@@ -136,7 +136,7 @@ absl::StatusOr<Layout> Infer(const Op& op, const Node& node, absl::Span<const Te
     }
     TFMT_ASSIGN_OR_RETURN(const Layout after,
                           Within(post.op, InferAlone(*fused, post.attributes, operands)));
-    if (op.kind == Op::Kind::kPrimitive && after != layout) {
+    if (op.kind == OpInfo::Kind::kPrimitive && after != layout) {
       return Invalid("its post-op ", post.op, " would turn ", layout.ToString(), " into ",
                      after.ToString());
     }
@@ -158,8 +158,8 @@ Expr ApplyPostOps(const Node& node, size_t first, Expr value, absl::Span<const T
 }
 
 Writes WritesOf(const Node& node, absl::Span<const Tensor> inputs, const Tensor& out) {
-  const Op& op = *FindOp(node.op);
-  const Call call = {node.attributes, inputs.first(OwnInputCount(node))};
+  const OpInfo& op = *FindOp(node.op);
+  const OpCall call = {node.attributes, inputs.first(OwnInputCount(node))};
   if (op.formula == nullptr) return op.writes(call, out);
   const Expr own = op.formula(call, call.inputs.front(), call.inputs.back());
   return std::vector<Write>{{ApplyPostOps(node, 0, own, inputs), out}};

@@ -1,7 +1,7 @@
 // The operations that tfmt knows.
 
-#ifndef TFMT_GRAPH_OPS_H_
-#define TFMT_GRAPH_OPS_H_
+#ifndef TFMT_GRAPH_OPS_OPS_H_
+#define TFMT_GRAPH_OPS_OPS_H_
 
 #include <string_view>
 #include <vector>
@@ -17,7 +17,7 @@ inline constexpr int64_t kMostKnownElements = 1024;
 
 // An operation's attributes, already checked, and its own inputs. Only the parameters among those
 // are sure to have elements.
-struct Call {
+struct OpCall {
   bool Has(const std::string& key) const { return attributes.contains(key); }
   Dims Ints(const std::string& key, const Dims& otherwise = {}) const;
   int64_t Int(const std::string& key, int64_t otherwise) const;
@@ -41,7 +41,7 @@ struct Write {
 };
 using Writes = absl::StatusOr<std::vector<Write>>;
 
-struct Op {
+struct OpInfo {
   enum class Kind {
     kElementwise,
     kReorder,  // A change of format, and with the attribute "to" of dtype.
@@ -58,29 +58,29 @@ struct Op {
   size_t most_inputs;
   std::string_view attributes;  // "key:T,...", where T is i, f or s.
   // The result's dtype and shape, row-major.
-  absl::StatusOr<Layout> (*infer)(const Call&);
-  Writes (*writes)(const Call&, const Tensor& out) = nullptr;
+  absl::StatusOr<Layout> (*infer)(const OpCall&);
+  Writes (*writes)(const OpCall&, const Tensor& out) = nullptr;
   // A unary one ignores `b`.
-  Expr (*formula)(const Call&, const Expr& a, const Expr& b) = nullptr;
+  Expr (*formula)(const OpCall&, const Expr& a, const Expr& b) = nullptr;
   // Inputs from this one on say what to do, so they must be known when the graph is built.
   size_t first_parameter = kAny;
 };
 
-absl::Span<const Op> ElementwiseOps();
-absl::Span<const Op> MovementOps();
-absl::Span<const Op> PrimitiveOps();
+absl::Span<const OpInfo> ElementwiseOps();
+absl::Span<const OpInfo> MovementOps();
+absl::Span<const OpInfo> PrimitiveOps();
 
 // Null if tfmt does not know it.
-const Op* FindOp(std::string_view name);
+const OpInfo* FindOp(std::string_view name);
 // Also null if the node has an input without a layout.
-const Op* OpOf(const Graph& graph, const Node& node);
-bool Is(const Graph& graph, const Node& node, Op::Kind kind);
+const OpInfo* OpOf(const Graph& graph, const Node& node);
+bool Is(const Graph& graph, const Node& node, OpInfo::Kind kind);
 
 // The inputs that are not operands of post-ops.
 size_t OwnInputCount(const Node& node);
 
 // The dtype and shape of a known node's result, post-ops included, after checking all about it.
-absl::StatusOr<Layout> Infer(const Op& op, const Node& node, absl::Span<const Tensor> inputs);
+absl::StatusOr<Layout> Infer(const OpInfo& op, const Node& node, absl::Span<const Tensor> inputs);
 
 // How tfmt's kernels run a node that is no primitive, in order.
 Writes WritesOf(const Node& node, absl::Span<const Tensor> inputs, const Tensor& out);
@@ -98,8 +98,8 @@ std::vector<Tensor> InputsOf(const Graph& graph, const Node& node);
 
 absl::StatusOr<Dims> BroadcastShapes(DimSpan a, DimSpan b);
 // A Transpose's order of axes, already checked.
-std::vector<int> PermutationOf(const Call& call, int rank);
+std::vector<int> PermutationOf(const OpCall& call, int rank);
 
 }  // namespace tfmt::graph
 
-#endif  // TFMT_GRAPH_OPS_H_
+#endif  // TFMT_GRAPH_OPS_OPS_H_

@@ -1,8 +1,8 @@
-#include "graph/rewriter.h"
+#include "graph/ops/rewriter.h"
 
 #include <algorithm>
 
-#include "graph/layouts.h"
+#include "graph/ops/layouts.h"
 
 namespace tfmt::graph {
 absl::StatusOr<Graph> WithoutUnused(Graph graph) {

@@ -6,39 +6,39 @@
 #include "core/arithmetic.h"
 #include "core/axis_map.h"
 #include "core/map_checks.h"
-#include "graph/ops.h"
+#include "graph/ops/ops.h"
 #include "tfmt/view.h"
 
 namespace tfmt::graph {
 namespace {
 
-using ViewOf = absl::StatusOr<Tensor> (*)(const Call&);
+using ViewOf = absl::StatusOr<Tensor> (*)(const OpCall&);
 
 template <ViewOf kView>
-absl::StatusOr<Layout> InferView(const Call& call) {
+absl::StatusOr<Layout> InferView(const OpCall& call) {
   TFMT_ASSIGN_OR_RETURN(const Tensor view, kView(call));
   return Layout::Create(view.dtype(), view.shape());
 }
 
 template <ViewOf kView>
-Writes WriteView(const Call& call, const Tensor& out) {
+Writes WriteView(const OpCall& call, const Tensor& out) {
   TFMT_ASSIGN_OR_RETURN(const Tensor view, kView(call));
   return std::vector<Write>{{view, out}};
 }
 
-absl::StatusOr<Tensor> Itself(const Call& call) { return call.inputs[0]; }
+absl::StatusOr<Tensor> Itself(const OpCall& call) { return call.inputs[0]; }
 
-absl::StatusOr<Tensor> Transposed(const Call& call) {
+absl::StatusOr<Tensor> Transposed(const OpCall& call) {
   return Permute(call.inputs[0], PermutationOf(call, call.inputs[0].rank()));
 }
 
-absl::StatusOr<Tensor> Expanded(const Call& call) {
+absl::StatusOr<Tensor> Expanded(const OpCall& call) {
   TFMT_ASSIGN_OR_RETURN(const Dims wanted, call.Parameter(1));
   TFMT_ASSIGN_OR_RETURN(const Dims shape, BroadcastShapes(call.inputs[0].shape(), wanted));
   return Broadcast(call.inputs[0], shape);
 }
 
-absl::StatusOr<Tensor> Sliced(const Call& call) {
+absl::StatusOr<Tensor> Sliced(const OpCall& call) {
   std::vector<Dims> lists;  // Starts, ends, axes and steps.
   for (size_t i = 1; i < call.inputs.size(); ++i) {
     TFMT_ASSIGN_OR_RETURN(lists.emplace_back(), call.Parameter(i));
@@ -56,13 +56,13 @@ absl::StatusOr<Tensor> Sliced(const Call& call) {
   return view;
 }
 
-absl::StatusOr<Layout> InferReorder(const Call& call) {
+absl::StatusOr<Layout> InferReorder(const OpCall& call) {
   const Tensor& x = call.inputs[0];
   TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(call.Text("to", Cat(x.dtype()))));
   return Layout::Create(dtype, x.shape());
 }
 
-absl::StatusOr<Layout> InferReshape(const Call& call) {
+absl::StatusOr<Layout> InferReshape(const OpCall& call) {
   const Tensor& x = call.inputs[0];
   TFMT_ASSIGN_OR_RETURN(Dims shape, call.Parameter(1));
   for (int i = 0; i < std::min<int64_t>(x.rank(), std::ssize(shape)); ++i) {
@@ -76,7 +76,7 @@ int64_t ProductOf(DimSpan extents) {
   return std::accumulate(extents.begin(), extents.end(), int64_t{1}, CappedProduct);
 }
 
-absl::StatusOr<Layout> InferFlatten(const Call& call) {
+absl::StatusOr<Layout> InferFlatten(const OpCall& call) {
   const Tensor& x = call.inputs[0];
   const int64_t given = call.Int("axis", 1);
   TFMT_ASSIGN_OR_RETURN(const int axis, call.Axis("", given, x.rank() + (given < 0 ? 0 : 1)));
@@ -84,7 +84,7 @@ absl::StatusOr<Layout> InferFlatten(const Call& call) {
                         {ProductOf(x.shape().first(axis)), ProductOf(x.shape().subspan(axis))});
 }
 
-absl::StatusOr<Layout> InferSqueeze(const Call& call) {
+absl::StatusOr<Layout> InferSqueeze(const OpCall& call) {
   const Tensor& x = call.inputs[0];
   TFMT_ASSIGN_OR_RETURN(const std::vector<bool> named, call.AxisFlags(x.rank()));
   Dims shape;
@@ -97,7 +97,7 @@ absl::StatusOr<Layout> InferSqueeze(const Call& call) {
   return Layout::Create(x.dtype(), shape);
 }
 
-absl::StatusOr<Layout> InferUnsqueeze(const Call& call) {
+absl::StatusOr<Layout> InferUnsqueeze(const OpCall& call) {
   const Tensor& x = call.inputs[0];
   TFMT_ASSIGN_OR_RETURN(const std::vector<bool> added,
                         call.AxisFlags(x.rank() + static_cast<int>(call.Ints("axes").size())));
@@ -108,7 +108,7 @@ absl::StatusOr<Layout> InferUnsqueeze(const Call& call) {
 }
 
 // The result is row-major, so it has a view of any shape.
-Writes WriteReshaped(const Call& call, const Tensor& out) {
+Writes WriteReshaped(const OpCall& call, const Tensor& out) {
   TFMT_ASSIGN_OR_RETURN(const Tensor view, Reshape(out, call.inputs[0].shape(), Copying::kNever));
   return std::vector<Write>{{call.inputs[0], view}};
 }
@@ -120,7 +120,7 @@ std::vector<Write> ClearPadding(const Tensor& out) {
   return {{false, out}};
 }
 
-absl::StatusOr<Layout> InferConcat(const Call& call) {
+absl::StatusOr<Layout> InferConcat(const OpCall& call) {
   const Tensor& first = call.inputs[0];
   TFMT_ASSIGN_OR_RETURN(const int axis, call.Axis("axis", 0, first.rank()));
   Dims shape = first.layout().map().shape;
@@ -137,7 +137,7 @@ absl::StatusOr<Layout> InferConcat(const Call& call) {
   return Layout::Create(first.dtype(), shape);
 }
 
-Writes WriteConcat(const Call& call, const Tensor& out) {
+Writes WriteConcat(const OpCall& call, const Tensor& out) {
   const int axis = *call.Axis("axis", 0, out.rank());
   std::vector<Write> writes = ClearPadding(out);
   int64_t start = 0;
@@ -149,7 +149,7 @@ Writes WriteConcat(const Call& call, const Tensor& out) {
   return writes;
 }
 
-absl::StatusOr<Layout> InferPad(const Call& call) {
+absl::StatusOr<Layout> InferPad(const OpCall& call) {
   const Tensor& x = call.inputs[0];
   const Dims pads = call.Ints("pads");
   const std::string mode = call.Text("mode", "constant");
@@ -173,7 +173,7 @@ absl::StatusOr<Layout> InferPad(const Call& call) {
 }
 
 // Pads the axes from `axis` on. Every write reads `from`, so none overlaps its destination.
-absl::Status PadAxes(const Call& call, int axis, Tensor from, const Tensor& to,
+absl::Status PadAxes(const OpCall& call, int axis, Tensor from, const Tensor& to,
                      std::vector<Write>& writes) {
   if (to.layout().element_count() == 0) return absl::OkStatus();
   if (axis == to.rank()) {
@@ -207,13 +207,13 @@ absl::Status PadAxes(const Call& call, int axis, Tensor from, const Tensor& to,
   return absl::OkStatus();
 }
 
-Writes WritePad(const Call& call, const Tensor& out) {
+Writes WritePad(const OpCall& call, const Tensor& out) {
   std::vector<Write> writes = ClearPadding(out);
   TFMT_RETURN_IF_ERROR(PadAxes(call, 0, call.inputs[0], out, writes));
   return writes;
 }
 
-absl::StatusOr<Layout> InferGather(const Call& call) {
+absl::StatusOr<Layout> InferGather(const OpCall& call) {
   const Tensor& x = call.inputs[0];
   TFMT_ASSIGN_OR_RETURN(const int axis, call.Axis("axis", 0, x.rank()));
   TFMT_ASSIGN_OR_RETURN(const Dims indices, call.Parameter(1));
@@ -224,7 +224,7 @@ absl::StatusOr<Layout> InferGather(const Call& call) {
   return Layout::Create(x.dtype(), shape);
 }
 
-Writes WriteGather(const Call& call, const Tensor& out) {
+Writes WriteGather(const OpCall& call, const Tensor& out) {
   const int axis = *call.Axis("axis", 0, call.inputs[0].rank());
   TFMT_ASSIGN_OR_RETURN(const Dims indices, call.Parameter(1));
   std::vector<Write> writes = ClearPadding(out);
@@ -238,7 +238,7 @@ Writes WriteGather(const Call& call, const Tensor& out) {
   return writes;
 }
 
-DimSpan AskedExtents(const Call& call) {
+DimSpan AskedExtents(const OpCall& call) {
   const int64_t rank = call.inputs[0].rank();
   const auto place = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
@@ -248,27 +248,27 @@ DimSpan AskedExtents(const Call& call) {
                                         std::max<int64_t>(place(call.Int("end", rank)) - start, 0));
 }
 
-absl::StatusOr<Layout> InferShapeOf(const Call& call) {
+absl::StatusOr<Layout> InferShapeOf(const OpCall& call) {
   return Layout::Create(DType::kS64, {std::ssize(AskedExtents(call))});
 }
 
-Writes WriteShapeOf(const Call& call, const Tensor& out) {
+Writes WriteShapeOf(const OpCall& call, const Tensor& out) {
   std::vector<Write> writes = ClearPadding(out);
   int64_t i = 0;
   for (const int64_t extent : AskedExtents(call)) writes.push_back({extent, *Select(out, 0, i++)});
   return writes;
 }
 
-using enum Op::Kind;
+using enum OpInfo::Kind;
 
-constexpr Op kMovementOps[] = {
+constexpr OpInfo kMovementOps[] = {
     {"Reorder", kReorder, 1, 1, "to:s", InferReorder, WriteView<Itself>},
     {"Transpose", kTranspose, 1, 1, "perm:i", InferView<Transposed>, WriteView<Transposed>},
     {"Reshape", kReshape, 2, 2, "allowzero:i", InferReshape, WriteReshaped, nullptr, 1},
     {"Flatten", kReshape, 1, 1, "axis:i", InferFlatten, WriteReshaped},
     {"Squeeze", kReshape, 1, 1, "axes:i", InferSqueeze, WriteReshaped},
     {"Unsqueeze", kReshape, 1, 1, "axes:i", InferUnsqueeze, WriteReshaped},
-    {"Concat", kMovement, 1, Op::kAny, "axis:i", InferConcat, WriteConcat},
+    {"Concat", kMovement, 1, OpInfo::kAny, "axis:i", InferConcat, WriteConcat},
     {"Pad", kMovement, 1, 1, "pads:i,mode:s,value:f", InferPad, WritePad},
     {"Slice", kMovement, 3, 5, "", InferView<Sliced>, WriteView<Sliced>, nullptr, 1},
     {"Expand", kMovement, 2, 2, "", InferView<Expanded>, WriteView<Expanded>, nullptr, 1},
@@ -278,9 +278,9 @@ constexpr Op kMovementOps[] = {
 
 }  // namespace
 
-absl::Span<const Op> MovementOps() { return kMovementOps; }
+absl::Span<const OpInfo> MovementOps() { return kMovementOps; }
 
-std::vector<int> PermutationOf(const Call& call, int rank) {
+std::vector<int> PermutationOf(const OpCall& call, int rank) {
   std::vector<int> order(call.Has("perm") ? 0 : rank);
   std::iota(order.rbegin(), order.rend(), 0);
   for (const int64_t axis : call.Ints("perm")) {

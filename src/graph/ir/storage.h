@@ -1,7 +1,7 @@
 // How a graph lies in an archive, and in text.
 
-#ifndef TFMT_GRAPH_STORAGE_H_
-#define TFMT_GRAPH_STORAGE_H_
+#ifndef TFMT_GRAPH_IR_STORAGE_H_
+#define TFMT_GRAPH_IR_STORAGE_H_
 
 #include <string_view>
 
@@ -25,4 +25,4 @@ inline bool IsWordLetter(char c) {
 
 }  // namespace tfmt::graph
 
-#endif  // TFMT_GRAPH_STORAGE_H_
+#endif  // TFMT_GRAPH_IR_STORAGE_H_

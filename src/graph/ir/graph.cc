@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "graph/layouts.h"
-#include "graph/ops.h"
-#include "graph/storage.h"
+#include "graph/ir/storage.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/ops.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt::graph {
@@ -37,8 +37,8 @@ absl::Status CheckNode(const Graph& graph, const Node& node, absl::Span<const Re
 
 // Sets the layout of a known node's result, and its data if that follows.
 absl::Status Describe(const Graph& graph, const Node& node, Format format, Value& result) {
-  const Op& op = *FindOp(node.op);
-  bool all_known = op.kind != Op::Kind::kPrimitive;
+  const OpInfo& op = *FindOp(node.op);
+  bool all_known = op.kind != OpInfo::Kind::kPrimitive;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& input = graph.value(node.inputs[i]);
     if (!input.data && i >= op.first_parameter) {
@@ -49,7 +49,7 @@ absl::Status Describe(const Graph& graph, const Node& node, Format format, Value
   }
   const std::vector<Tensor> inputs = InputsOf(graph, node);
   TFMT_ASSIGN_OR_RETURN(const Layout plain, Infer(op, node, inputs));
-  if (op.kind == Op::Kind::kReshape && format != Format())
+  if (op.kind == OpInfo::Kind::kReshape && format != Format())
     return Invalid("its result is row-major, not ", format.name());
   TFMT_ASSIGN_OR_RETURN(result.layout, InFormat(plain, format));
   if (all_known && format == Format() && plain.element_count() <= kMostKnownElements) {

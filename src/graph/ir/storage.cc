@@ -1,8 +1,8 @@
-#include "graph/storage.h"
+#include "graph/ir/storage.h"
 
 #include <filesystem>
 
-#include "graph/rewriter.h"
+#include "graph/ops/rewriter.h"
 
 namespace tfmt::graph {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "graph/rewriter.h"
-#include "graph/storage.h"
+#include "graph/ir/storage.h"
+#include "graph/ops/rewriter.h"
 
 namespace tfmt::graph {
 namespace {

@@ -1,9 +1,9 @@
 // The window of a convolution or a pooling.
 
-#ifndef TFMT_GRAPH_SLIDING_H_
-#define TFMT_GRAPH_SLIDING_H_
+#ifndef TFMT_GRAPH_OPS_SLIDING_H_
+#define TFMT_GRAPH_OPS_SLIDING_H_
 
-#include "graph/ops.h"
+#include "graph/ops/ops.h"
 
 namespace tfmt::graph {
 
@@ -19,8 +19,8 @@ struct SlidingWindow {
 };
 
 // For a Conv, MaxPool or AveragePool.
-absl::StatusOr<SlidingWindow> WindowOf(const Call& call);
+absl::StatusOr<SlidingWindow> WindowOf(const OpCall& call);
 
 }  // namespace tfmt::graph
 
-#endif  // TFMT_GRAPH_SLIDING_H_
+#endif  // TFMT_GRAPH_OPS_SLIDING_H_

@@ -1,10 +1,10 @@
-#include "graph/passes/choices.h"
+#include "graph/ops/choices.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "graph/layouts.h"
-#include "graph/ops.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/ops.h"
 #include "tfmt/plan.h"
 
 namespace tfmt::graph {
@@ -45,21 +45,22 @@ double Target::ReorderCost(const Layout& from, const Layout& to) const {
 
 std::vector<Choice> ChoicesOf(const Graph& graph, const Node& node, const Target& target,
                               absl::Span<const Format> input_formats) {
-  const Op* op = OpOf(graph, node);
+  const OpInfo* op = OpOf(graph, node);
   // What is known before a run is not computed in it.
   if (graph.value(node.outputs[0]).data)
     return {{std::vector<std::optional<Format>>(node.inputs.size())}};
   std::vector<Choice> choices;
-  if (op != nullptr && op->kind == Op::Kind::kTranspose) {
+  if (op != nullptr && op->kind == OpInfo::Kind::kTranspose) {
     choices = TransposeChoices(graph, node, input_formats);
-  } else if (op != nullptr && op->kind != Op::Kind::kReshape) {
+  } else if (op != nullptr && op->kind != OpInfo::Kind::kReshape) {
     choices = target.Choices(graph, node);
     std::erase_if(choices, [&](const Choice& choice) { return !IsUsable(graph, node, choice); });
   }
   if (choices.empty()) choices.push_back({{node.inputs.size(), Format()}});
   for (Choice& choice : choices) {
     // A parameter is read when the graph is built, and a reorder would hide it.
-    for (size_t i = op != nullptr ? op->first_parameter : Op::kAny; i < choice.inputs.size(); ++i)
+    for (size_t i = op != nullptr ? op->first_parameter : OpInfo::kAny; i < choice.inputs.size();
+         ++i)
       choice.inputs[i].reset();
   }
   return choices;
@@ -75,8 +76,8 @@ bool Follows(const Graph& graph, const Node& node, const Choice& choice) {
 }
 
 bool Accepts(const Target& target, const Graph& graph, const Node& node) {
-  if (Is(graph, node, Op::Kind::kReorder) || Is(graph, node, Op::Kind::kTranspose) ||
-      (target.MixesFormats() && Is(graph, node, Op::Kind::kElementwise))) {
+  if (Is(graph, node, OpInfo::Kind::kReorder) || Is(graph, node, OpInfo::Kind::kTranspose) ||
+      (target.MixesFormats() && Is(graph, node, OpInfo::Kind::kElementwise))) {
     return true;
   }
   const std::vector<Choice> choices = ChoicesOf(graph, node, target);
@@ -95,7 +96,7 @@ ValueId BehindReorders(const Graph& graph, ValueId value) {
 
 Choice Uniform(const Graph& graph, const Node& node, Format format, double cost) {
   const Layout& result = *graph.value(node.outputs[0]).layout;
-  const bool broadcasts = !Is(graph, node, Op::Kind::kMovement);
+  const bool broadcasts = !Is(graph, node, OpInfo::Kind::kMovement);
   Choice choice = {{}, format, cost};
   for (const ValueId id : node.inputs) {
     const Layout& input = *graph.value(id).layout;
@@ -108,7 +109,7 @@ Choice Uniform(const Graph& graph, const Node& node, Format format, double cost)
 double BytesTouched(const Graph& graph, const Node& node, Format format) {
   const Layout& result = *graph.value(node.outputs[0]).layout;
   const auto passes =
-      static_cast<double>(Is(graph, node, Op::Kind::kMovement) ? 2 : node.inputs.size() + 1);
+      static_cast<double>(Is(graph, node, OpInfo::Kind::kMovement) ? 2 : node.inputs.size() + 1);
   return passes * static_cast<double>(InFormat(result, format).value_or(result).size_bytes());
 }
 

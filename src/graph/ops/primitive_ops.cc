@@ -1,11 +1,11 @@
 // The shapes of the operations that oneDNN runs.
 
-#include "graph/sliding.h"
+#include "graph/ops/sliding.h"
 
 namespace tfmt::graph {
 namespace {
 
-absl::Status CheckWeights(const Call& call, int64_t channels) {
+absl::Status CheckWeights(const OpCall& call, int64_t channels) {
   for (const Tensor& input : call.inputs) {
     if (input.dtype() != call.inputs[0].dtype())
       return Invalid("its inputs are ", call.inputs[0].dtype(), " and ", input.dtype());
@@ -14,7 +14,7 @@ absl::Status CheckWeights(const Call& call, int64_t channels) {
   return Invalid("its bias has shape ", call.inputs[2].shape(), ", not [", channels, "]");
 }
 
-absl::StatusOr<Layout> SlidOver(const Call& call, std::optional<int64_t> channels) {
+absl::StatusOr<Layout> SlidOver(const OpCall& call, std::optional<int64_t> channels) {
   TFMT_ASSIGN_OR_RETURN(const SlidingWindow window, WindowOf(call));
   Dims shape = window.output;
   const Tensor& x = call.inputs[0];
@@ -22,11 +22,11 @@ absl::StatusOr<Layout> SlidOver(const Call& call, std::optional<int64_t> channel
   return Layout::Create(x.dtype(), shape);
 }
 
-absl::StatusOr<Layout> InferPool(const Call& call) {
+absl::StatusOr<Layout> InferPool(const OpCall& call) {
   return call.Has("kernel_shape") ? SlidOver(call, {}) : Invalid("it needs kernel_shape");
 }
 
-absl::StatusOr<Layout> InferConv(const Call& call) {
+absl::StatusOr<Layout> InferConv(const OpCall& call) {
   const DimSpan x = call.inputs[0].shape();
   const DimSpan all = call.inputs[1].shape();
   const bool grouped = all.size() == x.size() + 1;
@@ -39,7 +39,7 @@ absl::StatusOr<Layout> InferConv(const Call& call) {
   return SlidOver(call, groups * w[0]);
 }
 
-absl::StatusOr<Layout> InferMatMul(const Call& call) {
+absl::StatusOr<Layout> InferMatMul(const OpCall& call) {
   const DimSpan a = call.inputs[0].shape();
   const DimSpan b = call.inputs[1].shape();
   if (a.empty() || b.empty() || a.back() != b[b.size() - std::min<size_t>(b.size(), 2)]) {
@@ -55,7 +55,7 @@ absl::StatusOr<Layout> InferMatMul(const Call& call) {
   return Layout::Create(call.inputs[0].dtype(), shape);
 }
 
-absl::StatusOr<Layout> InferReduction(const Call& call) {
+absl::StatusOr<Layout> InferReduction(const OpCall& call) {
   const Tensor& x = call.inputs[0];
   TFMT_ASSIGN_OR_RETURN(const std::vector<bool> reduced, call.AxisFlags(x.rank()));
   Dims shape = x.layout().map().shape;
@@ -63,14 +63,14 @@ absl::StatusOr<Layout> InferReduction(const Call& call) {
   return Layout::Create(x.dtype(), shape);
 }
 
-absl::StatusOr<Layout> InferSoftmax(const Call& call) {
+absl::StatusOr<Layout> InferSoftmax(const OpCall& call) {
   TFMT_RETURN_IF_ERROR(call.Axis("axis", -1, call.inputs[0].rank()).status());
   return Layout::Create(call.inputs[0].dtype(), call.inputs[0].shape());
 }
 
-constexpr Op::Kind kByOneDnn = Op::Kind::kPrimitive;
+constexpr OpInfo::Kind kByOneDnn = OpInfo::Kind::kPrimitive;
 
-constexpr Op kPrimitiveOps[] = {
+constexpr OpInfo kPrimitiveOps[] = {
     {"Conv", kByOneDnn, 2, 3, "strides:i,pads:i,dilations:i,auto_pad:s", InferConv},
     {"MatMul", kByOneDnn, 2, 3, "", InferMatMul},
     {"MaxPool", kByOneDnn, 1, 1,
@@ -86,6 +86,6 @@ constexpr Op kPrimitiveOps[] = {
 
 }  // namespace
 
-absl::Span<const Op> PrimitiveOps() { return kPrimitiveOps; }
+absl::Span<const OpInfo> PrimitiveOps() { return kPrimitiveOps; }
 
 }  // namespace tfmt::graph

@@ -1,7 +1,7 @@
 // A graph bound to kernels and memory, for one set of shapes.
 
-#ifndef TFMT_GRAPH_RUN_PROGRAM_H_
-#define TFMT_GRAPH_RUN_PROGRAM_H_
+#ifndef TFMT_GRAPH_RUN_SCHEDULE_H_
+#define TFMT_GRAPH_RUN_SCHEDULE_H_
 
 #include <variant>
 
@@ -11,11 +11,11 @@
 
 namespace tfmt::graph {
 
-class Program {
+class Schedule {
  public:
   // Keeps the formats of `graph` if oneDNN has its best kernels for them, and else assigns them
   // anew. Plans for OpenMP's current thread count.
-  static absl::StatusOr<Program> Create(const Graph& graph, SharedModel& model);
+  static absl::StatusOr<Schedule> Create(const Graph& graph, SharedModel& model);
 
   // The caller fills these before each run.
   const std::vector<Tensor>& inputs() const { return inputs_; }
@@ -48,4 +48,4 @@ class Program {
 
 }  // namespace tfmt::graph
 
-#endif  // TFMT_GRAPH_RUN_PROGRAM_H_
+#endif  // TFMT_GRAPH_RUN_SCHEDULE_H_

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "graph/layouts.h"
-#include "graph/ops.h"
-#include "graph/passes/choices.h"
+#include "graph/ops/choices.h"
+#include "graph/ops/layouts.h"
+#include "graph/ops/ops.h"
 #include "tfmt/image2d.h"
 
 namespace tfmt::graph {
@@ -37,7 +37,7 @@ class MobileGpu final : public Target {
     if (node.op == "MatMul" || node.op == "Softmax") return {buffers};
     Choice images =
         Uniform(graph, node, formats_.activation, BytesTouched(graph, node, formats_.activation));
-    if (Is(graph, node, Op::Kind::kPrimitive)) images.inputs[0] = formats_.activation;
+    if (Is(graph, node, OpInfo::Kind::kPrimitive)) images.inputs[0] = formats_.activation;
     if (node.op == "Conv") {
       const DimSpan weights = graph.value(node.inputs[1]).layout->shape();
       images.inputs[1] = weights.size() == 4                  ? formats_.dense
