@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tfmt VERSION 1.0.0 DESCRIPTION "Tensor memory formats" LANGUAGES C CXX)
+project(tfmt VERSION 1.0.0 DESCRIPTION "Tensor memory formats" LANGUAGES NONE)
 
 option(TFMT_WITH_ONEDNN "Build tfmt::onednn" ON)
 option(TFMT_WITH_OPENCL "Build tfmt::opencl" ${PROJECT_IS_TOP_LEVEL})
@@ -32,8 +32,8 @@ add_compile_options(-Wall -Wextra $<$<BOOL:${TFMT_WERROR}>:-Werror>)
 # GCC gives these falsely inside std::string and absl::InlinedVector.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 
+include(cmake/dependencies.cmake)  # It enables C and C++.
 include(GNUInstallDirs)
-include(cmake/dependencies.cmake)
 
 add_subdirectory(src)
 if(TFMT_WITH_PYTHON)

@@ -6,13 +6,18 @@
 #   tfmt_NAME           the library, tfmt::NAME
 #   tfmt_NAME_internal  the same code linked in whole, for our own programs and tests
 
-# Each folder is one unit for the compiler when CMAKE_UNITY_BUILD is on, which halves a clean build.
+# Each argument is a folder, or several joined by '+'. It is one unit for the compiler when
+# CMAKE_UNITY_BUILD is on, so the names that are private to its files must differ. Every unit costs
+# the checks about 15 seconds, whatever is in it.
 function(tfmt_add_folders target)
-  foreach(folder ${ARGN})
-    file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cc)
+  foreach(unit ${ARGN})
+    string(REPLACE "+" ";" folders ${unit})
+    list(TRANSFORM folders APPEND /*.cc OUTPUT_VARIABLE patterns)
+    file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
     list(REMOVE_ITEM sources "" ${helpers})
     target_sources(${target} PRIVATE ${sources})
-    string(MAKE_C_IDENTIFIER ${folder} group)
+    list(GET folders 0 first)
+    string(MAKE_C_IDENTIFIER ${first} group)
     set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
   endforeach()
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
@@ -26,6 +31,9 @@ function(tfmt_set_search_path target path)
 endfunction()
 
 # USES lists the components that it builds on. PUBLIC are the libraries that its headers show.
+#
+# For the installed package, the library's property TFMT_USES lists the components below it, direct
+# or not, and TFMT_LINKS the imported targets that a program must link with it.
 function(tfmt_add_component name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;HELPERS;USES;PUBLIC;PRIVATE")
   set(library tfmt_${name})
@@ -44,7 +52,15 @@ function(tfmt_add_component name)
   add_library(tfmt::${name} ALIAS ${library})
   set(all_libraries tfmt_source_tree ${arg_PUBLIC} ${arg_PRIVATE})
   target_link_libraries(${library}_internal INTERFACE ${all_libraries})
-  target_link_libraries(${library} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  set(links ${arg_PUBLIC})
+  set(private ${arg_PRIVATE})
+  if(BUILD_SHARED_LIBS)
+    list(TRANSFORM private REPLACE ".+" "$<BUILD_INTERFACE:\\0>")
+  else()
+    list(APPEND links ${private})
+    list(REMOVE_ITEM links "" ${CMAKE_DL_LIBS})
+  endif()
+  target_link_libraries(${library} PUBLIC ${arg_PUBLIC} PRIVATE ${private})
   foreach(part ${parts})
     target_link_libraries(${part} PRIVATE ${all_libraries})
     target_compile_options(${part} PRIVATE -ffunction-sections)
@@ -52,7 +68,10 @@ function(tfmt_add_component name)
     target_link_libraries(${library}_internal INTERFACE $<TARGET_OBJECTS:${part}>)
     add_dependencies(${library}_internal ${part})
   endforeach()
+  set(uses ${arg_USES})
   foreach(used ${arg_USES})
+    get_target_property(further tfmt_${used} TFMT_USES)
+    list(APPEND uses ${further})
     target_link_libraries(${library} PUBLIC tfmt_${used})
     target_link_libraries(${library}_internal INTERFACE tfmt_${used}_internal)
     if(BUILD_SHARED_LIBS)
@@ -62,10 +81,14 @@ function(tfmt_add_component name)
 
   target_compile_features(${library} PUBLIC cxx_std_20)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                               $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_options(${library} PRIVATE LINKER:-Bsymbolic-functions,--gc-sections,--no-undefined
                       LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map)
-  set_target_properties(${library} PROPERTIES EXPORT_NAME ${name})
+  list(REMOVE_DUPLICATES uses)
+  # No release promises the ABI of another, so the SONAME has the whole version.
+  set_target_properties(${library} PROPERTIES EXPORT_NAME ${name} VERSION ${PROJECT_VERSION}
+                                              TFMT_USES "${uses}" TFMT_LINKS "${links}")
   tfmt_set_search_path(${library} "$ORIGIN")
   set_property(GLOBAL APPEND PROPERTY tfmt_components ${name})
 endfunction()

@@ -1,30 +1,99 @@
-# The libraries that tfmt links. tfmt-config.cmake includes this file too, with the TFMT_WITH_
-# options set to whether those components are there.
+# Finds all that the build needs. If something is missing, it stops with the command that installs
+# everything, before any file is compiled.
 
-find_package(absl REQUIRED)
-find_package(hwy REQUIRED)
-find_package(simdjson REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(tfmt_xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
-# libzip's own CMake package fails unless its programs are installed too.
-pkg_check_modules(tfmt_zip REQUIRED IMPORTED_TARGET GLOBAL libzip)
+include(${CMAKE_CURRENT_LIST_DIR}/find_target.cmake)
+
+set(debian_packages g++ pkg-config libabsl-dev libhwy-dev libflatbuffers-dev flatbuffers-compiler
+                    libxxhash-dev libsimdjson-dev libzip-dev libdlpack-dev)
+set(conda_packages cxx-compiler pkg-config libabseil libhwy flatbuffers xxhash simdjson libzip dlpack)
 if(TFMT_WITH_ONEDNN)
-  find_package(dnnl CONFIG REQUIRED)
+  list(APPEND debian_packages libdnnl-dev ocl-icd-opencl-dev)
+  list(APPEND conda_packages "'onednn=*=omp*'")
 endif()
 if(TFMT_WITH_OPENCL)
-  find_package(OpenCL REQUIRED)
+  list(APPEND debian_packages ocl-icd-opencl-dev)
+  list(APPEND conda_packages ocl-icd opencl-headers)
 endif()
 if(TFMT_WITH_GRAPH)
-  # Only newer releases of protobuf have a package of their own, and of ONNX a prefix.
-  find_package(Protobuf CONFIG QUIET)
-  if(NOT Protobuf_FOUND)
-    find_package(Protobuf MODULE REQUIRED)
+  list(APPEND debian_packages libonnx-dev libprotobuf-dev)
+  list(APPEND conda_packages libonnx libprotobuf)
+endif()
+if(TFMT_BUILD_TOOLS)
+  list(APPEND debian_packages libcli11-dev)
+  list(APPEND conda_packages cli11)
+endif()
+if(TFMT_WITH_PYTHON)
+  list(APPEND debian_packages python3-dev)
+endif()
+list(REMOVE_DUPLICATES debian_packages)
+
+# Stops unless the condition that follows `name` holds.
+function(tfmt_require name)
+  if(${ARGN})
+    return()
   endif()
-  find_package(ONNX REQUIRED)
+  find_program(apt apt-get PATHS ENV PATH NO_DEFAULT_PATH NO_CACHE)
+  if(apt)
+    string(JOIN " " command sudo apt-get install ${debian_packages})
+  else()
+    string(JOIN " " command conda install -c conda-forge ${conda_packages})
+  endif()
+  # CMake does not wrap a line that is indented.
+  message(FATAL_ERROR "tfmt cannot be built without ${name}, which was not found. "
+                      "This command installs all that tfmt needs:\n  ${command}\n")
+endfunction()
+
+macro(tfmt_require_target name target)
+  tfmt_find_target(${target})
+  tfmt_require("${name}" TARGET ${target})
+endmacro()
+
+# pip hides CMake's own advice on compilers among much other output.
+if(SKBUILD)
+  include(CheckLanguage)
+  check_language(CXX)
+  tfmt_require("a C++ compiler" CMAKE_CXX_COMPILER)
+endif()
+enable_language(C CXX)
+
+find_package(PkgConfig QUIET)
+tfmt_require(pkg-config PKG_CONFIG_FOUND)
+tfmt_require_target(Abseil absl::statusor)
+tfmt_require_target(Highway hwy::hwy)
+tfmt_require_target(simdjson simdjson::simdjson)
+tfmt_require_target(OpenMP OpenMP::OpenMP_CXX)
+tfmt_require_target(xxHash PkgConfig::tfmt_xxhash)
+tfmt_require_target(libzip PkgConfig::tfmt_zip)
+find_path(TFMT_DLPACK_INCLUDE dlpack/dlpack.h)
+tfmt_require(DLPack TFMT_DLPACK_INCLUDE)
+
+# A cross build needs the build machine's flatc.
+set(TFMT_FLATC flatbuffers::flatc CACHE STRING "The FlatBuffers compiler")
+find_package(FlatBuffers NAMES FlatBuffers Flatbuffers flatbuffers QUIET)
+tfmt_require(FlatBuffers TARGET flatbuffers::flatbuffers)
+
+if(TFMT_WITH_OPENCL)
+  tfmt_require_target(OpenCL OpenCL::OpenCL)
+endif()
+if(TFMT_WITH_ONEDNN)
+  tfmt_require_target(oneDNN DNNL::dnnl)
+endif()
+if(TFMT_WITH_GRAPH)
+  tfmt_require_target(protobuf protobuf::libprotobuf)
+  # Only newer releases of ONNX give their targets a prefix.
+  tfmt_find_target(ONNX::onnx_proto)
   if(TARGET ONNX::onnx_proto)
     set(TFMT_ONNX_LIBRARIES ONNX::onnx_proto protobuf::libprotobuf)
   else()
+    tfmt_require(ONNX TARGET onnx_proto)
     set(TFMT_ONNX_LIBRARIES onnx_proto protobuf::libprotobuf)
   endif()
+endif()
+if(TFMT_BUILD_TOOLS)
+  tfmt_require_target(CLI11 CLI11::CLI11)
+endif()
+if(TFMT_WITH_PYTHON)
+  # scikit-build-core names the second component when the wheel is for the stable ABI.
+  find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+  tfmt_require("the headers of Python 3.11 or later" Python_FOUND)
 endif()

@@ -1,9 +1,7 @@
 include(${PROJECT_SOURCE_DIR}/cmake/components.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/abseil_check.cmake)
 
-find_package(FlatBuffers NAMES FlatBuffers Flatbuffers flatbuffers REQUIRED)
-find_path(TFMT_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
-# A cross build needs the build machine's flatc.
-set(TFMT_FLATC flatbuffers::flatc CACHE STRING "The FlatBuffers compiler")
+tfmt_write_abseil_check()
 
 file(GLOB schemas CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schema/*.fbs)
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
@@ -23,16 +21,17 @@ add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math
 
 set(text_libraries absl::strings absl::str_format absl::cord)
 add_library(tfmt_source_tree INTERFACE)
-target_include_directories(tfmt_source_tree INTERFACE . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(tfmt_source_tree INTERFACE . ${PROJECT_SOURCE_DIR}/include
+                                                      ${PROJECT_BINARY_DIR}/include)
 target_include_directories(tfmt_source_tree SYSTEM INTERFACE ${TFMT_DLPACK_INCLUDE})
 target_link_libraries(tfmt_source_tree INTERFACE absl::statusor ${text_libraries})
 
 tfmt_add_component(
   core
-  FOLDERS core core/encoding formats formats/encoded
-          compute compute/expr compute/plan compute/run compute/ops compute/ops/encoded
-          io/system io io/tfmt io/foreign io/foreign/gguf io/foreign/folder
-          io/archive plugin convert interop interop/dlpack
+  FOLDERS core+core/encoding+formats+formats/encoded
+          compute+compute/expr+compute/plan+compute/run+compute/ops+compute/ops/encoded
+          io/system+io+io/tfmt+io/foreign+io/foreign/gguf+io/foreign/folder
+          io/archive+plugin+convert+interop+interop/dlpack
   HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/status.cc core/text.cc
           formats/tag.cc compute/expr/compile.cc compute/expr/program.cc
           compute/expr/promotion.cc convert/glob.cc convert/rule_index.cc

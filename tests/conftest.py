@@ -18,6 +18,9 @@ BUILD = ROOT / os.environ.get("TFMT_BUILD", "build/release")
 # The package as built, for this process and those that it starts.
 sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
+WITHOUT_BUILD = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+CXX = os.environ.get("CXX", "c++")
+PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted(ROOT.glob("docs/*.md"))]
 
 settings.register_profile(
     "seeded",
@@ -79,13 +82,21 @@ def model(tfmt):
     return arrays
 
 
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory):
+    """Where the build is installed. It was moved afterwards, which must do no harm."""
+    folder = tmp_path_factory.mktemp("installed")
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "first"], check=True)
+    return (folder / "first").rename(folder / "moved")
+
+
 def snippets(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 @pytest.fixture
-def manual_files(model):
-    """The files that the docs' examples take for granted."""
+def onnx_model(model):
+    """Writes model.onnx, which is one convolution, and its input image.npy."""
     text = """<ir_version: 8, opset_import: ["": 17]>
         model (float[batch, 3, 8, 8] image) => (float[batch, 20, 2, 2] scores) {
             scores = Conv(image, w)
@@ -94,6 +105,11 @@ def manual_files(model):
     proto.graph.initializer.append(onnx.numpy_helper.from_array(model["conv1.weight"], "w"))
     onnx.save(proto, "model.onnx")
     np.save("image.npy", np.ones((1, 3, 8, 8), np.float32))
+
+
+@pytest.fixture
+def manual_files(model, onnx_model):
+    """The files that the docs' examples take for granted."""
     names = ("wte.weight", "wpe.weight", "h.0.mlp.c_fc.weight", "h.0.attn.bias")
     save_file(dict.fromkeys(names, model["fc.weight"]), "gpt2.safetensors")
     import tfmt as package

@@ -8,11 +8,9 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import ROOT, snippets
+from conftest import PAGES, ROOT, snippets
 
 import tfmt as package
-
-PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.usefixtures("manual_files")

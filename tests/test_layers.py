@@ -13,8 +13,9 @@ LAYERS = [
     *("plugin", "convert", "interop", "graph", "python"),
 ]
 PUBLIC_HEADERS = {
-    "core": "dtype index_map format layout tensor quantization tensor_set text errors encoding",
-    "formats": "image2d",
+    "core": "dtype index_map format layout tensor quantization tensor_set text errors encoding "
+    "abseil abseil_check",
+    "formats": "image2d digit_format",
     "compute/kernels": "runtime",
     "compute/expr": "expr",
     "compute/ops": "plan reorder view reduce element quantize sequence concatenate",

@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 function(tfmt_add_program target folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
   add_executable(${target} ${sources})

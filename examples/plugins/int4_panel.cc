@@ -1,7 +1,6 @@
 // int4_panel: the weights of an int4 GEMM kernel. A panel has 8 rows. It starts with their biases,
 // and then has a block for each 32 columns: 8 scales, and the codes, 4 bytes of each row in turn.
 
-#include "tfmt/encoding.h"
 #include "tfmt/plugin.h"
 
 constexpr char kInt4Panel[] = R"(

@@ -1,6 +1,7 @@
 // morton(tile=T): the last two axes in T by T tiles, each in Z order. The bits of the row and the
 // column alternate, so each bit is a digit, and the format runs on the vector kernels.
 
+#include <bit>
 #include <numeric>
 
 #include "tfmt/plugin.h"
@@ -29,10 +30,15 @@ class Morton final : public tfmt::TensorFormat {
 };
 
 absl::StatusOr<std::unique_ptr<tfmt::TensorFormat>> MakeMorton(const tfmt::FormatParams& params) {
-  for (int tile = 2; tile <= 256; tile *= 2) {
-    if (params == Morton(tile).params()) return std::make_unique<Morton>(tile);
+  if (absl::Status known = tfmt::CheckParamNames("morton", params, {"tile"}); !known.ok()) {
+    return known;
   }
-  return absl::InvalidArgumentError("write morton(tile=T), with a power of two from 2 to 256");
+  const absl::StatusOr<int64_t> tile = tfmt::IntegerParam("morton", params, "tile", 2, 256);
+  if (!tile.ok()) return tile.status();
+  if (!std::has_single_bit(static_cast<uint64_t>(*tile))) {
+    return absl::InvalidArgumentError("morton needs tile to be a power of two");
+  }
+  return std::make_unique<Morton>(static_cast<int>(*tile));
 }
 
 }  // namespace

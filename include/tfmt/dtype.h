@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tfmt/abseil.h"
 
 #pragma GCC visibility push(default)
 namespace tfmt {

@@ -4,6 +4,7 @@
 #define TFMT_ERRORS_H_
 
 #include "absl/status/status.h"
+#include "tfmt/abseil.h"
 
 #pragma GCC visibility push(default)
 namespace tfmt {

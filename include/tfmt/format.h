@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -57,10 +58,11 @@ class Format {
   bool is_encoded() const;
   const TensorFormat* operator->() const { return format_; }
 
-  // The format as a T, or null if it is of another kind.
+  // The format as a T, or null if it is of another kind or was compiled with -fno-rtti.
   template <typename T>
   const T* As() const {
-    return dynamic_cast<const T*>(format_);
+    const bool castable = std::is_same_v<const T, const TensorFormat> || HasTypeInfo();
+    return castable ? dynamic_cast<const T*>(format_) : nullptr;
   }
 
   friend bool operator==(Format, Format) = default;
@@ -69,6 +71,7 @@ class Format {
   friend class TensorFormat;
   friend Format InternFormat(std::unique_ptr<TensorFormat> format, std::string identity);
   explicit Format(const TensorFormat* format) : format_(format) {}
+  bool HasTypeInfo() const;
 
   const TensorFormat* format_;
 };

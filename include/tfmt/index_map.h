@@ -11,6 +11,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tfmt/abseil.h"
 
 namespace tfmt {
 struct PlanePlacement;  // Internal.

@@ -1,5 +1,5 @@
-// Formats from outside tfmt. docs/plug-ins.md has three whole examples. Safe to call from many
-// threads.
+// Formats from outside tfmt. This header includes all that a plug-in needs, and docs/plug-ins.md
+// has three whole examples. Safe to call from many threads.
 
 #ifndef TFMT_PLUGIN_H_
 #define TFMT_PLUGIN_H_
@@ -8,7 +8,10 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "tfmt/digit_format.h"
+#include "tfmt/encoding.h"
 #include "tfmt/format.h"
+#include "tfmt/text.h"
 
 #pragma GCC visibility push(default)
 namespace tfmt {

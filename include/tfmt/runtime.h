@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "tfmt/abseil.h"
 
 #pragma GCC visibility push(default)
 namespace tfmt {

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "tfmt/abseil.h"
 
 #pragma GCC visibility push(default)
 namespace tfmt {

@@ -7,6 +7,7 @@
 #include "tfmt/concatenate.h"
 #include "tfmt/convert.h"
 #include "tfmt/diff.h"
+#include "tfmt/digit_format.h"
 #include "tfmt/dlpack.h"
 #include "tfmt/dtype.h"
 #include "tfmt/element.h"

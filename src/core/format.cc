@@ -8,6 +8,7 @@
 #include "core/map_edit.h"
 #include "core/table_lock.h"
 #include "core/text.h"
+#include "core/type_info.h"
 #include "tfmt/layout.h"
 
 namespace tfmt {
@@ -61,6 +62,8 @@ Format Format::Mapped() {
 const std::string& Format::name() const { return format_->name_; }
 
 bool Format::is_encoded() const { return format_->encoding_ != nullptr; }
+
+bool Format::HasTypeInfo() const { return tfmt::HasTypeInfo(*format_); }
 
 std::string TensorFormat::Spelling() const {
   std::string list;

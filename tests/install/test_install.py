@@ -10,14 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import BUILD, ROOT, snippets
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "first"], check=True)
-    return (folder / "first").rename(folder / "moved")
+from conftest import BUILD, CXX, ROOT, snippets
 
 
 def build(source, *options):
@@ -45,22 +38,37 @@ def test_the_cpp_in_the_docs_builds_and_runs(prefix, manual_files):
     subprocess.run(["build/docs"], check=True)
 
 
-@pytest.mark.parametrize("way", ["find_package", "add_subdirectory"])
-def test_a_onednn_program_maps_packed_weights(way, prefix, tfmt, model):
-    shutil.copytree(ROOT / "examples/packed_weights", "app")
-    # Unoptimized and for one SIMD target, since only the way of building is under test.
-    from_source = [
-        f"-DTFMT_SOURCE_DIR={ROOT}",
-        "-DCMAKE_UNITY_BUILD=ON",
-        "-DCMAKE_CXX_FLAGS=-DTFMT_X86_TARGETS=0",
-    ]
-    build("app", *([f"-DCMAKE_PREFIX_PATH={prefix}"] if way == "find_package" else from_source))
+def assert_it_maps_packed_weights(program, tfmt, model):
     use = "conv1.weight=conv(size=224,stride=2,padding=3)"
     tfmt("pack", "model.safetensors", "model.tfmt", "--for", "onednn", "--op", use)
     for file, how in (("model.tfmt", "mapped"), ("model.safetensors", "repacked")):
-        words = subprocess.check_output(["app/build/packed_weights", file], text=True).split()
+        words = subprocess.check_output([program, file], text=True).split()
         assert words[0] == how
         assert float(words[-1]) == pytest.approx(model["conv1.weight"][0].sum(), 1e-4)
+
+
+def test_a_onednn_program_builds_with_find_package(prefix, tfmt, model):
+    shutil.copytree(ROOT / "examples/packed_weights", "app")
+    build("app", f"-DCMAKE_PREFIX_PATH={prefix}")
+    assert_it_maps_packed_weights("app/build/packed_weights", tfmt, model)
+
+
+def test_it_builds_with_add_subdirectory_and_with_the_static_libraries_installed(tfmt, model):
+    shutil.copytree(ROOT / "examples/packed_weights", "app")
+    # Unoptimized and for one SIMD target, since only the way of building is under test.
+    quick = ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_CXX_FLAGS=-DTFMT_X86_TARGETS=0"]
+    build("app", f"-DTFMT_SOURCE_DIR={ROOT}", *quick)
+    assert_it_maps_packed_weights("app/build/packed_weights", tfmt, model)
+
+    static = Path("static").resolve()
+    subprocess.run(["cmake", "--install", "app/build/tfmt", "--prefix", static], check=True)
+    shutil.copytree(ROOT / "examples/packed_weights", "second")
+    build("second", f"-DCMAKE_PREFIX_PATH={static}")
+    assert_it_maps_packed_weights("second/build/packed_weights", tfmt, model)
+
+    (module,) = static.glob("lib*/pkgconfig/tfmt-onednn.pc")
+    flags = subprocess.check_output(["pkg-config", "--libs", module], text=True).split()
+    subprocess.run([CXX, *Path("second").rglob("main.cc.o"), *flags, "-o", "third"], check=True)
 
 
 @pytest.mark.usefixtures("manual_files")
@@ -75,27 +83,22 @@ def test_a_model_converts_alike_in_python_and_at_the_command_line(prefix, tfmt):
         assert Path("py", file).read_bytes() == Path("sh", file).read_bytes()
 
 
-def test_each_public_header_compiles_alone(prefix):
-    def compiles(header):
-        command = [
-            os.environ.get("CXX", "c++"),
-            "-std=c++20",
-            "-fsyntax-only",
-            f"-I{prefix}/include",
-        ]
-        return subprocess.run([*command, "-xc++", header], check=False).returncode == 0
+def test_each_public_header_compiles_alone_and_checks_abseil(prefix):
+    def headers_read(header):
+        command = [CXX, "-std=c++20", "-fsyntax-only", "-MD", "-MF-", f"-I{prefix}/include"]
+        return subprocess.check_output([*command, "-xc++", header], text=True)
 
-    headers = sorted(prefix.glob("include/tfmt/*.h"))
+    headers = [prefix / path.relative_to(ROOT) for path in ROOT.glob("include/tfmt/*.h")]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        assert list(pool.map(compiles, headers)) == [True] * len(
-            list(ROOT.glob("include/tfmt/*.h"))
-        )
+        for header, read in zip(headers, pool.map(headers_read, headers), strict=True):
+            assert ("/absl/" in read) == ("tfmt/abseil_check.h" in read), header
 
 
 def test_the_example_plugins(prefix, tfmt):
     shutil.copytree(ROOT / "examples/plugins", "plugins")
     assert all(len(path.read_text().splitlines()) < 60 for path in Path("plugins").glob("*.cc"))
-    build("plugins", f"-DCMAKE_PREFIX_PATH={prefix}")
+    # As many runtimes are built. The other tests load the same plug-ins with the usual flags.
+    build("plugins", f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_CXX_FLAGS=-fno-rtti -fno-exceptions")
     tfmt.path = prefix / "bin/tfmt"
     morton = ("--plugin", "plugins/build/libmorton.so")
     swizzle = ("--plugin", "plugins/build/libxor_swizzle.so")
@@ -105,6 +108,12 @@ def test_the_example_plugins(prefix, tfmt):
     at = ("--shape", "4,4", "--at", "1,2", "--at", "3,3")
     assert tfmt.json(*morton, "layout", "morton(tile=4)", *at)["offsets"] == [6, 15]
     assert tfmt.json("layout", "xor_swizzle", *at, *swizzle)["offsets"] == [11, 24]
+    assert "whole number" in tfmt.error(2, *morton, "layout", "morton(tile=x)", *at)
+    checks = """import tfmt
+for name, format in (("morton", "morton(tile=4)"), ("xor_swizzle",) * 2, ("int4_panel",) * 2):
+    tfmt.load_plugin(f"plugins/build/lib{name}.so")
+    assert tfmt.Layout((8, 32), "f32", format).image is None"""
+    subprocess.run([sys.executable, "-c", checks], check=True)
 
     # A format made of digits outlives its plug-in, and is saved again as it was.
     tfmt(*morton, "convert", "in.npz", "z.tfmt", "--format", "morton(tile=4)")

@@ -113,7 +113,11 @@ def test_cpp_names(cpp_names):
 
 def test_the_libraries_export_only_what_the_headers_declare(cpp_names):
     public = {name.split()[0].removesuffix("<>") for name in cpp_names}
-    private_members = {"tfmt::TensorSet::Find", "tfmt::graph::Graph::AddValue"}
+    private_members = {
+        "tfmt::Format::HasTypeInfo",
+        "tfmt::TensorSet::Find",
+        "tfmt::graph::Graph::AddValue",
+    }
     for library in BUILD.glob("lib/libtfmt_*.so"):
         symbols = subprocess.check_output(["nm", "-DCj", "--defined-only", library], text=True)
         assert symbols

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/arithmetic.h"
+#include "core/type_info.h"
 
 namespace tfmt::opencl {
 namespace {
@@ -92,6 +93,12 @@ absl::Status DescribeImage(const Layout& layout, Memory& memory) {
   return absl::OkStatus();
 }
 
+// Null if the tensor is on the host, or in another kind of device memory.
+const Memory* OpenCLMemory(const Tensor& tensor) {
+  const DeviceMemory* device = tensor.storage().device;
+  return device != nullptr && HasTypeInfo(*device) ? dynamic_cast<const Memory*>(device) : nullptr;
+}
+
 }  // namespace
 
 std::string Memory::Describe() const {
@@ -99,12 +106,12 @@ std::string Memory::Describe() const {
 }
 
 cl_mem MemoryOf(const Tensor& tensor) {
-  const auto* memory = dynamic_cast<const Memory*>(tensor.storage().device);
+  const Memory* memory = OpenCLMemory(tensor);
   return memory == nullptr ? nullptr : memory->handle.get();
 }
 
 absl::StatusOr<const Memory*> MemoryIn(const QueueState& state, const Tensor& tensor) {
-  const auto* memory = dynamic_cast<const Memory*>(tensor.storage().device);
+  const Memory* memory = OpenCLMemory(tensor);
   if (memory != nullptr && memory->context == state.context()) return memory;
   return absl::FailedPreconditionError(Cat(
       tensor.layout().ToString(), memory == nullptr ? " is not in OpenCL's memory; upload it first"

@@ -1,0 +1,40 @@
+# Finds the library that defines an imported target, such as absl::status or DNNL::dnnl. It never
+# fails: the caller checks whether the target exists afterwards. The build and the installed package
+# both use it. The package first sets the tfmt_built_ variables, to ask for what tfmt was built with.
+macro(tfmt_find_target target)
+  if(TARGET ${target})
+    # The project has found it already, or builds it itself.
+  elseif("${target}" MATCHES "^absl::" AND tfmt_built_absl)
+    find_package(absl ${tfmt_built_absl} EXACT CONFIG QUIET)
+  elseif("${target}" MATCHES "^(absl|hwy|simdjson|CLI11)::")
+    find_package(${CMAKE_MATCH_1} CONFIG QUIET)
+  elseif("${target}" STREQUAL "OpenMP::OpenMP_CXX")
+    find_package(OpenMP QUIET COMPONENTS CXX)
+  elseif("${target}" STREQUAL "OpenCL::OpenCL")
+    find_package(OpenCL QUIET)
+  elseif("${target}" MATCHES "^PkgConfig::tfmt_(.*)")
+    # xxHash has no CMake package, and that of libzip fails unless its programs are installed too.
+    set(tfmt_module ${CMAKE_MATCH_1})
+    find_package(PkgConfig QUIET)
+    if(PKG_CONFIG_FOUND)
+      pkg_check_modules(tfmt_${tfmt_module} QUIET IMPORTED_TARGET GLOBAL lib${tfmt_module})
+    endif()
+  elseif("${target}" STREQUAL "DNNL::dnnl")
+    # The package of a oneDNN that supports GPUs stops CMake if OpenCL is missing.
+    if(tfmt_built_dnnl_gpu STREQUAL "OCL")
+      find_package(OpenCL QUIET)
+    endif()
+    if(TARGET OpenCL::OpenCL OR NOT tfmt_built_dnnl_gpu STREQUAL "OCL")
+      find_package(dnnl ${tfmt_built_dnnl} CONFIG QUIET)
+    endif()
+  elseif("${target}" MATCHES "onnx_proto$|^protobuf::")
+    # Only newer releases of protobuf have a package of their own.
+    find_package(Protobuf CONFIG QUIET)
+    if(NOT Protobuf_FOUND)
+      find_package(Protobuf MODULE QUIET)
+    endif()
+    if(Protobuf_FOUND)
+      find_package(ONNX QUIET)
+    endif()
+  endif()
+endmacro()
