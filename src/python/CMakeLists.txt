@@ -3,7 +3,6 @@
 if(NOT BUILD_SHARED_LIBS)
   message(FATAL_ERROR "The Python package needs BUILD_SHARED_LIBS")
 endif()
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 set(NB_HAS_MTLS_GNU2 OFF)  # That flag is unknown to clang-tidy 14.
@@ -18,14 +17,24 @@ endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package_dir}/bin SYMBOLIC)
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib ${package_dir}/lib SYMBOLIC)
 
-get_property(components GLOBAL PROPERTY tfmt_components)
-list(TRANSFORM components PREPEND tfmt_)
-add_custom_target(tfmt_wheel DEPENDS ${components} $<TARGET_NAME_IF_EXISTS:tfmt_cli>)
+add_custom_target(tfmt_wheel)
+add_dependencies(tfmt_wheel tfmt_installed)
 
 # The module tfmt._NAME, from the folder NAME. It binds the component of that name.
 function(tfmt_add_module name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc ${name}/*.cc)
-  nanobind_add_module(_${name} NB_DOMAIN tfmt NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+  set(stub ${CMAKE_CURRENT_SOURCE_DIR}/tfmt/_${name}.pyi)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  file(MAKE_DIRECTORY ${generated})
+  add_custom_command(
+    OUTPUT ${generated}/docstrings.inc
+    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/docstrings.py ${stub}
+            ${generated}/docstrings.inc
+    DEPENDS docstrings.py ${stub})
+  # nanobind heeds STABLE_ABI only in a wheel for Python 3.12 or later.
+  nanobind_add_module(_${name} STABLE_ABI NB_DOMAIN tfmt NB_SUPPRESS_WARNINGS NOMINSIZE ${sources}
+                      ${generated}/docstrings.inc)
+  target_include_directories(_${name} PRIVATE ${generated})
   target_link_libraries(_${name} PRIVATE tfmt_${name} tfmt_source_tree)
   target_compile_definitions(_${name} PRIVATE TFMT_VERSION="${PROJECT_VERSION}")
   set_target_properties(_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir}
@@ -38,7 +47,10 @@ function(tfmt_add_module name)
 endfunction()
 
 tfmt_add_module(core)
-set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+if(NOT SKBUILD)
+  # clang-tidy reads all that has a compile command.
+  set_target_properties(nanobind-static PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()
 foreach(name onednn graph)
   if(TARGET tfmt_${name})
     tfmt_add_module(${name})

@@ -3,24 +3,28 @@
 #ifndef TFMT_PYTHON_CORE_BINDINGS_H_
 #define TFMT_PYTHON_CORE_BINDINGS_H_
 
+#include <algorithm>
+
+#include "python/documented.h"
 #include "python/import.h"
 
 namespace tfmt::python {
 
-using TensorClass = nb::class_<Tensor>;
+using TensorClass = Class<Tensor>;
 
 inline constexpr int kCpuDevice = 1;  // In DLPack's numbering.
 
-void BindLayouts(nb::module_& module);
-TensorClass BindTensor(nb::module_& module);
+void BindLayouts(Module& module);
+TensorClass BindTensor(Module& module);
 void BindExport(TensorClass& tensor);
-void BindViews(nb::module_& module, TensorClass& tensor);
-void BindMath(nb::module_& module, TensorClass& tensor);
-void BindReductions(nb::module_& module, TensorClass& tensor);
-void BindQuantization(nb::module_& module, TensorClass& tensor);
-void BindEncodings(nb::module_& module, TensorClass& tensor);
-void BindFiles(nb::module_& module);
-void BindConversions(nb::module_& module);
+void BindViews(Module& module, TensorClass& tensor);
+void BindMath(Module& module, TensorClass& tensor);
+void BindReductions(Module& module, TensorClass& tensor);
+void BindQuantization(Module& module, TensorClass& tensor);
+void BindEncodings(Module& module, TensorClass& tensor);
+void BindPlans(Module& module);
+void BindFiles(Module& module);
+void BindConversions(Module& module);
 
 // To and from the pairs of tfmt/_metadata.py. None gives nothing.
 nb::list FromTypedMetadata(const TypedMetadata& metadata);
@@ -43,6 +47,11 @@ Expr ToExpr(nb::handle operand);
 
 // A 0-d result as the scalar that NumPy would give, and any other as it is.
 nb::object ScalarOrTensor(Tensor result);
+
+// An axis that is too large for an int stays out of range.
+inline int ToAxis(int64_t axis) {
+  return static_cast<int>(std::clamp<int64_t>(axis, INT32_MIN / 2, INT32_MAX / 2));
+}
 
 // An argument that may be None, and one that is by default.
 inline auto Any(const char* name) { return nb::arg(name).none(); }

@@ -75,7 +75,7 @@ nb::list DifferenceList(const std::vector<Difference>& differences) {
 
 }  // namespace
 
-void BindConversions(nb::module_& module) {
+void BindConversions(Module& module) {
   nb::class_<ConvertedArchive>(module, "Converted")
       .def_static("create",
                   [](const Archive& input, nb::handle rules) {

@@ -38,8 +38,9 @@ Tensor JoinPlanes(nb::handle planes, nb::handle shape, nb::handle format) {
 
 }  // namespace
 
-void BindEncodings(nb::module_& module, TensorClass& tensor) {
-  nb::borrow<nb::class_<Format>>(nb::type<Format>()).def_prop_ro("encoding", InfoOf);
+void BindEncodings(Module& module, TensorClass& tensor) {
+  nb::borrow<nb::class_<Format>>(nb::type<Format>())
+      .def_prop_ro("encoding", InfoOf, Docstring("Format.encoding"));
   module.def("register_encoding", RegisterEncoding, "name"_a, "description"_a, "summary"_a = "");
   module.def("from_planes", JoinPlanes, "planes"_a, "shape"_a, "format"_a);
   tensor

@@ -25,7 +25,7 @@ struct Writer {
   std::optional<ArchiveWriter> writer;
 };
 
-void BindReader(nb::module_& module) {
+void BindReader(Module& module) {
   nb::class_<Archive>(module, "Reader")
       .def_static("open",
                   [](nb::handle path, int checksums, bool map, bool writable) {
@@ -102,7 +102,7 @@ void BindReader(nb::module_& module) {
       });
 }
 
-void BindWriter(nb::module_& module) {
+void BindWriter(Module& module) {
   nb::class_<Writer>(module, "Writer")
       .def_static(
           "create",
@@ -152,7 +152,7 @@ void BindWriter(nb::module_& module) {
 
 }  // namespace
 
-void BindFiles(nb::module_& module) {
+void BindFiles(Module& module) {
   BindReader(module);
   BindWriter(module);
   module.def("holds_layouts", [](nb::handle path) {

@@ -7,7 +7,7 @@ namespace {
 
 // Equal to whatever `convert` takes for the same value, and hashed as its name.
 template <typename T, typename Convert, typename Name>
-void BindNamedValue(nb::class_<T>& type, const char* class_name, Convert convert, Name name) {
+void BindNamedValue(Class<T>& type, const char* class_name, Convert convert, Name name) {
   type.def_prop_ro("name", name)
       .def("__str__", name)
       .def("__repr__",
@@ -27,8 +27,8 @@ void BindNamedValue(nb::class_<T>& type, const char* class_name, Convert convert
           Any("other"));
 }
 
-void BindDType(nb::module_& module) {
-  nb::class_<DTypeObject> type(module, "DType");
+void BindDType(Module& module) {
+  Class<DTypeObject> type(module, "DType");
   BindNamedValue(type, "DType", ToDType,
                  [](const DTypeObject& self) { return DTypeName(self.value); });
   const auto numpy = [](const DTypeObject& self) {
@@ -46,8 +46,29 @@ void BindDType(nb::module_& module) {
       .def_prop_ro("__numpy_dtype__", numpy);
 }
 
-void BindFormat(nb::module_& module) {
-  nb::class_<Format> type(module, "Format");
+// From an axis, or from (axis, size) or (axis, size, alignment), where the size may be None.
+DigitRule ToDigitRule(nb::handle digit) {
+  const nb::tuple parts =
+      PySequence_Check(digit.ptr()) != 0 ? nb::tuple(digit) : nb::make_tuple(digit);
+  if (parts.empty() || parts.size() > 3) {
+    Raise(PyExc_ValueError, Cat("a digit is an axis, (axis, size) or (axis, size, alignment), not ",
+                                nb::repr(digit).c_str()));
+  }
+  DigitRule rule = {.axis = ToAxis(ToInteger(parts[0]))};
+  if (parts.size() > 1 && !parts[1].is_none()) rule.size = ToInteger(parts[1]);
+  if (parts.size() > 2) rule.alignment = ToInteger(parts[2]);
+  return rule;
+}
+
+Format RegisterFormat(const std::string& name, nb::handle digits, const std::string& summary) {
+  std::vector<DigitRule> rules;
+  for (const nb::handle digit : digits) rules.push_back(ToDigitRule(digit));
+  Unwrap(RegisterFormatKind(Unwrap(DigitKind(name, summary, std::move(rules)))));
+  return Unwrap(ParseFormat(name));
+}
+
+void BindFormat(Module& module) {
+  Class<Format> type(module, "Format");
   BindNamedValue(type, "Format", ToFormat, [](const Format& self) { return self.name(); });
   type.def(
           "__init__", [](Format* self, nb::handle name) { new (self) Format(ToFormat(name)); },
@@ -55,6 +76,7 @@ void BindFormat(nb::module_& module) {
       .def_prop_ro("kind", [](const Format& self) { return self->kind(); })
       .def_prop_ro("params", [](const Format& self) { return self->params(); })
       .def_prop_ro("rank", [](const Format& self) { return self->rank(); });
+  module.def("register_format", RegisterFormat, "name"_a, "digits"_a, "summary"_a = "");
   module.def("format_kinds", [] {
     nb::dict examples;
     for (const FormatKind& kind : FormatKinds()) examples[kind.name.c_str()] = kind.examples;
@@ -90,6 +112,23 @@ nb::object Record(const char* type, const nb::tuple& fields) {
   return nb::module_::import_("tfmt._records").attr(type)(*fields);
 }
 
+nb::object DigitsOf(const Layout& layout) {
+  if (layout.is_encoded() || layout.map().swizzle != nullptr) return nb::none();
+  nb::list digits;
+  for (const Digit& digit : layout.map().digits) {
+    digits.append(Record("Digit", nb::make_tuple(digit.axis, digit.size, digit.stride)));
+  }
+  return nb::tuple(digits);
+}
+
+nb::tuple WindowsOf(const Layout& layout) {
+  nb::list windows;
+  for (const Window& window : layout.map().windows) {
+    windows.append(Record("Window", nb::make_tuple(window.origin, window.step)));
+  }
+  return nb::tuple(windows);
+}
+
 nb::bytes Serialized(const Layout& layout) {
   const std::string bytes = SerializeLayout(layout);
   return nb::bytes(bytes.data(), bytes.size());
@@ -97,10 +136,10 @@ nb::bytes Serialized(const Layout& layout) {
 
 }  // namespace
 
-void BindLayouts(nb::module_& module) {
+void BindLayouts(Module& module) {
   BindDType(module);
   BindFormat(module);
-  nb::class_<Layout>(module, "Layout")
+  Class<Layout>(module, "Layout")
       .def(
           "__init__",
           [](Layout* self, nb::handle shape, nb::handle dtype, nb::handle format,
@@ -114,6 +153,8 @@ void BindLayouts(nb::module_& module) {
       .def_prop_ro("format", &Layout::format)
       .def_prop_ro("strides", [](const Layout& self) { return ToTuple(self.strides()); })
       .def_prop_ro("padded_shape", [](const Layout& self) { return ToTuple(self.padded_shape()); })
+      .def_prop_ro("digits", DigitsOf)
+      .def_prop_ro("windows", WindowsOf)
       .def_prop_ro("offset", &Layout::offset)
       .def_prop_ro("size_bytes", &Layout::size_bytes)
       .def_prop_ro("is_contiguous", &Layout::is_contiguous)

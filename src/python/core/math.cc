@@ -81,8 +81,8 @@ nb::object Operate(Binary build, nb::handle a, nb::handle b, nb::handle out = nb
   return Finish(*result, {a, b}, out);
 }
 
-template <typename Class>
-void BindOperators(Class& type) {
+template <typename T>
+void BindOperators(Class<T>& type) {
   for (const BinaryOperation& operation : kBinaryOperations) {
     if (operation.method == nullptr) continue;
     const Binary build = operation.build;
@@ -149,13 +149,14 @@ Expr ToExpr(nb::handle operand) {
   Raise(PyExc_OverflowError, "a Python integer must fit 64 bits here; write it as a float");
 }
 
-void BindMath(nb::module_& module, TensorClass& tensor) {
+void BindMath(Module& module, TensorClass& tensor) {
   BindTensorOperators(tensor);
-  nb::class_<Expr> expr(module, "Expr");
+  Class<Expr> expr(module, "Expr");
   BindOperators(expr);
   expr.def(
           "__init__", [](Expr* self, nb::handle x) { new (self) Expr(ToExpr(x)); }, "x"_a)
       .def_prop_ro("dtype", [](const Expr& self) { return DTypeObject{Unwrap(self.dtype())}; })
+      .def_prop_ro("tensors", [](const Expr& self) { return nb::tuple(nb::cast(self.tensors())); })
       .def(
           "astype", [](const Expr& self, nb::handle dtype) { return Cast(self, ToDType(dtype)); },
           "dtype"_a)

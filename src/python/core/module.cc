@@ -1,13 +1,14 @@
 #include "python/core/bindings.h"
 
-NB_MODULE(_core, module) {
+NB_MODULE(_core, bare_module) {
   using namespace tfmt;
   using namespace tfmt::python;
+  Module module(bare_module);
   // Other libraries' arrays may hold tensors until after the interpreter is gone.
   nb::set_leak_warnings(false);
   module.attr("__version__") = TFMT_VERSION;
   module.attr("DamagedFileError") = nb::steal(PyErr_NewExceptionWithDoc(
-      "tfmt.DamagedFileError", "A file is cut off, or its bytes do not match their checksums.",
+      "tfmt.DamagedFileError", Docstring("DamagedFileError"),
       nb::make_tuple(nb::handle(PyExc_OSError), nb::handle(PyExc_ValueError)).ptr(), nullptr));
 
   BindLayouts(module);
@@ -18,6 +19,7 @@ NB_MODULE(_core, module) {
   BindReductions(module, tensor);
   BindQuantization(module, tensor);
   BindEncodings(module, tensor);
+  BindPlans(module);
   BindFiles(module);
   BindConversions(module);
 

@@ -58,8 +58,8 @@ void RestoreQuantization(Quantization* self, const nb::tuple& state) {
 
 }  // namespace
 
-void BindQuantization(nb::module_& module, TensorClass& tensor) {
-  nb::class_<Quantization>(module, "Quantization")
+void BindQuantization(Module& module, TensorClass& tensor) {
+  Class<Quantization>(module, "Quantization")
       .def(
           "__init__",
           [](Quantization* self, nb::handle scales, nb::handle zero_points,

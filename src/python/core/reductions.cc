@@ -1,7 +1,5 @@
 // Reductions and comparisons by value.
 
-#include <algorithm>
-
 #include "python/core/bindings.h"
 
 namespace tfmt::python {
@@ -16,10 +14,7 @@ nb::object Reduce(Reduction reduction, nb::handle x, nb::handle axis, nb::handle
   ReduceOptions options = {.keepdims = static_cast<bool>(nb::bool_(keepdims))};
   if (!axis.is_none()) {
     options.axes.emplace();
-    for (const int64_t each : ToDims(axis)) {
-      options.axes->push_back(
-          static_cast<int>(std::clamp<int64_t>(each, INT32_MIN / 2, INT32_MAX / 2)));
-    }
+    for (const int64_t each : ToDims(axis)) options.axes->push_back(ToAxis(each));
   }
   return ScalarOrTensor(
       Unlocked([&, values = ToExpr(x)] { return reduction(values, options); }, About::kAxis));
@@ -27,7 +22,7 @@ nb::object Reduce(Reduction reduction, nb::handle x, nb::handle axis, nb::handle
 
 }  // namespace
 
-void BindReductions(nb::module_& module, TensorClass& tensor) {
+void BindReductions(Module& module, TensorClass& tensor) {
   for (const auto& [name, reduction] : kReductions) {
     module.def(
         name,

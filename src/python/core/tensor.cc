@@ -108,7 +108,7 @@ Tensor FromDLPackAsAsked(nb::handle object, nb::handle device, std::optional<boo
   return copy == true ? Copied(tensor) : tensor;
 }
 
-void BindMakers(nb::module_& module) {
+void BindMakers(Module& module) {
   module.def(
       "asarray",
       [](nb::handle object, nb::handle dtype, nb::handle format, std::optional<bool> copy) {
@@ -176,7 +176,7 @@ Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> d
   return fits && !tensor.layout().is_encoded() ? tensor.format() : Format();
 }
 
-TensorClass BindTensor(nb::module_& module) {
+TensorClass BindTensor(Module& module) {
   TensorClass tensor(module, "Tensor", nb::type_slots(BufferSlots()), nb::is_weak_referenceable());
   tensor.def_prop_ro("layout", [](const Tensor& self) { return self.layout(); })
       .def_prop_ro("shape", [](const Tensor& self) { return ToTuple(self.shape()); })

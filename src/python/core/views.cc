@@ -74,10 +74,6 @@ Dims Spread(const nb::args& numbers) {
   return ToDims(numbers.size() == 1 ? numbers[0] : nb::handle(numbers));
 }
 
-int ToAxis(int64_t axis) {
-  return static_cast<int>(std::clamp<int64_t>(axis, INT32_MIN / 2, INT32_MAX / 2));
-}
-
 Tensor Reversed(const Tensor& tensor) {
   std::vector<int> order(tensor.rank());
   std::iota(order.rbegin(), order.rend(), 0);
@@ -124,7 +120,7 @@ nb::object ScalarOrTensor(Tensor result) {
   return scalar ? NumPyHelper("to_scalar")(object) : object;
 }
 
-void BindViews(nb::module_& module, TensorClass& tensor) {
+void BindViews(Module& module, TensorClass& tensor) {
   tensor
       .def(
           "__getitem__",

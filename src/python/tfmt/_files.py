@@ -174,6 +174,7 @@ class Archive(Mapping[str, Tensor]):
         return LazyTensor(self, name)
 
     def prefetch(self, name: str) -> None:
+        """Asks the system to start reading the tensor from disk, and returns at once."""
         self._reader.prefetch(self._known(name))
 
     def verify(self, name: str | None = None) -> None:

@@ -6,7 +6,11 @@ from tfmt._core import Layout
 
 
 class Span(NamedTuple):
-    """The memory that a layout covers, from its first element. The high ends are exclusive."""
+    """The memory that a layout covers, from its first element.
+
+    It is from `low_elem` to `high_elem` in elements, and from `low_byte` to `high_byte` in bytes.
+    The high ends are exclusive.
+    """
 
     low_elem: int
     high_elem: int
@@ -14,8 +18,29 @@ class Span(NamedTuple):
     high_byte: int
 
 
+class Digit(NamedTuple):
+    """One mixed-radix digit of a position along `axis`. It takes `size` values.
+
+    Each step of it moves `stride` elements.
+    """
+
+    axis: int
+    size: int
+    stride: int
+
+
+class Window(NamedTuple):
+    """Index i along an axis is at the position `origin` + `step` * i."""
+
+    origin: int
+    step: int
+
+
 class ImageGeometry(NamedTuple):
-    """The image that holds a layout: its width in pixels, and its row pitch in bytes."""
+    """The image that holds a layout. The axes before `axis` make its `height`, which counts rows.
+
+    Its `width` counts pixels, and its `row_pitch` bytes.
+    """
 
     axis: int
     width: int
@@ -26,7 +51,9 @@ class ImageGeometry(NamedTuple):
 class StoredTensor(NamedTuple):
     """What a file's index says of a tensor.
 
-    `offset` and `size_bytes` are the first variant's. `total_bytes` adds scales and other variants.
+    `variants` are the layouts that it is stored in. `offset` and `size_bytes` are the first
+    variant's, and `total_bytes` adds scales and other variants. `quantized` says whether it has
+    scales. `pieces` counts the parts that several writers stored it in, and is 0 if it is whole.
     """
 
     variants: tuple[Layout, ...]
@@ -38,11 +65,15 @@ class StoredTensor(NamedTuple):
 
     @property
     def layout(self) -> Layout:
+        """The layout of the first variant."""
         return self.variants[0]
 
 
 class UnknownArray(NamedTuple):
-    """An array whose dtype tfmt lacks. `dtype` is spelled as in its file: "C64", "<U5"."""
+    """An array whose dtype tfmt lacks. `dtype` is spelled as in its file: "C64", "<U5".
+
+    `column_major` says whether the first axis of its `shape` is the innermost.
+    """
 
     dtype: str
     shape: tuple[int, ...]
@@ -50,11 +81,11 @@ class UnknownArray(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """How two tensors of one name differ.
+    """How the two tensors called `name` differ. `text` says it in words.
 
     `reason` is "only_in_a", "only_in_b", "shape", "structure", "values", or "dtype" if only that
-    differs. For "values", `index` is the first element with the largest error, and `a` and `b` are
-    its two values.
+    differs. For "values", `relative_rms` is the RMS error over the RMS of the reference, `index` is
+    the first element with the error `max_error`, and `a` and `b` are its two values.
     """
 
     name: str
@@ -68,7 +99,10 @@ class Difference(NamedTuple):
 
 
 class DiffReport(NamedTuple):
-    """Both lists are in the order of the files."""
+    """What `diff` found: the `differences`, those `tolerated`, and whether `metadata_equal`.
+
+    Both lists are in the order of the files.
+    """
 
     differences: list[Difference]
     tolerated: list[Difference]
@@ -76,18 +110,22 @@ class DiffReport(NamedTuple):
 
     @property
     def equal(self) -> bool:
+        """Whether no tensor differs beyond the tolerance. Metadata does not count."""
         return not self.differences
 
 
 class PackReport(NamedTuple):
-    """The platform that was packed for, and what was done or assumed."""
+    """The `platform` that was packed for, and `notes` on what was done or assumed."""
 
     platform: str
     notes: list[str]
 
 
 class Encoding(NamedTuple):
-    """What an encoded format stores. `block_shape` is the smallest matrix that has no padding."""
+    """What an encoded format stores: its `description`, and the names of its `planes` and `fields`.
+
+    `block_shape` is the smallest matrix that has no padding.
+    """
 
     description: str
     planes: tuple[str, ...]

@@ -82,6 +82,7 @@ class ArchiveWriter:
         self._writer.add(name, source, layouts, quantization)
 
     def commit(self) -> None:
+        """Finishes the file, and puts it in place of any that had its path."""
         self._writer.commit()
         self._committed = True
 

@@ -48,25 +48,31 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
         self._rank: int | None = None
 
     def reset(self, checkpoint_id: Path | None = None) -> None:
+        """Starts another save, to `checkpoint_id` if that is given."""
         self.path = checkpoint_id or self.path
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
+        """Whether the path ends in .tfmt."""
         return _is_archive(checkpoint_id)
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        """Notes the rank of this process. It refuses `use_collectives=False`."""
         if not kwargs.get("use_collectives", True):
             raise ValueError("ranks must agree on when all have finished: keep use_collectives on")
         self._rank = kwargs.get("rank")
 
     def prepare_local_plan(self, plan: dcp.SavePlan) -> dcp.SavePlan:
+        """Makes the checkpoint's folder, and returns the plan unchanged."""
         os.makedirs(os.path.dirname(os.path.abspath(self.path)), exist_ok=True)
         return plan
 
     def prepare_global_plan(self, plans: list[dcp.SavePlan]) -> list[dcp.SavePlan]:
+        """Numbers the plans, so that each rank writes a shard of its own."""
         return [dataclasses.replace(plan, storage_data=i) for i, plan in enumerate(plans)]
 
     def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Future[list[WriteResult]]:
+        """Writes this rank's shard, which is no part of a checkpoint until `finish`."""
         # A planner may reuse the plan of an earlier save, so each rank names its part afresh,
         # and tells the coordinator through a last result.
         save_id = secrets.token_hex(16)
@@ -98,6 +104,7 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
         return WriteResult(item.index, tensor.nbytes, None)
 
     def finish(self, metadata: dcp.Metadata, results: list[list[WriteResult]]) -> None:
+        """Joins the shards of all ranks, and replaces the previous checkpoint."""
         entries = metadata.state_dict_metadata.items()
         opaque = [name for name, entry in entries if isinstance(entry, dcp.BytesStorageMetadata)]
         notes = {_BYTES_KEY: json.dumps(opaque), _PATHS_KEY: json.dumps(metadata.planner_data)}
@@ -116,14 +123,17 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
         self._archive: tfmt.Archive | None = None
 
     def reset(self, checkpoint_id: Path | None = None) -> None:
+        """Starts another load, from `checkpoint_id` if that is given."""
         self.path = checkpoint_id or self.path
         self._archive = None
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Path) -> bool:
+        """Whether the path ends in .tfmt."""
         return _is_archive(checkpoint_id)
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> dcp.Metadata:
+        """Opens the checkpoint, and lists its entries."""
         archive = self._archive = tfmt.load(self.path, map=self._map)
         notes = archive.metadata
         opaque = set(json.loads(notes.get(_BYTES_KEY, "[]")))
@@ -147,15 +157,18 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
     def set_up_storage_reader(
         self, metadata: dcp.Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
-        pass
+        """Does nothing, since `read_metadata` has opened the checkpoint."""
 
     def prepare_local_plan(self, plan: dcp.LoadPlan) -> dcp.LoadPlan:
+        """Returns the plan unchanged."""
         return plan
 
     def prepare_global_plan(self, plans: list[dcp.LoadPlan]) -> list[dcp.LoadPlan]:
+        """Returns the plans unchanged."""
         return plans
 
     def read_data(self, plan: dcp.LoadPlan, planner: dcp.LoadPlanner) -> Future[None]:
+        """Reads the slices that the plan asks for into the planner's tensors."""
         archive = self._archive
         if archive is None:
             raise RuntimeError("read_metadata must come before read_data")
