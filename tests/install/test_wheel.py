@@ -1,17 +1,24 @@
-"""The package, installed as users install it. tools/check --wheel runs these."""
+"""The wheels, used as users use them. tools/check --wheel builds them and runs these."""
 
+import itertools
 import os
 import re
 import subprocess
-import sys
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import ROOT, WITHOUT_BUILD
 
-pytestmark = pytest.mark.skipif("TFMT_WHEELS" not in os.environ, reason="takes two more builds")
+pytestmark = pytest.mark.skipif("TFMT_WHEELS" not in os.environ, reason="needs the wheels")
 
-SCRIPT = """
+# Interpreters whose environments have PyTorch, ONNX Runtime and ml_dtypes, and then any others.
+TORCH_PYTHONS = os.environ.get("TFMT_TORCH_PYTHONS", "").split()
+PYTHONS = TORCH_PYTHONS + os.environ.get("TFMT_OTHER_PYTHONS", "").split()
+WHEELS = ROOT / os.environ.get("TFMT_WHEELS", "dist")
+
+PACK = """
 import numpy as np, tfmt, tfmt.graph, sys
 weights = np.random.default_rng(0).standard_normal((20, 9, 3, 3), "f4")
 if sys.argv[1] == "save":
@@ -22,23 +29,81 @@ else:
     print(open("/proc/self/maps").read())
 """
 
+# Each library computes as soon as it is imported, and again once all are.
+TOGETHER = """
+import sys, numpy as np
+image = np.load("image.npy")
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_fresh_environment_packs_and_reloads_a_model(source, tmp_path):
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+def tfmt():
+    import tfmt, tfmt.graph
+    assert tfmt.sum(tfmt.full((64, 64, 32, 32), 1).to("nChw8c")) == 2**22  # On several threads.
+    return tfmt.graph.Model("graph.tfmt").run(image)["scores"]
 
-    def run(program, *arguments):
-        command = [tmp_path / "venv/bin" / program, *arguments]
-        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+def torch():
+    import torch
+    weights = torch.from_numpy(np.load("w.npy"))
+    return torch.nn.functional.conv2d(torch.from_numpy(image), weights)
 
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
-    (wheel,) = (ROOT / os.environ["TFMT_WHEELS"]).glob("tfmt-*.whl")
-    run("pip", "install", wheel if source == "wheel" else f"git+file://{ROOT}")
-    run("python", "-c", SCRIPT, "save")
-    run("tfmt", "pack", "m.safetensors", "m.tfmt", "--for", "onednn")
+def onnxruntime():
+    import onnxruntime
+    return onnxruntime.InferenceSession("model.onnx").run(None, {"image": image})[0]
+
+results = [np.asarray(globals()[name]()) for name in sys.argv[1:] * 2]
+assert all(np.allclose(result, results[0], atol=1e-3) for result in results)
+"""
+
+
+def run(*command, **environment):
+    return subprocess.check_output(command, env=WITHOUT_BUILD | environment, text=True)
+
+
+def install(python, *options):
+    # pip chooses among the wheels, and takes no source.
+    run(python, "-m", "pip", "install", "--no-deps", "--no-index", "-f", WHEELS, "tfmt", *options)
+
+
+def test_one_wheel_is_for_python_3_11_and_one_for_all_later():
+    tags = sorted(wheel.name.split("-")[2:4] for wheel in WHEELS.glob("tfmt-*.whl"))
+    assert tags == [["cp311", "cp311"], ["cp312", "abi3"]]
+    (stable,) = WHEELS.glob("tfmt-*-abi3-*.whl")
+    modules = [n for n in zipfile.ZipFile(stable).namelist() if re.fullmatch(r"tfmt/_.*\.so", n)]
+    assert modules
+    assert all(name.endswith(".abi3.so") for name in modules)
+
+
+def test_each_library_in_a_wheel_has_its_notice():
+    for wheel in map(zipfile.ZipFile, WHEELS.glob("tfmt-*.whl")):
+        index = wheel.read("tfmt/notices/README.txt").decode()
+        notice_of = dict(re.findall(r"^(\S+): +(\S+\.txt)$", index, re.M))
+        bundled = {Path(n).name for n in wheel.namelist() if re.match(r"tfmt\.libs/.", n)}
+        assert len(bundled) > 10
+        assert bundled | {"nanobind", "FlatBuffers", "DLPack", "CLI11", "ggml"} <= set(notice_of)
+        for notice in notice_of.values():
+            assert b"copyright" in wheel.read(f"tfmt/notices/{notice}").lower()
+
+
+@pytest.mark.usefixtures("tfmt")
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_fresh_environment_packs_and_reloads_a_model(python):
+    run(ROOT / python, "-m", "venv", "venv")
+    install("venv/bin/python")
+    run("venv/bin/pip", "install", "tfmt")  # It is there, so this adds only its requirements.
+    run("venv/bin/python", "-c", PACK, "save")
+    run("venv/bin/tfmt", "pack", "m.safetensors", "m.tfmt", "--for", "onednn")
     ours = "tfmt|dnnl|absl|hwy|onnx|protobuf|simdjson|libzip|xxhash|gomp"
-    libraries = re.findall(rf"/\S*(?:{ours})\S*\.so\S*", run("python", "-c", SCRIPT, "load"))
-    outside = {path for path in libraries if not Path(path).is_relative_to(tmp_path)}
+    maps = run("venv/bin/python", "-c", PACK, "load")
+    libraries = re.findall(rf"/\S*(?:{ours})\S*\.so\S*", maps)
     assert libraries
-    assert not [path for path in outside if source == "wheel" or "libtfmt" in path]
-    assert list(tmp_path.rglob("tfmt/_core.pyi"))
+    assert all(Path(path).is_relative_to(Path.cwd()) for path in libraries)
+    assert list(Path("venv").rglob("tfmt/_core.pyi"))
+
+
+@pytest.mark.usefixtures("onnx_model")
+@pytest.mark.parametrize("python", TORCH_PYTHONS)
+def test_it_imports_in_any_order_with_pytorch_and_onnx_runtime(python, model):
+    np.save("w.npy", model["conv1.weight"])
+    install(ROOT / python, "--target", "site")
+    site = {"PYTHONPATH": str(Path("site").resolve())}
+    run(ROOT / python, "-m", "tfmt", "optimize", "model.onnx", "graph.tfmt", **site)
+    for order in itertools.permutations(["tfmt", "torch", "onnxruntime"]):
+        run(ROOT / python, "-c", TOGETHER, *order, **site)
