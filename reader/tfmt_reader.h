@@ -72,9 +72,15 @@ typedef struct tfmt_text {
   size_t size;
 } tfmt_text;
 
+typedef enum tfmt_number_kind {
+  TFMT_UNSIGNED = 0,  // Bools too.
+  TFMT_SIGNED = 1,
+  TFMT_FLOAT = 2,
+} tfmt_number_kind;
+
 // A number of any dtype, held exactly.
 typedef struct tfmt_number {
-  enum { TFMT_UNSIGNED, TFMT_SIGNED, TFMT_FLOAT } kind;  // Selects u, s or f. A bool is unsigned.
+  tfmt_number_kind kind;  // Selects u, s or f.
   union {
     uint64_t u;
     int64_t s;
