@@ -118,7 +118,7 @@ NOINLINE static int64_t product(int64_t a, int64_t b) {
   return b != 0 && a > LIMIT / b ? LIMIT + 1 : a * b;
 }
 
-static uint32_t u32_at(const Byte* p) {
+static inline uint32_t u32_at(const Byte* p) {
   return (uint32_t)p[0] | (uint32_t)p[1] << 8 | (uint32_t)p[2] << 16 | (uint32_t)p[3] << 24;
 }
 
@@ -778,6 +778,10 @@ static bool find_window(Call* c, uint64_t position, Window* window) {
 
 // Reads a number from the payloads. `window` remembers where the last one was.
 static uint64_t load(Call* c, Window* window, uint64_t position, int bytes) {
+  const uint64_t at = position - window->start;
+  if (at < window->size && window->size - at >= 4 && bytes <= 4) {
+    return u32_at(window->data + at) & UINT32_MAX >> (32 - 8 * bytes);
+  }
   uint64_t number = 0;
   for (int i = 0; i < bytes; ++i, ++position) {
     if (position - window->start >= window->size && !find_window(c, position, window)) return 0;
@@ -840,6 +844,7 @@ typedef struct {
 typedef struct {
   int rank;
   int64_t elements, offset;
+  int64_t slots;  // The elements and their padding.
   Axis axes[TFMT_MAX_RANK];
   Digit digits[kMaxDigits];
 } Map;
@@ -899,6 +904,7 @@ static bool set_digits(Call* c, tfmt_status status, const tfmt_digit* digits, in
   if (slots > LIMIT || reach > LIMIT) {
     return fail(c, status, "the digits reach past 2^54 elements", 0, 0);
   }
+  map->slots = 1;
   for (int axis = 0, next = 0; axis < map->rank; ++axis) {
     Axis* a = &map->axes[axis];
     a->first = next;
@@ -910,7 +916,10 @@ static bool set_digits(Call* c, tfmt_status status, const tfmt_digit* digits, in
       a->padded *= digits[i].size;
     }
     a->count = next - a->first;
-    bool covered = a->step != 0 && in_limit(a->step) && in_limit(a->origin);
+    map->slots *= a->padded;
+    // A file gives each axis a digit. A caller may leave out those of size 1.
+    bool covered = (a->count != 0 || status != TFMT_DAMAGED) && a->step != 0 && in_limit(a->step) &&
+                   in_limit(a->origin);
     if (covered && a->extent > 0) {
       const int64_t length = product(magnitude(a->step), a->extent - 1);
       const int64_t last = a->origin + (a->step < 0 ? -length : length);
@@ -1319,7 +1328,8 @@ COMPACT static void read_encoded_layout(Call* c, Table encoding, Array* array, E
   array->end = place_planes(c, array->layout, get_bool(c, encoding, kEncodingPad, false), e);
   if (!ok(c) || map->elements == 0) return;
   const int64_t whole = e->matrices * e->size[kRows] * e->size[kColumns];
-  check(c, reach_of(map, false, -1) >= 0 && reach_of(map, false, 1) < whole,
+  check(c,
+        map->elements <= whole && reach_of(map, false, -1) >= 0 && reach_of(map, false, 1) < whole,
         "a layout reaches outside its encoded tensor of # values", whole, 0);
 }
 
@@ -1364,8 +1374,13 @@ static bool read_array(Call* c, Table table, Array* array, Encoding* e) {
 }
 
 NOINLINE static bool check_fits(Call* c, const Array* array) {
-  return check(c, (uint64_t)array->end <= array->size,
-               "a layout needs # bytes, but its payload has #", array->end, shown(array->size));
+  int64_t bytes = array->end;
+  // Otherwise strides of 0 would let a small file pose as a huge tensor.
+  if (array->dtype != TFMT_ENCODED) {
+    bytes = larger(bytes, divide_up(array->map.slots * kDTypes[array->dtype].bits, 8));
+  }
+  return check(c, (uint64_t)bytes <= array->size, "a layout needs # bytes, but its payload has #",
+               bytes, shown(array->size));
 }
 
 // Reads the array that a tensor stands for.
@@ -1502,13 +1517,14 @@ NOINLINE static bool read_parameters(Call* c, const tfmt_tensor* tensor, int whi
 
 // The entry of the scales or zero points that index i along an axis takes.
 static int64_t entry_along(const tfmt_tensor* tensor, const Map* parameters, int axis, int64_t i) {
-  if (parameters->axes[axis].extent == 1) return 0;
-  if (axis != tensor->quantization.group_axis) return i;
+  if (axis != tensor->quantization.group_axis) return parameters->axes[axis].extent == 1 ? 0 : i;
   return (tensor->quantization.group_origin + tensor->quantization.group_step * i) /
          tensor->quantization.group_size;
 }
 
-COMPACT static void check_parameters(Call* c, const tfmt_tensor* tensor, int which, Array* array) {
+// The scales set `shape`, and the zero points must have it too.
+COMPACT static void check_parameters(Call* c, const tfmt_tensor* tensor, int which, Array* array,
+                                     int64_t* shape) {
   const Map* map = &array->map;
   if (!read_parameters(c, tensor, which, array)) return;
   check(c, is_float(array->dtype) == (which == kScales),
@@ -1522,8 +1538,10 @@ COMPACT static void check_parameters(Call* c, const tfmt_tensor* tensor, int whi
         axis != tensor->quantization.group_axis
             ? entries == 1 || entries == extent
             : extent == 0 || larger(entry_along(tensor, map, axis, 0),
-                                    entry_along(tensor, map, axis, extent - 1)) < entries;
-    check(c, fits, "# scales or zero points do not fit axis #", entries, axis);
+                                    entry_along(tensor, map, axis, extent - 1)) == entries - 1;
+    if (which == kScales) shape[axis] = entries;
+    check(c, fits && shape[axis] == entries, "# scales or zero points do not fit axis #", entries,
+          axis);
   }
 }
 
@@ -1555,8 +1573,9 @@ COMPACT static void read_quantization(Call* c, Table table, tfmt_tensor* tensor,
     tensor->quantization.group_origin = origin;
     tensor->quantization.group_step = step;
   }
-  check_parameters(c, tensor, kScales, array);
-  if (zero_points) check_parameters(c, tensor, kZeroPoints, array);
+  int64_t shape[TFMT_MAX_RANK];
+  check_parameters(c, tensor, kScales, array, shape);
+  if (zero_points) check_parameters(c, tensor, kZeroPoints, array, shape);
 }
 
 COMPACT static void read_sequences(Call* c, Table table, tfmt_tensor* tensor) {
@@ -1795,7 +1814,7 @@ typedef struct {
   Memo memos[kTermCount];
   int64_t index[TFMT_MAX_RANK];
   int64_t origin[TFMT_MAX_RANK];  // Of the piece in `values`.
-  size_t piece;
+  uint32_t piece;
 } Decoder;
 
 NOINLINE static tfmt_number load_element(Call* c, Array* array, int64_t k) {
@@ -1918,13 +1937,16 @@ NOINLINE static bool check_no_plug_in(Call* c, const Array* array) {
               0, 0);
 }
 
-// Makes `values` the piece that holds the current index. The search starts at the last piece.
+// Makes `values` the piece that holds the current index. The search goes outward from the last
+// piece found, since writers list neighbours near each other.
 static bool find_piece(Call* c, Decoder* d) {
   const tfmt_tensor* tensor = d->tensor;
   const Vector pieces = pieces_of(c, tensor);
   int64_t shape[TFMT_MAX_RANK];
   for (uint32_t tried = 0; tried < pieces.count; ++tried) {
-    const Table piece = table_at(c, pieces.at, d->piece);
+    const uint32_t distance = tried % 2 != 0 ? (tried + 1) / 2 : pieces.count - tried / 2;
+    const uint32_t number = (d->piece + distance) % pieces.count;
+    const Table piece = table_at(c, pieces.at, number);
     if (!read_box(c, piece, tensor, d->origin, shape)) return false;
     bool inside = true;
     for (int axis = 0; inside && axis < tensor->rank; ++axis) {
@@ -1935,9 +1957,9 @@ static bool find_piece(Call* c, Decoder* d) {
       const bool loaded = d->values.layout == get_optional(c, array, kArrayLayout) &&
                           d->values.payload == get_optional(c, array, kArrayPayload);
       if (!loaded) read_array(c, array, &d->values, NULL);
+      d->piece = number;
       return check_no_plug_in(c, &d->values);
     }
-    d->piece = (d->piece + 1) % pieces.count;
   }
   return check(c, false, "its pieces overlap, or leave a gap", 0, 0);
 }

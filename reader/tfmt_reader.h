@@ -7,6 +7,7 @@
 //
 // Every call checks what it reads, so a file need not be trusted. A call that fails returns the
 // reason, and describes it in `error` unless that is NULL. Its other results are then unspecified.
+// A tensor that a call writes may be the one that it reads.
 //
 // Later releases may add enumerators, and members at the end of a struct. Members named `internal`
 // are not for you to use.
