@@ -15,6 +15,8 @@ option(TFMT_BUILD_TESTS "Build the tests" OFF)
 option(TFMT_LIBFUZZER "Build the fuzzers for Clang's libFuzzer" OFF)
 option(TFMT_WERROR "Treat warnings as errors" OFF)
 
+include(cmake/dependencies.cmake)  # It enables C and C++.
+
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -32,7 +34,6 @@ add_compile_options(-Wall -Wextra $<$<BOOL:${TFMT_WERROR}>:-Werror>)
 # GCC gives these falsely inside std::string and absl::InlinedVector.
 add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized>")
 
-include(cmake/dependencies.cmake)  # It enables C and C++.
 include(GNUInstallDirs)
 
 add_subdirectory(src)

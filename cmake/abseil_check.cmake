@@ -2,9 +2,9 @@
 function(tfmt_write_abseil_check)
   get_target_property(folders absl::status INTERFACE_INCLUDE_DIRECTORIES)
   string(REGEX REPLACE "\\$<BUILD_INTERFACE:([^>]*)>" "\\1" folders "${folders}")
-  find_path(folder absl/base/options.h HINTS ${folders} NO_CACHE REQUIRED)
-  file(READ ${folder}/absl/base/config.h config)
-  file(READ ${folder}/absl/base/options.h options)
+  find_path(tfmt_abseil absl/base/options.h HINTS ${folders} NO_CACHE REQUIRED)
+  file(READ ${tfmt_abseil}/absl/base/config.h config)
+  file(READ ${tfmt_abseil}/absl/base/options.h options)
   # An Abseil that is not a release has no number, which the preprocessor reads as 0.
   set(release 0)
   if(config MATCHES "\n#define ABSL_LTS_RELEASE_VERSION ([0-9]+)")

@@ -12,7 +12,7 @@ const char* Docstring(std::string_view name);
 
 class Module : public nb::module_ {
  public:
-  explicit Module(const nb::module_& module) : nb::module_(module) {}
+  explicit Module(nb::module_ module) : nb::module_(std::move(module)) {}
 
   template <typename Function, typename... Extra>
   void def(const char* name, Function&& function, const Extra&... extra) {

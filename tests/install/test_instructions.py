@@ -71,5 +71,5 @@ def test_pip_installs_from_git(shell):
 def test_pip_stops_at_once_without_the_libraries(shell, settings, missing):
     printed = shell("app", "! pip install git+file://$HOME/tfmt 2>&1", **settings)
     assert f"tfmt cannot be built without {missing}" in printed
-    assert re.search(r"^ *(sudo apt-get|conda) install .*hwy.*$", printed, re.M)
+    assert re.search(r"^ *((sudo )?apt-get|conda) install .*hwy.*$", printed, re.M)
     assert "Building CXX" not in printed

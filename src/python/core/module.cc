@@ -3,7 +3,7 @@
 NB_MODULE(_core, bare_module) {
   using namespace tfmt;
   using namespace tfmt::python;
-  Module module(bare_module);
+  Module module(std::move(bare_module));
   // Other libraries' arrays may hold tensors until after the interpreter is gone.
   nb::set_leak_warnings(false);
   module.attr("__version__") = TFMT_VERSION;
