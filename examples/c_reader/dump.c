@@ -8,7 +8,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,7 +77,7 @@ static void print_number(tfmt_number number) {
     printf("%" PRIu64, number.as.u);
   } else if (number.kind == TFMT_SIGNED) {
     printf("%" PRId64, number.as.s);
-  } else if (isnan(number.as.f)) {
+  } else if (number.as.f != number.as.f) {  // C libraries spell NaN in several ways.
     printf("nan");
   } else {
     printf("%.17g", number.as.f);
