@@ -140,7 +140,11 @@ def probe(platform, folder, commands):
 def probe_files(platform, folder, files):
     for number, file in enumerate(files):
         (folder / f"{number}.tfmt").write_bytes(file)
-    return probe(platform, folder, [f"open {number}.tfmt" for number in range(len(files))])
+    results = probe(platform, folder, [f"open {number}.tfmt" for number in range(len(files))])
+    # Thousands of files are slow to remove once they have reached the disk.
+    for number in range(len(files)):
+        (folder / f"{number}.tfmt").unlink()
+    return results
 
 
 def by_name(result):
