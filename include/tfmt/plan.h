@@ -16,6 +16,9 @@ namespace tfmt {
 
 class Expr;
 
+// How a planned reduction combines values. The functions of tfmt/reduce.h have the rules.
+enum class Reducer { kSum, kMean, kMin, kMax };
+
 // Immutable, cheap to copy, and safe to run from many threads. It holds layouts, never memory.
 // After a thread's first run, running allocates nothing unless an input overlaps the destination,
 // or a tensor is encoded.
@@ -26,6 +29,10 @@ class Plan {
 
   // What Evaluate(expression, out) does. Its inputs are like expression.tensors().
   static absl::StatusOr<Plan> Create(const Expr& expression, const Tensor& out);
+
+  // A reduction of `expression` along each axis on which `out` has extent 1. `out` has the
+  // expression's rank, and any format and dtype.
+  static absl::StatusOr<Plan> Create(Reducer reducer, const Expr& expression, const Tensor& out);
 
   // Runs on tensors whose layouts and kind of quantization are those planned for.
   absl::Status Run(absl::Span<const Tensor> inputs, const Tensor& out) const;

@@ -58,6 +58,23 @@ TEST(Plan, ChoosesTheFastKernelsForTypicalWork) {
       Uses(PlanOf(Blank(kF32, {2048, 4000}), L(kF32, {2048, 4000}, "ba")), {"then stream"}));
 }
 
+TEST(Plan, ReducesIntoAnyFormatAndRunsOnOtherTensors) {
+  const Tensor planned = Must(Tensor::Zeros(L(kF32, {3, 20, 70, 9}, "nChw8c")));
+  const Tensor x = Iota(planned.layout());
+  const std::pair<Reducer, decltype(&Sum)> reducers[] = {
+      {Reducer::kSum, Sum}, {Reducer::kMean, Mean}, {Reducer::kMin, Min}, {Reducer::kMax, Max}};
+  for (const auto& [reducer, function] : reducers) {
+    for (const std::vector<int>& axes : {std::vector{2, 3}, {0}, {0, 1, 2, 3}}) {
+      const Tensor expected = Must(function(Expr(x) - 5, {.axes = axes, .keepdims = true}));
+      const Tensor out = Must(Tensor::Empty(L(kF32, expected.shape(), "nChw16c")));
+      Must(Must(Plan::Create(reducer, Expr(planned) - 5, out)).Run({x}, out));
+      EXPECT_TRUE(Must(AllEqual(out, expected)));
+    }
+  }
+  EXPECT_TRUE(
+      Fails(Plan::Create(Reducer::kSum, x, Iota(L(kF32, {3, 2, 1, 1}))), "cannot be reduced"));
+}
+
 #ifdef __x86_64__
 // SSE code, the caller's too, is slow while the upper halves of the vector registers are in use.
 // An optimizing compiler clears them after every kernel but a chain.

@@ -2,6 +2,7 @@
 
 #include "compute/expr/compile.h"
 #include "compute/ops/encoded/encoded.h"
+#include "compute/ops/planned_fold.h"
 #include "compute/run/operation.h"
 #include "core/host.h"
 #include "core/quantization.h"
@@ -63,6 +64,8 @@ struct Plan::Impl {
   std::vector<Signature> inputs;
   Signature out;
   bool only_reorders = true;
+  // For a reduction. `operation` then reads its accumulators in place of the inputs.
+  std::optional<PlannedFold> fold;
 };
 
 namespace {
@@ -78,6 +81,7 @@ absl::Status Plan::Impl::Run(absl::Span<const Tensor> tensors, const Tensor& des
   for (const Tensor& input : tensors) {
     for (const Tensor* part : PartsOf(input)) parts.push_back(part);
   }
+  const size_t inputs_end = parts.size();
   for (const Tensor* part : PartsOf(destination)) {
     if (part != &destination) parts.push_back(part);
   }
@@ -85,6 +89,10 @@ absl::Status Plan::Impl::Run(absl::Span<const Tensor> tensors, const Tensor& des
   for (const Tensor* part : parts) {
     TFMT_RETURN_IF_ERROR(CheckHost(part->storage()));
     buffers.push_back(part->storage().data);
+  }
+  if (fold) {
+    TFMT_ASSIGN_OR_RETURN(void* const accumulators, fold->Run(tensors));
+    buffers.insert(buffers.erase(buffers.begin() + 1, buffers.begin() + inputs_end), accumulators);
   }
   return operation.Run(buffers);
 }
@@ -140,6 +148,17 @@ absl::StatusOr<Plan> Plan::Create(const Expr& expression, const Tensor& out) {
   return Plan(std::move(impl));
 }
 
+absl::StatusOr<Plan> Plan::Create(Reducer reducer, const Expr& expression, const Tensor& out) {
+  TFMT_ASSIGN_OR_RETURN(PlannedFold fold, PlannedFold::Create(reducer, expression, out.shape()));
+  TFMT_ASSIGN_OR_RETURN(const Plan finish, Create(fold.result(), out));
+  std::vector<Signature> inputs;
+  for (const ExprNode* node : TensorNodes(expression)) inputs.emplace_back(*node->tensor);
+  auto impl = std::make_shared<Impl>(Operation(finish.impl_->operation), std::move(inputs), out);
+  impl->only_reorders = false;
+  impl->fold = std::move(fold);
+  return Plan(std::move(impl));
+}
+
 absl::Status Plan::Run(absl::Span<const Tensor> inputs, const Tensor& out) const {
   if (inputs.size() != impl_->inputs.size()) {
     return Invalid("the plan takes ", impl_->inputs.size(), " inputs, not ", inputs.size());
@@ -152,7 +171,8 @@ absl::Status Plan::Run(absl::Span<const Tensor> inputs, const Tensor& out) const
 }
 
 absl::Status Plan::Run(const void* source, void* destination) const {
-  if (impl_->inputs.size() != 1 || impl_->inputs[0].quantized() || impl_->out.quantized()) {
+  if (impl_->inputs.size() != 1 || impl_->inputs[0].quantized() || impl_->out.quantized() ||
+      impl_->fold) {
     return Invalid("this plan has other operands than two buffers; run it on tensors");
   }
   if (!impl_->HasEncoding()) return impl_->operation.Run({destination, const_cast<void*>(source)});
@@ -166,9 +186,12 @@ absl::Status Plan::Run(const void* source, void* destination) const {
   return impl_->RunEncoded({input}, out);
 }
 
-double Plan::EstimatedCycles() const { return impl_->operation.Cycles(); }
+double Plan::EstimatedCycles() const {
+  return impl_->operation.Cycles() + (impl_->fold ? impl_->fold->Cycles() : 0);
+}
 
 std::string Plan::ToString() const {
+  if (impl_->fold) return impl_->fold->ToString() + impl_->operation.ToString();
   if (!impl_->HasEncoding()) return impl_->operation.ToString();
   return "encoded tensors go region by region\n" +
          (impl_->only_reorders ? "" : impl_->operation.ToString());

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compute/expr/promotion.h"
-#include "compute/run/reduction.h"
-#include "core/axis_map.h"
+#include "compute/ops/planned_fold.h"
 #include "core/map_checks.h"
-#include "core/map_edit.h"
 #include "core/status.h"
 #include "tfmt/element.h"
+#include "tfmt/reorder.h"
 
 namespace tfmt {
 namespace {
@@ -17,7 +15,6 @@ namespace {
 struct Reduced {
   Dims kept_shape;  // With 1 for the reduced axes.
   Dims result_shape;
-  int64_t count = 1;  // Values per result.
 };
 
 absl::StatusOr<Reduced> ResolveAxes(const ExprNode& root, const ReduceOptions& options) {
@@ -32,79 +29,28 @@ absl::StatusOr<Reduced> ResolveAxes(const ExprNode& root, const ReduceOptions& o
   Reduced reduced;
   for (int axis = 0; axis < rank; ++axis) {
     reduced.kept_shape.push_back(reduce[axis] ? 1 : root.shape[axis]);
-    if (reduce[axis]) reduced.count *= root.shape[axis];
     if (!reduce[axis] || options.keepdims)
       reduced.result_shape.push_back(reduced.kept_shape.back());
   }
   return reduced;
 }
 
-// The dtype in which the values of `root` reach a fold. It reads 16-bit floats where they lie.
-DType FoldedType(const ExprNode& root) {
-  const bool direct =
-      root.kind == ExprNode::Kind::kTensor && IsFloat(root.dtype) && BitWidth(root.dtype) == 16;
-  return direct ? root.dtype : ComputeType(root.dtype);
-}
-
-// Dense strides for `shape`, with the axes in the order of the first tensor of `x` that has them
-// all.
-Dims StridesLike(const Expr& x, DimSpan shape) {
-  std::vector<std::pair<int64_t, int>> order;
-  for (int axis = 0; axis < std::ssize(shape); ++axis) order.emplace_back(0, -axis);
-  for (const ExprNode* node : TensorNodes(x)) {
-    if (node->shape != ExprNode::Of(x).shape) continue;
-    const IndexMap& map = node->tensor->layout().map();
-    for (int axis = 0; axis < map.rank(); ++axis)
-      order[axis].first = std::abs(AxisMap::Of(map, axis, map.shape[axis]).stride());
-    break;
+absl::StatusOr<Tensor> Reduce(std::string_view name, Reducer reducer, const Expr& x,
+                              const ReduceOptions& options) {
+  TFMT_ASSIGN_OR_RETURN(const Reduced reduced, Within(name, ResolveAxes(ExprNode::Of(x), options)));
+  std::vector<Tensor> inputs = x.tensors();
+  for (Tensor& input : inputs) {
+    if (!input.layout().is_encoded()) continue;
+    TFMT_ASSIGN_OR_RETURN(input, To(input, Format()));
   }
-  std::sort(order.begin(), order.end());
-  Dims strides(shape.size());
-  int64_t stride = 1;
-  for (const auto& [ignored, negated] : order)
-    strides[-negated] = std::exchange(stride, stride * shape[-negated]);
-  return strides;
-}
-
-// The accumulators, in the kept shape, after `x` has been folded into them as `values`.
-absl::StatusOr<Tensor> Accumulate(const Expr& x, DType values, FoldOp op, const Reduced& reduced) {
-  for (const ExprNode* node : TensorNodes(x)) {
-    if (!node->tensor->layout().is_encoded()) continue;
-    TFMT_ASSIGN_OR_RETURN(const Tensor plain, Evaluate(x));
-    return Accumulate(plain, values, op, reduced);
-  }
-  const DType wide = AccumulatorType(op, values);
-  TFMT_ASSIGN_OR_RETURN(Layout kept, Layout::Create(wide, reduced.kept_shape));
-  if (reduced.count == 0 || kept.element_count() == 0) return Tensor::Zeros(kept);
-  TFMT_ASSIGN_OR_RETURN(
-      kept, Layout::Create(wide, reduced.kept_shape, Format(), StridesLike(x, reduced.kept_shape)));
-  TFMT_ASSIGN_OR_RETURN(
-      const Reduction reduction,
-      Reduction::Create(x, values, op, *BroadcastMap(kept.map(), ExprNode::Of(x).shape),
-                        kept.element_count()));
-  TFMT_ASSIGN_OR_RETURN(const Tensor accumulators, Tensor::Empty(kept));
-  TFMT_RETURN_IF_ERROR(reduction.Run(accumulators.data()));
-  return accumulators;
-}
-
-// `totals`, which has the kept shape, as a row-major tensor of the result's shape.
-absl::StatusOr<Tensor> AsResult(const Expr& totals, DType dtype, const Reduced& reduced) {
-  TFMT_ASSIGN_OR_RETURN(const Layout kept, Layout::Create(dtype, reduced.kept_shape));
-  TFMT_ASSIGN_OR_RETURN(const Layout result, Layout::Create(dtype, reduced.result_shape));
+  TFMT_ASSIGN_OR_RETURN(const PlannedFold fold,
+                        Within(name, PlannedFold::Create(reducer, x, reduced.kept_shape)));
+  TFMT_ASSIGN_OR_RETURN(const Expr totals, fold.RunOnce(inputs));
+  TFMT_ASSIGN_OR_RETURN(const Layout kept, Layout::Create(fold.dtype(), reduced.kept_shape));
+  TFMT_ASSIGN_OR_RETURN(const Layout result, Layout::Create(fold.dtype(), reduced.result_shape));
   TFMT_ASSIGN_OR_RETURN(const Tensor out, Tensor::Empty(kept));
   TFMT_RETURN_IF_ERROR(Evaluate(totals, out));
   return Tensor::Wrap(result, out.storage());
-}
-
-absl::StatusOr<Tensor> Extreme(std::string_view name, FoldOp op, const Expr& x,
-                               const ReduceOptions& options) {
-  const ExprNode& root = ExprNode::Of(x);
-  TFMT_ASSIGN_OR_RETURN(const Reduced reduced, Within(name, ResolveAxes(root, options)));
-  if (reduced.count == 0) {
-    return Invalid(name, ": shape ", root.shape, " has no values along the reduced axes");
-  }
-  TFMT_ASSIGN_OR_RETURN(const Tensor found, Accumulate(x, FoldedType(root), op, reduced));
-  return AsResult(found, root.dtype, reduced);
 }
 
 absl::StatusOr<bool> All(const Expr& condition) {
@@ -122,28 +68,19 @@ Expr OrBothNan(const Expr& condition, const Expr& a, const Expr& b, bool equal_n
 }  // namespace
 
 absl::StatusOr<Tensor> Sum(const Expr& x, const ReduceOptions& options) {
-  const ExprNode& root = ExprNode::Of(x);
-  TFMT_ASSIGN_OR_RETURN(const Reduced reduced, Within("Sum", ResolveAxes(root, options)));
-  const DType values = root.dtype == DType::kBool ? DType::kS8 : FoldedType(root);
-  TFMT_ASSIGN_OR_RETURN(const Tensor sums, Accumulate(x, values, FoldOp::kSum, reduced));
-  return AsResult(sums, IsFloat(root.dtype) ? root.dtype : sums.dtype(), reduced);
+  return Reduce("Sum", Reducer::kSum, x, options);
 }
 
 absl::StatusOr<Tensor> Mean(const Expr& x, const ReduceOptions& options) {
-  const ExprNode& root = ExprNode::Of(x);
-  TFMT_ASSIGN_OR_RETURN(const Reduced reduced, Within("Mean", ResolveAxes(root, options)));
-  // Sums of 64-bit integers could wrap around.
-  const DType values = BitWidth(root.dtype) == 64 ? DType::kF64 : FoldedType(root);
-  TFMT_ASSIGN_OR_RETURN(const Tensor sums, Accumulate(x, values, FoldOp::kSum, reduced));
-  return AsResult(sums / reduced.count, IsFloat(root.dtype) ? root.dtype : DType::kF64, reduced);
+  return Reduce("Mean", Reducer::kMean, x, options);
 }
 
 absl::StatusOr<Tensor> Min(const Expr& x, const ReduceOptions& options) {
-  return Extreme("Min", FoldOp::kMin, x, options);
+  return Reduce("Min", Reducer::kMin, x, options);
 }
 
 absl::StatusOr<Tensor> Max(const Expr& x, const ReduceOptions& options) {
-  return Extreme("Max", FoldOp::kMax, x, options);
+  return Reduce("Max", Reducer::kMax, x, options);
 }
 
 absl::StatusOr<bool> AllEqual(const Tensor& a, const Tensor& b, bool equal_nan) {

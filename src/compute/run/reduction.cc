@@ -22,11 +22,23 @@ namespace {
 // the same on any number of threads.
 constexpr int64_t kMostShares = 64;
 
+Buffer BufferOf(const Tensor& tensor) {
+  auto* data = reinterpret_cast<uint8_t*>(tensor.storage().data);
+  return {data, data + tensor.layout().byte_range().second};
+}
+
 }  // namespace
 
 DType AccumulatorType(FoldOp op, DType values) {
   if (op != FoldOp::kSum) return IsFloat(values) && BitWidth(values) < 32 ? DType::kF32 : values;
   return IsFloat(values) ? DType::kF64 : IsSigned(values) ? DType::kS64 : DType::kU64;
+}
+
+absl::StatusOr<std::byte*> RoomIn(Storage& kept, int64_t bytes) {
+  if (kept.size_bytes < bytes) {
+    TFMT_ASSIGN_OR_RETURN(kept, Storage::Allocate(bytes));
+  }
+  return kept.data;
 }
 
 absl::StatusOr<Reduction> Reduction::Create(const Expr& x, DType values, FoldOp op,
@@ -41,8 +53,7 @@ absl::StatusOr<Reduction> Reduction::Create(const Expr& x, DType values, FoldOp 
       TFMT_RETURN_IF_ERROR(CheckHost(part->storage()));
       if (const Swizzle* swizzle = part->layout().map().swizzle)
         TFMT_RETURN_IF_ERROR(swizzle->CheckUsable());
-      auto* data = reinterpret_cast<uint8_t*>(part->storage().data);
-      buffers.push_back({data, data + part->layout().byte_range().second});
+      buffers.push_back(BufferOf(*part));
     }
   }
   const Fold fold = {op, values, AccumulatorType(op, values)};
@@ -63,6 +74,10 @@ Reduction::Reduction(Pass pass, std::vector<Buffer> buffers, int64_t count, int6
                 ? 1
                 : std::clamp<int64_t>(std::min(tiling.sharing_tiles(), values_each / kManyValues),
                                       1, kMostShares);
+  if (shares_ == 1) return;
+  const Fold& fold = *pass_.plan().policy.fold;
+  merge_.emplace(Fold{fold.op, fold.accumulators, fold.accumulators},
+                 Nest{{}, {{count_, 1, 1}, {shares_, RoundUp(count_, kLineBytes), 0}}});
 }
 
 void Reduction::Reset(uint8_t* accumulators) const {
@@ -81,6 +96,19 @@ absl::Status Reduction::Run(void* accumulators, int64_t shift) const {
   absl::InlinedVector<Buffer, 4> buffers(buffers_.begin(), buffers_.end());
   buffers[0].data = static_cast<uint8_t*>(accumulators);
   if (shift != 0) buffers[1] = {buffers[1].data + shift, buffers[1].end + shift};
+  return RunOn(buffers);
+}
+
+absl::Status Reduction::Run(void* accumulators, absl::Span<const Tensor> inputs) const {
+  absl::InlinedVector<Buffer, 8> buffers(1);
+  buffers[0].data = static_cast<uint8_t*>(accumulators);
+  for (const Tensor& input : inputs) {
+    for (const Tensor* part : PartsOf(input)) buffers.push_back(BufferOf(*part));
+  }
+  return RunOn(buffers);
+}
+
+absl::Status Reduction::RunOn(absl::Span<const Buffer> buffers) const {
   Reset(buffers[0].data);
   if (shares_ > 1) return RunInShares(buffers);
   const PassPlan& plan = pass_.plan();
@@ -95,22 +123,20 @@ absl::Status Reduction::RunInShares(absl::Span<const Buffer> buffers) const {
   const PassPlan& plan = pass_.plan();
   const Fold& fold = *plan.policy.fold;
   // Each share has cache lines of its own.
-  const int64_t stride = RoundUp(count_, kLineBytes);
-  const int64_t bytes = stride * BufferBytes(fold.accumulators);
-  TFMT_ASSIGN_OR_RETURN(const Storage storage, Storage::Allocate(shares_ * bytes));
-  auto* copies = reinterpret_cast<uint8_t*>(storage.data);
+  const int64_t bytes = RoundUp(count_, kLineBytes) * BufferBytes(fold.accumulators);
+  thread_local Storage kept;
+  TFMT_ASSIGN_OR_RETURN(std::byte* const room, RoomIn(kept, shares_ * bytes));
+  auto* copies = reinterpret_cast<uint8_t*>(room);
   const int64_t tiles = plan.tiling.tile_count();
   ParallelRanges(shares_, plan.traffic, [&](int64_t begin, int64_t end) {
-    std::vector<Buffer> own(buffers.begin(), buffers.end());
+    absl::InlinedVector<Buffer, 8> own(buffers.begin(), buffers.end());
     for (int64_t share = begin; share < end; ++share) {
       Reset(own[0].data = copies + share * bytes);
       pass_.RunTiles(own, tiles * share / shares_, tiles * (share + 1) / shares_);
     }
   });
   Prefetcher idle;
-  PanelFold({fold.op, fold.accumulators, fold.accumulators},
-            {{}, {{count_, 1, 1}, {shares_, stride, 0}}})
-      .Run(copies, buffers[0].data, idle);
+  merge_->Run(copies, buffers[0].data, idle);
   return absl::OkStatus();
 }
 

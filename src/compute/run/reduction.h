@@ -12,6 +12,9 @@ namespace tfmt {
 // The dtype in which `values` are folded.
 DType AccumulatorType(FoldOp op, DType values);
 
+// At least `bytes` of `kept`, which is replaced if it is too small.
+absl::StatusOr<std::byte*> RoomIn(Storage& kept, int64_t bytes);
+
 class Reduction {
  public:
   // `spread` gives the accumulator of each element of `x`, out of `count` dense ones. `x` has
@@ -23,15 +26,23 @@ class Reduction {
   // tensor may be replaced by a like one that lies `shift` bytes further on.
   absl::Status Run(void* accumulators, int64_t shift = 0) const;
 
+  // The same on `inputs`, which are like the expression's tensors.
+  absl::Status Run(void* accumulators, absl::Span<const Tensor> inputs) const;
+
+  const PassPlan& plan() const { return pass_.plan(); }
+
  private:
   Reduction(Pass pass, std::vector<Buffer> buffers, int64_t count, int64_t values_each);
   void Reset(uint8_t* accumulators) const;
+  // `buffers` are those of the accumulators and then the inputs.
+  absl::Status RunOn(absl::Span<const Buffer> buffers) const;
   absl::Status RunInShares(absl::Span<const Buffer> buffers) const;
 
   Pass pass_;
   std::vector<Buffer> buffers_;
   int64_t count_;
   int64_t shares_;
+  std::optional<PanelFold> merge_;  // Folds the shares into one, if there are several.
 };
 
 }  // namespace tfmt
