@@ -10,7 +10,7 @@ LAYERS = [
     *("core", "formats", "compute/kernels", "compute/expr", "compute/plan", "compute/run"),
     *("compute/ops", "compute"),
     *("io/system", "io", "io/tfmt", "io/foreign", "io/archive"),
-    *("plugin", "convert", "interop", "graph", "python"),
+    *("plugin", "convert", "interop", "graph", "graph/onnx", "graph/run", "python"),
 ]
 PUBLIC_HEADERS = {
     "core": "dtype index_map format layout tensor quantization tensor_set text errors encoding "
@@ -24,7 +24,8 @@ PUBLIC_HEADERS = {
     "plugin": "plugin",
     "convert": "convert diff pack",
     "interop": "onednn opencl dlpack plain tfmt",
-    "graph": "graph target passes model",
+    "graph": "graph target passes",
+    "graph/run": "model",
 }
 LAYER_OF_HEADER = {
     f"tfmt/{name}.h": layer for layer, names in PUBLIC_HEADERS.items() for name in names.split()

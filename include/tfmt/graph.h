@@ -1,5 +1,5 @@
-// A model as a graph whose values carry layouts. Link tfmt::graph. docs/graph.md lists the
-// operations.
+// A model as a graph whose values carry layouts. Link tfmt::passes, or for ImportOnnx tfmt::graph.
+// docs/graph.md lists the operations.
 
 #ifndef TFMT_GRAPH_H_
 #define TFMT_GRAPH_H_
@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -20,6 +21,8 @@
 
 #pragma GCC visibility push(default)
 namespace tfmt::graph {
+
+class Target;
 
 // A value's place in Graph::values().
 using ValueId = int;
@@ -45,6 +48,8 @@ struct Node {
   Attributes attributes = {};
   std::vector<PostOp> post_ops = {};
   std::vector<ValueId> outputs = {};
+  // Set by AddNode if tfmt does not know the operation, or knows none of this name in this form.
+  bool foreign = false;
 };
 
 struct Value {
@@ -58,6 +63,9 @@ struct Value {
   std::vector<std::string> symbols = {};
   bool from_inputs = false;  // It depends on an input.
   bool symbolic = false;     // It depends on an input that has symbols.
+  // It is a constant with a Quantization, or a reorder of one. Its layout is then that of the
+  // stored numbers, and operations see its real values, which are f32.
+  bool quantized = false;
 };
 
 // How a node's result is to be called and laid out.
@@ -78,7 +86,7 @@ class Graph {
  public:
   absl::StatusOr<ValueId> AddInput(std::string_view name, const Layout& layout,
                                    std::vector<std::string> symbols = {});
-  // Shares the tensor's memory if it is contiguous. A quantized one is taken as f32.
+  // Shares the tensor's memory if it is contiguous. A quantized or encoded tensor stays so.
   absl::StatusOr<ValueId> AddConstant(std::string_view name, const Tensor& tensor);
   // A node with one result, whose dtype and shape it infers.
   absl::StatusOr<ValueId> Add(std::string_view op, std::vector<ValueId> inputs,
@@ -111,6 +119,7 @@ class Graph {
   std::vector<ValueId> inputs_;
   std::vector<std::pair<std::string, ValueId>> outputs_;
   std::unordered_map<std::string, int> names_;  // The last suffix tried for each.
+  std::unordered_set<std::string> output_names_;
   std::vector<std::string> source_files_;
 };
 
@@ -119,10 +128,14 @@ absl::StatusOr<Graph> ParseGraph(
     std::string_view text,
     const std::function<absl::StatusOr<Tensor>(const std::string&)>& constant);
 
-// Reads an ONNX model of opset 11 to 20, with any external data beside it. `dims` gives the
+// Reads an ONNX model of opset 7 to 29, with any external data beside it. `dims` gives the
 // symbolic dimensions their extents for planning; one on the first axis is 1 by default.
 absl::StatusOr<Graph> ImportOnnx(const std::string& path,
                                  const std::map<std::string, int64_t>& dims = {});
+// The same for a target with operators of its own. Nodes with those names stay as the model has
+// them, and the target gives their results' shapes.
+absl::StatusOr<Graph> ImportOnnx(const std::string& path,
+                                 const std::map<std::string, int64_t>& dims, const Target& target);
 
 // An archive of the constants as they lie, and of the text form as the tensor "tfmt.graph". Loaded
 // constants are mapped.

@@ -23,7 +23,8 @@ namespace tfmt::graph {
 //   absl::StatusOr<absl::Span<const Tensor>> outputs = context.Run({{"image", image}});
 class Model {
  public:
-  // Both refuse a graph that cannot run, and name all its unsupported operations.
+  // Both refuse a graph that cannot run, and name all its unsupported operations. Open makes the
+  // kernels while a second thread checks the weights' checksums.
   static absl::StatusOr<Model> Create(Graph graph);
   static absl::StatusOr<Model> Open(const std::string& path, const OpenOptions& options = {});
 
@@ -59,8 +60,8 @@ class Context {
   // Takes inputs in any format, and any floating-point dtype for another. Returns the outputs in
   // the graph's order; the next run overwrites them.
   //
-  // The first run with some shapes plans for them; the last 4 plans are kept. After that tfmt
-  // allocates nothing.
+  // The first run with some shapes plans for them, and later ones allocate nothing. The last 128
+  // plans are kept, and share their memory.
   absl::StatusOr<absl::Span<const Tensor>> Run(const NamedTensors& inputs);
 
   // Those of the last run.

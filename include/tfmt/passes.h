@@ -1,5 +1,5 @@
 // Passes over a graph. Each can be used alone, keeps finite results up to rounding, and drops what
-// no output needs. All are safe to call from many threads.
+// no output needs. All are safe to call from many threads. Link tfmt::passes.
 
 #ifndef TFMT_PASSES_H_
 #define TFMT_PASSES_H_
@@ -17,8 +17,16 @@ namespace tfmt::graph {
 // All the passes below, in a good order.
 absl::StatusOr<Graph> Optimize(const Graph& graph, const Target& target);
 
-// Computes what depends only on constants and fixed shapes, except for oneDNN's operations.
+// Asks the target for the shapes of its own operators' results, and infers those that follow.
+absl::StatusOr<Graph> InferShapes(const Graph& graph, const Target& target);
+
+// Computes what depends only on constants and fixed shapes, except for convolutions, products,
+// poolings and normalizations. It never decodes a quantized or encoded constant.
 absl::StatusOr<Graph> FoldConstants(const Graph& graph);
+
+// Makes one node of the parts that exporters write for a Gelu or a LayerNormalization, if the
+// target lists that operator.
+absl::StatusOr<Graph> FusePatterns(const Graph& graph, const Target& target);
 
 // Moves transposes past the operations that do not mind them, so that pairs cancel. One that is
 // left becomes a change of format, which moves no bytes.
@@ -52,11 +60,12 @@ absl::StatusOr<Graph> InsertReorders(const Graph& graph, const Assignment& assig
 // A cast that loses precision always stays.
 absl::StatusOr<Graph> SimplifyReorders(const Graph& graph);
 
-// Does the reorders of constants now.
+// Does the reorders of constants now. A quantized or encoded constant keeps its values exactly, and
+// is decoded only if it is encoded and its reorder is into a plain format.
 absl::StatusOr<Graph> PackWeights(const Graph& graph);
 
-// Checks that the graph has outputs, that tfmt knows all their operations, and that each node's
-// formats are among the target's choices.
+// Checks that the graph has outputs, that tfmt or the target knows all their operations, and that
+// each node's formats are among the target's choices.
 absl::Status Verify(const Graph& graph, const Target& target);
 
 // The names of the operations that tfmt does not know, each once, in the graph's order.

@@ -33,6 +33,27 @@ TEST(Graph, RefusesNodesThatMakeNoSense) {
   EXPECT_TRUE(Fails(Model::Create(graph), "no outputs"));
 }
 
+// Release 1.0 did not know these operations, so its files and programs have them in any form.
+TEST(Graph, KeepsOtherFormsOfLaterOperations) {
+  const Graph graph = Parsed(R"(
+    input %x: f32[2,4] strided
+    constant %s: f32[2] strided
+    %a: f32[4,8] strided = Resize(%x, _, %s) {mode="nearest"}
+    %b: f32[2,4] strided, %c: ? = LayerNormalization(%x, %x) {stash_type=1}
+    %d: f32[1,1] strided = ReduceMin(%x)
+    %e: s32[7] strided = Where(%x, %x, %x)
+    %f: f32[2,4] strided = Erf(%x)
+    output a = %a
+    output b = %b
+    output d = %d
+    output e = %e
+    output f = %f)");
+  const Graph optimized = Must(Optimize(graph, *OneDnnTarget()));
+  EXPECT_EQ(UnsupportedOperations(optimized),
+            (std::vector<std::string>{"Resize", "LayerNormalization", "ReduceMin", "Where"}));
+  EXPECT_TRUE(Fails(Model::Create(optimized), "Resize 'a': it cannot leave out an input"));
+}
+
 TEST(Graph, TextReadsBackAndSurvivesMutation) {
   Random random(100);
   const auto target = Must(Image2DTarget());

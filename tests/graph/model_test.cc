@@ -69,7 +69,11 @@ TEST(Model, AllocatesNothingOfItsOwnInTheSteadyState) {
     %a: f32[2,5,3] aBc4b = Exp(%x) | Add(_, %x)
     %b: f32[2,10,3] aBc4b = Concat(%a, %x) {axis=1}
     %c: f32[2,10,5] strided = Pad(%b) {pads=[0,0,1,0,0,1], mode="reflect"}
-    output y = %c)");
+    %d: f32[1,1,1] strided = ReduceMean(%c) {axes=[0,1,2]}
+    %e: s64[2,5,3] strided = Cast(%x) {to="s64"}
+    %f: f32[2,5,3,10,5] strided = Gather(%c, %e)
+    output y = %d
+    output z = %f)");
   const auto allocated_by_second_run = [](const Graph& graph) {
     Context context(Must(Model::Create(graph)));
     const NamedTensors inputs = NoiseFor(graph);

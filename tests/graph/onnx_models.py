@@ -25,8 +25,9 @@ class Builder:
     def __init__(self, opset=17):
         self.opset, self.nodes, self.inputs, self.constants = opset, [], [], []
 
-    def input(self, *shape):
-        self.inputs.append(helper.make_tensor_value_info(f"x{len(self.inputs)}", 1, shape))
+    def input(self, *shape, dtype="f4"):
+        code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self.inputs.append(helper.make_tensor_value_info(f"x{len(self.inputs)}", code, shape))
         return self.inputs[-1].name
 
     def _name(self, value):
@@ -36,18 +37,19 @@ class Builder:
         return self.constants[-1].name
 
     def __getattr__(self, op):
-        def add(*inputs, **attributes):
+        def add(*inputs, outputs=1, **attributes):
             names = [self._name(value) for value in inputs]
-            self.nodes.append(helper.make_node(op, names, [f"v{len(self.nodes)}"], **attributes))
-            return self.nodes[-1].output[0]
+            results = [f"v{len(self.nodes)}" + "'" * i for i in range(outputs)]
+            self.nodes.append(helper.make_node(op, names, results, **attributes))
+            return results if outputs > 1 else results[0]
 
         return add
 
     def save(self, path, *outputs, **options):
         ends = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", self.inputs, ends, self.constants)
-        opsets = [helper.make_opsetid("", self.opset)]
-        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), path, **options)
+        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path, **options)
         return path
 
 
@@ -59,12 +61,12 @@ def reference_of(path):
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
 
-def assert_close(actual, expected):
+def assert_close(actual, expected, tolerance=1e-4):
     assert list(actual) == list(expected)
     for name, values in expected.items():
         ours = np.asarray(actual[name])
         assert (ours.dtype, ours.shape) == (values.dtype, values.shape)
-        np.testing.assert_allclose(ours, values, 0, 1e-4 * np.abs(values).max(initial=0))
+        np.testing.assert_allclose(ours, values, 0, tolerance * np.abs(values).max(initial=0))
 
 
 def assert_runs_like_onnx_runtime(path):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from onnx_models import Builder, assert_close, is_jit, noise, reference_of
 
 from tfmt import graph
@@ -110,7 +111,7 @@ def test_what_follows_from_a_symbolic_shape_is_planned_again(tmp_path):
         graph.Model(graph.import_onnx(path)).run(inputs)
 
 
-def test_integers_and_infinities_are_right_or_refused(tmp_path):
+def test_integers_and_infinities_are_right(tmp_path):
     b = Builder()
     x = b.input(1, 2)
     whole = b.Cast(x, to=6)
@@ -124,20 +125,45 @@ def test_integers_and_infinities_are_right_or_refused(tmp_path):
         [[np.inf, 7]],
     ]
     model = graph.Model(graph.import_onnx(b.save(tmp_path / "m.onnx", b.ReduceSum(whole))))
-    with pytest.raises(NotImplementedError, match="ReduceSum"):
-        model.run(np.float32([[3, 7]]))
+    assert [y.tolist() for y in model.run(np.float32([[3, 7]])).values()] == [[[10]]]
 
 
 def test_run_names_every_unsupported_operation(tfmt):
     b = Builder()
     x = b.Conv(b.LRN(b.Conv(b.input(1, 8, 9, 9), noise(8, 8, 3, 3)), size=3), noise(8, 8, 3, 3))
-    x = b.Pad(x, b.Cast(b.input(8), to=7))
-    b.save("m.onnx", b.Erf(b.GlobalAveragePool(b.Mine(x, domain="com.example"))))
-    names = ["LRN", "Pad (computed pads)", "com.example.Mine", "Erf"]
+    x = b.Pad(x, b.Cast(b.Softmax(b.input(8)), to=7))
+    b.save("m.onnx", b.Sin(b.GlobalAveragePool(b.Mine(x, domain="com.example"))))
+    names = ["LRN", "Pad (its shape depends on the values of 'v4')", "com.example.Mine", "Sin"]
     assert tfmt.json("optimize", "m.onnx", "m.tfmt")["unsupported"] == names
     assert ", ".join(names) in tfmt.error(1, "run", "m.tfmt", "--output", "y.npz")
     with pytest.raises(NotImplementedError, match="LRN"):
         graph.Model("m.tfmt")
+    with pytest.warns(UserWarning, match="cannot run .*LRN"):
+        graph.optimize(graph.import_onnx("m.onnx"))
+
+
+def test_run_names_a_tensor_that_it_ignores(tfmt):
+    b = Builder()
+    x, k = b.input(1), b.input(1)
+    b.constants.append(numpy_helper.from_array(np.float32([1]), k))
+    tfmt("optimize", b.save("m.onnx", b.Add(x, k)), "m.tfmt")
+    np.savez("in.npz", x0=np.float32([0]), x1=np.float32([5]))
+    assert (
+        "ignored 'x1'" in tfmt.run("run", "m.tfmt", "--input", "in.npz", "--output", "y.npy").stderr
+    )
+    with pytest.raises(ValueError, match="no input 'x1'"):
+        graph.Model("m.tfmt").run(dict(np.load("in.npz")))
+
+
+def test_a_damaged_weight_is_found_when_the_model_is_opened(tfmt):
+    tfmt("optimize", classifier("m.onnx"), "m.tfmt", "--dim", "size=8")
+    whole = Path("m.tfmt").read_bytes()
+    for tensor in tfmt.tensors("m.tfmt").values():
+        damaged = bytearray(whole)
+        damaged[tensor["offset"] + 1] ^= 1
+        Path("bad.tfmt").write_bytes(damaged)
+        with pytest.raises((ValueError, OSError), match="damaged"):
+            graph.Model("bad.tfmt")
 
 
 def test_bad_files_and_flags_are_named(tfmt):
@@ -161,9 +187,9 @@ def test_bad_files_and_flags_are_named(tfmt):
     ]:
         Path("m.onnx").write_bytes(content)
         assert words in refusal("--dim", "size=8")
-    b = Builder(9)
+    b = Builder(6)
     b.save("m.onnx", b.Relu(b.input(1)))
-    assert "opset 9" in refusal()
+    assert "opset 6" in refusal()
     assert not Path("m.tfmt").exists()
     np.save("x.npy", 1)
     assert "no graph" in tfmt.error(1, "run", "x.npy", "--output", "y.npz")

@@ -166,6 +166,50 @@ CASES = {
         b.Gather(x, [[1, -1]], axis=1),
         b.Expand(b.input(9, 1), [3, 1, 4]),
     ),
+    "07 old forms": lambda b, x: (
+        b.Clip(conv(b, x), min=-0.5, max=0.25),
+        b.Pad(x, pads=[0, 1, 2, 0, 0, 0, 1, 1], value=3.0),
+        b.Slice(x, starts=[1, -4], ends=[7, 99], axes=[1, 3]),
+        b.Upsample(conv(b, x), scales=[1.0, 1.0, 2.0, 3.0]),
+        b.BatchNormalization(x, *noise(3, 12, 9, 8), noise(12, 9, 8) ** 2, spatial=0),
+        *b.Split(x, axis=1, split=[5, 7], outputs=2),
+    ),
+    "09 upsample": lambda b, x: b.Upsample(x, f32([1, 1, 1.5, 2]), mode="linear"),
+    "10 resize": lambda b, x: [
+        b.Resize(x, f32([1, 1, scale, scale]), mode=mode)
+        for scale in (0.6, 1.7)
+        for mode in ("nearest", "linear")
+    ],
+    "19 resize": lambda b, x: [
+        b.Resize(
+            conv(b, x), "", "", [2, 20, 14, 5], mode=mode, coordinate_transformation_mode=placing
+        )
+        for mode in ("nearest", "linear", "cubic")
+        for placing in ("half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel")
+    ],
+    "conv transposed": lambda b, x: (
+        batch_norm(b, b.ConvTranspose(x, noise(12, 10, 2, 2), noise(10), strides=[2, 2]), 10),
+        b.ConvTranspose(
+            x, noise(12, 8, 3, 3), strides=[2, 3], pads=[1, 0, 1, 0], output_padding=[1, 2]
+        ),
+        batch_norm(b, b.ConvTranspose(x, noise(12, 2, 3, 2), group=3, dilations=[2, 1]), 6),
+        b.ConvTranspose(x, noise(12, 1, 4, 4), group=12, strides=[2, 2], auto_pad="SAME_UPPER"),
+        b.ConvTranspose(b.input(1, 4, 9), noise(4, 8, 3), strides=[2]),
+    ),
+    "21 norms": lambda b, x: (
+        b.InstanceNormalization(conv(b, x), noise(20), noise(20)),
+        b.GroupNormalization(x, noise(12), noise(12), num_groups=3),
+        b.LayerNormalization(b.Transpose(conv(b, x), perm=[0, 2, 3, 1]), noise(20), noise(20)),
+        b.LayerNormalization(x, noise(9, 8), axis=2),
+    ),
+    "18 cuts": lambda b, x: (
+        *b.Split(b.Transpose(conv(b, x), perm=[0, 2, 3, 1]), [3, 17], axis=-1, outputs=2),
+        b.Gather(conv(b, x), [19, 0, -3, 8], axis=1),
+        b.DepthToSpace(conv(b, x), blocksize=2, mode="CRD"),
+        b.Tile(conv(b, x), [1, 2, 1, 3]),
+        b.CumSum(conv(b, x), 1, reverse=1),
+        b.Where(b.Less(x, f32(0)), conv(b, x, 12), noise(8)),
+    ),
     "casts": lambda b, x: (
         b.Cast(b.Cast(x, to=10), to=1),
         b.Div(b.Cast(b.Mul(x, f32(9)), to=7), 4),

@@ -1,4 +1,4 @@
-"""Classifiers exported from PyTorch. tools/check --current runs these."""
+"""Models from PyTorch and from Hugging Face. tools/check --current runs these."""
 
 import re
 
@@ -10,6 +10,7 @@ from tfmt import graph
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
 torchvision = pytest.importorskip("torchvision")
+exports = pytest.importorskip("exports")
 
 
 def made(name):
@@ -63,3 +64,18 @@ def test_a_classifier_matches_onnx_runtime(name, opset, tmp_path):
                 assert re.search(r"\d", step.weights_format)
         image = {"image": noise(2, 3, 130, 97)}
         assert_close(context.run(image), reference(image))
+
+
+@pytest.mark.parametrize("name", [*exports.TORCHVISION, *exports.UNETS, *exports.MINILM])
+def test_a_default_export_matches_onnx_runtime_at_any_batch(name, tmp_path):
+    path = exports.export(name, tmp_path)
+    dims = {"sequence_length": 64} if name in exports.MINILM else {}
+    graph.save(tmp_path / "m.tfmt", graph.optimize(graph.import_onnx(path, dims)))
+    model, reference = graph.Model(tmp_path / "m.tfmt"), reference_of(path)
+    # A rounding that differs moves an activation of the quantized model by one of its 255 steps.
+    tolerance = 5 / 255 if name.endswith("quantized") else 1e-4
+    for batch, length in ((1, 64), (3, 21)):
+        inputs = exports.inputs_of(name, batch, length)
+        assert_close(model.run(inputs), reference(inputs), tolerance)
+    original = sum(file.stat().st_size for file in tmp_path.glob(f"{name}.onnx*"))
+    assert (tmp_path / "m.tfmt").stat().st_size < 1.1 * original + 100_000

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-MODULES = ["tfmt", "tfmt.torch", "tfmt.distributed"]
+MODULES = ["tfmt", "tfmt.graph", "tfmt.torch", "tfmt.distributed"]
 
 
 def has_prose(value):

@@ -172,7 +172,7 @@ def test_python_names():
             "_saving.py",
             "_warnings.py",
         ],
-        "tfmt.graph": ["graph.py", "_graph.pyi"],
+        "tfmt.graph": ["graph.py", "_targets.py", "_graph.pyi"],
         "tfmt.torch": ["torch.py"],
         "tfmt.distributed": ["distributed.py"],
     }

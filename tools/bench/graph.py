@@ -1,9 +1,13 @@
 """Times starting and running a model beside ONNX Runtime. See docs/performance.md.
 
-graph.py MODEL.onnx [THREADS]   a model with one f32 input, of fixed shape but for its batch
-graph.py --scaling              optimizing 1,000 and 10,000 nodes
+graph.py MODEL.onnx [THREADS]             the first result and the steady state, at batch 1
+graph.py --lengths MODEL.onnx [THREADS]   a text model, with another length in each call
+graph.py --scaling                        optimizing long graphs and wide ones
+
+A symbolic dimension other than the batch gets the extent 128.
 """
 
+import functools
 import json
 import os
 import statistics
@@ -14,15 +18,19 @@ import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper, save
+from onnx import helper, load, numpy_helper, save
 
-from tfmt import graph, set_thread_count
+from tfmt import Layout, graph, set_thread_count
 
 ROUNDS = 11
 RUNS = 15
+LENGTH = 128
+
+Inputs = dict[str, Any]
 
 
 def private_bytes() -> int:
@@ -36,48 +44,63 @@ def session_options() -> onnxruntime.SessionOptions:
     return options
 
 
-def start(path: Path) -> Callable[[object], object]:
+def start(path: Path) -> Callable[[Inputs], object]:
     if path.suffix == ".tfmt":
         model = graph.Model(path)
         return lambda x: next(iter(model.run(x).values()))
     options = session_options()
-    if path.stem == "onnxruntime best":
+    if path.stem.startswith("onnxruntime saved"):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if path.stem.endswith("no prepacking"):
         options.add_session_config_entry("session.disable_prepacking", "1")
     session = onnxruntime.InferenceSession(path, options)
-    return lambda x: session.run(None, {session.get_inputs()[0].name: x})[0]
+    return lambda x: session.run(None, x)[0]
 
 
 def measure(path: Path) -> None:
     """Runs in a fresh process, after both libraries are loaded."""
-    x = np.load(path.with_name("x.npy"))
+    x = dict(np.load(path.with_name("x.npz")))
     memory, began = private_bytes(), time.perf_counter()
     run = start(path)
     result = np.asarray(run(x))
     first = time.perf_counter() - began
-    steady = statistics.median(timeit.repeat(lambda: run(x), number=1, repeat=RUNS))
+    runs = max(3, min(RUNS, int(1 / first)))
+    steady = statistics.median(timeit.repeat(lambda: run(x), number=1, repeat=runs))
     figures = [first * 1e3, steady * 1e3, (private_bytes() - memory) / 1e6]
     print(json.dumps([figures, result.ravel().tolist()]))
 
 
+def inputs_for(imported: graph.Graph, length: int = LENGTH) -> Inputs:
+    """Noise for floats. Integers are taken for tokens, or for masks of ones."""
+    random = np.random.default_rng(length)
+    inputs: Inputs = {}
+    for name, layout in imported.inputs.items():
+        if str(layout.dtype) == "f32":
+            inputs[name] = random.standard_normal(layout.shape, np.float32)
+        else:
+            low, high = (1000, 30000) if name == "input_ids" else (1, 2)
+            inputs[name] = random.integers(low, high, (1, length))
+    return inputs
+
+
 def prepare(model: Path, folder: Path) -> list[Path]:
-    (plain := folder / "onnxruntime plain.onnx").write_bytes(model.read_bytes())
+    proto = load(model)
+    save(proto, plain := folder / "onnxruntime plain.onnx")
     options = session_options()
-    options.optimized_model_filepath = str(best := folder / "onnxruntime best.onnx")
+    options.optimized_model_filepath = str(saved := folder / "onnxruntime saved.onnx")
     options.add_session_config_entry(
-        "session.optimized_model_external_initializers_file_name", "best.data"
+        "session.optimized_model_external_initializers_file_name", "saved.data"
     )
     options.add_session_config_entry(
         "session.optimized_model_external_initializers_min_size_in_bytes", "1024"
     )
     onnxruntime.InferenceSession(plain, options)
-    imported = graph.import_onnx(plain)
-    paths = [plain, best]
-    for activations in ("fastest", "blocked", "channels_last"):
-        paths.append(folder / f"tfmt {activations}.tfmt")
-        graph.save(paths[-1], graph.optimize(imported, graph.onednn_target(activations)))
-    shape = next(iter(imported.inputs.values())).shape
-    np.save(folder / "x.npy", np.random.default_rng(0).standard_normal(shape, np.float32))
+    (unpacked := folder / "onnxruntime saved, no prepacking.onnx").write_bytes(saved.read_bytes())
+    dims = [dim for end in proto.graph.input for dim in end.type.tensor_type.shape.dim[1:]]
+    imported = graph.import_onnx(plain, {dim.dim_param: LENGTH for dim in dims if dim.dim_param})
+    graph.save(ours := folder / "tfmt.tfmt", graph.optimize(imported))
+    paths = [plain, saved, unpacked, ours]
+    np.savez(folder / "x.npz", **inputs_for(imported))
     for path in folder.iterdir():  # Every file enters the page cache the same way.
         with path.open("rb") as file:
             os.fsync(file.fileno())
@@ -104,6 +127,26 @@ def compare(model: Path) -> None:
         print(f"| {path.stem} |", " | ".join(f"{figure:.1f}" for figure in medians), "|")
 
 
+def compare_lengths(model: Path) -> None:
+    """Each round has every length from 8 to LENGTH once, so the first one plans for them all."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = prepare(model, Path(folder))
+        planned = graph.load(paths[-1])
+        lengths = np.random.default_rng(0).permutation(np.arange(8, LENGTH + 1))
+        inputs = [inputs_for(planned, int(length)) for length in lengths]
+        print("| route | first round, ms a call | later rounds | private, MB |\n|---|--:|--:|--:|")
+        for path in paths:
+            memory, run, rounds = private_bytes(), start(path), []
+            for _ in range(4):
+                began = time.perf_counter()
+                for x in inputs:
+                    run(x)
+                rounds.append((time.perf_counter() - began) * 1e3 / len(inputs))
+            figures = rounds[0], statistics.median(rounds[1:]), (private_bytes() - memory) / 1e6
+            print(f"| {path.stem} |", " | ".join(f"{figure:.1f}" for figure in figures), "|")
+            del run
+
+
 def residual_network(nodes: int, path: Path) -> graph.Graph:
     made, constants = [], []
     for i in range(nodes // 5):
@@ -122,17 +165,21 @@ def residual_network(nodes: int, path: Path) -> graph.Graph:
     return graph.import_onnx(path)
 
 
+def wide_network(users: int) -> graph.Graph:
+    model = graph.Graph()
+    x = model.add("Exp", [model.add_input("x", Layout((1, 16, 4, 4)))])
+    for i in range(users):
+        model.add_output(f"y{i}", model.add("Relu", [x]))
+    return model
+
+
 def report_scaling() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        for nodes in (1000, 10000):
-            model = residual_network(nodes, Path(folder) / "m.onnx")
-            times = timeit.repeat(
-                "optimize(model)",
-                number=1,
-                repeat=ROUNDS,
-                globals={"optimize": graph.optimize, "model": model},
-            )
-            print(f"{nodes} nodes: {statistics.median(times) * 1e3:.0f} ms")
+        models = {f"{n} nodes": residual_network(n, Path(folder) / "m.onnx") for n in (1000, 10000)}
+    models |= {f"a value with {n} users": wide_network(n) for n in (3000, 30000)}
+    for name, model in models.items():
+        times = timeit.repeat(functools.partial(graph.optimize, model), number=1, repeat=3)
+        print(f"{name}: {statistics.median(times) * 1e3:.0f} ms")
 
 
 def main() -> None:
@@ -143,9 +190,11 @@ def main() -> None:
     elif sys.argv[1] == "--measure":
         measure(Path(sys.argv[2]))
     else:
-        os.environ["OMP_NUM_THREADS"] = sys.argv[2] if len(sys.argv) > 2 else "1"
+        changing = sys.argv[1] == "--lengths"
+        model, *threads = sys.argv[1 + changing :]
+        os.environ["OMP_NUM_THREADS"] = threads[0] if threads else "1"
         set_thread_count(int(os.environ["OMP_NUM_THREADS"]))
-        compare(Path(sys.argv[1]))
+        (compare_lengths if changing else compare)(Path(model))
 
 
 if __name__ == "__main__":

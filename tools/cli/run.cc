@@ -26,7 +26,14 @@ void ReadInput(const std::string& text, const graph::Graph& graph, const Argumen
   const Archive file = OpenInput(path, arguments);
   if (!name && graph.inputs().size() == 1) name = graph.value(graph.inputs()[0]).name;
   for (const std::string& stored : file.names()) {
-    if (name && file.names().size() > 1 && stored != *name) continue;
+    if (name && file.names().size() > 1 && stored != *name) {
+      if (path == text) {
+        PrintNote(Cat("ignored ", Quoted(stored), " in ", Quoted(path),
+                      ", since the model has no such input; an ONNX input with a default value is "
+                      "a constant"));
+      }
+      continue;
+    }
     Tensor tensor = Unwrap(file.Get(stored));
     inputs.emplace_back(name.value_or(stored), std::move(tensor));
   }
@@ -37,8 +44,8 @@ void ReportRun(const Arguments& arguments, const graph::Model& model, const grap
   const std::vector<std::string> repacked = model.repacked();
   if (!repacked.empty()) {
     PrintNote(Cat("repacked ", Counted(repacked.size(), "weight"),
-                  " at load, since oneDNN has no JIT kernel here for the stored layout; 'tfmt "
-                  "optimize' on this machine avoids that"));
+                  " at load, since oneDNN has no JIT kernel here for the stored form; 'tfmt "
+                  "optimize' on this machine avoids that, except for quantized weights"));
   }
   std::vector<Json> described;
   std::vector<Json> steps;

@@ -25,37 +25,87 @@ absl::Status CheckNode(const Graph& graph, const Node& node, absl::Span<const Re
   for (const ValueId id : node.inputs) {
     if (id < kNoValue || id >= std::ssize(graph.values())) return Invalid("there is no value ", id);
   }
-  const bool known = FindOp(node.op) != nullptr;
-  if (results.empty() || (known && results.size() > 1))
-    return Invalid("it cannot have ", results.size(), " results");
-  if (known && std::count(node.inputs.begin(), node.inputs.end(), kNoValue) > 0)
-    return Invalid("it cannot leave out an input before another");
-  if (OpOf(graph, node) == nullptr && !node.post_ops.empty())
-    return Invalid("it cannot have post-ops");
-  return absl::OkStatus();
+  return results.empty() ? Invalid("it cannot have 0 results") : absl::OkStatus();
+}
+
+// Programs and files may use any other name for an operation of their own. So a node with the name
+// of a later operation is not refused if it has another form, but kept as a foreign one.
+bool IsReserved(std::string_view op) {
+  constexpr std::string_view kOfFirstRelease =
+      " Abs Add AveragePool Cast Clip Concat Conv Div Elu Exp Expand Flatten Gather Gelu "
+      "HardSigmoid"
+      " HardSwish LeakyRelu Log MatMul Max MaxPool Min Mul Neg PRelu Pad Pow Reciprocal ReduceMax"
+      " ReduceMean ReduceSum Relu Reorder Reshape Shape Sigmoid Slice Softmax Softplus Sqrt Squeeze"
+      " Sub Tanh Transpose Unsqueeze ";
+  return kOfFirstRelease.find(Cat(" ", op, " ")) != std::string_view::npos;
+}
+
+// Whether a small result can be worked out now.
+bool Follows(const Graph& graph, const Node& node, const OpInfo& op) {
+  if (node.op == "Shape") return true;
+  const bool combines = op.kind == OpInfo::Kind::kPrimitive;
+  return (!combines || node.op.starts_with("Reduce")) &&
+         std::all_of(node.inputs.begin(), node.inputs.end(), [&](ValueId id) {
+           const Value& input = graph.value(id);
+           return input.data && !IsPacked(input) &&
+                  (!combines || input.layout->element_count() <= kMostKnownElements);
+         });
 }
 
 // Sets the layout of a known node's result, and its data if that follows.
-absl::Status Describe(const Graph& graph, const Node& node, Format format, Value& result) {
-  const OpInfo& op = *FindOp(node.op);
-  bool all_known = op.kind != OpInfo::Kind::kPrimitive;
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Value& input = graph.value(node.inputs[i]);
-    if (!input.data && i >= op.first_parameter) {
-      return absl::UnimplementedError(
-          Cat("its input ", Quoted(input.name), " must follow from constants and shapes"));
-    }
-    all_known = all_known && (input.data || node.op == "Shape");
+absl::Status DescribeKnown(const Graph& graph, const Node& node, absl::Span<const Result> results,
+                           Value& result) {
+  if (results.size() > 1) return Invalid("it cannot have ", results.size(), " results");
+  const auto shaped = [&](ValueId id) { return id == kNoValue || graph.value(id).layout; };
+  if (!std::all_of(node.inputs.begin(), node.inputs.end(), shaped)) {
+    if (!node.post_ops.empty()) return Invalid("it cannot have post-ops");
+    if (results[0].stated) result.layout = *InFormat(*results[0].stated, {});
+    return absl::OkStatus();
   }
-  const std::vector<Tensor> inputs = InputsOf(graph, node);
-  TFMT_ASSIGN_OR_RETURN(const Layout plain, Infer(op, node, inputs));
+  const OpInfo& op = *FindOp(node.op);
+  const Format format = results[0].format;
+  TFMT_ASSIGN_OR_RETURN(const Layout plain, Infer(graph, node));
+  if (const std::optional<Layout>& stated = results[0].stated;
+      stated && !IsReserved(node.op) && *InFormat(*stated, {}) != plain) {
+    return Invalid("its result is ", plain.ToString(), ", not ", stated->ToString());
+  }
   if (op.kind == OpInfo::Kind::kReshape && format != Format())
     return Invalid("its result is row-major, not ", format.name());
-  TFMT_ASSIGN_OR_RETURN(result.layout, InFormat(plain, format));
-  if (all_known && format == Format() && plain.element_count() <= kMostKnownElements) {
-    TFMT_ASSIGN_OR_RETURN(result.data, Compute(node, inputs, plain));
+  const Value& first = graph.value(node.inputs[0]);
+  if (op.kind == OpInfo::Kind::kReorder && IsPacked(first) && !node.attributes.contains("to")) {
+    TFMT_ASSIGN_OR_RETURN(result.layout, InFormat(first, format));
+    result.quantized = first.quantized && !format.is_encoded();
+    return absl::OkStatus();
+  }
+  TFMT_ASSIGN_OR_RETURN(result.layout, format == Format() ? plain : InFormat(plain, format));
+  if (format == Format() && plain.element_count() <= kMostKnownElements &&
+      Follows(graph, node, op)) {
+    TFMT_ASSIGN_OR_RETURN(result.data, Compute(node, InputsOf(graph, node), plain));
   }
   return absl::OkStatus();
+}
+
+absl::Status DescribeForeign(const Graph& graph, const Node& node, absl::Span<const Result> results,
+                             std::vector<Value>& made) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    made[i].layout.reset();
+    if (!results[i].stated) continue;
+    TFMT_ASSIGN_OR_RETURN(made[i].layout, InFormat(*results[i].stated, results[i].format));
+  }
+  if (node.post_ops.empty()) return absl::OkStatus();
+  if (made.size() > 1 || !made[0].layout) return Invalid("it cannot have post-ops");
+  return InferPostOps(graph, node, *made[0].layout, false).status();
+}
+
+absl::Status Describe(const Graph& graph, Node& node, absl::Span<const Result> results,
+                      std::vector<Value>& made) {
+  node.foreign = false;
+  if (FindOp(node.op) != nullptr) {
+    absl::Status status = DescribeKnown(graph, node, results, made[0]);
+    if (status.ok() || IsReserved(node.op)) return status;
+  }
+  node.foreign = true;
+  return DescribeForeign(graph, node, results, made);
 }
 
 }  // namespace
@@ -88,11 +138,15 @@ absl::StatusOr<ValueId> Graph::AddInput(std::string_view name, const Layout& lay
 }
 
 absl::StatusOr<ValueId> Graph::AddConstant(std::string_view name, const Tensor& tensor) {
-  const DType dtype = tensor.quantization() != nullptr ? DType::kF32 : tensor.dtype();
-  absl::StatusOr<Layout> layout = Layout::Create(dtype, tensor.shape(), tensor.format());
-  if (!layout.ok() || layout->is_encoded()) layout = Layout::Create(dtype, tensor.shape());
-  TFMT_ASSIGN_OR_RETURN(Tensor data, To(tensor, *layout));
-  return AddValue({std::string(name), *layout, std::move(data)});
+  absl::StatusOr<Layout> layout = Layout::Create(tensor.dtype(), tensor.shape(), tensor.format());
+  if (!layout.ok() && !tensor.layout().is_encoded())
+    layout = Layout::Create(tensor.dtype(), tensor.shape());
+  absl::StatusOr<Tensor> data = layout.ok() ? To(tensor, *layout) : layout.status();
+  if (!data.ok()) return Within(Cat("constant ", Quoted(name)), data.status());
+  return AddValue({.name = std::string(name),
+                   .layout = *std::move(layout),
+                   .data = *std::move(data),
+                   .quantized = tensor.quantization() != nullptr});
 }
 
 absl::StatusOr<ValueId> Graph::Add(std::string_view op, std::vector<ValueId> inputs,
@@ -118,13 +172,9 @@ absl::StatusOr<std::vector<ValueId>> Graph::AddNode(Node node, absl::Span<const 
       value.from_inputs = value.from_inputs || (id != kNoValue && values_[id].from_inputs);
       value.symbolic = value.symbolic || (id != kNoValue && values_[id].symbolic);
     }
-    if (OpOf(*this, node) != nullptr) {
-      if (const absl::Status status = Describe(*this, node, result.format, value); !status.ok())
-        return within(status);
-    } else if (result.stated) {
-      value.layout = *InFormat(*result.stated, {});
-    }
   }
+  if (const absl::Status status = Describe(*this, node, results, made); !status.ok())
+    return within(status);
   node.outputs.clear();
   for (Value& value : made) {
     TFMT_ASSIGN_OR_RETURN(node.outputs.emplace_back(), AddValue(std::move(value)));
@@ -135,9 +185,8 @@ absl::StatusOr<std::vector<ValueId>> Graph::AddNode(Node node, absl::Span<const 
 absl::Status Graph::AddOutput(std::string_view name, ValueId value) {
   TFMT_RETURN_IF_ERROR(CheckText(name));
   if (value < 0 || value >= std::ssize(values_)) return Invalid("there is no value ", value);
-  for (const auto& [taken, id] : outputs_) {
-    if (taken == name) return Invalid("there is an output ", Quoted(name), " already");
-  }
+  if (!output_names_.emplace(name).second)
+    return Invalid("there is an output ", Quoted(name), " already");
   outputs_.emplace_back(name, value);
   return absl::OkStatus();
 }

@@ -25,20 +25,7 @@ absl::Status SaveGraph(const std::string& path, const Graph& graph, const Metada
 
 absl::StatusOr<Graph> LoadGraph(const std::string& path, const OpenOptions& options) {
   TFMT_ASSIGN_OR_RETURN(const Archive archive, Archive::Open(path, options));
-  if (!archive.Contains(kGraphTensor))
-    return Invalid(Quoted(path), " holds tensors but no graph; 'tfmt optimize' writes one");
-  TFMT_ASSIGN_OR_RETURN(const LoadedTensor text, archive.Get(kGraphTensor, Format(), DType::kU8));
-  absl::Status reading;  // These errors name the file themselves.
-  absl::StatusOr<Graph> graph =
-      ParseGraph({static_cast<const char*>(text.tensor.data()),
-                  static_cast<size_t>(text.tensor.layout().element_count())},
-                 [&](const std::string& name) {
-                   absl::StatusOr<Tensor> tensor = archive.Get(name);
-                   reading.Update(tensor.status());
-                   return tensor;
-                 });
-  TFMT_RETURN_IF_ERROR(reading);
-  return Within(Cat("the graph in ", Quoted(path)), std::move(graph));
+  return GraphIn(archive, path, [&](const std::string& name) { return archive.Get(name); });
 }
 
 }  // namespace tfmt::graph

@@ -14,8 +14,9 @@ inline constexpr char kGraphTensor[] = "tfmt.graph";
 
 inline constexpr std::string_view kTextHeader = "tfmt graph 1";
 
-// A node's operations and attributes, without its values: "Conv() {pads=[1,1,1,1]} | Relu()".
-std::string OperationText(const Node& node);
+// The graph in the archive at `path`. `get` reads one of its tensors.
+absl::StatusOr<Graph> GraphIn(const Archive& archive, const std::string& path,
+                              const std::function<absl::StatusOr<Tensor>(const std::string&)>& get);
 
 // Names of these need no quotes in the text form.
 inline bool IsWordLetter(char c) {

@@ -83,6 +83,7 @@ absl::StatusOr<Attribute> ParseAttribute(Line& line) {
 struct Declared {
   Result result;
   std::vector<std::string> symbols = {};
+  bool knows_format = true;
 };
 
 absl::StatusOr<Declared> ParseDeclaration(Line& line) {
@@ -109,6 +110,7 @@ absl::StatusOr<Declared> ParseDeclaration(Line& line) {
   // Results are the same in any format, so a graph outlives the plug-ins of those that it chose.
   const absl::StatusOr<Format> parsed = ParseFormat(format);
   declared.result.format = parsed.value_or(Format());
+  declared.knows_format = parsed.ok();
   TFMT_ASSIGN_OR_RETURN(declared.result.stated,
                         Layout::Create(dtype, shape, declared.result.format));
   return declared;
@@ -164,14 +166,18 @@ class TextParser {
     TFMT_ASSIGN_OR_RETURN(const ValueId id,
                           keyword == "input"
                               ? graph_.AddInput(own.name, *own.stated, declared.symbols)
-                              : AddConstant(own));
+                              : AddConstant(declared));
     return Define(own, id);
   }
 
-  absl::StatusOr<ValueId> AddConstant(const Result& declared) {
-    TFMT_ASSIGN_OR_RETURN(const Tensor given, constant_(declared.name));
-    TFMT_ASSIGN_OR_RETURN(const Tensor data, To(given, *declared.stated));
-    return graph_.AddConstant(declared.name, data);
+  absl::StatusOr<ValueId> AddConstant(const Declared& declared) {
+    const Result& own = declared.result;
+    TFMT_ASSIGN_OR_RETURN(Tensor data, constant_(own.name));
+    // An archive describes its encodings itself.
+    if (declared.knows_format || !data.layout().is_encoded()) {
+      TFMT_ASSIGN_OR_RETURN(data, To(data, *own.stated));
+    }
+    return graph_.AddConstant(own.name, data);
   }
 
   absl::StatusOr<Node> ParseOperation(Line& line) {

@@ -77,12 +77,6 @@ std::string NodeText(const Graph& graph, const Node& node) {
 
 }  // namespace
 
-std::string OperationText(const Node& node) {
-  std::string text = CallText(node.op, "", node.attributes);
-  for (const PostOp& post : node.post_ops) text += " | " + CallText(post.op, "", post.attributes);
-  return text;
-}
-
 std::string Graph::ToString() const {
   std::string text = Cat(kTextHeader, "\n");
   for (ValueId id = 0; id < std::ssize(values_); ++id) {

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <set>
-#include <unordered_set>
 
+#include "graph/onnx/functions.h"
+#include "graph/onnx/inputs.h"
 #include "graph/onnx/lowering.h"
 #include "graph/onnx/tensors.h"
+#include "graph/ops/choices.h"
 #include "graph/ops/rewriter.h"
-#include "graph/passes/verify.h"
+#include "graph/ops/support.h"
 
 namespace tfmt::graph {
 namespace {
@@ -15,48 +17,22 @@ namespace {
 using ::onnx::AttributeProto;
 using ::onnx::NodeProto;
 using ::onnx::ValueInfoProto;
-using Extents = std::map<std::string, int64_t>;
 
-constexpr int64_t kOldestOpset = 11;
-constexpr int64_t kNewestOpset = 20;
+constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kNewestOpset = 29;
+
+// Operations that mean the same in the opsets before the oldest.
+constexpr std::string_view kUnchanged = " Constant Identity Not Shape Size Transpose ";
 
 // Operations that tfmt cannot run, but whose first result is like their first input.
-constexpr std::string_view kShapeKeepers[] = {"Acos",
-                                              "Acosh",
-                                              "Asin",
-                                              "Asinh",
-                                              "Atan",
-                                              "Atanh",
-                                              "Ceil",
-                                              "Celu",
-                                              "Cos",
-                                              "Cosh",
-                                              "CumSum",
-                                              "Erf",
-                                              "Floor",
-                                              "GroupNormalization",
-                                              "Hardmax",
-                                              "InstanceNormalization",
-                                              "LRN",
-                                              "LayerNormalization",
-                                              "LogSoftmax",
-                                              "LpNormalization",
-                                              "MeanVarianceNormalization",
-                                              "Mish",
-                                              "Not",
-                                              "Round",
-                                              "Selu",
-                                              "Shrink",
-                                              "Sign",
-                                              "Sin",
-                                              "Sinh",
-                                              "Softsign",
-                                              "Tan",
-                                              "ThresholdedRelu",
-                                              "Trilu"};
+constexpr std::string_view kShapeKeepers =
+    " Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh Hardmax LRN LogSoftmax LpNormalization"
+    " MeanVarianceNormalization Mish RMSNormalization Selu Shrink Sign Sin Sinh Softsign Swish Tan"
+    " ThresholdedRelu Trilu ";
 
-std::string Utf8(const std::string& text) { return IsUtf8(text) ? text : Printable(text); }
-bool IsOwnDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+bool Lists(std::string_view names, const std::string& op) {
+  return names.find(Cat(" ", op, " ")) != std::string_view::npos;
+}
 
 // Calls `use` for each name that the node reads, those in its subgraphs too.
 void ForEachRead(const NodeProto& node, const std::function<void(const std::string&)>& use) {
@@ -86,22 +62,34 @@ Attribute AttributeOf(const AttributeProto& proto) {
 
 class OnnxImporter {
  public:
-  OnnxImporter(const OnnxFile& file, Extents extents)
-      : file_(file), proto_(file.model().graph()), extents_(std::move(extents)) {}
+  // `target` may be null.
+  OnnxImporter(const OnnxFile& file, Extents extents, const Target* target)
+      : file_(file), proto_(file.model().graph()), extents_(std::move(extents)), target_(target) {
+    for (const std::string& op :
+         target != nullptr ? target->Operators() : std::vector<std::string>()) {
+      if (FindOp(op) == nullptr) targets_own_.insert(op);
+    }
+  }
 
-  absl::StatusOr<Graph> Run() && {
-    TFMT_RETURN_IF_ERROR(ReadOpset());
+  absl::StatusOr<Graph> Run(int64_t empty_batch) && {
     if (proto_.sparse_initializer_size() > 0)
       return absl::UnimplementedError("it has sparse initializers");
+    TFMT_ASSIGN_OR_RETURN(const FlatNodes nodes,
+                          InlineFunctions(file_.model(), [&](const std::string& op) {
+                            return targets_own_.contains(op);
+                          }));
     for (const auto& tensor : proto_.initializer()) initializers_[tensor.name()] = &tensor;
     for (const auto* list : {&proto_.value_info(), &proto_.output()}) {
       for (const ValueInfoProto& info : *list) stated_[info.name()] = &info;
     }
-    for (const ValueInfoProto& output : proto_.output()) read_.insert(output.name());
-    for (const NodeProto& node : proto_.node())
-      ForEachRead(node, [&](const std::string& name) { read_.insert(name); });
-    TFMT_RETURN_IF_ERROR(AddInputs());
-    for (const NodeProto& node : proto_.node()) TFMT_RETURN_IF_ERROR(AddNode(node));
+    NoteReads(nodes);
+    std::vector<const ValueInfoProto*> inputs;
+    for (const ValueInfoProto& input : proto_.input()) {
+      if (!initializers_.contains(input.name())) inputs.push_back(&input);
+    }
+    TFMT_RETURN_IF_ERROR(AddInputs(inputs, empty_batch, extents_, graph_));
+    for (size_t i = 0; i < inputs.size(); ++i) ids_[inputs[i]->name()] = graph_.inputs()[i];
+    for (const auto& [node, opset] : nodes.entries) TFMT_RETURN_IF_ERROR(AddNode(*node, opset));
     for (const ValueInfoProto& output : proto_.output()) {
       TFMT_ASSIGN_OR_RETURN(const ValueId id, Find(output.name()));
       TFMT_RETURN_IF_ERROR(graph_.AddOutput(Utf8(output.name()), id));
@@ -110,66 +98,18 @@ class OnnxImporter {
   }
 
  private:
-  absl::Status ReadOpset() {
-    for (const auto& set : file_.model().opset_import()) {
-      if (IsOwnDomain(set.domain())) opset_ = set.version();
+  void NoteReads(const FlatNodes& nodes) {
+    for (const ValueInfoProto& output : proto_.output()) only_cast_[output.name()] = false;
+    for (const auto& [node, opset] : nodes.entries) {
+      const bool casts = OperationOf(*node) == "Cast" &&
+                         std::ranges::any_of(node->attribute(), [](const AttributeProto& to) {
+                           return to.name() == "to" && to.i() == ::onnx::TensorProto::FLOAT;
+                         });
+      ForEachRead(*node, [&](const std::string& name) {
+        only_cast_.try_emplace(name, true).first->second &= casts;
+      });
     }
-    if (opset_ >= kOldestOpset && opset_ <= kNewestOpset) return absl::OkStatus();
-    return absl::UnimplementedError(Cat("it has opset ", opset_, ", and tfmt reads ", kOldestOpset,
-                                        " to ", kNewestOpset,
-                                        "; export it again, or use onnx.version_converter"));
-  }
-
-  absl::Status AddInputs() {
-    std::vector<std::string> all_symbols;
-    std::vector<std::pair<const ValueInfoProto*, std::vector<std::string>>> inputs;
-    for (const ValueInfoProto& input : proto_.input()) {
-      if (initializers_.contains(input.name())) continue;
-      std::vector<std::string>& symbols = inputs.emplace_back(&input, 0).second;
-      for (const auto& dim : input.type().tensor_type().shape().dim()) {
-        const bool fixed = dim.has_dim_value() && dim.dim_value() > 0;
-        const bool named = !dim.dim_param().empty() && dim.dim_param() != "?";
-        symbols.push_back(
-            fixed ? "" : Utf8(named ? dim.dim_param() : Cat(input.name(), ".", symbols.size())));
-        if (!fixed) all_symbols.push_back(symbols.back());
-      }
-    }
-    for (const auto& [symbol, extent] : extents_) {
-      if (std::count(all_symbols.begin(), all_symbols.end(), symbol) == 0) {
-        std::string known;
-        for (const std::string& other : std::set(all_symbols.begin(), all_symbols.end())) {
-          if (!other.empty() && known.size() < 200) known += " " + Quoted(other);
-        }
-        return Invalid("it has no symbolic dimension ", Quoted(symbol),
-                       known.empty() ? "; all of its extents are fixed" : Cat("; it has", known));
-      }
-      if (extent < 1) return Invalid("the dimension ", Quoted(symbol), " cannot be ", extent);
-    }
-    for (const auto& [input, symbols] : inputs) {
-      if (!symbols.empty() && !symbols[0].empty()) extents_.try_emplace(symbols[0], 1);
-    }
-    for (const auto& [input, symbols] : inputs) {
-      TFMT_RETURN_IF_ERROR(Within(Cat("input ", Quoted(input->name())), AddInput(*input, symbols)));
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status AddInput(const ValueInfoProto& input, const std::vector<std::string>& symbols) {
-    const auto& type = input.type().tensor_type();
-    if (!type.has_shape()) return Invalid("it is no tensor of a stated rank");
-    TFMT_ASSIGN_OR_RETURN(const DType dtype, DTypeOfOnnx(type.elem_type()));
-    Dims shape;
-    for (const std::string& symbol : symbols) {
-      if (!symbol.empty() && !extents_.contains(symbol)) {
-        return Invalid("its dimension ", Quoted(symbol),
-                       " needs an extent for planning, as in --dim ", Quoted(symbol + "=224"));
-      }
-      shape.push_back(symbol.empty() ? type.shape().dim(static_cast<int>(shape.size())).dim_value()
-                                     : extents_[symbol]);
-    }
-    TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(dtype, shape));
-    TFMT_ASSIGN_OR_RETURN(ids_[input.name()], graph_.AddInput(Utf8(input.name()), layout, symbols));
-    return absl::OkStatus();
+    only_cast_.erase("");
   }
 
   absl::StatusOr<ValueId> AddTensor(const std::string& name, const ::onnx::TensorProto& proto) {
@@ -203,9 +143,7 @@ class OnnxImporter {
   }
 
   absl::StatusOr<Node> Translate(const NodeProto& proto) {
-    Node node = {Utf8(IsOwnDomain(proto.domain()) ? proto.op_type()
-                                                  : Cat(proto.domain(), ".", proto.op_type())),
-                 {}};
+    Node node = {Utf8(OperationOf(proto)), {}};
     for (const std::string& input : proto.input()) {
       TFMT_ASSIGN_OR_RETURN(node.inputs.emplace_back(), Find(input));
     }
@@ -220,99 +158,141 @@ class OnnxImporter {
     return node;
   }
 
-  absl::Status AddNode(const NodeProto& proto) {
-    const auto is_read = [&](const std::string& name) {
-      return !name.empty() && read_.contains(name);
-    };
-    if (std::none_of(proto.output().begin(), proto.output().end(), is_read))
-      return absl::OkStatus();
-    const std::string& name = proto.output(0);
-    const bool constant =
-        proto.op_type() == "Constant" && IsOwnDomain(proto.domain()) && proto.attribute_size() == 1;
-    if (constant) {
-      TFMT_ASSIGN_OR_RETURN(ids_[name], Within(Cat("Constant ", Quoted(name)),
-                                               AddConstant(name, proto.attribute(0))));
+  // Whether a run could work the value out before it starts, from its small inputs and its shapes.
+  bool FollowsAtRunTime(ValueId id) {
+    while (std::ssize(follows_) <= id) {
+      const Value& value = graph_.value(static_cast<ValueId>(follows_.size()));
+      bool follows = !value.layout || value.layout->element_count() <= kMostKnownElements;
+      if (value.producer >= 0) {
+        const Node& node = graph_.nodes()[value.producer];
+        const auto known = [&](ValueId input) { return input == kNoValue || follows_[input]; };
+        const bool light = IsDeferred(node) || node.op.starts_with("Reduce") ||
+                           (!node.foreign && !Is(graph_, node, OpInfo::Kind::kPrimitive));
+        follows = node.op == "onnx.Shape" ||
+                  (follows && light && std::all_of(node.inputs.begin(), node.inputs.end(), known));
+      }
+      follows_.push_back(follows || value.data);
+    }
+    return follows_[id];
+  }
+
+  // Aborted says that the node must wait for a run.
+  absl::StatusOr<std::vector<ValueId>> TryLowering(const Node& node,
+                                                   absl::Span<const std::string> names,
+                                                   int64_t opset) {
+    bool waits = !HasLayouts(graph_, node);
+    for (const ValueId id : ParametersOf(node.op, node)) {
+      const Value& parameter = graph_.value(id);
+      if (parameter.layout && !FollowsAtRunTime(id))
+        return absl::UnimplementedError(
+            Cat("its shape depends on the values of ", Quoted(parameter.name)));
+      waits = waits || !parameter.data;
+    }
+    return waits ? absl::AbortedError("") : Lower(graph_, node, names, opset);
+  }
+
+  absl::Status AddNode(const NodeProto& proto, int64_t opset) {
+    std::vector<std::string> names(proto.output().begin(), proto.output().end());
+    while (!names.empty() && !only_cast_.contains(names.back())) names.pop_back();
+    if (names.empty()) return absl::OkStatus();
+    const std::string op = OperationOf(proto);
+    if (op == proto.op_type() && !targets_own_.contains(op) &&
+        (opset > kNewestOpset || (opset < kOldestOpset && !Lists(kUnchanged, op)))) {
+      return absl::UnimplementedError(Cat("it has opset ", opset, ", and tfmt reads ", kOldestOpset,
+                                          " to ", kNewestOpset,
+                                          "; export it again, or use onnx.version_converter"));
+    }
+    if (op == "Constant" && proto.attribute_size() == 1) {
+      TFMT_ASSIGN_OR_RETURN(ids_[names[0]], Within(Cat("Constant ", Quoted(names[0])),
+                                                   AddConstant(names[0], proto.attribute(0))));
       return absl::OkStatus();
     }
     TFMT_ASSIGN_OR_RETURN(Node node, Translate(proto));
-    if (!CanLower(node.op)) return AddUnknown(proto, std::move(node));
-    const auto lacks_layout = [&](ValueId id) {
-      return id != kNoValue && !graph_.value(id).layout;
-    };
-    absl::StatusOr<ValueId> result = absl::UnimplementedError("more than one output");
-    if (std::any_of(node.inputs.begin(), node.inputs.end(), lacks_layout)) {
-      result = absl::UnimplementedError("inputs of unknown shape");
-      node.attributes[kAwaitsShapes] = Dims{1};
-    } else if (std::none_of(proto.output().begin() + 1, proto.output().end(), is_read)) {
-      result = Lower(graph_, node, Utf8(name), opset_);
+    if (!CanLower(op) || targets_own_.contains(op)) {
+      if (FindOp(op) != nullptr) node.op = "ai.onnx." + op;
+      return AddForeign(proto, std::move(node));
     }
-    if (result.ok()) ids_[name] = *result;
-    if (!absl::IsUnimplemented(result.status())) return result.status();
-    // Under another name, since it is still in ONNX's form.
-    const std::string why(result.status().message());
-    node.op = Cat(node.op, " (",
-                  why.ends_with("constants and shapes")
-                      ? "computed parameters"
-                      : why.substr(why.rfind(": ") == std::string::npos ? 0 : why.rfind(": ") + 2),
-                  ")");
-    return AddUnknown(proto, std::move(node));
+    if (op == "Split") node.attributes.try_emplace("num_outputs", Dims{proto.output_size()});
+    if (op.ends_with("Integer") && names.size() == 1 && only_cast_[names[0]])
+      node.attributes[kAsFloats] = Dims{1};
+    std::transform(names.begin(), names.end(), names.begin(), Utf8);
+    const absl::StatusOr<std::vector<ValueId>> results = TryLowering(node, names, opset);
+    if (results.ok()) {
+      for (int i = 0; i < std::ssize(names); ++i) ids_[proto.output(i)] = (*results)[i];
+      return absl::OkStatus();
+    }
+    // It is still in ONNX's form, so it gets another name.
+    if (absl::IsAborted(results.status())) {
+      node.op = Cat(kDeferredPrefix, op);
+      node.attributes[kDeferredOpset] = Dims{opset};
+      return AddForeign(proto, std::move(node), std::ssize(names));
+    }
+    if (!absl::IsUnimplemented(results.status())) return results.status();
+    node.op = Cat(op, " (", std::string(results.status().message()), ")");
+    return AddForeign(proto, std::move(node));
   }
 
-  std::optional<Layout> StatedLayout(const std::string& name) {
-    if (!stated_.contains(name) || !stated_[name]->type().tensor_type().has_shape())
-      return std::nullopt;
-    const auto& type = stated_[name]->type().tensor_type();
-    Dims shape;
-    for (const auto& dim : type.shape().dim()) {
-      shape.push_back(dim.has_dim_value()                  ? dim.dim_value()
-                      : extents_.contains(dim.dim_param()) ? extents_[dim.dim_param()]
-                                                           : -1);
-    }
-    const absl::StatusOr<DType> dtype = DTypeOfOnnx(type.elem_type());
-    const absl::StatusOr<Layout> layout =
-        dtype.ok() ? Layout::Create(*dtype, shape) : dtype.status();
-    return layout.ok() ? std::optional(*layout) : std::nullopt;
-  }
-
-  absl::Status AddUnknown(const NodeProto& proto, Node node) {
-    if (FindOp(node.op) != nullptr) node.op = "ai.onnx." + node.op;
+  // Adds the node with its first `count` results, or with all of them.
+  absl::Status AddForeign(const NodeProto& proto, Node node, std::optional<int64_t> count = {}) {
     std::vector<Result> results;
-    for (const std::string& output : proto.output())
-      results.push_back({Utf8(output), {}, StatedLayout(output)});
-    if (std::count(std::begin(kShapeKeepers), std::end(kShapeKeepers), node.op) > 0 &&
-        !node.inputs.empty() && node.inputs[0] != kNoValue) {
-      results[0].stated = graph_.value(node.inputs[0]).layout;
+    for (int i = 0; i < count.value_or(proto.output_size()); ++i) {
+      const auto info = stated_.find(proto.output(i));
+      const bool stated = info != stated_.end() && !node.attributes.contains(kAsFloats);
+      results.push_back({Utf8(proto.output(i)),
+                         {},
+                         stated ? StatedLayout(*info->second, extents_) : std::nullopt});
     }
+    if (Lists(kShapeKeepers, node.op) && !node.inputs.empty() && node.inputs[0] != kNoValue)
+      results[0].stated = graph_.value(node.inputs[0]).layout;
     // What its subgraphs read stays alive as further inputs.
     std::set<std::string> seen(proto.input().begin(), proto.input().end());
     ForEachRead(proto, [&](const std::string& name) {
       if (const absl::StatusOr<ValueId> id = Find(name); id.ok() && seen.insert(name).second)
         node.inputs.push_back(*id);
     });
+    if (targets_own_.contains(node.op))
+      TFMT_RETURN_IF_ERROR(StateResults(*target_, graph_, node, results));
     TFMT_ASSIGN_OR_RETURN(const std::vector<ValueId> ids, graph_.AddNode(std::move(node), results));
-    for (int i = 0; i < proto.output_size(); ++i) ids_[proto.output(i)] = ids[i];
+    for (int i = 0; i < std::ssize(ids); ++i) ids_[proto.output(i)] = ids[i];
     return absl::OkStatus();
   }
 
   const OnnxFile& file_;
   const ::onnx::GraphProto& proto_;
   Extents extents_;
-  int64_t opset_ = 0;
+  const Target* target_;
+  std::set<std::string> targets_own_;
   Graph graph_;
   std::unordered_map<std::string, ValueId> ids_;
   std::unordered_map<std::string, const ::onnx::TensorProto*> initializers_;
   std::unordered_map<std::string, const ValueInfoProto*> stated_;
-  std::unordered_set<std::string> read_;
+  // Each name that is read, and whether all its readers are casts to f32.
+  std::unordered_map<std::string, bool> only_cast_;
+  std::vector<bool> follows_;
 };
+
+absl::StatusOr<Graph> Import(const std::string& path, const Extents& dims, const Target* target) {
+  TFMT_ASSIGN_OR_RETURN(const OnnxFile file, OnnxFile::Read(path));
+  absl::StatusOr<Graph> graph = OnnxImporter(file, dims, target).Run(1);
+  const auto starts_with_zero = [](const ValueInfoProto& input) {
+    const auto& dims = input.type().tensor_type().shape().dim();
+    return !dims.empty() && dims[0].has_dim_value() && dims[0].dim_value() == 0;
+  };
+  if (!graph.ok() && std::ranges::any_of(file.model().graph().input(), starts_with_zero))
+    graph = OnnxImporter(file, dims, target).Run(0);
+  if (graph.ok()) graph->SetSourceFiles(file.Files());
+  return Within(Quoted(path), std::move(graph));
+}
 
 }  // namespace
 
-absl::StatusOr<Graph> ImportOnnx(const std::string& path,
-                                 const std::map<std::string, int64_t>& dims) {
-  TFMT_ASSIGN_OR_RETURN(const OnnxFile file, OnnxFile::Read(path));
-  TFMT_ASSIGN_OR_RETURN(Graph graph, Within(Quoted(path), OnnxImporter(file, dims).Run()));
-  graph.SetSourceFiles(file.Files());
-  return graph;
+absl::StatusOr<Graph> ImportOnnx(const std::string& path, const Extents& dims) {
+  return Import(path, dims, nullptr);
+}
+
+absl::StatusOr<Graph> ImportOnnx(const std::string& path, const Extents& dims,
+                                 const Target& target) {
+  return Import(path, dims, &target);
 }
 
 }  // namespace tfmt::graph

@@ -1,20 +1,120 @@
 // ONNX's operations in tfmt's, which have one form each.
+//
+// A rule adds the nodes that compute one ONNX node. Gemm, for example, becomes a Transpose, a
+// MatMul and an Add. A rule may rely on its inputs' ranks and dtypes. It must not write down their
+// extents, because the same nodes serve every extent of a symbolic dimension.
 
 #ifndef TFMT_GRAPH_ONNX_LOWERING_H_
 #define TFMT_GRAPH_ONNX_LOWERING_H_
 
-#include "tfmt/graph.h"
+#include <string>
+#include <vector>
+
+#include "graph/ops/ops.h"
 
 namespace tfmt::graph {
 
-// Whether `op` is an operation of ONNX's own domain that Lower takes.
+// The importer sets this attribute on a product of integers that is only ever cast to f32.
+inline constexpr char kAsFloats[] = "tfmt.as_f32";
+
+// Whether Lower takes the operation. Names outside ONNX's own domain start with their domain.
 bool CanLower(std::string_view op);
 
-// Adds the nodes that compute the first output of `node`, whose inputs all have layouts, and calls
-// the result `name`. An attribute that is a tensor comes as one more input. Unimplemented says that
-// this form of it is not supported.
-absl::StatusOr<ValueId> Lower(Graph& graph, const Node& node, const std::string& name,
-                              int64_t opset);
+// The inputs of such a node whose values decide its results' shapes.
+std::vector<ValueId> ParametersOf(std::string_view op, const Node& node);
+
+// Adds the nodes that compute one result of `node` for each of `names`. Its inputs all have
+// layouts, and its parameters have data. An attribute that is a tensor comes as one more input.
+// Unimplemented says that this form is not supported, and Aborted that a parameter must not depend
+// on a symbolic dimension.
+absl::StatusOr<std::vector<ValueId>> Lower(Graph& graph, const Node& node,
+                                           absl::Span<const std::string> names, int64_t opset);
+
+// What a rule works with. After the first error every step does nothing, so a rule reads as its
+// formula.
+class Lowering {
+ public:
+  Lowering(Graph& graph, const Node& node, absl::Span<const std::string> names, int64_t opset)
+      : graph_(graph),
+        node_(node),
+        names_(names),
+        opset_(opset),
+        results_(names.size(), kNoValue) {}
+
+  const Node& node() const { return node_; }
+  OpCall call() const { return {node_.attributes}; }
+  int64_t opset() const { return opset_; }
+
+  bool Has(size_t input) const { return In(input) != kNoValue; }
+  ValueId In(size_t input) const {
+    return input < node_.inputs.size() ? node_.inputs[input] : kNoValue;
+  }
+  // These require the input.
+  const Value& ValueOf(size_t input) const { return graph_.value(In(input)); }
+  int RankOf(size_t input) const { return ValueOf(input).layout->rank(); }
+  int64_t CountOf(size_t input) const { return ValueOf(input).layout->element_count(); }
+  DType TypeOf(size_t input) const;
+  // Whether it is a plain constant, or follows from such.
+  bool IsFixed(size_t input) const;
+
+  // A fixed input, or else the attribute `key` that older opsets have in its place.
+  Dims Ints(size_t input, const std::string& key);
+  double Number(size_t input);
+  // Those of the node's attributes that tfmt's operation `op` takes.
+  Attributes Kept(std::string_view op) const;
+
+  template <typename T>
+  T Checked(absl::StatusOr<T> result, T otherwise) {
+    status_.Update(result.status());
+    return result.value_or(std::move(otherwise));
+  }
+  ValueId Refuse(std::string_view form);
+
+  // A step on the way, and the step that gives result number `result`.
+  ValueId Part(std::string_view op, std::vector<ValueId> inputs, Attributes attributes = {});
+  ValueId Last(std::string_view op, std::vector<ValueId> inputs, Attributes attributes = {},
+               size_t result = 0);
+  ValueId Named(const std::string& name, std::string_view op, std::vector<ValueId> inputs,
+                Attributes attributes = {});
+  // `value` cast to `dtype`, with rounding and saturation.
+  ValueId As(ValueId value, DType dtype);
+
+  ValueId Constant(const absl::StatusOr<Tensor>& tensor, const std::string& name = "");
+  ValueId List(const Dims& numbers) { return Constant(TensorOf(numbers, {std::ssize(numbers)})); }
+  ValueId Scalar(double number, DType dtype);
+
+  // A rule returns its first result, and sets the others that are wanted.
+  bool Wants(size_t result) const { return result < names_.size(); }
+  void Set(size_t result, ValueId value) { results_[result] = value; }
+  absl::StatusOr<std::vector<ValueId>> Finish(ValueId first) &&;
+
+ private:
+  Graph& graph_;
+  const Node& node_;
+  absl::Span<const std::string> names_;
+  int64_t opset_;
+  std::vector<ValueId> results_;
+  absl::Status status_;
+};
+
+struct LoweringRule {
+  std::string_view op;
+  ValueId (*lower)(Lowering&);
+  size_t least_inputs = 1;
+  std::string_view parameters = {};  // The numbers of those inputs, one digit each.
+};
+
+absl::Span<const LoweringRule> ShapeRules();
+absl::Span<const LoweringRule> LayerRules();
+absl::Span<const LoweringRule> QuantizationRules();
+
+// The rule for an operation that has the same form in ONNX and in tfmt.
+ValueId LowerDirectly(Lowering& l);
+// Adds a Conv or ConvTranspose with the node's attributes. Groups become an axis of the weights.
+ValueId LowerConvolution(Lowering& l, std::string_view op, std::vector<ValueId> inputs);
+
+// The whole numbers from `first` up to, but not including, `end`.
+Dims NumbersFrom(int64_t first, int64_t end);
 
 }  // namespace tfmt::graph
 

@@ -20,13 +20,13 @@ absl::Status NameOtherFile(const std::string& path) {
   return Invalid(Quoted(path), " is no ONNX model, or is cut off");
 }
 
-// Little-endian, so a narrow element is the first bytes of its field's.
+// Little-endian, so a narrow element is the first bytes of its field's. A field has two 4-bit ones.
 template <typename Field>
 absl::StatusOr<Tensor> FromField(const Field& field, const Layout& layout) {
-  if (field.size() != layout.element_count())
+  const int bytes = std::max(BitWidth(layout.dtype()) / 8, 1);
+  if (field.size() != layout.size_bytes() / bytes)
     return Invalid("it has ", field.size(), " elements for shape ", layout.shape());
   TFMT_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Empty(layout));
-  const int bytes = BitWidth(layout.dtype()) / 8;
   for (int i = 0; i < field.size(); ++i)
     std::memcpy(tensor.storage().data + int64_t{i} * bytes, field.data() + i, bytes);
   return tensor;
@@ -37,9 +37,10 @@ absl::StatusOr<Tensor> FromField(const Field& field, const Layout& layout) {
 absl::StatusOr<DType> DTypeOfOnnx(int64_t code) {
   using enum DType;
   constexpr std::pair<int, DType> kCodes[] = {
-      {1, kF32},   {2, kU8},      {3, kS8},          {4, kU16},     {5, kS16},        {6, kS32},
-      {7, kS64},   {9, kBool},    {10, kF16},        {11, kF64},    {12, kU32},       {13, kU64},
-      {16, kBF16}, {17, kF8E4M3}, {18, kF8E4M3FNUZ}, {19, kF8E5M2}, {20, kF8E5M2FNUZ}};
+      {1, kF32},   {2, kU8},      {3, kS8},          {4, kU16},     {5, kS16},         {6, kS32},
+      {7, kS64},   {9, kBool},    {10, kF16},        {11, kF64},    {12, kU32},        {13, kU64},
+      {16, kBF16}, {17, kF8E4M3}, {18, kF8E4M3FNUZ}, {19, kF8E5M2}, {20, kF8E5M2FNUZ}, {21, kU4},
+      {22, kS4},   {23, kF4E2M1}, {24, kF8E8M0}};
   for (const auto& [number, dtype] : kCodes) {
     if (number == code) return dtype;
   }

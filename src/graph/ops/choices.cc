@@ -5,18 +5,62 @@
 
 #include "graph/ops/layouts.h"
 #include "graph/ops/ops.h"
-#include "tfmt/plan.h"
+#include "tfmt/reorder.h"
 
 namespace tfmt::graph {
 namespace {
 
-bool IsUsable(const Graph& graph, const Node& node, const Choice& choice) {
-  const auto holds = [&](ValueId id, std::optional<Format> format) {
-    return !format || InFormat(*graph.value(id).layout, *format).ok();
-  };
-  return std::isfinite(choice.cost) && holds(node.outputs[0], choice.output) &&
-         std::equal(node.inputs.begin(), node.inputs.end(), choice.inputs.begin(),
-                    choice.inputs.end(), holds);
+absl::Status CheckHolds(const Graph& graph, ValueId id, std::optional<Format> format) {
+  if (id == kNoValue || !format || FormatOf(graph.value(id)) == *format) return absl::OkStatus();
+  const Value& source = graph.value(BehindReorders(graph, id));
+  absl::Status status = InFormat(source, *format).status();
+  // Only trying tells whether the constant's own scales and codes fit the encoding.
+  if (status.ok() && format->is_encoded()) status = To(*source.data, *format).status();
+  return status.ok() ? status : Within(Quoted(source.name), status);
+}
+
+absl::Status CheckUsable(const Graph& graph, const Node& node, const Choice& choice) {
+  if (!std::isfinite(choice.cost)) return Invalid("its cost is ", choice.cost);
+  if (choice.inputs.size() != node.inputs.size() ||
+      choice.other_outputs.size() >= node.outputs.size()) {
+    return Invalid("the node has ", CountText(std::ssize(node.inputs), "input"), " and ",
+                   CountText(std::ssize(node.outputs), "result"),
+                   ", and the choice has formats for ", choice.inputs.size(), " and ",
+                   choice.other_outputs.size() + 1);
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i)
+    TFMT_RETURN_IF_ERROR(
+        InFormat(*graph.value(node.outputs[i]).layout, OutputOf(choice, i)).status());
+  for (size_t i = 0; i < node.inputs.size(); ++i)
+    TFMT_RETURN_IF_ERROR(CheckHolds(graph, node.inputs[i], choice.inputs[i]));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Choice>> AskTarget(const Graph& graph, const Node& node,
+                                              const Target& target) {
+  const auto encodes = [](std::optional<Format> format) { return format && format->is_encoded(); };
+  std::vector<Choice> choices = target.Choices(graph, node);
+  absl::Status refusal;  // The first that row-major must not hide.
+  std::erase_if(choices, [&](const Choice& choice) {
+    const absl::Status status = CheckUsable(graph, node, choice);
+    if (node.foreign || std::any_of(choice.inputs.begin(), choice.inputs.end(), encodes))
+      refusal.Update(status);
+    return !status.ok();
+  });
+  if (!choices.empty() || refusal.ok()) return choices;
+  return Within(Cat("none of the target's choices fits ", Printable(node.op), " ",
+                    Quoted(graph.value(node.outputs[0]).name)),
+                refusal);
+}
+
+// Row-major, except that packed constants stay as they are.
+Choice PlainChoice(const Graph& graph, const Node& node) {
+  Choice choice;
+  for (const ValueId id : node.inputs) {
+    const bool packed = id != kNoValue && IsPacked(graph.value(BehindReorders(graph, id)));
+    choice.inputs.push_back(packed ? std::nullopt : std::optional(Format()));
+  }
+  return choice;
 }
 
 std::vector<Choice> TransposeChoices(const Graph& graph, const Node& node,
@@ -37,26 +81,49 @@ std::vector<Choice> TransposeChoices(const Graph& graph, const Node& node,
 
 }  // namespace
 
-double Target::ReorderCost(const Layout& from, const Layout& to) const {
-  const absl::StatusOr<Plan> plan = Plan::Create(from, to);
-  return plan.ok() ? plan->EstimatedCycles()
-                   : static_cast<double>(from.size_bytes() + to.size_bytes());
+bool IsTargetsOwn(const Target& target, const Node& node) {
+  if (!node.foreign) return false;
+  const std::vector<std::string> names = target.Operators();
+  return std::count(names.begin(), names.end(), node.op) > 0;
 }
 
-std::vector<Choice> ChoicesOf(const Graph& graph, const Node& node, const Target& target,
-                              absl::Span<const Format> input_formats) {
+absl::Status StateResults(const Target& target, const Graph& graph, Node node,
+                          std::vector<Result>& results) {
+  node.outputs.clear();
+  if (!HasLayouts(graph, node)) return absl::OkStatus();
+  const std::string name = Cat(Printable(node.op), " ", Quoted(results[0].name));
+  TFMT_ASSIGN_OR_RETURN(const std::vector<Layout> layouts,
+                        Within(name, target.InferResults(graph, node)));
+  if (!layouts.empty() && layouts.size() != results.size()) {
+    return Invalid(name, " has ", CountText(std::ssize(results), "result"),
+                   ", and the target inferred ", layouts.size());
+  }
+  for (size_t i = 0; i < layouts.size(); ++i) results[i].stated = layouts[i];
+  return absl::OkStatus();
+}
+
+bool HasLayouts(const Graph& graph, const Node& node) {
+  const auto shaped = [&](ValueId id) { return id == kNoValue || graph.value(id).layout; };
+  return std::all_of(node.inputs.begin(), node.inputs.end(), shaped) &&
+         std::all_of(node.outputs.begin(), node.outputs.end(), shaped);
+}
+
+absl::StatusOr<std::vector<Choice>> ChoicesOf(const Graph& graph, const Node& node,
+                                              const Target& target,
+                                              absl::Span<const Format> input_formats) {
   const OpInfo* op = OpOf(graph, node);
   // What is known before a run is not computed in it.
   if (graph.value(node.outputs[0]).data)
-    return {{std::vector<std::optional<Format>>(node.inputs.size())}};
+    return std::vector<Choice>{{std::vector<std::optional<Format>>(node.inputs.size())}};
   std::vector<Choice> choices;
   if (op != nullptr && op->kind == OpInfo::Kind::kTranspose) {
-    choices = TransposeChoices(graph, node, input_formats);
-  } else if (op != nullptr && op->kind != OpInfo::Kind::kReshape) {
-    choices = target.Choices(graph, node);
-    std::erase_if(choices, [&](const Choice& choice) { return !IsUsable(graph, node, choice); });
+    if (!IsPacked(graph.value(BehindReorders(graph, node.inputs[0]))))
+      choices = TransposeChoices(graph, node, input_formats);
+  } else if (op != nullptr ? op->kind != OpInfo::Kind::kReshape
+                           : IsTargetsOwn(target, node) && HasLayouts(graph, node)) {
+    TFMT_ASSIGN_OR_RETURN(choices, AskTarget(graph, node, target));
   }
-  if (choices.empty()) choices.push_back({{node.inputs.size(), Format()}});
+  if (choices.empty()) choices.push_back(PlainChoice(graph, node));
   for (Choice& choice : choices) {
     // A parameter is read when the graph is built, and a reorder would hide it.
     for (size_t i = op != nullptr ? op->first_parameter : OpInfo::kAny; i < choice.inputs.size();
@@ -69,10 +136,13 @@ std::vector<Choice> ChoicesOf(const Graph& graph, const Node& node, const Target
 bool Follows(const Graph& graph, const Node& node, const Choice& choice) {
   const auto lies_as = [&](ValueId id, std::optional<Format> format) {
     if (id == kNoValue || !format || FormatOf(graph.value(id)) == *format) return true;
-    return SameBytes(*graph.value(id).layout, *InFormat(*graph.value(id).layout, *format));
+    const absl::StatusOr<Layout> wanted = InFormat(graph.value(id), *format);
+    return wanted.ok() && SameBytes(*graph.value(id).layout, *wanted);
   };
-  return lies_as(node.outputs[0], choice.output) &&
-         std::equal(node.inputs.begin(), node.inputs.end(), choice.inputs.begin(), lies_as);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (!lies_as(node.outputs[i], OutputOf(choice, i))) return false;
+  }
+  return std::equal(node.inputs.begin(), node.inputs.end(), choice.inputs.begin(), lies_as);
 }
 
 bool Accepts(const Target& target, const Graph& graph, const Node& node) {
@@ -80,7 +150,8 @@ bool Accepts(const Target& target, const Graph& graph, const Node& node) {
       (target.MixesFormats() && Is(graph, node, OpInfo::Kind::kElementwise))) {
     return true;
   }
-  const std::vector<Choice> choices = ChoicesOf(graph, node, target);
+  const std::vector<Choice> choices =
+      ChoicesOf(graph, node, target).value_or(std::vector<Choice>());
   return std::any_of(choices.begin(), choices.end(),
                      [&](const Choice& choice) { return Follows(graph, node, choice); });
 }
@@ -101,7 +172,9 @@ Choice Uniform(const Graph& graph, const Node& node, Format format, double cost)
   for (const ValueId id : node.inputs) {
     const Layout& input = *graph.value(id).layout;
     const bool alike = broadcasts ? input.shape() == result.shape() : input.rank() == result.rank();
-    choice.inputs.push_back(alike ? std::optional(format) : std::nullopt);
+    choice.inputs.push_back(alike && !IsPacked(graph.value(BehindReorders(graph, id)))
+                                ? std::optional(format)
+                                : std::nullopt);
   }
   return choice;
 }

@@ -1,8 +1,10 @@
 // The elementwise operations, as expressions.
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
+#include "graph/ops/formulas.h"
 #include "graph/ops/ops.h"
 
 namespace tfmt::graph {
@@ -20,33 +22,76 @@ absl::StatusOr<Layout> InferAlike(const OpCall& call) {
                  call.inputs.back().dtype());
 }
 
-absl::StatusOr<Layout> InferCast(const OpCall& call) {
-  TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(call.Text("to", "")));
-  return Layout::Create(dtype, call.inputs[0].shape());
+absl::StatusOr<Layout> InferTest(const OpCall& call) {
+  TFMT_ASSIGN_OR_RETURN(const Layout alike, InferAlike(call));
+  return Layout::Create(DType::kBool, alike.shape());
 }
 
-// ONNX's integers round toward zero, and tfmt's casts to the nearest.
-Expr Truncated(const Expr& x, DType dtype) {
-  Expr nearest = Cast(x, dtype);
-  if (IsFloat(dtype) || dtype == DType::kBool || !IsFloat(x.dtype().value_or(dtype)))
-    return nearest;
-  return Where(Greater(Abs(Cast(nearest, DType::kF64)), Abs(x)),
-               Where(Greater(x, 0), nearest - 1, nearest + 1), nearest);
+absl::StatusOr<Layout> InferWhere(const OpCall& call) {
+  TFMT_ASSIGN_OR_RETURN(const Layout picked, InferAlike({call.attributes, call.inputs.subspan(1)}));
+  TFMT_ASSIGN_OR_RETURN(const Dims shape, BroadcastShapes(call.inputs[0].shape(), picked.shape()));
+  return Layout::Create(picked.dtype(), shape);
 }
 
-Expr AsTypeOf(const Expr& model, const Expr& x) {
-  const DType dtype = model.dtype().value_or(DType::kF32);
-  return IsFloat(dtype) ? x : Truncated(x, dtype);
+absl::Status WriteWhere(const OpCall& call, const Tensor& out, Work& work) {
+  return work.Write(Where(call.inputs[0], call.inputs[1], call.inputs[2]), out);
 }
 
 Expr Clipped(const OpCall& call, const Expr& x, const Expr& /*unused*/) {
-  const Expr raised = call.Has("min") ? Maximum(x, call.Float("min", 0)) : x;
-  return call.Has("max") ? Minimum(raised, call.Float("max", 0)) : raised;
+  // The bound of an integer takes its dtype, so that the integer is not rounded to an f64.
+  const auto bound = [&](const std::string& key) {
+    const Expr given = call.Ints(key).empty() ? Expr(call.Float(key, 0)) : Expr(call.Int(key, 0));
+    return IsFloat(DTypeOf(x)) ? Expr(call.Float(key, 0)) : Cast(given, DTypeOf(x));
+  };
+  const Expr raised = call.Has("min") ? Maximum(x, bound("min")) : x;
+  return call.Has("max") ? Minimum(raised, bound("max")) : raised;
 }
+
+// x times a gate between 0 and 1. A closed gate gives 0 even for an infinity.
+Expr Gated(const Expr& x, const Expr& gate) { return Where(Equal(gate, 0), gate, x * gate); }
 
 Expr GeluFormula(const OpCall& call, const Expr& x, const Expr& /*unused*/) {
   if (call.Text("approximate", "none") != "tanh") return Gelu(x);
-  return x * Sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+  return Gated(x, Sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+Expr Divided(const OpCall& /*call*/, const Expr& a, const Expr& b) {
+  return IsFloat(DTypeOf(a)) ? a / b : Quotient(a, b);
+}
+
+// The result has the sign of `a` with "fmod", and otherwise that of `b`. The engine has no exact
+// remainder of floats, so those go through the C library.
+absl::Status WriteRemainder(const OpCall& call, const Tensor& out, Work& work) {
+  const Expr a = call.inputs[0];
+  const Expr b = call.inputs[1];
+  Expr rest = a - Quotient(a, b) * b;
+  if (IsFloat(out.dtype())) {
+    TFMT_ASSIGN_OR_RETURN(const Tensor left, work.Temporary(DType::kF64, out.shape()));
+    TFMT_ASSIGN_OR_RETURN(const Tensor right, work.Temporary(DType::kF64, out.shape()));
+    TFMT_RETURN_IF_ERROR(work.Write(a, left));
+    TFMT_RETURN_IF_ERROR(work.Write(b, right));
+    TFMT_RETURN_IF_ERROR(work.Do([=] {
+      auto* first = static_cast<double*>(left.data());
+      std::transform(first, first + left.layout().element_count(),
+                     static_cast<const double*>(right.data()), first,
+                     [](double x, double y) { return std::fmod(x, y); });
+      return absl::OkStatus();
+    }));
+    rest = left;
+  }
+  if (call.Int("fmod", 0) != 0) return work.Write(rest, out);
+  const Expr opposed = Minimum(NotEqual(rest, 0), NotEqual(Less(rest, 0), Less(b, 0)));
+  return work.Write(Where(opposed, rest + b, rest), out);
+}
+
+Expr Raised(const OpCall& /*call*/, const Expr& a, const Expr& b) {
+  const DType dtype = DTypeOf(a);
+  if (IsFloat(dtype)) return Power(a, b);
+  if (IsFloat(DTypeOf(b))) return Truncated(Power(Cast(a, DType::kF64), b), dtype);
+  // No integer dtype holds both s64 and u64.
+  return Cast(
+      Power(a, BitWidth(dtype) == 64 && !IsSigned(dtype) ? Cast(b, dtype) : Cast(b, DType::kS64)),
+      dtype);
 }
 
 using Formula = decltype(OpInfo::formula);
@@ -57,6 +102,10 @@ constexpr OpInfo Binary(std::string_view name, Formula formula) {
 
 constexpr OpInfo Unary(std::string_view name, std::string_view attributes, Formula formula) {
   return {name, OpInfo::Kind::kElementwise, 1, 1, attributes, InferAlike, nullptr, formula};
+}
+
+constexpr OpInfo Test(std::string_view name, size_t inputs, Formula formula) {
+  return {name, OpInfo::Kind::kElementwise, inputs, inputs, "", InferTest, nullptr, formula};
 }
 
 template <Expr (*kFunction)(const Expr&, const Expr&)>
@@ -75,27 +124,38 @@ constexpr OpInfo kElementwiseOps[] = {
     Binary("Add", [](const OpCall&, X a, X b) { return a + b; }),
     Binary("Sub", [](const OpCall&, X a, X b) { return a - b; }),
     Binary("Mul", [](const OpCall&, X a, X b) { return a * b; }),
-    Binary("Div", [](const OpCall&, X a, X b) { return AsTypeOf(a, a / b); }),
+    Binary("Div", Divided),
     Binary("Min", OfBoth<Minimum>),
     Binary("Max", OfBoth<Maximum>),
     Binary("PRelu", [](const OpCall&, X x, X slope) { return Where(Less(x, 0), x * slope, x); }),
-    {"Pow", OpInfo::Kind::kElementwise, 2, 2, "", InferBroadcast, nullptr,
-     [](const OpCall&, X a, X b) { return AsTypeOf(a, Power(a, b)); }},
-    {"Cast", OpInfo::Kind::kElementwise, 1, 1, "to:s", InferCast, nullptr,
-     [](const OpCall& call, X x, X) { return Truncated(x, *ParseDType(call.Text("to", ""))); }},
+    {"Pow", OpInfo::Kind::kElementwise, 2, 2, "", InferBroadcast, nullptr, Raised},
+    {"Where", OpInfo::Kind::kMovement, 3, 3, "", InferWhere, WriteWhere},
+    Test("Equal", 2, OfBoth<Equal>),
+    Test("Less", 2, OfBoth<Less>),
+    Test("LessOrEqual", 2, OfBoth<LessEqual>),
+    Test("Greater", 2, OfBoth<Greater>),
+    Test("GreaterOrEqual", 2, OfBoth<GreaterEqual>),
+    Test("And", 2, [](const OpCall&, X a, X b) { return Where(a, Cast(b, DType::kBool), false); }),
+    Test("Or", 2, [](const OpCall&, X a, X b) { return Where(a, true, Cast(b, DType::kBool)); }),
+    Test("Not", 1, [](const OpCall&, X x, X) { return Equal(x, false); }),
+    Test("IsNaN", 1, [](const OpCall&, X x, X) { return NotEqual(x, x); }),
     Unary("Abs", "", OfFirst<Abs>),
     Unary("Neg", "", [](const OpCall&, X x, X) { return -x; }),
     Unary("Exp", "", OfFirst<Exp>),
     Unary("Log", "", OfFirst<Log>),
     Unary("Sqrt", "", OfFirst<Sqrt>),
+    Unary("Erf", "", OfFirst<Erf>),
+    Unary("Round", "", OfFirst<Rounded>),
+    Unary("Floor", "", OfFirst<Floor>),
+    Unary("Ceil", "", [](const OpCall&, X x, X) { return -Floor(-x); }),
     Unary("Relu", "", OfFirst<Relu>),
     Unary("Sigmoid", "", OfFirst<Sigmoid>),
     Unary("Tanh", "", OfFirst<Tanh>),
     Unary("Gelu", "approximate:s", GeluFormula),
     Unary("Clip", "min:f,max:f", Clipped),
     Unary("Reciprocal", "", [](const OpCall&, X x, X) { return 1 / x; }),
-    Unary("Softplus", "", [](const OpCall&, X x, X) { return Relu(x) + Log(1 + Exp(-Abs(x))); }),
-    Unary("HardSwish", "", [](const OpCall&, X x, X) { return x * Clip(x / 6 + 0.5, 0, 1); }),
+    Unary("Softplus", "", [](const OpCall&, X x, X) { return Relu(x) + LogOnePlus(Exp(-Abs(x))); }),
+    Unary("HardSwish", "", [](const OpCall&, X x, X) { return Gated(x, Clip(x / 6 + 0.5, 0, 1)); }),
     Unary("HardSigmoid", "alpha:f,beta:f",
           [](const OpCall& call, X x, X) {
             return Clip(x * call.Float("alpha", 0.2) + call.Float("beta", 0.5), 0, 1);
@@ -106,8 +166,9 @@ constexpr OpInfo kElementwiseOps[] = {
           }),
     Unary("Elu", "alpha:f",
           [](const OpCall& call, X x, X) {
-            return Where(Less(x, 0), (Exp(x) - 1) * call.Float("alpha", 1), x);
+            return Where(Less(x, 0), ExpMinusOne(x) * call.Float("alpha", 1), x);
           }),
+    {"Mod", OpInfo::Kind::kMovement, 2, 2, "fmod:i", InferAlike, WriteRemainder},
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ bool LiesAsTransposed(const Layout& layout, absl::Span<const int> order, const L
 }  // namespace
 
 bool SameBytes(const Layout& a, const Layout& b) {
+  if (a.is_encoded() || b.is_encoded()) return a == b;
   return a.size_bytes() == b.size_bytes() && a.SameStructure(b);
 }
 
@@ -55,7 +56,7 @@ Format ChannelBlocks(int rank, int block) {
 
 bool IsFreeView(const Graph& graph, const Node& node) {
   const OpInfo* op = OpOf(graph, node);
-  if (op == nullptr) return false;
+  if (op == nullptr || IsPacked(graph.value(node.inputs[0]))) return false;
   const Layout& from = *graph.value(node.inputs[0]).layout;
   const Layout& to = *graph.value(node.outputs[0]).layout;
   if (op->kind == OpInfo::Kind::kReshape) return IsRowMajor(from);
@@ -66,8 +67,7 @@ bool IsFreeView(const Graph& graph, const Node& node) {
 
 bool IsPureReorder(const Graph& graph, const Node& node) {
   return Is(graph, node, OpInfo::Kind::kReorder) &&
-         graph.value(node.inputs[0]).layout->dtype() ==
-             graph.value(node.outputs[0]).layout->dtype();
+         RealType(graph.value(node.inputs[0])) == RealType(graph.value(node.outputs[0]));
 }
 
 }  // namespace tfmt::graph

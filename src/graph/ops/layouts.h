@@ -11,9 +11,24 @@
 namespace tfmt::graph {
 
 inline absl::StatusOr<Layout> InFormat(const Layout& layout, Format format) {
-  if (format.is_encoded())
-    return Invalid("a value of a graph cannot be in the encoding ", format.name());
-  return Layout::Create(layout.dtype(), layout.shape(), format);
+  if (!format.is_encoded()) return Layout::Create(layout.dtype(), layout.shape(), format);
+  return Invalid("only a quantized or encoded constant can go into the encoding ", format.name());
+}
+
+// A packed value is a quantized or encoded constant, or a reorder of one that keeps it so.
+inline bool IsPacked(const Value& value) {
+  return value.quantized || (value.layout && value.layout->is_encoded());
+}
+
+// The dtype that operations see. Requires a layout.
+inline DType RealType(const Value& value) {
+  return value.quantized ? DType::kF32 : value.layout->dtype();
+}
+
+// The layout of a reorder of `value` into `format`. Requires a layout.
+inline absl::StatusOr<Layout> InFormat(const Value& value, Format format) {
+  if (!IsPacked(value) || !format.is_encoded()) return InFormat(*value.layout, format);
+  return Layout::Create(DType::kF32, value.layout->shape(), format);
 }
 
 inline Format FormatOf(const Value& value) {

@@ -4,8 +4,6 @@
 #include <numeric>
 
 #include "core/arithmetic.h"
-#include "core/axis_map.h"
-#include "core/map_checks.h"
 #include "graph/ops/ops.h"
 #include "tfmt/view.h"
 
@@ -21,9 +19,9 @@ absl::StatusOr<Layout> InferView(const OpCall& call) {
 }
 
 template <ViewOf kView>
-Writes WriteView(const OpCall& call, const Tensor& out) {
+absl::Status WriteView(const OpCall& call, const Tensor& out, Work& work) {
   TFMT_ASSIGN_OR_RETURN(const Tensor view, kView(call));
-  return std::vector<Write>{{view, out}};
+  return work.Write(view, out);
 }
 
 absl::StatusOr<Tensor> Itself(const OpCall& call) { return call.inputs[0]; }
@@ -56,6 +54,30 @@ absl::StatusOr<Tensor> Sliced(const OpCall& call) {
   return view;
 }
 
+// Part `index` of `count` along `axis`. A second input gives the parts' sizes. Without one they
+// are equal, except that the last may be shorter.
+absl::StatusOr<Tensor> Chunked(const OpCall& call) {
+  const Tensor& x = call.inputs[0];
+  TFMT_ASSIGN_OR_RETURN(const int axis, call.Axis("axis", 0, x.rank()));
+  const int64_t extent = x.shape()[axis];
+  const int64_t count = call.Int("count", 0);
+  const int64_t index = call.Int("index", -1);
+  if (index < 0 || index >= count) return Invalid("it has no part ", index, " of ", count);
+  if (call.inputs.size() == 1) {
+    const int64_t size = CeilDiv(extent, count);
+    return Slice(x, axis, CappedProduct(size, index), CappedProduct(size, index) + size);
+  }
+  TFMT_ASSIGN_OR_RETURN(const Dims sizes, call.Parameter(1));
+  const auto fits = [&](int64_t size) { return size >= 0 && size <= extent; };
+  if (std::ssize(sizes) != count || !std::all_of(sizes.begin(), sizes.end(), fits) ||
+      std::accumulate(sizes.begin(), sizes.end(), uint64_t{0}) != static_cast<uint64_t>(extent)) {
+    return Invalid("the sizes ", sizes, " do not split axis ", axis, " of ", x.shape(), " in ",
+                   count);
+  }
+  const int64_t start = std::accumulate(sizes.begin(), sizes.begin() + index, int64_t{0});
+  return Slice(x, axis, start, start + sizes[index]);
+}
+
 absl::StatusOr<Layout> InferReorder(const OpCall& call) {
   const Tensor& x = call.inputs[0];
   TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(call.Text("to", Cat(x.dtype()))));
@@ -68,12 +90,9 @@ absl::StatusOr<Layout> InferReshape(const OpCall& call) {
   for (int i = 0; i < std::min<int64_t>(x.rank(), std::ssize(shape)); ++i) {
     if (shape[i] == 0 && call.Int("allowzero", 0) == 0) shape[i] = x.shape()[i];
   }
-  TFMT_ASSIGN_OR_RETURN(const Tensor view, Reshape(Outline(x.layout()), shape, Copying::kNever));
+  TFMT_ASSIGN_OR_RETURN(const Tensor view,
+                        Reshape(Outline(x.dtype(), x.shape()), shape, Copying::kNever));
   return Layout::Create(x.dtype(), view.shape());
-}
-
-int64_t ProductOf(DimSpan extents) {
-  return std::accumulate(extents.begin(), extents.end(), int64_t{1}, CappedProduct);
 }
 
 absl::StatusOr<Layout> InferFlatten(const OpCall& call) {
@@ -108,16 +127,9 @@ absl::StatusOr<Layout> InferUnsqueeze(const OpCall& call) {
 }
 
 // The result is row-major, so it has a view of any shape.
-Writes WriteReshaped(const OpCall& call, const Tensor& out) {
+absl::Status WriteReshaped(const OpCall& call, const Tensor& out, Work& work) {
   TFMT_ASSIGN_OR_RETURN(const Tensor view, Reshape(out, call.inputs[0].shape(), Copying::kNever));
-  return std::vector<Write>{{call.inputs[0], view}};
-}
-
-// Writes to views leave the padding of the whole as it was.
-std::vector<Write> ClearPadding(const Tensor& out) {
-  const Layout& layout = out.layout();
-  if (layout.size_bytes() * 8 == layout.element_count() * BitWidth(out.dtype())) return {};
-  return {{false, out}};
+  return work.Write(call.inputs[0], view);
 }
 
 absl::StatusOr<Layout> InferConcat(const OpCall& call) {
@@ -137,105 +149,16 @@ absl::StatusOr<Layout> InferConcat(const OpCall& call) {
   return Layout::Create(first.dtype(), shape);
 }
 
-Writes WriteConcat(const OpCall& call, const Tensor& out) {
+absl::Status WriteConcat(const OpCall& call, const Tensor& out, Work& work) {
   const int axis = *call.Axis("axis", 0, out.rank());
-  std::vector<Write> writes = ClearPadding(out);
+  TFMT_RETURN_IF_ERROR(work.ClearPadding(out));
   int64_t start = 0;
   for (const Tensor& part : call.inputs) {
     TFMT_ASSIGN_OR_RETURN(const Tensor place, Slice(out, axis, start, start + part.shape()[axis]));
-    writes.push_back({part, place});
+    TFMT_RETURN_IF_ERROR(work.Write(part, place));
     start += part.shape()[axis];
   }
-  return writes;
-}
-
-absl::StatusOr<Layout> InferPad(const OpCall& call) {
-  const Tensor& x = call.inputs[0];
-  const Dims pads = call.Ints("pads");
-  const std::string mode = call.Text("mode", "constant");
-  if (mode != "constant" && mode != "reflect" && mode != "edge" && mode != "wrap")
-    return Invalid("it has no mode ", Quoted(mode));
-  if (std::ssize(pads) != 2 * x.rank() || !std::all_of(pads.begin(), pads.end(), InLimit)) {
-    return Invalid("the pads ", pads, " do not fit ", x.shape());
-  }
-  Dims shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const auto [least, most] = std::minmax(pads[axis], pads[x.rank() + axis]);
-    const int64_t kept = x.shape()[axis] + std::min<int64_t>(least, 0) + std::min<int64_t>(most, 0);
-    const int64_t room = mode == "reflect"                                 ? kept - 1
-                         : mode == "wrap" || (mode == "edge" && kept == 0) ? kept
-                                                                           : kMaxElements;
-    if (kept < 0 || (most > 0 && most > room))
-      return Invalid("the pads ", pads, " are too large for ", x.shape(), " in mode ", mode);
-    shape.push_back(x.shape()[axis] + least + most);
-  }
-  return Layout::Create(x.dtype(), shape);
-}
-
-// Pads the axes from `axis` on. Every write reads `from`, so none overlaps its destination.
-absl::Status PadAxes(const OpCall& call, int axis, Tensor from, const Tensor& to,
-                     std::vector<Write>& writes) {
-  if (to.layout().element_count() == 0) return absl::OkStatus();
-  if (axis == to.rank()) {
-    writes.push_back({from, to});
-    return absl::OkStatus();
-  }
-  const Dims pads = call.Ints("pads");
-  const std::string mode = call.Text("mode", "constant");
-  TFMT_ASSIGN_OR_RETURN(from,
-                        Slice(from, axis, std::max<int64_t>(-pads[axis], 0),
-                              from.shape()[axis] + std::min<int64_t>(pads[to.rank() + axis], 0)));
-  const int64_t n = from.shape()[axis];
-  const int64_t before = std::max<int64_t>(pads[axis], 0);
-  const int64_t after = std::max<int64_t>(pads[to.rank() + axis], 0);
-  TFMT_RETURN_IF_ERROR(PadAxes(call, axis + 1, from, *Slice(to, axis, before, before + n), writes));
-  for (const bool first : {true, false}) {
-    const int64_t count = first ? before : after;
-    if (count == 0) continue;
-    const Tensor border = first ? *Slice(to, axis, 0, count) : *Slice(to, axis, before + n, {});
-    if (mode == "constant") {
-      writes.push_back({call.Float("value", 0), border});
-      continue;
-    }
-    const int64_t start = mode == "edge"   ? (first ? 0 : n - 1)
-                          : mode == "wrap" ? (first ? n - count : 0)
-                                           : (first ? count : n - 2);
-    const Tensor run = *Slice(from, axis, start, {}, mode == "reflect" ? -1 : 1);
-    TFMT_RETURN_IF_ERROR(
-        PadAxes(call, axis + 1, *Slice(run, axis, 0, mode == "edge" ? 1 : count), border, writes));
-  }
   return absl::OkStatus();
-}
-
-Writes WritePad(const OpCall& call, const Tensor& out) {
-  std::vector<Write> writes = ClearPadding(out);
-  TFMT_RETURN_IF_ERROR(PadAxes(call, 0, call.inputs[0], out, writes));
-  return writes;
-}
-
-absl::StatusOr<Layout> InferGather(const OpCall& call) {
-  const Tensor& x = call.inputs[0];
-  TFMT_ASSIGN_OR_RETURN(const int axis, call.Axis("axis", 0, x.rank()));
-  TFMT_ASSIGN_OR_RETURN(const Dims indices, call.Parameter(1));
-  for (const int64_t index : indices) TFMT_RETURN_IF_ERROR(Select(x, axis, index).status());
-  Dims shape = x.layout().map().shape;
-  shape.insert(shape.erase(shape.begin() + axis), call.inputs[1].shape().begin(),
-               call.inputs[1].shape().end());
-  return Layout::Create(x.dtype(), shape);
-}
-
-Writes WriteGather(const OpCall& call, const Tensor& out) {
-  const int axis = *call.Axis("axis", 0, call.inputs[0].rank());
-  TFMT_ASSIGN_OR_RETURN(const Dims indices, call.Parameter(1));
-  std::vector<Write> writes = ClearPadding(out);
-  Dims at(call.inputs[1].rank());
-  for (const int64_t index : indices) {
-    Tensor place = out;
-    for (const int64_t i : at) place = *Select(place, axis, i);
-    writes.push_back({*Select(call.inputs[0], axis, index), place});
-    NextIndex(at, call.inputs[1].shape());
-  }
-  return writes;
 }
 
 DimSpan AskedExtents(const OpCall& call) {
@@ -252,11 +175,9 @@ absl::StatusOr<Layout> InferShapeOf(const OpCall& call) {
   return Layout::Create(DType::kS64, {std::ssize(AskedExtents(call))});
 }
 
-Writes WriteShapeOf(const OpCall& call, const Tensor& out) {
-  std::vector<Write> writes = ClearPadding(out);
-  int64_t i = 0;
-  for (const int64_t extent : AskedExtents(call)) writes.push_back({extent, *Select(out, 0, i++)});
-  return writes;
+absl::Status WriteShapeOf(const OpCall& call, const Tensor& out, Work& work) {
+  TFMT_ASSIGN_OR_RETURN(const Tensor extents, TensorOf(AskedExtents(call), out.shape()));
+  return work.Write(extents, out);
 }
 
 using enum OpInfo::Kind;
@@ -269,10 +190,10 @@ constexpr OpInfo kMovementOps[] = {
     {"Squeeze", kReshape, 1, 1, "axes:i", InferSqueeze, WriteReshaped},
     {"Unsqueeze", kReshape, 1, 1, "axes:i", InferUnsqueeze, WriteReshaped},
     {"Concat", kMovement, 1, OpInfo::kAny, "axis:i", InferConcat, WriteConcat},
-    {"Pad", kMovement, 1, 1, "pads:i,mode:s,value:f", InferPad, WritePad},
     {"Slice", kMovement, 3, 5, "", InferView<Sliced>, WriteView<Sliced>, nullptr, 1},
     {"Expand", kMovement, 2, 2, "", InferView<Expanded>, WriteView<Expanded>, nullptr, 1},
-    {"Gather", kMovement, 2, 2, "axis:i", InferGather, WriteGather, nullptr, 1},
+    {"Chunk", kMovement, 1, 2, "axis:i,count:i,index:i", InferView<Chunked>, WriteView<Chunked>,
+     nullptr, 1},
     {"Shape", kMovement, 1, 1, "start:i,end:i", InferShapeOf, WriteShapeOf},
 };
 

@@ -1,9 +1,13 @@
 #include "graph/ops/ops.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "core/arithmetic.h"
 #include "core/map_checks.h"
-#include "tfmt/element.h"
+#include "graph/ops/layouts.h"
+#include "tfmt/reorder.h"
+#include "tfmt/view.h"
 
 namespace tfmt::graph {
 namespace {
@@ -39,6 +43,23 @@ absl::StatusOr<Layout> InferAlone(const OpInfo& op, const Attributes& attributes
   }
   TFMT_RETURN_IF_ERROR(CheckAttributes(op, attributes));
   return op.infer({attributes, inputs});
+}
+
+constexpr uint64_t kOutlineElement = 0;
+
+template <typename List>
+absl::StatusOr<List> ElementsOf(const Tensor& tensor, DType dtype) {
+  if (tensor.layout().element_count() > kMostKnownElements)
+    return absl::UnimplementedError(Cat("a parameter of over ", kMostKnownElements, " numbers"));
+  TFMT_ASSIGN_OR_RETURN(const Tensor plain, To(tensor, Format(), dtype));
+  const auto* first = static_cast<const typename List::value_type*>(plain.data());
+  return List(first, first + plain.layout().element_count());
+}
+
+Tensor InputOf(const Graph& graph, ValueId id) {
+  const Value& value = graph.value(id);
+  if (value.data && !IsPacked(value)) return *value.data;
+  return Outline(RealType(value), value.layout->shape());
 }
 
 }  // namespace
@@ -82,19 +103,18 @@ absl::StatusOr<Dims> OpCall::Parameter(size_t input) const {
   const Tensor& tensor = inputs[input];
   if (IsFloat(tensor.dtype()))
     return Invalid("input ", input, " must be integers, not ", tensor.dtype());
-  if (tensor.layout().element_count() > kMostKnownElements)
-    return absl::UnimplementedError(Cat("over ", kMostKnownElements, " indices"));
-  Dims numbers(tensor.layout().element_count());
-  for (int64_t i = 0; i < std::ssize(numbers); ++i) {
-    TFMT_ASSIGN_OR_RETURN(numbers[i], GetFlat<int64_t>(tensor, i));
-  }
-  return numbers;
+  return ElementsOf<Dims>(tensor, DType::kS64);
+}
+
+absl::StatusOr<std::vector<double>> OpCall::RealParameter(size_t input) const {
+  return ElementsOf<std::vector<double>>(inputs[input], DType::kF64);
 }
 
 const OpInfo* FindOp(std::string_view name) {
   static const auto& by_name = *[] {
     auto* table = new std::unordered_map<std::string_view, const OpInfo*>;
-    for (const auto ops : {ElementwiseOps(), MovementOps(), PrimitiveOps()}) {
+    for (const auto ops : {ElementwiseOps(), CastOps(), MovementOps(), PadOps(), IndexOps(),
+                           ResizeOps(), ReductionOps(), WindowOps()}) {
       for (const OpInfo& op : ops) table->emplace(op.name, &op);
     }
     return table;
@@ -105,12 +125,15 @@ const OpInfo* FindOp(std::string_view name) {
 
 const OpInfo* OpOf(const Graph& graph, const Node& node) {
   const auto shaped = [&](ValueId id) { return id != kNoValue && graph.value(id).layout; };
-  return std::all_of(node.inputs.begin(), node.inputs.end(), shaped) ? FindOp(node.op) : nullptr;
+  return !node.foreign && std::all_of(node.inputs.begin(), node.inputs.end(), shaped)
+             ? FindOp(node.op)
+             : nullptr;
 }
 
 bool Is(const Graph& graph, const Node& node, OpInfo::Kind kind) {
-  const OpInfo* op = OpOf(graph, node);
-  return op != nullptr && op->kind == kind;
+  // The kind comes first, since a node may have very many inputs.
+  const OpInfo* op = FindOp(node.op);
+  return op != nullptr && op->kind == kind && OpOf(graph, node) != nullptr;
 }
 
 size_t OwnInputCount(const Node& node) {
@@ -119,30 +142,53 @@ size_t OwnInputCount(const Node& node) {
   return count;
 }
 
-absl::StatusOr<Layout> Infer(const OpInfo& op, const Node& node, absl::Span<const Tensor> inputs) {
+absl::StatusOr<Layout> Infer(const Graph& graph, const Node& node) {
+  const OpInfo& op = *FindOp(node.op);
+  const size_t own = OwnInputCount(node);
+  if (own > node.inputs.size()) return Invalid("its post-ops lack operands");
+  if (std::count(node.inputs.begin(), node.inputs.end(), kNoValue) > 0)
+    return Invalid("it cannot leave out an input before another");
+  for (size_t i = op.first_parameter; i < std::min(own, op.most_inputs); ++i) {
+    const Value& input = graph.value(node.inputs[i]);
+    if (input.data && !IsPacked(input)) continue;
+    return absl::UnimplementedError(
+        Cat("its input ", Quoted(input.name), " must follow from constants and shapes"));
+  }
+  if (!node.post_ops.empty() && op.kind != OpInfo::Kind::kElementwise &&
+      op.kind != OpInfo::Kind::kPrimitive) {
+    return Invalid(Quoted(node.post_ops[0].op), " cannot be its post-op");
+  }
+  const std::vector<Tensor> inputs = InputsOf(graph, node);
+  TFMT_ASSIGN_OR_RETURN(Layout layout,
+                        InferAlone(op, node.attributes, absl::MakeConstSpan(inputs).first(own)));
+  return InferPostOps(graph, node, std::move(layout), op.kind == OpInfo::Kind::kElementwise);
+}
+
+absl::StatusOr<Layout> InferPostOps(const Graph& graph, const Node& node, Layout own,
+                                    bool may_change) {
   size_t next = OwnInputCount(node);
-  if (next > inputs.size()) return Invalid("its post-ops lack operands");
-  TFMT_ASSIGN_OR_RETURN(Layout layout, InferAlone(op, node.attributes, inputs.first(next)));
+  if (next > node.inputs.size()) return Invalid("its post-ops lack operands");
   for (const PostOp& post : node.post_ops) {
     const OpInfo* fused = FindOp(post.op);
-    if (fused == nullptr || fused->kind != OpInfo::Kind::kElementwise ||
-        (op.kind != OpInfo::Kind::kElementwise && op.kind != OpInfo::Kind::kPrimitive)) {
+    if (fused == nullptr || fused->kind != OpInfo::Kind::kElementwise)
       return Invalid(Quoted(post.op), " cannot be its post-op");
-    }
-    std::vector<Tensor> operands = {Outline(layout)};
+    std::vector<Tensor> operands = {Outline(own.dtype(), own.shape())};
     if (post.operand != PostOp::Operand::kNone) {
+      const ValueId other = node.inputs[next++];
+      if (other == kNoValue || !graph.value(other).layout)
+        return Invalid("the operand of its post-op ", post.op, " has no known shape");
       operands.insert(post.operand == PostOp::Operand::kLeft ? operands.begin() : operands.end(),
-                      inputs[next++]);
+                      InputOf(graph, other));
     }
     TFMT_ASSIGN_OR_RETURN(const Layout after,
                           Within(post.op, InferAlone(*fused, post.attributes, operands)));
-    if (op.kind == OpInfo::Kind::kPrimitive && after != layout) {
-      return Invalid("its post-op ", post.op, " would turn ", layout.ToString(), " into ",
+    if (!may_change && (after.dtype() != own.dtype() || after.shape() != own.shape())) {
+      return Invalid("its post-op ", post.op, " would turn ", own.ToString(), " into ",
                      after.ToString());
     }
-    layout = after;
+    own = after;
   }
-  return layout;
+  return own;
 }
 
 Expr ApplyPostOps(const Node& node, size_t first, Expr value, absl::Span<const Tensor> inputs) {
@@ -157,36 +203,53 @@ Expr ApplyPostOps(const Node& node, size_t first, Expr value, absl::Span<const T
   return value;
 }
 
-Writes WritesOf(const Node& node, absl::Span<const Tensor> inputs, const Tensor& out) {
+absl::Status WriteNode(const Node& node, absl::Span<const Tensor> inputs, const Tensor& out,
+                       Work& work) {
+  if (out.layout().element_count() == 0) return absl::OkStatus();
   const OpInfo& op = *FindOp(node.op);
   const OpCall call = {node.attributes, inputs.first(OwnInputCount(node))};
-  if (op.formula == nullptr) return op.writes(call, out);
-  const Expr own = op.formula(call, call.inputs.front(), call.inputs.back());
-  return std::vector<Write>{{ApplyPostOps(node, 0, own, inputs), out}};
+  if (op.formula != nullptr) {
+    const Expr own = op.formula(call, call.inputs.front(), call.inputs.back());
+    return work.Write(ApplyPostOps(node, 0, own, inputs), out);
+  }
+  TFMT_RETURN_IF_ERROR(op.write(call, out, work));
+  return node.post_ops.empty() ? absl::OkStatus()
+                               : work.Write(ApplyPostOps(node, 0, out, inputs), out);
 }
 
 absl::StatusOr<Tensor> Compute(const Node& node, absl::Span<const Tensor> inputs,
                                const Layout& layout) {
   TFMT_ASSIGN_OR_RETURN(Tensor out, Tensor::Empty(layout));
-  TFMT_ASSIGN_OR_RETURN(const std::vector<Write> writes, WritesOf(node, inputs, out));
-  for (const Write& write : writes) TFMT_RETURN_IF_ERROR(Evaluate(write.value, write.out));
+  Work at_once;
+  TFMT_RETURN_IF_ERROR(WriteNode(node, inputs, out, at_once));
   return out;
 }
 
-Tensor Outline(const Layout& layout) {
-  static constexpr uint64_t kElement = 0;
-  return *Tensor::Wrap(*Layout::Create(layout.dtype(), layout.shape(), {}, Dims(layout.rank())),
-                       Storage::BorrowReadOnly(&kElement, sizeof kElement));
+Tensor Outline(DType dtype, DimSpan shape) {
+  return *Tensor::Wrap(*Layout::Create(dtype, shape, {}, Dims(shape.size())),
+                       Storage::BorrowReadOnly(&kOutlineElement, sizeof kOutlineElement));
+}
+
+bool IsOutline(const Tensor& tensor) {
+  return static_cast<const void*>(tensor.storage().data) == &kOutlineElement;
 }
 
 std::vector<Tensor> InputsOf(const Graph& graph, const Node& node) {
   std::vector<Tensor> inputs;
   inputs.reserve(node.inputs.size());
-  for (const ValueId id : node.inputs) {
-    const Value& value = graph.value(id);
-    inputs.push_back(value.data ? *value.data : Outline(*value.layout));
-  }
+  for (const ValueId id : node.inputs) inputs.push_back(InputOf(graph, id));
   return inputs;
+}
+
+int64_t ProductOf(DimSpan extents) {
+  return std::accumulate(extents.begin(), extents.end(), int64_t{1}, CappedProduct);
+}
+
+absl::StatusOr<Tensor> WithUnitAxes(Tensor tensor, int axis, int count) {
+  for (int i = 0; i < count; ++i) {
+    TFMT_ASSIGN_OR_RETURN(tensor, Unsqueeze(tensor, axis));
+  }
+  return tensor;
 }
 
 absl::StatusOr<Dims> BroadcastShapes(DimSpan a, DimSpan b) {

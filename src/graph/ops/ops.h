@@ -1,4 +1,9 @@
 // The operations that tfmt knows.
+//
+// Each is one row of a table: its name, its attributes, a function that infers its result's shape,
+// and how the engine computes it. For example, Concat infers (2,5) from (2,2) and (2,3), and writes
+// each input to a slice of the result. So every operation runs in any format and dtype, and oneDNN
+// only makes some of them faster.
 
 #ifndef TFMT_GRAPH_OPS_OPS_H_
 #define TFMT_GRAPH_OPS_OPS_H_
@@ -6,8 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/status.h"
-#include "tfmt/expr.h"
+#include "graph/ops/work.h"
 #include "tfmt/graph.h"
 
 namespace tfmt::graph {
@@ -15,8 +19,8 @@ namespace tfmt::graph {
 // Results up to this size are worked out while a graph is built, so that shapes can depend on them.
 inline constexpr int64_t kMostKnownElements = 1024;
 
-// An operation's attributes, already checked, and its own inputs. Only the parameters among those
-// are sure to have elements.
+// An operation's attributes, already checked, and its own inputs. A parameter is an input that says
+// what to do, such as a new shape. Only parameters are sure to have elements before a run.
 struct OpCall {
   bool Has(const std::string& key) const { return attributes.contains(key); }
   Dims Ints(const std::string& key, const Dims& otherwise = {}) const;
@@ -27,19 +31,13 @@ struct OpCall {
   absl::StatusOr<int> Axis(const std::string& key, int64_t otherwise, int rank) const;
   // The attribute "axes" as one flag per axis.
   absl::StatusOr<std::vector<bool>> AxisFlags(int rank) const;
-  // The elements of a parameter.
+  // The elements of a parameter, which must be integers.
   absl::StatusOr<Dims> Parameter(size_t input) const;
+  absl::StatusOr<std::vector<double>> RealParameter(size_t input) const;
 
   const Attributes& attributes;
   absl::Span<const Tensor> inputs = {};
 };
-
-// Part of running a node with tfmt's kernels.
-struct Write {
-  Expr value;
-  Tensor out;
-};
-using Writes = absl::StatusOr<std::vector<Write>>;
 
 struct OpInfo {
   enum class Kind {
@@ -47,8 +45,8 @@ struct OpInfo {
     kReorder,  // A change of format, and with the attribute "to" of dtype.
     kTranspose,
     kReshape,    // Its result is row-major.
-    kMovement,   // Any other that only copies elements.
-    kPrimitive,  // oneDNN runs it.
+    kMovement,   // It copies, picks or interpolates elements.
+    kPrimitive,  // It combines many elements into each result, and may have post-ops.
   };
   static constexpr size_t kAny = 1 << 20;
 
@@ -59,46 +57,66 @@ struct OpInfo {
   std::string_view attributes;  // "key:T,...", where T is i, f or s.
   // The result's dtype and shape, row-major.
   absl::StatusOr<Layout> (*infer)(const OpCall&);
-  Writes (*writes)(const OpCall&, const Tensor& out) = nullptr;
+  // How to compute a result that has elements. An elementwise operation has a formula instead.
+  absl::Status (*write)(const OpCall&, const Tensor& out, Work&) = nullptr;
   // A unary one ignores `b`.
   Expr (*formula)(const OpCall&, const Expr& a, const Expr& b) = nullptr;
-  // Inputs from this one on say what to do, so they must be known when the graph is built.
+  // Inputs from this one on are parameters.
   size_t first_parameter = kAny;
 };
 
 absl::Span<const OpInfo> ElementwiseOps();
+absl::Span<const OpInfo> CastOps();
 absl::Span<const OpInfo> MovementOps();
-absl::Span<const OpInfo> PrimitiveOps();
+absl::Span<const OpInfo> PadOps();
+absl::Span<const OpInfo> IndexOps();
+absl::Span<const OpInfo> ResizeOps();
+absl::Span<const OpInfo> ReductionOps();
+absl::Span<const OpInfo> WindowOps();
 
 // Null if tfmt does not know it.
 const OpInfo* FindOp(std::string_view name);
-// Also null if the node has an input without a layout.
+// Also null if the node is foreign, or has an input without a layout.
 const OpInfo* OpOf(const Graph& graph, const Node& node);
 bool Is(const Graph& graph, const Node& node, OpInfo::Kind kind);
 
 // The inputs that are not operands of post-ops.
 size_t OwnInputCount(const Node& node);
 
-// The dtype and shape of a known node's result, post-ops included, after checking all about it.
-absl::StatusOr<Layout> Infer(const OpInfo& op, const Node& node, absl::Span<const Tensor> inputs);
+// The dtype and shape of the result of a node whose name tfmt knows, post-ops included. Checks all
+// about the node. Its inputs must have layouts.
+absl::StatusOr<Layout> Infer(const Graph& graph, const Node& node);
+// The same for the post-ops alone, after an operation that gives `own`.
+absl::StatusOr<Layout> InferPostOps(const Graph& graph, const Node& node, Layout own,
+                                    bool may_change);
 
-// How tfmt's kernels run a node that is no primitive, in order.
-Writes WritesOf(const Node& node, absl::Span<const Tensor> inputs, const Tensor& out);
+// Computes a known node with the engine. `inputs` are all the node's.
+absl::Status WriteNode(const Node& node, absl::Span<const Tensor> inputs, const Tensor& out,
+                       Work& work);
 // Its result, in new memory.
 absl::StatusOr<Tensor> Compute(const Node& node, absl::Span<const Tensor> inputs,
                                const Layout& layout);
 
-// `value` after the node's post-ops from number `first` on. `inputs` are all the node's.
+// `value` after the node's post-ops from number `first` on.
 Expr ApplyPostOps(const Node& node, size_t first, Expr value, absl::Span<const Tensor> inputs);
 
-// A tensor of the layout's dtype and shape, for work that reads no element.
-Tensor Outline(const Layout& layout);
-// The data of a node's inputs, or else their outlines.
+// A tensor of this dtype and shape, for work that reads no element.
+Tensor Outline(DType dtype, DimSpan shape);
+bool IsOutline(const Tensor& tensor);
+// The data of a node's inputs. One that has none, or is packed, gives its outline.
 std::vector<Tensor> InputsOf(const Graph& graph, const Node& node);
 
 absl::StatusOr<Dims> BroadcastShapes(DimSpan a, DimSpan b);
+int64_t ProductOf(DimSpan extents);
 // A Transpose's order of axes, already checked.
 std::vector<int> PermutationOf(const OpCall& call, int rank);
+// `tensor` with `count` axes of extent 1 added, the first of which becomes axis `axis`.
+absl::StatusOr<Tensor> WithUnitAxes(Tensor tensor, int axis, int count);
+
+// Writes the slices of `source` at `indices` along `axis` to `out`, as ONNX's Gather does. The task
+// fails if an index is out of range.
+absl::Status WriteTaken(const Tensor& source, int axis, const Tensor& indices, const Tensor& out,
+                        Work& work);
 
 }  // namespace tfmt::graph
 

@@ -37,8 +37,10 @@ absl::StatusOr<Rewriter> Rewriter::Start(const Graph& source, absl::Span<const D
         const Layout layout,
         Layout::Create(input.layout->dtype(), shapes.empty() ? input.layout->shape() : shapes[i],
                        FormatOf(input)));
-    TFMT_ASSIGN_OR_RETURN(rewriter.new_ids_[source.inputs()[i]],
-                          rewriter.graph_.AddInput(input.name, layout, input.symbols));
+    TFMT_ASSIGN_OR_RETURN(
+        rewriter.new_ids_[source.inputs()[i]],
+        rewriter.graph_.AddInput(input.name, layout,
+                                 shapes.empty() ? input.symbols : std::vector<std::string>()));
   }
   return rewriter;
 }
@@ -52,14 +54,24 @@ ValueId Rewriter::Find(ValueId old) {
   return new_ids_[old];
 }
 
-absl::Status Rewriter::Add(Node node, std::optional<Format> format) {
+absl::Status Rewriter::Add(Node node, absl::Span<const Format> formats) {
   const std::vector<ValueId> old = node.outputs;
+  const bool inferred = OpOf(graph_, node) != nullptr;
   std::vector<Result> results;
   for (const ValueId id : old) {
     const Value& value = source_->value(id);
-    results.push_back({value.name, format.value_or(FormatOf(value)), value.layout});
+    results.push_back({value.name,
+                       results.size() < formats.size() ? formats[results.size()] : FormatOf(value),
+                       inferred ? std::nullopt : value.layout});
   }
+  return AddAs(std::move(node), results);
+}
+
+absl::Status Rewriter::AddAs(Node node, absl::Span<const Result> results) {
+  const std::vector<ValueId> old = node.outputs;
+  const bool known = OpOf(graph_, node) != nullptr && source_->value(old[0]).layout;
   TFMT_ASSIGN_OR_RETURN(const std::vector<ValueId> made, graph_.AddNode(std::move(node), results));
+  if (known && graph_.nodes().back().foreign) return WhyForeign(graph_, graph_.nodes().back());
   for (size_t i = 0; i < old.size(); ++i) Replace(old[i], made[i]);
   return absl::OkStatus();
 }
@@ -79,6 +91,17 @@ absl::StatusOr<Graph> Rewriter::Finish(absl::Span<const ValueId> outputs) && {
   for (size_t i = 0; i < outputs.size(); ++i)
     TFMT_RETURN_IF_ERROR(graph_.AddOutput(source_->outputs()[i].first, outputs[i]));
   return WithoutUnused(std::move(graph_));
+}
+
+absl::Status WhyForeign(const Graph& graph, const Node& node) {
+  const Value& result = graph.value(node.outputs[0]);
+  const absl::StatusOr<Layout> layout = Infer(graph, node);
+  absl::Status why = layout.status();
+  if (node.outputs.size() > 1) why = Invalid("it cannot have ", node.outputs.size(), " results");
+  if (why.ok() && layout->element_count() <= kMostKnownElements)
+    why = Compute(node, InputsOf(graph, node), *layout).status();
+  if (why.ok()) why = Invalid("its result is ", layout->ToString(), ", and cannot be as stated");
+  return Within(Cat(node.op, " ", Quoted(result.name)), why);
 }
 
 std::vector<int> OnlyUsers(const Graph& graph) {

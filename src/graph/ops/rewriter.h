@@ -12,7 +12,7 @@ namespace tfmt::graph {
 // Value numbers are the old graph's where they are called `old`, and else the new one's.
 class Rewriter {
  public:
-  // Starts with the old graph's inputs, in `shapes` if there are any.
+  // Starts with the old graph's inputs, or with inputs of `shapes` that have no symbols.
   static absl::StatusOr<Rewriter> Start(const Graph& source, absl::Span<const Dims> shapes = {});
 
   Graph& graph() { return graph_; }
@@ -22,8 +22,9 @@ class Rewriter {
   void Replace(ValueId old, ValueId with) { new_ids_[old] = with; }
 
   // Adds `node`, whose inputs are new and whose outputs are old, in the place of those outputs.
-  // Without `format`, they keep theirs.
-  absl::Status Add(Node node, std::optional<Format> format = {});
+  // Those past the end of `formats` keep theirs.
+  absl::Status Add(Node node, absl::Span<const Format> formats = {});
+  absl::Status AddAs(Node node, absl::Span<const Result> results);
   // The same for a node whose inputs are old too.
   absl::Status Copy(Node node);
 
@@ -43,6 +44,10 @@ class Rewriter {
 
 // The graph without the nodes and constants that no output needs.
 absl::StatusOr<Graph> WithoutUnused(Graph graph);
+
+// Why a node that has the name of one of tfmt's operations is foreign. Its inputs must have
+// layouts.
+absl::Status WhyForeign(const Graph& graph, const Node& node);
 
 // For each value, the one node that uses it if it is used just once and is no output; else -1.
 std::vector<int> OnlyUsers(const Graph& graph);

@@ -1,4 +1,4 @@
-// The window of a convolution or a pooling.
+// What convolutions, poolings and matrix products share.
 
 #ifndef TFMT_GRAPH_OPS_SLIDING_H_
 #define TFMT_GRAPH_OPS_SLIDING_H_
@@ -20,6 +20,24 @@ struct SlidingWindow {
 
 // For a Conv, MaxPool or AveragePool.
 absl::StatusOr<SlidingWindow> WindowOf(const OpCall& call);
+// For a ConvTranspose, whose window slides over its result. `before` and `after` are what it cuts
+// off the result's ends, and are negative where it adds zeros.
+absl::StatusOr<SlidingWindow> TransposedWindowOf(const OpCall& call);
+
+// Checks the dtypes of the weights and the bias, and that the bias has one number for each channel.
+absl::Status CheckWeights(const OpCall& call, int64_t channels);
+
+// The dtype in which the engine adds values of `dtype`.
+inline DType SumType(DType dtype) {
+  return IsFloat(dtype)                             ? DType::kF64
+         : dtype == DType::kBool || IsSigned(dtype) ? DType::kS64
+                                                    : DType::kU64;
+}
+
+// Sums a * b down to the shape `kept`, and writes that plus `bias` to `out`, which has as many
+// elements.
+absl::Status WriteSumOfProducts(const Tensor& a, const Tensor& b, DimSpan kept, const Expr& bias,
+                                const Tensor& out, Work& work);
 
 }  // namespace tfmt::graph
 

@@ -44,16 +44,26 @@ class TransposeAbsorber {
     if (Is(graph_, node, OpInfo::Kind::kTranspose)) {
       const ValueId input = node.inputs[0];
       pending_[result] = Composed(pending_[input], PermutationOf({node.attributes}, RankOf(input)));
+      origin_[result] = origin_.contains(input) ? origin_[input] : input;
       rewriter_.Replace(result, rewriter_.Find(input));
       return absl::OkStatus();
     }
+    // The blocks of an encoding run along its rows, so a transpose could only decode it.
+    if (node.op == "MatMul" && OpOf(graph_, node) != nullptr && RankOf(node.inputs[1]) == 2 &&
+        !pending_[node.inputs[1]].empty() && !node.attributes.contains("transB") &&
+        rewriter_.graph().value(rewriter_.Find(node.inputs[1])).layout->is_encoded()) {
+      node.attributes["transB"] = Dims{1};
+      node.inputs[1] = origin_[node.inputs[1]];
+    }
     Order order = OrderToKeep(node);
     if (!order.empty() && !RenumberAxes(node, order)) order.clear();
-    for (ValueId& input : node.inputs) {
-      TFMT_ASSIGN_OR_RETURN(input, Made(input, Inverse(order)));
+    const size_t parameters = order.empty() ? OpInfo::kAny : FindOp(node.op)->first_parameter;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      TFMT_ASSIGN_OR_RETURN(node.inputs[i],
+                            Made(node.inputs[i], i < parameters ? Inverse(order) : Order()));
     }
     pending_[result] = order;
-    return rewriter_.Add(std::move(node), order.empty() ? std::nullopt : std::optional(Format()));
+    return rewriter_.Add(std::move(node), std::vector<Format>(order.empty() ? 0 : 1));
   }
 
   int RankOf(ValueId old) const { return graph_.value(old).layout->rank(); }
@@ -73,9 +83,9 @@ class TransposeAbsorber {
   bool RenumberAxes(Node& node, const Order& order) const {
     const int rank = static_cast<int>(order.size());
     const OpCall call = {node.attributes};
-    if (node.op == "Concat") {
+    if (node.op == "Concat" || node.op == "Chunk") {
       node.attributes["axis"] = Dims{order[*call.Axis("axis", 0, rank)]};
-    } else if (node.op == "Pad") {
+    } else if (node.op == "Pad" && node.inputs.size() == 1) {
       const Dims old = call.Ints("pads");
       Dims pads = old;
       for (int i = 0; i < 2 * rank; ++i) pads[order[i % rank] + i / rank * rank] = old[i];
@@ -125,6 +135,7 @@ class TransposeAbsorber {
   const Graph& graph_;
   Rewriter rewriter_;
   std::vector<Order> pending_;
+  std::map<ValueId, ValueId> origin_;  // The old value before each chain of transposes.
   std::map<std::pair<ValueId, Order>, ValueId> made_;
 };
 

@@ -18,8 +18,8 @@ class FormatAssigner {
   FormatAssigner(const Graph& graph, const Target& target)
       : graph_(graph), target_(target), uses_(graph.values().size()) {}
 
-  Assignment Run() && {
-    for (const Node& node : graph_.nodes()) AddNode(node);
+  absl::StatusOr<Assignment> Run() && {
+    for (const Node& node : graph_.nodes()) TFMT_RETURN_IF_ERROR(AddNode(node));
     // The outside is one more node, which wants the outputs row-major and makes the inputs.
     const int outside = AddChoices({{{graph_.outputs().size(), Format()}}});
     for (size_t i = 0; i < graph_.outputs().size(); ++i)
@@ -68,10 +68,10 @@ class FormatAssigner {
       uses_[source].push_back(use);
   }
 
-  void AddNode(const Node& node) {
+  absl::Status AddNode(const Node& node) {
     if (IsPureReorder(graph_, node)) {
       AddChoices({{{std::nullopt}}});
-      return;
+      return absl::OkStatus();
     }
     std::vector<Format> offered;
     if (Is(graph_, node, OpInfo::Kind::kTranspose)) {
@@ -80,13 +80,18 @@ class FormatAssigner {
       for (size_t i = 0; i < (producer < 0 ? 1 : choices_[producer].size()); ++i)
         offered.push_back(MadeIn(source, static_cast<int>(i)));
     }
-    const int number = AddChoices(ChoicesOf(graph_, node, target_, offered));
+    TFMT_ASSIGN_OR_RETURN(std::vector<Choice> choices, ChoicesOf(graph_, node, target_, offered));
+    const int number = AddChoices(std::move(choices));
     for (size_t i = 0; i < node.inputs.size(); ++i) AddUse(node.inputs[i], {number, i});
+    return absl::OkStatus();
   }
 
   Format MadeIn(ValueId id, int choice) const {
     const Value& value = graph_.value(id);
-    return value.producer < 0 ? FormatOf(value) : choices_[value.producer][choice].output;
+    if (value.producer < 0) return FormatOf(value);
+    // The results of a node have consecutive numbers.
+    return OutputOf(choices_[value.producer][choice],
+                    id - graph_.nodes()[value.producer].outputs[0]);
   }
 
   std::optional<Format> WantedBy(const Use& use, int choice) const {

@@ -15,7 +15,7 @@ ReorderCount CountReorders(const Graph& graph, const Target& target) {
   };
   const auto add_if_different = [&](ValueId id, std::optional<Format> format) {
     if (id == kNoValue || !format || !graph.value(id).layout) return;
-    const Layout wanted = *InFormat(*graph.value(id).layout, *format);
+    const Layout wanted = InFormat(graph.value(id), *format).value_or(*graph.value(id).layout);
     if (!SameBytes(*graph.value(id).layout, wanted)) add(graph.value(id), wanted);
   };
   for (const Node& node : graph.nodes()) {
@@ -24,13 +24,15 @@ ReorderCount CountReorders(const Graph& graph, const Target& target) {
     if (IsPureReorder(graph, node) || Is(graph, node, OpInfo::Kind::kTranspose)) {
       if (!IsFreeView(graph, node)) add(result, *graph.value(node.inputs[0]).layout);
     } else if (!Accepts(target, graph, node)) {
-      const std::vector<Choice> choices = ChoicesOf(graph, node, target);
+      const absl::StatusOr<std::vector<Choice>> choices = ChoicesOf(graph, node, target);
+      if (!choices.ok()) continue;
       const Choice& cheapest =
-          *std::min_element(choices.begin(), choices.end(),
+          *std::min_element(choices->begin(), choices->end(),
                             [](const Choice& a, const Choice& b) { return a.cost < b.cost; });
       for (size_t i = 0; i < node.inputs.size(); ++i)
         add_if_different(node.inputs[i], cheapest.inputs[i]);
-      add_if_different(node.outputs[0], cheapest.output);
+      for (size_t i = 0; i < node.outputs.size(); ++i)
+        add_if_different(node.outputs[i], OutputOf(cheapest, i));
     }
   }
   return count;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
 #include "tfmt/reduce.h"
@@ -8,18 +9,19 @@
 namespace tfmt::graph {
 namespace {
 
-// A Conv or MatMul, with the scales and shifts after it: result = scale * (x * weights) + shift.
+// A convolution or a MatMul, with the scales and shifts after it: result = scale * (x * weights) +
+// shift.
 class AffineChain {
  public:
   static std::optional<AffineChain> From(const Graph& graph, const Node& node) {
     const auto constant = [&](ValueId id) { return IsConstant(graph.value(id)); };
-    if ((node.op != "Conv" && node.op != "MatMul") || OpOf(graph, node) == nullptr ||
+    if ((!node.op.starts_with("Conv") && node.op != "MatMul") || OpOf(graph, node) == nullptr ||
         !node.post_ops.empty() ||
         !std::all_of(node.inputs.begin() + 1, node.inputs.end(), constant)) {
       return std::nullopt;
     }
-    const Layout& weights = *graph.value(node.inputs[1]).layout;
-    if (!IsFloat(weights.dtype()) || (node.op == "MatMul" && weights.rank() != 2))
+    const Value& weights = graph.value(node.inputs[1]);
+    if (!IsFloat(RealType(weights)) || (node.op == "MatMul" && weights.layout->rank() != 2))
       return std::nullopt;
     return AffineChain(graph, node);
   }
@@ -34,12 +36,17 @@ class AffineChain {
     const bool first = next.inputs[0] == result_;
     const std::optional<Tensor> operand = PerChannel(graph_.value(next.inputs[first ? 1 : 0]));
     if (!operand || ++length_ > kLongest) return false;
+    // Rounding a scaled weight or a sum of shifts to a narrow dtype could lose all its digits.
+    const Value& weights = graph_.value(node_.inputs[1]);
+    const bool narrow = BitWidth(RealType(weights)) < 32;
+    if (narrow && (length_ > 1 || node_.inputs.size() > 2)) return false;
     // An infinite weight would give NaN where the operation gives an infinity.
     const Expr size = Abs(next.op == "Div" ? 1 / Expr(*operand) : Expr(*operand));
     if (!AllClose(size - size, 0).value_or(false)) return false;
     if (next.op == "Add" || (next.op == "Sub" && first)) {
       shift_ = next.op == "Add" ? shift_ + *operand : shift_ - *operand;
     } else if (next.op == "Mul" || (next.op == "Div" && first)) {
+      if (narrow || IsPacked(weights)) return false;
       const auto apply = [&](const Expr& x) {
         return next.op == "Mul" ? x * *operand : x / *operand;
       };
@@ -60,10 +67,12 @@ class AffineChain {
                    {},
                    {result_}};
     TFMT_ASSIGN_OR_RETURN(const Tensor scaled, scale_ ? ScaledWeights() : *weights.data);
-    TFMT_ASSIGN_OR_RETURN(const Tensor bias, PerChannelOf(shift_, scaled.dtype()));
+    TFMT_ASSIGN_OR_RETURN(const Tensor bias, PerChannelOf(shift_, RealType(weights)));
     const std::string bias_name =
         node_.inputs.size() > 2 ? graph_.value(node_.inputs[2]).name : weights.name + ".bias";
-    TFMT_ASSIGN_OR_RETURN(folded.inputs[1], rewriter.graph().AddConstant(weights.name, scaled));
+    TFMT_ASSIGN_OR_RETURN(folded.inputs[1], scale_
+                                                ? rewriter.graph().AddConstant(weights.name, scaled)
+                                                : rewriter.Find(node_.inputs[1]));
     TFMT_ASSIGN_OR_RETURN(folded.inputs[2], rewriter.graph().AddConstant(bias_name, bias));
     return rewriter.Add(std::move(folded));
   }
@@ -76,7 +85,7 @@ class AffineChain {
         node_(node),
         result_(node.outputs[0]),
         shape_(graph.value(result_).layout->shape()),
-        axis_(node.op == "Conv" ? 1 : shape_.size() - 1),
+        axis_(node.op == "MatMul" ? shape_.size() - 1 : 1),
         shift_(Cast(node.inputs.size() > 2 ? Expr(*graph.value(node.inputs[2]).data) : Expr(0),
                     DType::kF64)) {}
 
@@ -100,12 +109,13 @@ class AffineChain {
 
   absl::StatusOr<Tensor> ScaledWeights() const {
     const Tensor& weights = *graph_.value(node_.inputs[1]).data;
-    // The weights' axes that count channels: the last of a MatMul's, and a Conv's groups and
-    // outputs.
+    // The weights' axes that count channels are the one for groups, if any, and that for outputs.
     Dims shape(weights.rank(), 1);
-    const size_t first = node_.op == "Conv" ? 0 : 1;
-    const size_t count = node_.op == "Conv" ? 1 + shape.size() - shape_.size() : 1;
-    std::copy_n(weights.shape().begin() + first, count, shape.begin() + first);
+    const size_t groups = node_.op == "MatMul" ? 0 : shape.size() - shape_.size();
+    const bool outputs_first = node_.op == "Conv" || OpCall{node_.attributes}.Int("transB", 0) != 0;
+    const size_t outputs = groups + (outputs_first ? 0 : 1);
+    if (groups > 0) shape[0] = weights.shape()[0];
+    shape[outputs] = weights.shape()[outputs];
     TFMT_ASSIGN_OR_RETURN(
         const Tensor flat,
         PerChannelOf(*scale_, BitWidth(weights.dtype()) > 32 ? DType::kF64 : DType::kF32));

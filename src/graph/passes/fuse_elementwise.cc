@@ -1,3 +1,4 @@
+#include "graph/ops/choices.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
@@ -18,7 +19,10 @@ class Fuser {
     // A convolution gains more from a post-op than another elementwise operation would.
     for (const OpInfo::Kind kind : {OpInfo::Kind::kPrimitive, OpInfo::Kind::kElementwise}) {
       for (size_t i = 0; i < nodes_.size(); ++i) {
-        if (!claimed_[i] && Is(graph_, graph_.nodes()[i], kind)) GrowChain(i, kind);
+        const Node& node = graph_.nodes()[i];
+        const bool own =
+            IsTargetsOwn(target_, node) && node.outputs.size() == 1 && HasLayouts(graph_, node);
+        if (!claimed_[i] && (own || Is(graph_, node, kind))) GrowChain(i, kind);
       }
     }
     TFMT_ASSIGN_OR_RETURN(Rewriter rewriter, Rewriter::Start(graph_));
@@ -53,8 +57,8 @@ class Fuser {
       nodes_[place].reset();
     }
     for (ValueId& input : chain.inputs) {
-      const int producer = graph_.value(input).producer;
-      if (!mixes || producer < 0 || users_[input] < 0 || claimed_[producer]) continue;
+      const int producer = mixes ? graph_.value(input).producer : -1;
+      if (producer < 0 || users_[input] < 0 || claimed_[producer]) continue;
       const Node& before = graph_.nodes()[producer];
       if (IsPureReorder(graph_, before) && graph_.value(input).from_inputs)
         input = before.inputs[0];

@@ -34,7 +34,9 @@ class MobileGpu final : public Target {
     const Choice buffers = {{node.inputs.size(), Format()},
                             Format(),
                             bytes * (reuses ? kBufferCostWithReuse : kBufferCost)};
-    if (node.op == "MatMul" || node.op == "Softmax") return {buffers};
+    for (const std::string_view op : {"MatMul", "Softmax", "ConvTranspose", "LayerNormalization"}) {
+      if (node.op == op) return {buffers};
+    }
     Choice images =
         Uniform(graph, node, formats_.activation, BytesTouched(graph, node, formats_.activation));
     if (Is(graph, node, OpInfo::Kind::kPrimitive)) images.inputs[0] = formats_.activation;

@@ -1,3 +1,4 @@
+#include "graph/ops/choices.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
@@ -36,11 +37,20 @@ absl::StatusOr<Graph> InsertReorders(const Graph& graph, const Assignment& assig
       TFMT_ASSIGN_OR_RETURN(node.inputs[k],
                             in_format(node.inputs[k], assignment.choices[i].inputs[k]));
     }
-    TFMT_RETURN_IF_ERROR(rewriter.Add(std::move(node), assignment.choices[i].output));
+    std::vector<Format> formats;
+    for (const ValueId id : node.outputs) {
+      formats.push_back(OutputOf(assignment.choices[i], formats.size()));
+      if (formats.back() == Format() || graph.value(id).layout) continue;
+      return Invalid("InsertReorders: ", Quoted(graph.value(id).name),
+                     " has no known shape, so it cannot have a format");
+    }
+    TFMT_RETURN_IF_ERROR(rewriter.Add(std::move(node), formats));
   }
   std::vector<ValueId> outputs;
   for (const auto& [name, old] : graph.outputs()) {
-    TFMT_ASSIGN_OR_RETURN(outputs.emplace_back(), in_format(old, Format()));
+    const bool packed = IsPacked(rewriter.graph().value(rewriter.Find(old)));
+    TFMT_ASSIGN_OR_RETURN(outputs.emplace_back(),
+                          in_format(old, packed ? std::nullopt : std::optional(Format())));
   }
   return std::move(rewriter).Finish(outputs);
 }

@@ -4,7 +4,9 @@
 namespace tfmt::graph {
 
 absl::StatusOr<Graph> Optimize(const Graph& graph, const Target& target) {
-  TFMT_ASSIGN_OR_RETURN(Graph next, FoldConstants(graph));
+  TFMT_ASSIGN_OR_RETURN(Graph next, InferShapes(graph, target));
+  TFMT_ASSIGN_OR_RETURN(next, FoldConstants(next));
+  TFMT_ASSIGN_OR_RETURN(next, FusePatterns(next, target));
   for (const auto pass : {SimplifyReorders, AbsorbTransposes, FoldConstants, FoldBatchNorm}) {
     TFMT_ASSIGN_OR_RETURN(next, pass(next));
   }

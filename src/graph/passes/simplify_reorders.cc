@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compute/expr/promotion.h"
+#include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
 
@@ -12,7 +13,7 @@ absl::StatusOr<Graph> SimplifyReorders(const Graph& graph) {
   std::map<std::pair<ValueId, std::string>, ValueId> made;
   const auto dtype_of = [&](ValueId id) { return simpler.value(id).layout->dtype(); };
   for (const Node& node : graph.nodes()) {
-    if (!Is(graph, node, OpInfo::Kind::kReorder)) {
+    if (!Is(graph, node, OpInfo::Kind::kReorder) || IsPacked(graph.value(node.inputs[0]))) {
       TFMT_RETURN_IF_ERROR(rewriter.Copy(node));
       continue;
     }
@@ -22,6 +23,7 @@ absl::StatusOr<Graph> SimplifyReorders(const Graph& graph) {
     while (*simpler.value(source).layout != wanted && simpler.value(source).producer >= 0) {
       const Node& before = simpler.nodes()[simpler.value(source).producer];
       if (!Is(simpler, before, OpInfo::Kind::kReorder) ||
+          IsPacked(simpler.value(before.inputs[0])) ||
           (dtype_of(source) != wanted.dtype() &&
            !HoldsAll(dtype_of(source), dtype_of(before.inputs[0])))) {
         break;

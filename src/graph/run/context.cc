@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <cstring>
 #include <list>
 
-#include "graph/run/schedule.h"
+#include "graph/run/shared_model.h"
 #include "graph/run/specialize.h"
+#include "interop/onednn/support.h"
 #include "tfmt/reorder.h"
 #include "tfmt/runtime.h"
 
@@ -60,32 +62,56 @@ absl::Status CheckShapes(const Graph& graph, const Inputs& inputs) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Schedule> PlanFor(SharedModel& model, const Inputs& inputs) {
-  const Graph& graph = model.graph();
+// The values of the inputs that shapes depend on, as the graph's layouts have them.
+using ShapingValues = std::vector<std::optional<Tensor>>;
+
+absl::StatusOr<ShapingValues> ShapingValuesOf(const SharedModel& model, const Inputs& inputs) {
+  ShapingValues values;
+  for (size_t i = 0; model.has_deferred_nodes() && i < inputs.size(); ++i) {
+    if (values.emplace_back(); !model.shaping()[i]) continue;
+    const DType dtype = model.graph().value(model.graph().inputs()[i]).layout->dtype();
+    TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(dtype, inputs[i]->shape()));
+    TFMT_ASSIGN_OR_RETURN(values[i], Tensor::Zeros(layout));
+    TFMT_RETURN_IF_ERROR(Reorder(*inputs[i], *values[i]));
+  }
+  return values;
+}
+
+absl::StatusOr<Schedule> ScheduleFor(SharedModel& model, const Inputs& inputs,
+                                     const ShapingValues& values, Workspace& workspace,
+                                     bool careful) {
+  const Graph& graph = model.runnable();
   TFMT_RETURN_IF_ERROR(CheckShapes(graph, inputs));
   std::vector<Dims> shapes;
-  bool as_planned = true;
+  bool as_planned = !model.has_deferred_nodes();
   for (size_t i = 0; i < inputs.size(); ++i) {
     shapes.push_back(inputs[i]->layout().map().shape);
     as_planned = as_planned && shapes[i] == graph.value(graph.inputs()[i]).layout->shape();
   }
-  if (as_planned) return Schedule::Create(graph, model);
-  TFMT_ASSIGN_OR_RETURN(const Graph resized, Within("for these shapes", Resized(graph, shapes)));
-  return Schedule::Create(resized, model);
+  if (as_planned) return Schedule::Create(graph, model, workspace, careful);
+  TFMT_ASSIGN_OR_RETURN(const Graph own,
+                        Within("for these shapes", Specialized(graph, shapes, values)));
+  return Schedule::Create(own, model, workspace, careful);
 }
 
 }  // namespace
 
-// A program, and the copies from the caller's inputs into it.
+// A schedule, what it was made for, and the copies from the caller's inputs into it.
 struct PlannedRun {
-  bool Suits(const Inputs& inputs) const {
-    return threads == ThreadCount() &&
-           std::equal(inputs.begin(), inputs.end(), program.inputs().begin(),
-                      [](const Tensor* a, const Tensor& b) { return a->shape() == b.shape(); });
+  bool Suits(const Inputs& inputs, const ShapingValues& given, bool with_care) const {
+    const auto same_shape = [](const Tensor* a, const Tensor& b) {
+      return a->shape() == b.shape();
+    };
+    const auto same_bytes = [](const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
+      return !a || std::memcmp(a->data(), b->data(), a->layout().size_bytes()) == 0;
+    };
+    return careful == with_care && threads == ThreadCount() &&
+           std::equal(inputs.begin(), inputs.end(), schedule.inputs().begin(), same_shape) &&
+           std::equal(given.begin(), given.end(), values.begin(), same_bytes);
   }
 
   absl::Status CopyIn(size_t i, const Tensor& given) {
-    const Tensor& own = program.inputs()[i];
+    const Tensor& own = schedule.inputs()[i];
     if (given.quantization() != nullptr) return Reorder(given, own);
     if (!copies[i] || copies[i]->first != given.layout()) {
       TFMT_ASSIGN_OR_RETURN(Plan plan, Plan::Create(given.layout(), own.layout()));
@@ -94,51 +120,85 @@ struct PlannedRun {
     return copies[i]->second.Run(absl::MakeConstSpan(&given, 1), own);
   }
 
-  Schedule program;
+  absl::Status Run(const Inputs& inputs) {
+    copies.resize(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) TFMT_RETURN_IF_ERROR(CopyIn(i, *inputs[i]));
+    return schedule.Run();
+  }
+
+  Schedule schedule;
   int threads;
-  std::vector<std::optional<std::pair<Layout, Plan>>> copies;
+  ShapingValues values = {};
+  bool careful = false;
+  std::vector<std::optional<std::pair<Layout, Plan>>> copies = {};
 };
 
 struct Context::Impl {
+  // Finds or makes the run for `inputs`, and puts it first.
+  absl::Status Prepare(const ShapingValues& values, bool careful) {
+    constexpr size_t kKeptRuns = 128;
+    auto run = runs.begin();
+    while (run != runs.end() && !run->Suits(inputs, values, careful)) ++run;
+    if (run == runs.end()) {
+      TFMT_ASSIGN_OR_RETURN(Schedule schedule,
+                            ScheduleFor(*model, inputs, values, workspace, careful));
+      if (runs.size() == kKeptRuns) runs.pop_back();
+      run = runs.insert(runs.end(), {std::move(schedule), ThreadCount(), values, careful});
+    }
+    runs.splice(runs.begin(), runs, run);
+    return absl::OkStatus();
+  }
+
+  // Whether `tensor` is in memory that a run may overwrite.
+  bool IsLastOutput(const Tensor& tensor) const {
+    const auto shares = [&](const Tensor& output) {
+      return output.storage().owner != nullptr && output.storage().owner == tensor.storage().owner;
+    };
+    return !runs.empty() && std::ranges::any_of(runs.front().schedule.outputs(), shares);
+  }
+
   std::shared_ptr<SharedModel> model;
   Inputs inputs = {};
+  Workspace workspace = {};
   std::list<PlannedRun> runs = {};  // The latest first.
+  bool has_run = false;
 };
 
-Context::Context(const Model& model) : impl_(new Impl{model.shared_}) {}
+Context::Context(const Model& model) : impl_(new Impl{model.shared_}) {
+  if (std::optional<EarlySchedule> early = impl_->model->TakeEarlySchedule()) {
+    impl_->workspace = std::move(early->workspace);
+    impl_->runs.push_back({std::move(early->schedule), early->threads});
+  }
+}
+
 Context::Context(Context&&) noexcept = default;
 Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
 
 absl::StatusOr<absl::Span<const Tensor>> Context::Run(const NamedTensors& inputs) {
-  constexpr size_t kKeptRuns = 4;
-  auto& [model, matched, runs] = *impl_;
-  TFMT_RETURN_IF_ERROR(MatchInputs(model->graph(), inputs, matched));
+  Inputs& matched = impl_->inputs;
+  TFMT_RETURN_IF_ERROR(MatchInputs(impl_->model->graph(), inputs, matched));
   const onednn::PlannedThreads threads(ThreadCount());
-  auto run = runs.begin();
-  while (run != runs.end() && !run->Suits(matched)) ++run;
-  if (run == runs.end()) {
-    TFMT_ASSIGN_OR_RETURN(Schedule program, PlanFor(*model, matched));
-    if (runs.size() == kKeptRuns) runs.pop_back();
-    run = runs.insert(runs.end(),
-                      {std::move(program), ThreadCount(), {matched.size(), std::nullopt}});
-  }
-  runs.splice(runs.begin(), runs, run);
-  // An earlier output may be fed back, and so lie where another input is about to be written.
   std::vector<Tensor> saved;
-  for (size_t i = 1; i < matched.size(); ++i) {
-    if (matched[i]->storage().owner != run->program.inputs()[i].storage().owner) continue;
+  for (const Tensor*& input : matched) {
+    if (!impl_->IsLastOutput(*input)) continue;
     saved.reserve(matched.size());
-    TFMT_ASSIGN_OR_RETURN(Tensor copy, Copy(*matched[i]));
-    matched[i] = &saved.emplace_back(std::move(copy));
+    TFMT_ASSIGN_OR_RETURN(Tensor copy, Copy(*input));
+    input = &saved.emplace_back(std::move(copy));
   }
-  for (size_t i = 0; i < matched.size(); ++i) TFMT_RETURN_IF_ERROR(run->CopyIn(i, *matched[i]));
-  TFMT_RETURN_IF_ERROR(run->program.Run());
-  return absl::MakeConstSpan(run->program.outputs());
+  TFMT_ASSIGN_OR_RETURN(const ShapingValues values, ShapingValuesOf(*impl_->model, matched));
+  for (const bool careful : {false, true}) {
+    TFMT_RETURN_IF_ERROR(impl_->Prepare(values, careful));
+    impl_->has_run = true;
+    const absl::Status status = impl_->runs.front().Run(matched);
+    if (status.ok()) break;
+    if (careful || !absl::IsAborted(status)) return status;
+  }
+  return absl::MakeConstSpan(impl_->runs.front().schedule.outputs());
 }
 
 std::vector<Step> Context::steps() const {
-  return impl_->runs.empty() ? std::vector<Step>() : impl_->runs.front().program.steps();
+  return impl_->has_run ? impl_->runs.front().schedule.steps() : std::vector<Step>();
 }
 
 }  // namespace tfmt::graph

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <mutex>
 
-#include "graph/ir/storage.h"
 #include "graph/ops/choices.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
@@ -33,23 +32,10 @@ std::string_view IsaOf(const Primitive& primitive) {
   return name.substr(name.rfind(':') + 1);
 }
 
-// The format that oneDNN wants for the weights, if one spells it.
-std::optional<Format> WishedWeights(const Graph& graph, const Node& node,
-                                    const PrimitiveFormats& formats) {
-  if (node.op == "MatMul" &&
-      (graph.value(node.inputs[1]).layout->rank() != 2 || graph.value(node.inputs[1]).from_inputs))
-    return Format();
-  const absl::StatusOr<Primitive> primitive = MakePrimitive(graph, node, formats);
-  const absl::StatusOr<Layout> wish =
-      primitive.ok() ? onednn::FromDesc(primitive->desc.weights_desc(0)) : primitive.status();
-  if (!wish.ok() || !wish->is_contiguous()) return std::nullopt;
-  return wish->format();
-}
-
 // With `weights`, only offers that take them as they lie.
 std::vector<Offer> AskOneDnn(const Graph& graph, const Node& node, std::optional<Format> weights) {
   const std::vector<Format> formats =
-      ActivationFormats(Slides(graph, node) ? graph.value(node.inputs[0]).layout->rank() : 0);
+      ActivationFormats(Slides(node) ? graph.value(node.inputs[0]).layout->rank() : 0);
   const absl::StatusOr<Primitive> wish =
       node.op == "Conv" ? MakePrimitive(graph, node, {}) : absl::NotFoundError("");
   std::vector<Offer> offers;
@@ -58,8 +44,7 @@ std::vector<Offer> AskOneDnn(const Graph& graph, const Node& node, std::optional
     for (const Format source : node.op == "Conv" ? formats : std::vector{destination}) {
       if (source != destination && source != Format() && source != formats[0]) continue;
       PrimitiveFormats asked = {source, weights, destination};
-      if (OwnInputCount(node) > 1 && !weights)
-        asked.weights = WishedWeights(graph, node, asked).value_or(Format());
+      if (OwnInputCount(node) > 1 && !weights) asked.weights = BestWeights(graph, node, asked);
       const absl::StatusOr<Primitive> primitive = MakePrimitive(graph, node, asked);
       if (!primitive.ok()) continue;
       double slowness = destination == Format() && formats.size() > 1 ? 3 : 1;
@@ -91,13 +76,13 @@ void Prefer(std::vector<Offer>& offers, Test test) {
 double CyclesOf(const Graph& graph, const Node& node, Format source) {
   const Layout& input = *graph.value(node.inputs[0]).layout;
   const Layout& result = *graph.value(node.outputs[0]).layout;
-  const double moving =
-      static_cast<double>(InFormat(input, source)->size_bytes() + result.size_bytes()) /
-      kBytesPerCycle;
-  if (OwnInputCount(node) < 2) return moving;
+  const double moving = static_cast<double>(InFormat(input, source).value_or(input).size_bytes() +
+                                            result.size_bytes()) /
+                        kBytesPerCycle;
+  if (!HasWeights(node)) return moving;
   const int64_t depth =
-      node.op == "Conv" ? graph.value(node.inputs[1]).layout->element_count() / result.shape()[1]
-                        : input.shape().back();
+      Slides(node) ? graph.value(node.inputs[1]).layout->element_count() / result.shape()[1]
+                   : input.shape().back();
   return moving + static_cast<double>(result.element_count()) * static_cast<double>(depth) /
                       kProductsPerCycle;
 }
@@ -108,20 +93,25 @@ class OneDnn final : public Target {
 
   std::vector<Choice> Choices(const Graph& graph, const Node& node) const override {
     std::vector<Choice> choices;
-    if (!RunsOnOneDnn(graph, node)) {
+    const std::vector<Offer> offers =
+        RunsOnOneDnn(graph, node) ? OffersFor(graph, node) : std::vector<Offer>();
+    if (offers.empty()) {
       for (const Format format : ActivationFormats(graph.value(node.outputs[0]).layout->rank())) {
         choices.push_back(
             Uniform(graph, node, format, BytesTouched(graph, node, format) / kBytesPerCycle));
       }
-      return choices;
     }
-    for (const Offer& offer : OffersFor(graph, node)) {
+    for (const Offer& offer : offers) {
       const PrimitiveFormats& formats = offer.formats;
       Choice& choice =
           choices.emplace_back(Uniform(graph, node, *formats.destination,
                                        CyclesOf(graph, node, *formats.source) * offer.slowness));
       const std::optional<Format> own[] = {formats.source, formats.weights, Format()};
-      std::copy_n(own, OwnInputCount(node), choice.inputs.begin());
+      for (size_t i = 0; i < OwnInputCount(node); ++i) {
+        // Packed constants stay so in the file, and are decoded when it is loaded.
+        const bool packed = IsPacked(graph.value(BehindReorders(graph, node.inputs[i])));
+        choice.inputs[i] = packed ? std::nullopt : own[i];
+      }
     }
     return choices;
   }
@@ -141,18 +131,20 @@ class OneDnn final : public Target {
 
   bool MixesFormats() const override { return true; }
 
+  std::vector<std::string> Operators() const override { return {"Gelu", "LayerNormalization"}; }
+
  private:
   std::vector<Offer> OffersFor(const Graph& graph, const Node& node) const {
     return Cached(offers_, graph, node, [&] {
       std::vector<Offer> offers = AskOneDnn(graph, node, {});
       const Primitive::Quality best = BestOf(offers);
-      if (const std::optional<Format> packed = PackedWeights(graph, node)) {
+      if (const std::optional<Format> packed = ArrangedWeights(graph, node)) {
         std::vector<Offer> as_they_lie = AskOneDnn(graph, node, packed);
         if (!as_they_lie.empty() && BestOf(as_they_lie) <= best) offers = std::move(as_they_lie);
       }
       Prefer(offers,
              [least = BestOf(offers)](const Offer& offer) { return offer.quality == least; });
-      if (activations_ == Activations::kFastest || !Slides(graph, node)) return offers;
+      if (activations_ == Activations::kFastest || !Slides(node)) return offers;
       const Format last = ChannelsLast(graph.value(node.outputs[0]).layout->rank());
       Prefer(offers, [&](const Offer& offer) {
         const Format format = *offer.formats.destination;
@@ -163,23 +155,21 @@ class OneDnn final : public Target {
     });
   }
 
-  static std::optional<Format> PackedWeights(const Graph& graph, const Node& node) {
-    if (OwnInputCount(node) < 2) return std::nullopt;
+  // The format of constant weights that are in another than row-major already.
+  static std::optional<Format> ArrangedWeights(const Graph& graph, const Node& node) {
+    if (!HasWeights(node)) return std::nullopt;
     const Value& weights = graph.value(BehindReorders(graph, node.inputs[1]));
-    return IsConstant(weights) && FormatOf(weights) != Format() ? std::optional(FormatOf(weights))
-                                                                : std::nullopt;
+    return IsConstant(weights) && !IsPacked(weights) && FormatOf(weights) != Format()
+               ? std::optional(FormatOf(weights))
+               : std::nullopt;
   }
 
   // Models repeat their layers, and oneDNN takes a while to answer.
   template <typename Answer, typename Ask>
   Answer Cached(std::map<std::string, Answer>& answers, const Graph& graph, const Node& node,
                 Ask ask) const {
-    std::string key = Cat(ThreadCount(), OperationText(node),
-                          PackedWeights(graph, node).value_or(Format()).name());
-
-    for (const ValueId id : node.inputs)
-      key += Cat(graph.value(id).layout->dtype(), graph.value(id).layout->shape(),
-                 graph.value(id).from_inputs);
+    const std::string key = Cat(ThreadCount(), SignatureOf(graph, node),
+                                ArrangedWeights(graph, node).value_or(Format()).name());
     const std::lock_guard lock(mutex_);
     if (const auto found = answers.find(key); found != answers.end()) return found->second;
     const onednn::PlannedThreads threads(ThreadCount());

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
-#include "core/axis_map.h"
+#include "formats/tag.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/sliding.h"
 
@@ -43,7 +44,8 @@ bool AppendActivation(const PostOp& post, dnnl::post_ops& list) {
 }
 
 // Takes the node's post-ops up to the first that oneDNN's JIT kernels lack.
-dnnl::post_ops TakePostOps(const Graph& graph, const Node& node, Primitive& primitive) {
+dnnl::post_ops TakePostOps(const Graph& graph, const Node& node, bool careful,
+                           Primitive& primitive) {
   dnnl::post_ops list;
   if (node.op != "Conv" && node.op != "MatMul") return list;
   for (const PostOp& post : node.post_ops) {
@@ -52,24 +54,14 @@ dnnl::post_ops TakePostOps(const Graph& graph, const Node& node, Primitive& prim
             graph.value(node.outputs[0]).layout->shape()) {
       list.append_sum();
       primitive.sums = true;
-    } else if (!AppendActivation(post, list)) {
+    } else if (!careful && AppendActivation(post, list)) {
+      primitive.takes = Primitive::Takes::kModestSizes;
+    } else {
       break;
     }
     ++primitive.post_ops;
   }
   return list;
-}
-
-// `layout` in `format`. Under another `shape` it must be row-major.
-absl::StatusOr<Desc> DescOf(const Layout& layout, std::optional<Format> format,
-                            std::optional<Dims> shape = {}) {
-  TFMT_ASSIGN_OR_RETURN(const onednn::DataType type, onednn::ToDataType(layout.dtype()));
-  if (!format && !shape) return Desc(SizesOf(layout.shape()), type, dnnl::memory::format_tag::any);
-  TFMT_ASSIGN_OR_RETURN(const Layout own, InFormat(layout, format.value_or(Format())));
-  if (!shape) return onednn::ToDesc(own);
-  if (!IsRowMajor(own)) return absl::UnimplementedError(Cat(own.ToString(), " is not row-major"));
-  TFMT_ASSIGN_OR_RETURN(const Layout reshaped, Layout::Create(layout.dtype(), *shape));
-  return onednn::ToDesc(reshaped);
 }
 
 onednn::Sliding SlidingOf(const SlidingWindow& window) {
@@ -82,24 +74,6 @@ onednn::Sliding SlidingOf(const SlidingWindow& window) {
   return sliding;
 }
 
-// oneDNN would count the overhang as padding, and ONNX does not count it.
-absl::StatusOr<Tensor> OverhangFactors(const SlidingWindow& window, DimSpan input) {
-  TFMT_ASSIGN_OR_RETURN(Tensor factors, Tensor::Empty(*Layout::Create(DType::kF32, window.output)));
-  auto* factor = static_cast<float*>(factors.data());
-  Dims at(window.output.size());
-  do {
-    *factor = 1;
-    for (size_t i = 0; i < at.size(); ++i) {
-      const int64_t room =
-          window.before[i] + input[i] + window.after[i] - at[i] * window.strides[i];
-      const int64_t counted = std::min(window.kernel[i], (room - 1) / window.dilations[i] + 1);
-      *factor *= static_cast<float>(window.kernel[i]) / static_cast<float>(counted);
-    }
-    ++factor;
-  } while (NextIndex(at, window.output));
-  return factors;
-}
-
 // From oneDNN's name for the kernel. One that wraps another, and reorders for it in each run, has
 // both names: "jit_uni_ncsp:conv+ref:any".
 Primitive::Quality QualityOf(std::string_view name, bool convolution) {
@@ -110,53 +84,115 @@ Primitive::Quality QualityOf(std::string_view name, bool convolution) {
                                                 : Primitive::Quality::kJit;
 }
 
+// The order of axes that swaps the outputs and the inputs of the node's weights.
+std::vector<int> SwappingChannels(const Graph& graph, const Node& node) {
+  std::vector<int> order(graph.value(node.inputs[1]).layout->rank());
+  std::iota(order.begin(), order.end(), 0);
+  const size_t groups =
+      node.op == "MatMul" ? 0 : order.size() - graph.value(node.inputs[0]).layout->rank();
+  std::swap(order[groups], order[groups + 1]);
+  return order;
+}
+
+// A matrix in this format lies as the weights of oneDNN's AVX2 kernel for 1x1 convolutions do.
+Format ConvolutionBlocks(const Node& node) {
+  static const Format plain = *ParseFormat("BA8a8b");
+  static const Format transposed = *ParseFormat("AB8b8a");
+  return OpCall{node.attributes}.Int("transB", 0) != 0 ? transposed : plain;
+}
+
 class PrimitiveMaker {
  public:
-  PrimitiveMaker(const Graph& graph, const Node& node, const PrimitiveFormats& formats)
+  PrimitiveMaker(const Graph& graph, const Node& node, const PrimitiveFormats& formats, DType dtype)
       : graph_(graph),
         node_(node),
         formats_(formats),
         inputs_(InputsOf(graph, node)),
         call_{node.attributes, absl::MakeConstSpan(inputs_).first(OwnInputCount(node))},
-        source_(*graph.value(node.inputs[0]).layout),
-        result_(*graph.value(node.outputs[0]).layout) {}
+        source_(inputs_[0].shape()),
+        result_(graph.value(node.outputs[0]).layout->shape()) {
+    primitive_.dtype = dtype;
+    primitive_.weights = formats.weights.value_or(Format());
+    primitive_.transposes_weights = node.op == "ConvTranspose" || call_.Int("transB", 0) != 0;
+  }
 
-  absl::StatusOr<Primitive> Make() && {
-    if (source_.element_count() == 0) return absl::UnimplementedError("its input is empty");
-    if (!IsFloat(source_.dtype()))
-      return absl::UnimplementedError("oneDNN would round integers to f32");
+  absl::StatusOr<Primitive> Make(bool careful) && {
     operands_.attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    operands_.attributes.set_post_ops(TakePostOps(graph_, node_, primitive_));
-    TFMT_ASSIGN_OR_RETURN(primitive_.desc, node_.op == "MatMul" ? MatMul() : Unary());
-    primitive_.quality = QualityOf(primitive_.desc.impl_info_str(), node_.op == "Conv");
+    operands_.attributes.set_post_ops(TakePostOps(graph_, node_, careful, primitive_));
+    TFMT_ASSIGN_OR_RETURN(primitive_.desc, node_.op == "MatMul" ? MatMul()
+                                           : Slides(node_)      ? Sliding()
+                                                                : Normalization());
+    if (careful && primitive_.takes != Primitive::Takes::kAll)
+      return absl::UnimplementedError("its kernel does not take all values");
+    primitive_.quality = QualityOf(primitive_.desc.impl_info_str(), convolves_);
     return std::move(primitive_);
   }
 
  private:
-  absl::Status SetWeights(std::optional<Dims> weights_shape, const Dims& bias_shape) {
-    TFMT_ASSIGN_OR_RETURN(operands_.weights, DescOf(*graph_.value(node_.inputs[1]).layout,
-                                                    formats_.weights, std::move(weights_shape)));
+  // `shape` in `format`. Under another shape, `as`, it must be row-major.
+  absl::StatusOr<Desc> DescOf(DimSpan shape, std::optional<Format> format,
+                              std::optional<Dims> as = {}) const {
+    TFMT_ASSIGN_OR_RETURN(const onednn::DataType type, onednn::ToDataType(primitive_.dtype));
+    if (!format && !as) return Desc(SizesOf(shape), type, dnnl::memory::format_tag::any);
+    TFMT_ASSIGN_OR_RETURN(const Layout own,
+                          Layout::Create(primitive_.dtype, shape, format.value_or(Format())));
+    if (!as) return onednn::ToDesc(own);
+    if (!IsRowMajor(own)) return absl::UnimplementedError(Cat(own.ToString(), " is not row-major"));
+    TFMT_ASSIGN_OR_RETURN(const Layout reshaped, Layout::Create(primitive_.dtype, *as));
+    return onednn::ToDesc(reshaped);
+  }
+
+  absl::Status SetBias(const Dims& shape) {
     if (call_.inputs.size() < 3) return absl::OkStatus();
-    TFMT_ASSIGN_OR_RETURN(operands_.bias,
-                          DescOf(*graph_.value(node_.inputs[2]).layout, Format(), bias_shape));
+    TFMT_ASSIGN_OR_RETURN(operands_.bias, DescOf(inputs_[2].shape(), Format(), shape));
     return absl::OkStatus();
   }
 
-  // Those whose source and destination have one rank.
-  absl::StatusOr<dnnl::primitive_desc> Unary() {
-    TFMT_ASSIGN_OR_RETURN(operands_.source, DescOf(source_, formats_.source));
-    TFMT_ASSIGN_OR_RETURN(operands_.destination, DescOf(result_, formats_.destination));
+  absl::Status SetWeights() {
+    Dims shape = inputs_[1].layout().map().shape;
+    const std::vector<int> order = SwappingChannels(graph_, node_);
+    const bool swaps = primitive_.transposes_weights;
+    for (size_t i = 0; swaps && !formats_.weights && i < shape.size(); ++i)
+      shape[i] = inputs_[1].shape()[order[i]];
+    TFMT_ASSIGN_OR_RETURN(operands_.weights, DescOf(shape, formats_.weights));
+    if (swaps && formats_.weights) operands_.weights = operands_.weights.permute_axes(order);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<dnnl::primitive_desc> Normalization() {
+    const int axis = *call_.Axis("axis", -1, static_cast<int>(source_.size()));
     if (node_.op == "Softmax") {
+      primitive_.takes = Primitive::Takes::kModestMaximum;
+      TFMT_ASSIGN_OR_RETURN(operands_.source, DescOf(source_, formats_.source));
+      TFMT_ASSIGN_OR_RETURN(operands_.destination, DescOf(result_, formats_.destination));
       if (operands_.source != operands_.destination)
         return absl::UnimplementedError("its formats differ");
-      return onednn::Softmax(operands_, *call_.Axis("axis", -1, source_.rank()),
-                             onednn::CpuEngine());
+      return onednn::Softmax(operands_, axis, onednn::CpuEngine());
     }
-    if (node_.op.starts_with("Reduce")) return Reduction();
-    const SlidingWindow window = *WindowOf(call_);
-    if (node_.op != "Conv") return Pooling(window);
-    TFMT_RETURN_IF_ERROR(SetWeights({}, {result_.shape()[1]}));
-    return onednn::Convolution(operands_, SlidingOf(window), onednn::CpuEngine());
+    primitive_.takes = Primitive::Takes::kModestSizes;
+    const Dims rows = {ProductOf(source_.first(axis)), ProductOf(source_.subspan(axis))};
+    for (const Tensor& factor : call_.inputs.subspan(1)) {
+      if (factor.shape() != source_.subspan(axis) || primitive_.dtype != DType::kF32)
+        return absl::UnimplementedError("it needs one f32 scale for each element of a row");
+    }
+    TFMT_RETURN_IF_ERROR(DescOf(inputs_[1].shape(), formats_.weights, Dims{rows[1]}).status());
+    TFMT_ASSIGN_OR_RETURN(operands_.source, DescOf(source_, formats_.source, rows));
+    TFMT_ASSIGN_OR_RETURN(operands_.destination, DescOf(result_, formats_.destination, rows));
+    return onednn::LayerNormalization(operands_, static_cast<float>(call_.Float("epsilon", 1e-5)),
+                                      call_.inputs.size() > 2, onednn::CpuEngine());
+  }
+
+  absl::StatusOr<dnnl::primitive_desc> Sliding() {
+    TFMT_ASSIGN_OR_RETURN(operands_.source, DescOf(source_, formats_.source));
+    TFMT_ASSIGN_OR_RETURN(operands_.destination, DescOf(result_, formats_.destination));
+    if (!HasWeights(node_)) return Pooling(*WindowOf(call_));
+    TFMT_RETURN_IF_ERROR(SetWeights());
+    TFMT_RETURN_IF_ERROR(SetBias({result_[1]}));
+    convolves_ = node_.op == "Conv";
+    if (convolves_)
+      return onednn::Convolution(operands_, SlidingOf(*WindowOf(call_)), onednn::CpuEngine());
+    return onednn::Deconvolution(operands_, SlidingOf(*TransposedWindowOf(call_)),
+                                 onednn::CpuEngine());
   }
 
   absl::StatusOr<dnnl::primitive_desc> Pooling(const SlidingWindow& window) {
@@ -165,37 +201,36 @@ class PrimitiveMaker {
     };
     const bool counts_padding =
         call_.Int("count_include_pad", 0) != 0 && (any(window.before) || any(window.after));
-    if (counts_padding && any(window.overhang)) {
-      TFMT_ASSIGN_OR_RETURN(primitive_.factors,
-                            OverhangFactors(window, source_.shape().subspan(2)));
-    }
-    const Algorithm algorithm = node_.op.find("Max") != std::string::npos ? Algorithm::pooling_max
-                                : counts_padding ? Algorithm::pooling_avg_include_padding
-                                                 : Algorithm::pooling_avg_exclude_padding;
+    if (counts_padding && any(window.overhang))
+      return absl::UnimplementedError("oneDNN would count what a window reaches past the padding");
+    primitive_.takes = Primitive::Takes::kModestSizes;
+    const Algorithm algorithm = node_.op == "MaxPool" ? Algorithm::pooling_max
+                                : counts_padding      ? Algorithm::pooling_avg_include_padding
+                                                      : Algorithm::pooling_avg_exclude_padding;
     return onednn::Pooling(operands_, algorithm, SizesOf(window.kernel), SlidingOf(window),
                            onednn::CpuEngine());
   }
 
-  absl::StatusOr<dnnl::primitive_desc> Reduction() {
-    if (Slides(graph_, node_)) {
-      const DimSpan all = source_.shape().subspan(2);
-      const Dims ones(all.size(), 1);
-      const Dims zeros(all.size(), 0);
-      return Pooling({Dims(all.begin(), all.end()), ones, ones, zeros, zeros, zeros, ones});
-    }
-    const Algorithm algorithm = node_.op == "ReduceMax"   ? Algorithm::reduction_max
-                                : node_.op == "ReduceSum" ? Algorithm::reduction_sum
-                                                          : Algorithm::reduction_mean;
-    return onednn::Reduction(operands_, algorithm, onednn::CpuEngine());
+  // Each row is a pixel, and each column a channel.
+  absl::StatusOr<dnnl::primitive_desc> MatMulAsConvolution(const Dims& a, int64_t columns) {
+    using Tag = dnnl::memory::format_tag;
+    TFMT_ASSIGN_OR_RETURN(const onednn::DataType type, onednn::ToDataType(primitive_.dtype));
+    operands_.source = Desc({1, a[1], a[0]}, type, Tag::nwc);
+    operands_.destination = Desc({1, columns, a[0]}, type, Tag::nwc);
+    operands_.weights = Desc({columns, a[1], 1}, type, Tag::OIw8i8o);
+    TFMT_RETURN_IF_ERROR(SetBias({columns}));
+    convolves_ = true;
+    return onednn::Convolution(operands_, {{1}, {0}, {0}, {0}}, onednn::CpuEngine());
   }
 
   // oneDNN wants three operands of one rank.
   absl::StatusOr<dnnl::primitive_desc> MatMul() {
-    Dims a = source_.map().shape;
+    Dims a(source_.begin(), source_.end());
     Dims b = inputs_[1].layout().map().shape;
     const bool is_matrix = b.size() == 2;
+    if (primitive_.transposes_weights) std::swap(b[0], b[1]);
     if (b.size() == 1) b.push_back(1);
-    if (b.size() == 2 || a.size() == 1) a = {source_.element_count() / a.back(), a.back()};
+    if (b.size() == 2 || a.size() == 1) a = {ProductOf(a) / a.back(), a.back()};
     const size_t rank = std::max(a.size(), b.size());
     a.insert(a.begin(), rank - a.size(), 1);
     b.insert(b.begin(), rank - b.size(), 1);
@@ -205,7 +240,14 @@ class PrimitiveMaker {
     out.back() = bias.back() = b.back();
     TFMT_ASSIGN_OR_RETURN(operands_.source, DescOf(source_, formats_.source, a));
     TFMT_ASSIGN_OR_RETURN(operands_.destination, DescOf(result_, formats_.destination, out));
-    TFMT_RETURN_IF_ERROR(SetWeights(is_matrix ? std::nullopt : std::optional(b), bias));
+    if (is_matrix && formats_.weights == ConvolutionBlocks(node_))
+      return MatMulAsConvolution(a, b[1]);
+    if (is_matrix) {
+      TFMT_RETURN_IF_ERROR(SetWeights());
+    } else {
+      TFMT_ASSIGN_OR_RETURN(operands_.weights, DescOf(inputs_[1].shape(), formats_.weights, b));
+    }
+    TFMT_RETURN_IF_ERROR(SetBias(bias));
     return onednn::MatMul(operands_, onednn::CpuEngine());
   }
 
@@ -214,44 +256,120 @@ class PrimitiveMaker {
   const PrimitiveFormats& formats_;
   std::vector<Tensor> inputs_;
   OpCall call_;
-  const Layout& source_;
-  const Layout& result_;
+  DimSpan source_;
+  DimSpan result_;
   onednn::Operands operands_;
   Primitive primitive_;
+  bool convolves_ = false;
 };
+
+void AppendAttributes(const Attributes& attributes, std::string& text) {
+  for (const auto& [key, value] : attributes) {
+    text += key;
+    if (const auto* numbers = std::get_if<Dims>(&value)) Append(text, *numbers);
+    if (const auto* word = std::get_if<std::string>(&value)) text += JsonString(*word);
+    if (const auto* reals = std::get_if<std::vector<double>>(&value))
+      text.append(reinterpret_cast<const char*>(reals->data()), reals->size() * sizeof(double));
+  }
+}
 
 }  // namespace
 
 bool RunsOnOneDnn(const Graph& graph, const Node& node) {
+  // A sum of this many floats, added one after another in f32, is still within 1e-4.
+  constexpr int64_t kLongestSum = 1 << 12;
   if (!Is(graph, node, OpInfo::Kind::kPrimitive)) return false;
+  const Layout& source = *graph.value(node.inputs[0]).layout;
   const Layout& result = *graph.value(node.outputs[0]).layout;
-  return result.element_count() > 0 &&
-         !(node.op.starts_with("Reduce") &&
-           result.shape() == graph.value(node.inputs[0]).layout->shape());
+  if (result.element_count() == 0 || source.element_count() == 0 || !IsFloat(result.dtype()) ||
+      result.dtype() == DType::kF64 || node.op.starts_with("Reduce")) {
+    return false;
+  }
+  const OpCall call = {node.attributes};
+  if (node.op == "AveragePool") return ProductOf(call.Ints("kernel_shape")) <= kLongestSum;
+  if (node.op == "MaxPool") return true;
+  // The other kernels keep several sums, or add in blocks.
+  if (node.op == "MatMul") return source.shape().back() <= 256 * kLongestSum;
+  if (HasWeights(node))
+    return graph.value(node.inputs[1]).layout->element_count() / result.shape()[1] <=
+           256 * kLongestSum;
+  const int axis = *call.Axis("axis", -1, source.rank());
+  if (node.op == "Softmax" && axis < source.rank() - 1) return source.shape()[axis] <= kLongestSum;
+  return ProductOf(source.shape().subspan(axis)) <= 8 * kLongestSum;
 }
 
-bool Slides(const Graph& graph, const Node& node) {
-  if (node.op != "ReduceMean" && node.op != "ReduceMax")
-    return node.op == "Conv" || node.op.ends_with("Pool");
-  const int rank = graph.value(node.inputs[0]).layout->rank();
-  const std::vector<bool> reduced = *OpCall{node.attributes}.AxisFlags(rank);
-  return rank >= 3 && rank <= 5 && !reduced[0] && !reduced[1] &&
-         std::count(reduced.begin(), reduced.end(), true) == rank - 2;
+bool Slides(const Node& node) { return node.op.starts_with("Conv") || node.op.ends_with("Pool"); }
+
+bool HasWeights(const Node& node) { return node.op.starts_with("Conv") || node.op == "MatMul"; }
+
+std::string SignatureOf(const Graph& graph, const Node& node) {
+  std::string text = node.op;
+  AppendAttributes(node.attributes, text);
+  for (const PostOp& post : node.post_ops) {
+    text += Cat("|", post.op, static_cast<int>(post.operand));
+    AppendAttributes(post.attributes, text);
+  }
+  for (const ValueId id : node.inputs) {
+    const Value& input = graph.value(id);
+    text += Cat(RealType(input), input.layout->shape(), input.from_inputs, IsPacked(input));
+  }
+  return text;
 }
 
 absl::StatusOr<Primitive> MakePrimitive(const Graph& graph, const Node& node,
-                                        const PrimitiveFormats& formats) {
-  return onednn::Catching([&] { return PrimitiveMaker(graph, node, formats).Make(); });
+                                        const PrimitiveFormats& formats, bool careful) {
+  const auto make = [&](DType dtype) {
+    return onednn::Catching(
+        [&] { return PrimitiveMaker(graph, node, formats, dtype).Make(careful); });
+  };
+  const DType dtype = graph.value(node.outputs[0]).layout->dtype();
+  absl::StatusOr<Primitive> own = make(dtype);
+  const bool slow = !own.ok() || own->quality == Primitive::Quality::kReference;
+  return slow && dtype != DType::kF32 ? make(DType::kF32) : own;
 }
 
-absl::StatusOr<Primitive> MakePrimitive(const Graph& graph, const Node& node) {
+absl::StatusOr<Primitive> MakePrimitiveAsItLies(const Graph& graph, const Node& node,
+                                                bool careful) {
+  const auto format = [&](ValueId id) {
+    return IsPacked(graph.value(id)) ? Format() : FormatOf(graph.value(id));
+  };
   const size_t own = OwnInputCount(node);
-  if (own > 2 && !IsRowMajor(*graph.value(node.inputs[2]).layout))
+  if (own > 2 && format(node.inputs[2]) != Format() &&
+      !IsRowMajor(*graph.value(node.inputs[2]).layout))
     return absl::UnimplementedError("its bias is not row-major");
-  const auto format = [&](ValueId id) { return FormatOf(graph.value(id)); };
-  return MakePrimitive(
-      graph, node,
-      {format(node.inputs[0]), format(node.inputs[own > 1 ? 1 : 0]), format(node.outputs[0])});
+  PrimitiveFormats formats = {format(node.inputs[0]), format(node.inputs[own > 1 ? 1 : 0]),
+                              format(node.outputs[0])};
+  if (own > 1 && IsPacked(graph.value(node.inputs[1])))
+    formats.weights = BestWeights(graph, node, formats);
+  return MakePrimitive(graph, node, formats, careful);
+}
+
+Format BestWeights(const Graph& graph, const Node& node, PrimitiveFormats formats) {
+  if (!HasWeights(node)) return {};
+  if (node.op == "MatMul") {
+    const Value& weights = graph.value(node.inputs[1]);
+    if (weights.layout->rank() != 2 || weights.from_inputs) return {};
+    // On AVX2 the convolution is faster than oneDNN's matrix product, and it needs no new packing
+    // for another number of rows.
+    formats.weights = ConvolutionBlocks(node);
+    if (onednn::Platform().find("avx2") != std::string::npos) {
+      const absl::StatusOr<Primitive> convolution = MakePrimitive(graph, node, formats);
+      if (convolution.ok() && convolution->quality == Primitive::Quality::kJit)
+        return *formats.weights;
+    }
+  }
+  formats.weights.reset();
+  const absl::StatusOr<Primitive> primitive = MakePrimitive(graph, node, formats);
+  if (!primitive.ok()) return {};
+  const absl::StatusOr<Layout> wish = onednn::Catching([&] {
+    const Desc desc = primitive->desc.weights_desc(0);
+    return onednn::FromDesc(
+        primitive->transposes_weights ? desc.permute_axes(SwappingChannels(graph, node)) : desc);
+  });
+  if (!wish.ok() || wish->rank() == 0) return {};
+  if (wish->is_contiguous()) return wish->format();
+  const std::optional<Tag> tag = TagOfDigits(wish->map());
+  return tag ? FormatOfTag(*tag) : Format();
 }
 
 }  // namespace tfmt::graph

@@ -22,27 +22,44 @@ struct Primitive {
   // From best to worst. kPlain is compiled loops, or a convolution through a matrix product.
   enum class Quality { kJit, kPlain, kReference };
 
+  // Some kernels go wrong on values that are not finite or are close to overflowing. A fused Relu
+  // turns NaN into 0, for example. This says which values they take.
+  enum class Takes { kAll, kModestSizes, kModestMaximum };
+
   dnnl::primitive_desc desc;
   Quality quality = Quality::kReference;
-  size_t post_ops = 0;  // How many of the node's it does.
-  bool sums = false;    // The first of them adds what the destination holds.
-  // The result is still to be multiplied by these.
-  std::optional<Tensor> factors = {};
+  Takes takes = Takes::kAll;
+  // What it computes in. Operands of another dtype, and packed ones, must be converted.
+  DType dtype = DType::kF32;
+  Format weights = {};
+  bool transposes_weights = false;  // Its weights have the node's output and input axes swapped.
+  size_t post_ops = 0;              // How many of the node's it does.
+  bool sums = false;                // The first of them adds what the destination holds.
 };
 
-// Not for an empty result, or a reduction of nothing but axes of extent 1.
+// Whether oneDNN is asked for the node. It is not for empty tensors, integers, f64, or sums that
+// are too long for f32. The engine computes those, and any for which oneDNN has no kernel.
 bool RunsOnOneDnn(const Graph& graph, const Node& node);
 
 // Whether it is a convolution or a pooling, whose activations may have other formats than
 // row-major.
-bool Slides(const Graph& graph, const Node& node);
+bool Slides(const Node& node);
 
-// Its scratchpad is the caller's to give.
+// Whether its second input is weights whose format oneDNN may choose.
+bool HasWeights(const Node& node);
+
+// Equal for nodes that differ at most in their formats and in their values' elements.
+std::string SignatureOf(const Graph& graph, const Node& node);
+
+// Its scratchpad is the caller's to give. With `careful`, it takes all values or is refused.
 absl::StatusOr<Primitive> MakePrimitive(const Graph& graph, const Node& node,
-                                        const PrimitiveFormats& formats);
+                                        const PrimitiveFormats& formats, bool careful = false);
 
-// In the formats that the node's values have.
-absl::StatusOr<Primitive> MakePrimitive(const Graph& graph, const Node& node);
+// In the formats that the node's values have. Packed weights get the format that suits best.
+absl::StatusOr<Primitive> MakePrimitiveAsItLies(const Graph& graph, const Node& node, bool careful);
+
+// The best format for the node's weights beside the activations in `formats`.
+Format BestWeights(const Graph& graph, const Node& node, PrimitiveFormats formats);
 
 }  // namespace tfmt::graph
 

@@ -2,90 +2,126 @@
 
 #include <algorithm>
 
-#include "graph/ir/storage.h"
 #include "graph/ops/choices.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
 #include "graph/run/arena.h"
+#include "graph/run/guards.h"
+#include "graph/run/shared_model.h"
 #include "tfmt/passes.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt::graph {
+
+struct Kernel {
+  Primitive primitive;
+  dnnl::primitive code = {};  // Generated when it is first needed.
+};
+
+// One per node, and null where the engine computes. Models repeat their layers, which then share
+// one.
+using Kernels = std::vector<std::shared_ptr<Kernel>>;
+
 namespace {
 
-using Primitives = std::vector<std::optional<Primitive>>;  // One per node.
-
-std::string SignatureOf(const Graph& graph, const Node& node) {
-  std::string text = Cat(OperationText(node), FormatOf(graph.value(node.outputs[0])).name());
-  for (const ValueId id : node.inputs)
-    text += Cat(graph.value(id).layout->dtype(), graph.value(id).layout->shape(),
-                FormatOf(graph.value(id)).name());
+std::string SignatureWithFormats(const Graph& graph, const Node& node) {
+  const Layout& result = *graph.value(node.outputs[0]).layout;
+  std::string text = Cat(SignatureOf(graph, node), result.shape(), result.format().name());
+  for (const ValueId id : node.inputs) text += " " + FormatOf(graph.value(id)).name();
   return text;
 }
 
-// With a `judge`, also refuses a kernel that is no JIT one in formats that it would not choose.
-absl::StatusOr<Primitives> MakePrimitives(const Graph& graph, const Target* judge) {
-  Primitives primitives(graph.nodes().size());
-  std::unordered_map<std::string, size_t> first_alike;  // Models repeat their layers.
-  for (size_t i = 0; i < primitives.size(); ++i) {
-    const Node& node = graph.nodes()[i];
+// With a `judge`, gives nothing if a node has no JIT kernel and is in formats that the judge would
+// not choose.
+std::optional<Kernels> ChooseKernels(const Graph& graph, const Target* judge, bool careful) {
+  Kernels kernels;
+  std::unordered_map<std::string, std::shared_ptr<Kernel>> known;
+  for (const Node& node : graph.nodes()) {
+    kernels.emplace_back();
     if (!RunsOnOneDnn(graph, node)) continue;
-    if (const size_t first = first_alike.try_emplace(SignatureOf(graph, node), i).first->second;
-        first < i) {
-      primitives[i] = primitives[first];
-      continue;
+    const auto [found, is_new] = known.try_emplace(SignatureWithFormats(graph, node));
+    if (is_new) {
+      absl::StatusOr<Primitive> primitive = MakePrimitiveAsItLies(graph, node, careful);
+      const bool fast = primitive.ok() && primitive->quality == Primitive::Quality::kJit;
+      if (judge != nullptr && !fast && !Accepts(*judge, graph, node)) return std::nullopt;
+      if (primitive.ok()) found->second = std::make_shared<Kernel>(Kernel{*std::move(primitive)});
     }
-    const Value& result = graph.value(node.outputs[0]);
-    TFMT_ASSIGN_OR_RETURN(primitives[i],
-                          Within(Cat("cannot run ", node.op, " ", Quoted(result.name), " of ",
-                                     result.layout->dtype()),
-                                 MakePrimitive(graph, node)));
-    if (judge != nullptr && primitives[i]->quality != Primitive::Quality::kJit &&
-        !Accepts(*judge, graph, node))
-      return absl::AbortedError("");
+    kernels.back() = found->second;
   }
-  return primitives;
+  return kernels;
 }
+
+// A kernel with its arguments. It calls the C function, since the C++ one builds a list each time.
+struct BoundKernel {
+  void Bind(const dnnl::primitive_desc& desc, int argument, const Tensor& tensor) {
+    const dnnl::memory& memory = memories.emplace_back(
+        desc.query_md(dnnl::query::exec_arg_md, argument), onednn::CpuEngine(), tensor.data());
+    arguments.push_back({argument, memory.get()});
+    kept.push_back(tensor.storage().owner);
+  }
+
+  absl::Status operator()() const {
+    const dnnl_status_t status = dnnl_primitive_execute(
+        code.get(), stream.get(), static_cast<int>(arguments.size()), arguments.data());
+    if (status == dnnl_success && dnnl_stream_wait(stream.get()) == dnnl_success)
+      return absl::OkStatus();
+    return absl::InternalError(Cat("oneDNN failed with status ", static_cast<int>(status)));
+  }
+
+  dnnl::primitive code;
+  dnnl::stream stream;
+  std::vector<dnnl::memory> memories = {};
+  std::vector<dnnl_exec_arg_t> arguments = {};
+  std::vector<std::shared_ptr<void>> kept = {};
+};
 
 }  // namespace
 
 class Schedule::Builder {
  public:
-  Builder(const Graph& graph, SharedModel& model, Primitives primitives)
+  Builder(const Graph& graph, SharedModel& model, Workspace& workspace, Kernels kernels)
       : graph_(graph),
         model_(model),
-        primitives_(std::move(primitives)),
-        tensors_(graph.values().size()) {}
+        workspace_(workspace),
+        kernels_(std::move(kernels)),
+        tensors_(graph.values().size()),
+        guards_(graph),
+        work_(workspace.temporaries, schedule_.tasks_) {}
 
   absl::StatusOr<Schedule> Build() && {
     TFMT_RETURN_IF_ERROR(Allocate());
-    program_.stream_ = dnnl::stream(onednn::CpuEngine());
     for (ValueId id = 0; id < std::ssize(tensors_); ++id) {
       TFMT_ASSIGN_OR_RETURN(tensors_[id], Place(id));
-      program_.kept_.push_back(tensors_[id]->storage());
     }
-    for (size_t i = 0; i < graph_.nodes().size(); ++i)
-      TFMT_RETURN_IF_ERROR(AddNode(graph_.nodes()[i], primitives_[i]));
-    for (const ValueId id : graph_.inputs()) program_.inputs_.push_back(*tensors_[id]);
-    for (const auto& [name, id] : graph_.outputs()) program_.outputs_.push_back(*tensors_[id]);
-    return std::move(program_);
+    for (size_t i = 0; i < graph_.nodes().size(); ++i) {
+      const Node& node = graph_.nodes()[i];
+      workspace_.temporaries.Reset();
+      work_.SharePlans(nullptr);
+      if (const absl::Status status = AddNode(node, kernels_[i].get()); !status.ok())
+        return Within(Cat("cannot run ", node.op, " ", Quoted(graph_.value(node.outputs[0]).name)),
+                      status);
+      guards_.Pass(node);
+    }
+    for (const ValueId id : graph_.inputs()) schedule_.inputs_.push_back(*tensors_[id]);
+    for (const auto& [name, id] : graph_.outputs()) {
+      TFMT_ASSIGN_OR_RETURN(Tensor output, Unpacked(id));
+      schedule_.outputs_.push_back(std::move(output));
+    }
+    return std::move(schedule_);
   }
 
  private:
   absl::Status Allocate() {
-    std::vector<ValueId> addends(primitives_.size(), kNoValue);
-    size_t scratch_bytes = 0;
-    for (size_t i = 0; i < primitives_.size(); ++i) {
-      if (!primitives_[i]) continue;
+    std::vector<ValueId> addends(kernels_.size(), kNoValue);
+    for (size_t i = 0; i < kernels_.size(); ++i) {
       const Node& node = graph_.nodes()[i];
-      const ValueId addend = primitives_[i]->sums ? node.inputs[OwnInputCount(node)] : kNoValue;
-      if (addend != kNoValue && graph_.value(addend).from_inputs) addends[i] = addend;
-      scratch_bytes = std::max(scratch_bytes, primitives_[i]->desc.scratchpad_desc().get_size());
+      if (kernels_[i] == nullptr || !kernels_[i]->primitive.sums) continue;
+      const ValueId addend = node.inputs[OwnInputCount(node)];
+      if (graph_.value(addend).from_inputs) addends[i] = addend;
     }
     plan_ = PlanArena(graph_, addends);
-    TFMT_ASSIGN_OR_RETURN(arena_, Storage::Allocate(plan_.size_bytes));
-    TFMT_ASSIGN_OR_RETURN(scratch_, Storage::Allocate(static_cast<int64_t>(scratch_bytes)));
-    program_.kept_ = {scratch_};
+    workspace_.values.Reset();
+    TFMT_ASSIGN_OR_RETURN(arena_, workspace_.values.Take(plan_.size_bytes));
     return absl::OkStatus();
   }
 
@@ -105,97 +141,117 @@ class Schedule::Builder {
     return Tensor::Wrap(*value.layout, room);
   }
 
-  absl::Status AddWrite(const Write& write) {
-    TFMT_ASSIGN_OR_RETURN(Plan plan, Plan::Create(write.value, write.out));
-    program_.calls_.emplace_back(OwnCall{std::move(plan), write.value.tensors(), write.out});
-    return absl::OkStatus();
+  // A value as `dtype` in `format`. A constant is converted once, and anything else in each run.
+  absl::StatusOr<Tensor> Converted(ValueId id, DType dtype, Format format) {
+    const Value& value = graph_.value(id);
+    if (!IsPacked(value) && value.layout->dtype() == dtype) return *tensors_[id];
+    TFMT_ASSIGN_OR_RETURN(const Layout layout,
+                          Layout::Create(dtype, value.layout->shape(), format));
+    if (IsConstant(value)) return model_.Repack(value, layout);
+    TFMT_ASSIGN_OR_RETURN(Tensor copy, work_.Temporary(dtype, layout.shape(), format));
+    TFMT_RETURN_IF_ERROR(work_.Write(*tensors_[id], copy));
+    return copy;
   }
 
-  absl::Status AddNode(const Node& node, const std::optional<Primitive>& primitive) {
+  absl::StatusOr<Tensor> Unpacked(ValueId id) {
+    return Converted(id, RealType(graph_.value(id)), Format());
+  }
+
+  absl::Status AddNode(const Node& node, Kernel* kernel) {
     const ValueId id = node.outputs[0];
     const Tensor& out = *tensors_[id];
     if (graph_.value(id).data || KnownSource(graph_, node) != nullptr ||
-        out.layout().element_count() == 0)
+        out.layout().element_count() == 0) {
       return absl::OkStatus();
-    std::vector<Tensor> inputs;
-    for (const ValueId input : node.inputs) inputs.push_back(*tensors_[input]);
-    Step& step = program_.steps_.emplace_back(Step{graph_.value(id).name, node.op, "view"});
-    for (const PostOp& post : node.post_ops) step.op += " + " + post.op;
-    if (primitive) {
-      step.kernel = primitive->desc.impl_info_str();
-      if (OwnInputCount(node) > 1) step.weights_format = inputs[1].format().name();
-      return AddPrimitive(node, *primitive, inputs, out);
     }
-    if (plan_.alias[id] != kNoValue) return absl::OkStatus();
-    step.kernel = "tfmt";
-    if (Is(graph_, node, OpInfo::Kind::kPrimitive))
-      return AddWrite({ApplyPostOps(node, 0, inputs[0], inputs), out});
-    TFMT_ASSIGN_OR_RETURN(const std::vector<Write> writes, WritesOf(node, inputs, out));
-    for (const Write& write : writes) TFMT_RETURN_IF_ERROR(AddWrite(write));
-    return absl::OkStatus();
+    Step& step = schedule_.steps_.emplace_back(Step{graph_.value(id).name, node.op, "view"});
+    for (const PostOp& post : node.post_ops) step.op += " + " + post.op;
+    if (kernel == nullptr && plan_.alias[id] != kNoValue) return absl::OkStatus();
+    // A kernel's own operands are converted for it, and a Gather decodes only what it picks.
+    const size_t left = kernel != nullptr ? OwnInputCount(node) : node.op == "Gather" ? 1 : 0;
+    std::vector<Tensor> inputs;
+    for (const ValueId input : node.inputs) {
+      TFMT_ASSIGN_OR_RETURN(Tensor tensor,
+                            inputs.size() < left ? *tensors_[input] : Unpacked(input));
+      inputs.push_back(std::move(tensor));
+    }
+    step.kernel = kernel != nullptr ? kernel->primitive.desc.impl_info_str() : "tfmt";
+    if (kernel != nullptr) {
+      if (HasWeights(node)) step.weights_format = kernel->primitive.weights.name();
+      return AddKernel(node, *kernel, inputs, out);
+    }
+    // The values of parameters are not in a signature.
+    if (node.inputs.size() <= FindOp(node.op)->first_parameter)
+      work_.SharePlans(&plans_[SignatureWithFormats(graph_, node)]);
+    return WriteNode(node, inputs, out, work_);
   }
 
-  absl::Status AddPrimitive(const Node& node, const Primitive& primitive,
-                            const std::vector<Tensor>& inputs, const Tensor& out) {
-    const size_t own = OwnInputCount(node);
-    if (primitive.sums && plan_.alias[node.outputs[0]] == kNoValue)
-      TFMT_RETURN_IF_ERROR(AddWrite({inputs[own], out}));
+  absl::Status AddKernel(const Node& node, Kernel& kernel, const std::vector<Tensor>& inputs,
+                         const Tensor& out) {
+    const Primitive& primitive = kernel.primitive;
     const dnnl::primitive_desc& desc = primitive.desc;
-    OneDnnCall call = {dnnl::primitive(desc)};
-    const auto bind = [&](int argument, void* data) {
-      const dnnl::memory& memory = call.memories.emplace_back(
-          desc.query_md(dnnl::query::exec_arg_md, argument), onednn::CpuEngine(), data);
-      call.arguments.push_back({argument, memory.get()});
-    };
-    constexpr int kInputArguments[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS};
-    for (size_t i = 0; i < own; ++i) bind(kInputArguments[i], inputs[i].data());
-    bind(DNNL_ARG_DST, out.data());
-    if (desc.scratchpad_desc().get_size() > 0) bind(DNNL_ARG_SCRATCHPAD, scratch_.data);
-    program_.calls_.emplace_back(std::move(call));
-    if (!primitive.factors && primitive.post_ops == node.post_ops.size()) return absl::OkStatus();
-    const Expr result = primitive.factors ? out * *primitive.factors : Expr(out);
-    return AddWrite({ApplyPostOps(node, primitive.post_ops, result, inputs), out});
+    TFMT_RETURN_IF_ERROR(guards_.Check(node, primitive, inputs, work_));
+    if (!kernel.code) kernel.code = dnnl::primitive(desc);
+    BoundKernel bound = {kernel.code, stream_};
+    const bool normalizes = node.op == "LayerNormalization";
+    const int arguments[] = {DNNL_ARG_SRC, normalizes ? DNNL_ARG_SCALE : DNNL_ARG_WEIGHTS,
+                             normalizes ? DNNL_ARG_SHIFT : DNNL_ARG_BIAS};
+    const size_t own = OwnInputCount(node);
+    for (size_t i = 0; i < own; ++i) {
+      const Value& input = graph_.value(node.inputs[i]);
+      const Format format = i == 1            ? primitive.weights
+                            : IsPacked(input) ? Format()
+                                              : FormatOf(input);
+      TFMT_ASSIGN_OR_RETURN(const Tensor operand,
+                            Converted(node.inputs[i], primitive.dtype, format));
+      bound.Bind(desc, arguments[i], operand);
+    }
+    const bool widens = primitive.dtype != out.dtype();
+    TFMT_ASSIGN_OR_RETURN(
+        const Tensor result,
+        widens ? work_.Temporary(primitive.dtype, out.shape(), out.format()) : out);
+    bound.Bind(desc, DNNL_ARG_DST, result);
+    if (const auto bytes = static_cast<int64_t>(desc.scratchpad_desc().get_size()); bytes > 0) {
+      TFMT_ASSIGN_OR_RETURN(const Tensor scratchpad, work_.Temporary(DType::kU8, {bytes}));
+      bound.Bind(desc, DNNL_ARG_SCRATCHPAD, scratchpad);
+    }
+    if (primitive.sums && (widens || plan_.alias[node.outputs[0]] == kNoValue))
+      TFMT_RETURN_IF_ERROR(work_.Write(inputs[own], result));
+    TFMT_RETURN_IF_ERROR(work_.Do(std::move(bound)));
+    if (!widens && primitive.post_ops == node.post_ops.size()) return absl::OkStatus();
+    return work_.Write(ApplyPostOps(node, primitive.post_ops, result, inputs), out);
   }
 
   const Graph& graph_;
   SharedModel& model_;
-  Primitives primitives_;
+  Workspace& workspace_;
+  Kernels kernels_;
   ArenaPlan plan_;
   Storage arena_;
-  Storage scratch_;
   std::vector<std::optional<Tensor>> tensors_;
-  Schedule program_;
+  dnnl::stream stream_{onednn::CpuEngine()};
+  std::unordered_map<std::string, std::vector<Plan>> plans_;
+  Guards guards_;
+  Schedule schedule_;
+  Work work_;
 };
 
-absl::StatusOr<Schedule> Schedule::Create(const Graph& graph, SharedModel& model) {
-  const auto build = [&](const Graph& assigned, Primitives primitives) {
+absl::StatusOr<Schedule> Schedule::Create(const Graph& graph, SharedModel& model,
+                                          Workspace& workspace, bool careful) {
+  const auto build = [&](const Graph& assigned, Kernels kernels) {
     return onednn::Catching(
-        [&] { return Builder(assigned, model, std::move(primitives)).Build(); });
+        [&] { return Builder(assigned, model, workspace, std::move(kernels)).Build(); });
   };
   const std::unique_ptr<Target> target = OneDnnTarget();
-  if (absl::StatusOr<Primitives> kept = MakePrimitives(graph, target.get()); kept.ok())
+  if (std::optional<Kernels> kept = ChooseKernels(graph, target.get(), careful))
     return build(graph, *std::move(kept));
   TFMT_ASSIGN_OR_RETURN(const Assignment assignment, AssignFormats(graph, *target));
   TFMT_ASSIGN_OR_RETURN(const Graph assigned, InsertReorders(graph, assignment));
-  TFMT_ASSIGN_OR_RETURN(Primitives primitives, MakePrimitives(assigned, nullptr));
-  return build(assigned, std::move(primitives));
+  return build(assigned, *ChooseKernels(assigned, nullptr, careful));
 }
 
 absl::Status Schedule::Run() const {
-  for (const auto& call : calls_) {
-    if (const auto* own = std::get_if<OwnCall>(&call)) {
-      TFMT_RETURN_IF_ERROR(own->plan.Run(own->inputs, own->out));
-      continue;
-    }
-    // The C function, since the C++ one builds a list of its own for each call.
-    const auto& theirs = *std::get_if<OneDnnCall>(&call);
-    const dnnl_status_t status =
-        dnnl_primitive_execute(theirs.primitive.get(), stream_.get(),
-                               static_cast<int>(theirs.arguments.size()), theirs.arguments.data());
-    if (status != dnnl_success || dnnl_stream_wait(stream_.get()) != dnnl_success) {
-      return absl::InternalError(Cat("oneDNN failed with status ", static_cast<int>(status)));
-    }
-  }
+  for (const Task& task : tasks_) TFMT_RETURN_IF_ERROR(task());
   return absl::OkStatus();
 }
 

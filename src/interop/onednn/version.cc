@@ -18,6 +18,12 @@ namespace {
 
 constexpr auto kInference = dnnl::prop_kind::forward_inference;
 constexpr auto kDirect = dnnl::algorithm::convolution_direct;
+constexpr auto kTransposed = dnnl::algorithm::deconvolution_direct;
+
+dnnl::normalization_flags NormalizationFlags(bool shifts) {
+  using Flags = dnnl::normalization_flags;
+  return shifts ? Flags::use_scale | Flags::use_shift : Flags::use_scale;
+}
 
 constexpr auto kDataTypes = std::to_array<std::pair<DType, DataType>>({
   {DType::kF32, DataType::f32}, {DType::kF16, DataType::f16}, {DType::kBF16, DataType::bf16},
@@ -233,10 +239,19 @@ dnnl::primitive_desc Pooling(const Operands& operands, dnnl::algorithm algorithm
       sliding.dilation, sliding.before, sliding.after, operands.attributes);
 }
 
-dnnl::primitive_desc Reduction(const Operands& operands, dnnl::algorithm algorithm,
-                               const dnnl::engine& engine) {
-  return dnnl::reduction::primitive_desc(engine, algorithm, operands.source, operands.destination,
-                                         0.0F, 0.0F, operands.attributes);
+dnnl::primitive_desc Deconvolution(const Operands& operands, const Sliding& sliding,
+                                   const dnnl::engine& engine) {
+  return dnnl::deconvolution_forward::primitive_desc(
+      engine, kInference, kTransposed, operands.source, operands.weights, operands.bias,
+      operands.destination, sliding.stride, sliding.dilation, sliding.before, sliding.after,
+      operands.attributes);
+}
+
+dnnl::primitive_desc LayerNormalization(const Operands& operands, float epsilon, bool shifts,
+                                        const dnnl::engine& engine) {
+  return dnnl::layer_normalization_forward::primitive_desc(
+      engine, kInference, operands.source, operands.destination, epsilon,
+      NormalizationFlags(shifts), operands.attributes);
 }
 
 dnnl::primitive_desc Softmax(const Operands& operands, int axis, const dnnl::engine& engine) {
@@ -324,10 +339,19 @@ dnnl::primitive_desc Pooling(const Operands& operands, dnnl::algorithm algorithm
       operands.attributes, engine);
 }
 
-dnnl::primitive_desc Reduction(const Operands& operands, dnnl::algorithm algorithm,
-                               const dnnl::engine& engine) {
-  return dnnl::reduction::primitive_desc(
-      {algorithm, operands.source, operands.destination, 0.0F, 0.0F}, operands.attributes, engine);
+dnnl::primitive_desc Deconvolution(const Operands& operands, const Sliding& sliding,
+                                   const dnnl::engine& engine) {
+  return dnnl::deconvolution_forward::primitive_desc(
+      {kInference, kTransposed, operands.source, operands.weights, operands.bias,
+       operands.destination, sliding.stride, sliding.dilation, sliding.before, sliding.after},
+      operands.attributes, engine);
+}
+
+dnnl::primitive_desc LayerNormalization(const Operands& operands, float epsilon, bool shifts,
+                                        const dnnl::engine& engine) {
+  return dnnl::layer_normalization_forward::primitive_desc(
+      {kInference, operands.source, epsilon, NormalizationFlags(shifts)}, operands.attributes,
+      engine);
 }
 
 dnnl::primitive_desc Softmax(const Operands& operands, int axis, const dnnl::engine& engine) {

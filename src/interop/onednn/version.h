@@ -72,8 +72,11 @@ dnnl::primitive_desc Convolution(const Operands& operands, const Sliding& slidin
 dnnl::primitive_desc Pooling(const Operands& operands, dnnl::algorithm algorithm,
                              const dnnl::memory::dims& kernel, const Sliding& sliding,
                              const dnnl::engine& engine);
-dnnl::primitive_desc Reduction(const Operands& operands, dnnl::algorithm algorithm,
-                               const dnnl::engine& engine);
+dnnl::primitive_desc Deconvolution(const Operands& operands, const Sliding& sliding,
+                                   const dnnl::engine& engine);
+// Along the last axis, with a scale and perhaps a shift.
+dnnl::primitive_desc LayerNormalization(const Operands& operands, float epsilon, bool shifts,
+                                        const dnnl::engine& engine);
 dnnl::primitive_desc Softmax(const Operands& operands, int axis, const dnnl::engine& engine);
 dnnl::primitive_desc InnerProduct(const Operands& operands, const dnnl::engine& engine);
 dnnl::primitive_desc MatMul(const Operands& operands, const dnnl::engine& engine);

@@ -2,9 +2,9 @@
 
 #include <mutex>
 
+#include "python/graph/bindings.h"
 #include "python/long_call.h"
 #include "tfmt/model.h"
-#include "tfmt/passes.h"
 
 namespace tfmt::python {
 namespace {
@@ -34,52 +34,18 @@ struct LockedContext {
   std::mutex mutex;
 };
 
-// An unsupported operation is no TypeError.
-template <typename Work>
-auto OrNotImplemented(Work work, About about = About::kValue) {
-  auto result = Unlocked(
-      [&] { return absl::StatusOr<std::optional<decltype(work())>>(std::optional(work())); });
-  if (absl::IsUnimplemented(result->status()))
-    Raise(PyExc_NotImplementedError, std::string(result->status().message()));
-  return Unwrap(*std::move(result), about);
-}
-
-void BindGraph(nb::module_& module) {
-  nb::class_<graph::Target>(module, "Target");  // NOLINT(bugprone-unused-raii)
-  module.def("onednn_target", [](int activations) {
-    return graph::OneDnnTarget(static_cast<graph::Activations>(activations)).release();
-  });
-  module.def("image2d_target", [](int64_t pitch_pixels, int64_t width, int64_t height) {
-    return Unwrap(graph::Image2DTarget({pitch_pixels, width, height})).release();
-  });
-  const auto layouts = [](const Graph& self,
-                          const std::vector<std::pair<std::string, graph::ValueId>>& values) {
-    nb::dict all;
-    for (const auto& [name, id] : values) all[nb::cast(name)] = self.value(id).layout;
-    return all;
-  };
-  nb::class_<Graph>(module, "Graph")
-      .def("__str__", &Graph::ToString)
-      .def("to_dot", &Graph::ToDot)
-      .def_prop_ro("outputs", [=](const Graph& self) { return layouts(self, self.outputs()); })
-      .def_prop_ro("inputs", [=](const Graph& self) {
-        std::vector<std::pair<std::string, graph::ValueId>> inputs;
-        for (const graph::ValueId id : self.inputs()) inputs.emplace_back(self.value(id).name, id);
-        return layouts(self, inputs);
-      });
-  module.def("import_onnx", [](nb::handle path, const std::map<std::string, int64_t>& dims) {
-    return OrNotImplemented([&, file = ToPath(path)] { return graph::ImportOnnx(file, dims); },
-                            About::kFile);
-  });
-  module.def("optimize", [](const Graph& source, const graph::Target& target) {
-    return Unlocked([&] { return graph::Optimize(source, target); });
-  });
-  module.def("count_reorders", [](const Graph& source, const graph::Target& target) {
-    const graph::ReorderCount count = graph::CountReorders(source, target);
-    return ToTuple({count.activations, count.weights, count.bytes});
-  });
+void BindFiles(nb::module_& module) {
+  module.def("import_onnx",
+             [](nb::handle path, const std::map<std::string, int64_t>& dims, nb::handle given) {
+               return OrNotImplemented(
+                   [&, file = ToPath(path), target = ToTarget(given)] {
+                     return graph::ImportOnnx(file, dims, *target);
+                   },
+                   About::kFile);
+             });
   module.def("save", [](nb::handle path, const Graph& source, const Metadata& metadata) {
-    LongCall().Run([&, file = ToPath(path)] { return graph::SaveGraph(file, source, metadata); });
+    LongCall().Run(
+        [&, file = ToPath(path), own = source] { return graph::SaveGraph(file, own, metadata); });
   });
   module.def("load", [](nb::handle path, int checksums, bool map) {
     return Unlocked(
@@ -94,8 +60,21 @@ void BindModel(nb::module_& module) {
   nb::class_<graph::Model>(module, "Model")
       .def_static("create",
                   [](const Graph& source) {
-                    return OrNotImplemented([&] { return graph::Model::Create(source); });
+                    return OrNotImplemented([own = source] { return graph::Model::Create(own); });
                   })
+      .def_static("open",
+                  [](nb::handle path) {
+                    return OrNotImplemented(
+                        [file = ToPath(path)] { return graph::Model::Open(file); }, About::kFile);
+                  })
+      .def("graph", [](const graph::Model& self) { return Graph(self.graph()); })
+      .def("input_names",
+           [](const graph::Model& self) {
+             std::vector<std::string> names;
+             for (const graph::ValueId id : self.graph().inputs())
+               names.push_back(self.graph().value(id).name);
+             return names;
+           })
       .def("repacked", &graph::Model::repacked);
   nb::class_<LockedContext>(module, "Context")
       .def(nb::init<const graph::Model&>())
@@ -119,5 +98,7 @@ void BindModel(nb::module_& module) {
 NB_MODULE(_graph, module) {
   nanobind::module_::import_("tfmt._core");
   tfmt::python::BindGraph(module);
+  tfmt::python::BindPasses(module);
+  tfmt::python::BindFiles(module);
   tfmt::python::BindModel(module);
 }

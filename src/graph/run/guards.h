@@ -1,0 +1,32 @@
+// Noticing values that oneDNN's fast kernels would get wrong.
+//
+// Checking the input of every kernel would cost a pass each. So a value is checked only if it is in
+// doubt: if it comes from the caller, or from an operation such as Log that makes NaN or infinities
+// of ordinary numbers. A ResNet's image is checked once, and nothing after it. Weights are trusted.
+
+#ifndef TFMT_GRAPH_RUN_GUARDS_H_
+#define TFMT_GRAPH_RUN_GUARDS_H_
+
+#include "graph/run/primitive.h"
+
+namespace tfmt::graph {
+
+class Guards {
+ public:
+  explicit Guards(const Graph& graph);
+
+  // Adds the checks that `primitive` needs before it runs. One that fails gives Aborted.
+  absl::Status Check(const Node& node, const Primitive& primitive, absl::Span<const Tensor> inputs,
+                     Work& work);
+
+  // Notes whether the node's result is in doubt. Call it for every node, in order.
+  void Pass(const Node& node);
+
+ private:
+  const Graph& graph_;
+  std::vector<bool> in_doubt_;
+};
+
+}  // namespace tfmt::graph
+
+#endif  // TFMT_GRAPH_RUN_GUARDS_H_
