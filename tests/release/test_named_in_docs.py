@@ -10,7 +10,7 @@ from conftest import PAGES, ROOT
 # What the docs mention of other libraries, and placeholders.
 OTHERS = {
     *("DefaultTensorFormat", "LowbitsAlignedToBytesTensorFormat", "Relayout", "RelayoutFormat"),
-    *("TensorFormat::serialize", "TensorLayout", "Path", "V0", "V1"),
+    *("TensorFormat::serialize", "TensorLayout", "Path", "Runtime", "V0", "V1"),
     *dir(builtins),
     *(schema.name for schema in onnx.defs.get_all_schemas()),
 }
@@ -24,6 +24,8 @@ RECORDED = set(re.findall(r"^(?:c\+\+|python) ([\w:.]+)", text_of("tests/release
 PUBLIC_WORDS = {
     *(word for name in RECORDED for word in re.findall(r"\w+", name)),
     *re.findall(r"\w+", re.sub(r"//.*", "", text_of("schema/*.fbs"))),
+    # The operations of a graph.
+    *re.findall(r'^ +\{"(\w+)",', text_of("src/graph/ops/*_ops.cc"), re.M),
 }
 # Macros, build options and environment variables.
 SETTINGS = {
@@ -54,9 +56,11 @@ def is_reachable(name):
 
 def unreachable_names(text):
     spans = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", text, flags=re.DOTALL))
-    # Quoted text, paths and the names of files are no names in a program.
+    # Quoted text, compiler flags, paths and the names of files are no names in a program.
     code = re.sub(
-        r'"[^"]*"|\S*/\S*|\S+\.(md|txt|json|pc|h|c|cc|py|so|tfmt|graph)\b', " ", " ".join(spans)
+        r'"[^"]*"|(?<!\S)-[IO]\w+|\S*/\S*|\S+\.(md|txt|json|pc|h|c|cc|py|so|tfmt|graph)\b',
+        " ",
+        " ".join(spans),
     )
     names = re.findall(r"\b[A-Za-z_]\w*(?:(?:::|\.)[A-Za-z_]\w*)*", code)
     # A format such as Ohwi4o ends in a block.

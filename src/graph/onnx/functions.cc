@@ -98,7 +98,8 @@ class Inliner {
     for (const NodeProto& original : proto.node()) {
       NodeProto& node = flat_.made.emplace_back(original);
       for (auto* list : {node.mutable_input(), node.mutable_output()}) {
-        for (std::string& name : *list) name = names.try_emplace(name, prefix + name).first->second;
+        for (std::string& name : *list)
+          name = names.try_emplace(name, Cat(prefix, name)).first->second;
       }
       node.clear_attribute();
       for (const AttributeProto& attribute : original.attribute()) {

@@ -52,8 +52,8 @@ ValueId Spread(Lowering& l, size_t input, DType dtype) {
 }
 
 // The constant input `codes` with a quantization along `axis`, if tfmt has one for it.
-std::optional<Tensor> AsQuantized(const Lowering& l, size_t codes, Tensor scales, size_t zeros,
-                                  int64_t axis, int64_t block = 0) {
+std::optional<Tensor> AsQuantized(const Lowering& l, size_t codes, const Tensor& scales,
+                                  size_t zeros, int64_t axis, int64_t block = 0) {
   if (!l.IsFixed(codes) || BitWidth(l.TypeOf(codes)) > 16 || l.RankOf(codes) < 2 ||
       (l.Has(zeros) && !l.IsFixed(zeros))) {
     return std::nullopt;

@@ -69,8 +69,9 @@ absl::StatusOr<Tensor> Chunked(const OpCall& call) {
   }
   TFMT_ASSIGN_OR_RETURN(const Dims sizes, call.Parameter(1));
   const auto fits = [&](int64_t size) { return size >= 0 && size <= extent; };
+  const auto add = [&](int64_t sum, int64_t size) { return std::min(sum + size, extent + 1); };
   if (std::ssize(sizes) != count || !std::all_of(sizes.begin(), sizes.end(), fits) ||
-      std::accumulate(sizes.begin(), sizes.end(), uint64_t{0}) != static_cast<uint64_t>(extent)) {
+      std::accumulate(sizes.begin(), sizes.end(), int64_t{0}, add) != extent) {
     return Invalid("the sizes ", sizes, " do not split axis ", axis, " of ", x.shape(), " in ",
                    count);
   }
