@@ -57,11 +57,8 @@ def is_reachable(name):
 def unreachable_names(text):
     spans = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", text, flags=re.DOTALL))
     # Quoted text, compiler flags, paths and the names of files are no names in a program.
-    code = re.sub(
-        r'"[^"]*"|(?<!\S)-[IO]\w+|\S*/\S*|\S+\.(md|txt|json|pc|h|c|cc|py|so|tfmt|graph)\b',
-        " ",
-        " ".join(spans),
-    )
+    files = r"\S+\.(md|txt|json|pc|h|c|cc|py|so|tfmt|graph)\b"
+    code = re.sub(rf'"[^"]*"|(?<!\S)-[IO]\w+|\S*/\S*|{files}', " ", " ".join(spans))
     names = re.findall(r"\b[A-Za-z_]\w*(?:(?:::|\.)[A-Za-z_]\w*)*", code)
     # A format such as Ohwi4o ends in a block.
     return {name for name in names if not re.search(r"\d[a-z]$", name) and not is_reachable(name)}
