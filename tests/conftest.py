@@ -115,7 +115,10 @@ def manual_files(model, onnx_model):
     import tfmt as package
 
     layer = {"blk.0.ffn_up.weight": np.resize(model["fc.weight"], (16, 256))}
-    package.save("model-BF16.gguf", layer, dtype="bf16")
+    package.save(
+        "model-BF16.gguf", layer | {"output_norm.weight": model["conv2.bias"]}, dtype="bf16"
+    )
+    package.save("model-Q4_0.gguf", layer, format="q4_0")
     package.save("model-Q4_K_M.gguf", layer, format="q4_k")
     os.mkdir("symmetric-gptq")
     Path("symmetric-gptq/config.json").write_text('{"model_type": "llama"}')

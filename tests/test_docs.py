@@ -19,6 +19,13 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tfmt):
     for line in "".join(snippets(page, "sh")).splitlines():
         if line.startswith("tfmt "):
             tfmt(*shlex.split(line, comments=True)[1:])
+    for line, shown in re.findall(
+        r"^\$ tfmt (.*)\n((?:[^$].*\n|\n)*)", "".join(snippets(page, "console")), re.M
+    ):
+        # The page shows a real model's output, so its names and numbers differ from these.
+        result = tfmt.run(*shlex.split(line))
+        assert (result.returncode != 0) == ("cannot" in shown), result.stderr
+        assert shown.splitlines()[-1].split()[0] in (result.stdout + result.stderr).split()
     has_torch = importlib.util.find_spec("torch") is not None
     if code := [text for text in snippets(page, "python") if has_torch or "torch" not in text]:
         subprocess.run([sys.executable, "-c", "".join(code)], check=True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -18,14 +19,18 @@ def build(source, *options):
     subprocess.run(["cmake", "--build", "build"], cwd=source, check=True)
 
 
-def test_the_cpp_in_the_docs_builds_and_runs(prefix, manual_files):
+def test_the_cpp_in_the_docs_builds_and_runs(prefix, manual_files, tfmt):
     readme = (ROOT / "README.md").read_text()
     code, printed = re.search(r"```cpp\n(.*?)```.*?```text\n(.*?)```", readme, re.DOTALL).groups()
     Path("readme.cc").write_text(code)
     headers = "".join(
-        f'#include "tfmt/{name}.h"\n' for name in ("model", "opencl", "passes", "tfmt")
+        f'#include "tfmt/{name}.h"\n' for name in ("model", "onednn", "opencl", "passes", "tfmt")
     )
-    pages = ["".join(snippets(page, "cpp")) for page in sorted(ROOT.glob("docs/*.md"))]
+    tutorial = ROOT / "docs/tutorial.md"
+    Path("tutorial.cc").write_text(snippets(tutorial, "cpp")[0])
+    pages = [
+        "".join(snippets(page, "cpp")) for page in sorted({*ROOT.glob("docs/*.md")} - {tutorial})
+    ]
     # Each status that a snippet declares must be fine at the end of its line.
     checked = re.sub(
         r"(absl::Status (\w+) = .*;)", r"\1 if (!\2.ok()) return 1;", "}\n{\n".join(pages)
@@ -36,6 +41,8 @@ def test_the_cpp_in_the_docs_builds_and_runs(prefix, manual_files):
     build(".", f"-DCMAKE_PREFIX_PATH={prefix}")
     assert subprocess.check_output(["build/readme"], text=True) == printed
     subprocess.run(["build/docs"], check=True)
+    tfmt(*shlex.split(snippets(tutorial, "console")[0].splitlines()[0])[2:])
+    assert subprocess.check_output(["build/tutorial"], text=True) == "mapped\n"
 
 
 def assert_it_maps_packed_weights(program, tfmt, model):

@@ -20,7 +20,7 @@ class Grammar {
   Grammar() {
     app_.footer(
         "Run 'tfmt COMMAND --help' for examples.\n"
-        "Exit status: 0, 1 for bad data or a difference, 2 for bad usage.");
+        "The exit status is 0 for success, 1 for bad data or a difference, and 2 for bad usage.");
     app_.set_version_flag("--version", "tfmt " TFMT_VERSION);
     AddCommonOptions(&app_, arguments_);
     app_.require_subcommand(0, 1);
@@ -202,7 +202,7 @@ class Grammar {
         Add("optimize", "Choose formats for an ONNX model, and pack its weights", Optimize,
             "tfmt optimize resnet50.onnx resnet50.tfmt --dot resnet50.dot\n"
             "  tfmt optimize model.onnx gpu.tfmt --for 'image2d(pitch_pixels=64)' --dim batch=8");
-    sub->add_option("MODEL", arguments_.input, "An ONNX file of opset 11 to 20")->required();
+    sub->add_option("MODEL", arguments_.input, "An ONNX file of opset 7 to 29")->required();
     sub->add_option("OUT", arguments_.output, "The .tfmt file to write")->required();
     sub->add_option("--for", arguments_.target,
                     "onednn[:ISA] (the default), or image2d[(pitch_pixels=,width=,height=)]")
