@@ -37,6 +37,30 @@ def test_a_models_own_functions_are_inlined(tmp_path):
         graph.import_onnx(path)
 
 
+def test_nodes_may_come_in_any_order(tmp_path):
+    b = Builder()
+    x = b.Relu(b.input(3))
+    y = b.Sub(b.Exp(x), b.Neg(x))
+    b.nodes.reverse()
+    path, inputs = b.save(tmp_path / "m.onnx", y), {"x0": noise(3)}
+    assert_close(graph.Model(graph.import_onnx(path)).run(inputs), reference_of(path)(inputs))
+    b.nodes[-1].input[0] = y
+    with pytest.raises(ValueError, match="used before it is defined"):
+        graph.import_onnx(b.save(path, y))
+
+
+def test_dequantized_weights_reach_a_targets_encoding(tmp_path):
+    class Blocks(graph.Target):
+        def choices(self, node):
+            return [graph.Choice(["strided", "q8_0"])] if node.op == "MatMul" else []
+
+    b, stored, scales = Builder(21), codes("i1", 64, 48), noise(2, 48).astype("f2").astype("f4")
+    y = b.MatMul(b.input(5, 64), b.DequantizeLinear(stored, scales, axis=0, block_size=32))
+    (node,) = graph.optimize(graph.import_onnx(b.save(tmp_path / "m.onnx", y)), Blocks()).nodes
+    assert (node.attributes, node.inputs[1].layout.format) == ({"transB": [1]}, "q8_0")
+    assert (stored * scales.repeat(32, 0) == np.asarray(node.inputs[1].data).T).all()
+
+
 def test_shapes_may_follow_from_the_values_of_small_inputs(tmp_path):
     b = Builder()
     x, size = b.input("n", 8, 4, 4), b.input(2, dtype="i8")
@@ -70,7 +94,7 @@ def test_cutting_resizing_and_padding_by_shapes_keep_blocks(tmp_path):
 def test_an_index_out_of_range_is_named(tmp_path):
     b = Builder()
     path = b.save(tmp_path / "m.onnx", b.Gather(noise(5, 3), b.input(2, dtype="i8")))
-    with pytest.raises((ValueError, IndexError), match="index 5 is out of range"):
+    with pytest.raises((ValueError, IndexError), match="Gather 'v0': index 5 is out of range"):
         graph.Model(graph.import_onnx(path)).run(np.array([0, 5]))
 
 

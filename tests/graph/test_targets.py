@@ -147,8 +147,8 @@ def test_the_importer_asks_the_target_for_shapes(tmp_path):
     optimized = graph.optimize(graph.import_onnx(path, target=target), target)
     graph.verify(optimized, target)
     assert list(optimized.outputs.values()) == [f32(8, 4)]
-    with pytest.raises(ValueError, match="not known before a run"):
-        graph.verify(graph.optimize(graph.import_onnx(path), target), target)
+    with pytest.warns(UserWarning, match="give the target to the importer"):
+        graph.optimize(graph.import_onnx(path), target)
 
 
 def test_mistakes_are_named():
@@ -160,6 +160,8 @@ def test_mistakes_are_named():
 
     with pytest.raises(ZeroDivisionError):
         graph.optimize(model, Broken(lambda: 1 / 0))
+    with pytest.raises(TypeError, match="choices returned None"):
+        graph.optimize(model, Broken(lambda: None))
     with pytest.raises(TypeError, match="expected a Choice"):
         graph.optimize(model, Broken(lambda: ["nhwc"]))
     with pytest.raises(ValueError, match="2 inputs and 1 result, and the choice has formats for 1"):

@@ -26,7 +26,7 @@ from onnx import helper, load, numpy_helper, save
 
 from tfmt import Layout, graph, set_thread_count
 
-ROUNDS = 11
+ROUNDS = 7
 RUNS = 15
 LENGTH = 128
 

@@ -2,7 +2,10 @@
 
 #include <google/protobuf/unknown_field_set.h>
 
+#include <algorithm>
 #include <map>
+#include <numeric>
+#include <unordered_map>
 
 #include "core/status.h"
 
@@ -136,6 +139,42 @@ class Inliner {
 };
 
 }  // namespace
+
+void ForEachRead(const NodeProto& node, const std::function<void(const std::string&)>& use) {
+  std::for_each(node.input().begin(), node.input().end(), use);
+  for (const AttributeProto& attribute : node.attribute()) {
+    for (const NodeProto& inner : attribute.g().node()) ForEachRead(inner, use);
+    for (const ::onnx::ValueInfoProto& output : attribute.g().output()) use(output.name());
+  }
+}
+
+void SortByNeeds(FlatNodes& nodes) {
+  const std::vector<FlatNodes::Entry> given = std::exchange(nodes.entries, {});
+  std::unordered_map<std::string_view, size_t> makers;
+  for (size_t i = 0; i < given.size(); ++i) {
+    for (const std::string& name : given[i].node->output()) makers.emplace(name, i);
+  }
+  makers.erase("");
+  enum class State { kNew, kOpen, kPlaced };
+  std::vector<State> states(given.size());
+  std::vector<size_t> stack(given.size());
+  std::iota(stack.rbegin(), stack.rend(), 0);
+  while (!stack.empty()) {
+    const size_t top = stack.back();
+    if (states[top] != State::kNew) {
+      stack.pop_back();
+      if (std::exchange(states[top], State::kPlaced) == State::kOpen)
+        nodes.entries.push_back(given[top]);
+      continue;
+    }
+    states[top] = State::kOpen;
+    ForEachRead(*given[top].node, [&](const std::string& name) {
+      const auto maker = makers.find(name);
+      if (maker != makers.end() && states[maker->second] == State::kNew)
+        stack.push_back(maker->second);
+    });
+  }
+}
 
 std::string OperationOf(const NodeProto& node) {
   return IsOwnDomain(node.domain()) ? node.op_type() : Cat(node.domain(), ".", node.op_type());

@@ -28,6 +28,13 @@ struct FlatNodes {
 absl::StatusOr<FlatNodes> InlineFunctions(const ::onnx::ModelProto& model,
                                           const std::function<bool(const std::string&)>& keeps);
 
+// Moves each node after those that it reads, and otherwise keeps their order. ONNX requires that
+// order, but ONNX Runtime's own tools do not always write it.
+void SortByNeeds(FlatNodes& nodes);
+
+// Calls `use` for each name that the node reads, those in its subgraphs too.
+void ForEachRead(const ::onnx::NodeProto& node, const std::function<void(const std::string&)>& use);
+
 // The node's operation, after its domain unless that is ONNX's own.
 std::string OperationOf(const ::onnx::NodeProto& node);
 

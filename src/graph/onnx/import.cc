@@ -26,21 +26,12 @@ constexpr std::string_view kUnchanged = " Constant Identity Not Shape Size Trans
 
 // Operations that tfmt cannot run, but whose first result is like their first input.
 constexpr std::string_view kShapeKeepers =
-    " Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh Hardmax LRN LogSoftmax LpNormalization"
+    " Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh Hardmax LRN LpNormalization"
     " MeanVarianceNormalization Mish RMSNormalization Selu Shrink Sign Sin Sinh Softsign Swish Tan"
     " ThresholdedRelu Trilu ";
 
 bool Lists(std::string_view names, const std::string& op) {
   return names.find(Cat(" ", op, " ")) != std::string_view::npos;
-}
-
-// Calls `use` for each name that the node reads, those in its subgraphs too.
-void ForEachRead(const NodeProto& node, const std::function<void(const std::string&)>& use) {
-  std::for_each(node.input().begin(), node.input().end(), use);
-  for (const AttributeProto& attribute : node.attribute()) {
-    for (const NodeProto& inner : attribute.g().node()) ForEachRead(inner, use);
-    for (const ValueInfoProto& output : attribute.g().output()) use(output.name());
-  }
 }
 
 Attribute AttributeOf(const AttributeProto& proto) {
@@ -55,6 +46,12 @@ Attribute AttributeOf(const AttributeProto& proto) {
       return std::vector<double>(proto.floats().begin(), proto.floats().end());
     case AttributeProto::STRING:
       return Utf8(proto.s());
+    case AttributeProto::STRINGS: {
+      std::string list;
+      for (const std::string& text : proto.strings())
+        list += Cat(list.empty() ? "" : ",", JsonString(Utf8(text)));
+      return Cat("[", list, "]");
+    }
     default:
       return Cat("(ONNX attribute of type ", static_cast<int>(proto.type()), ")");
   }
@@ -74,7 +71,7 @@ class OnnxImporter {
   absl::StatusOr<Graph> Run(int64_t empty_batch) && {
     if (proto_.sparse_initializer_size() > 0)
       return absl::UnimplementedError("it has sparse initializers");
-    TFMT_ASSIGN_OR_RETURN(const FlatNodes nodes,
+    TFMT_ASSIGN_OR_RETURN(FlatNodes nodes,
                           InlineFunctions(file_.model(), [&](const std::string& op) {
                             return targets_own_.contains(op);
                           }));
@@ -82,6 +79,7 @@ class OnnxImporter {
     for (const auto* list : {&proto_.value_info(), &proto_.output()}) {
       for (const ValueInfoProto& info : *list) stated_[info.name()] = &info;
     }
+    SortByNeeds(nodes);
     NoteReads(nodes);
     std::vector<const ValueInfoProto*> inputs;
     for (const ValueInfoProto& input : proto_.input()) {

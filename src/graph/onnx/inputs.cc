@@ -46,7 +46,8 @@ absl::Status AddInput(const ValueInfoProto& input, const Extents& extents, Graph
   for (const std::string& symbol : symbols) {
     if (!symbol.empty() && !extents.contains(symbol)) {
       return Invalid("its dimension ", Quoted(symbol),
-                     " needs an extent for planning, as in --dim ", Quoted(symbol + "=224"));
+                     " needs an extent for planning. Give one in dims, or as in --dim ",
+                     Quoted(symbol + "=224"));
     }
     shape.push_back(symbol.empty() ? DimsOf(input)[static_cast<int>(shape.size())].dim_value()
                                    : extents.at(symbol));

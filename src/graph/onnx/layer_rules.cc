@@ -3,12 +3,11 @@
 #include <cmath>
 
 #include "graph/onnx/lowering.h"
+#include "graph/ops/rewriter.h"
+#include "tfmt/view.h"
 
 namespace tfmt::graph {
 namespace {
-
-// Statistics of a narrow float are kept in f32.
-DType WideType(const Lowering& l) { return l.TypeOf(0) == DType::kF64 ? DType::kF64 : DType::kF32; }
 
 ValueId LowerDropout(Lowering& l) {
   const bool trains = l.Has(2) && l.Number(2) != 0;
@@ -27,13 +26,18 @@ ValueId LowerMaxPool(Lowering& l) {
   return LowerDirectly(l);
 }
 
+// `value` with its last two axes swapped.
+ValueId Swapped(Lowering& l, ValueId value) {
+  const Value& own = l.graph().value(value);
+  if (own.layout->rank() < 2) return value;
+  Dims order = NumbersFrom(0, own.layout->rank());
+  std::swap(order.back(), order[order.size() - 2]);
+  return l.Named(own.name + ".T", "Transpose", {value}, {{"perm", order}});
+}
+
+ValueId LowerMatMul(Lowering& l) { return LowerProduct(l, l.In(0), l.In(1)); }
+
 ValueId LowerGemm(Lowering& l) {
-  const auto matrix = [&](size_t input, const char* key) {
-    if (l.call().Int(key, 0) == 0 || l.RankOf(input) < 2) return l.In(input);
-    Dims order = NumbersFrom(0, l.RankOf(input));
-    std::swap(order.back(), order[order.size() - 2]);
-    return l.Named(l.ValueOf(input).name + ".T", "Transpose", {l.In(input)}, {{"perm", order}});
-  };
   const DType dtype = l.TypeOf(0);
   const auto scaled = [&](ValueId value, const char* key) {
     const double factor = l.call().Float(key, 1);
@@ -42,105 +46,11 @@ ValueId LowerGemm(Lowering& l) {
       return l.Refuse("integers times a fraction");
     return l.Part("Mul", {value, l.Scalar(factor, dtype)});
   };
+  const ValueId x = l.call().Int("transA", 0) != 0 ? Swapped(l, l.In(0)) : l.In(0);
   const ValueId product =
-      scaled(l.Part("MatMul", {matrix(0, "transA"), matrix(1, "transB")}), "alpha");
+      scaled(LowerProduct(l, x, l.In(1), l.call().Int("transB", 0) != 0), "alpha");
   if (!l.Has(2) || l.call().Float("beta", 1) == 0) return product;
   return l.Last("Add", {product, scaled(l.In(2), "beta")});
-}
-
-// `value` has `rank` axes, of which the first counts channels. This lines that up with axis 1 of
-// the node's first input.
-ValueId PerChannel(Lowering& l, ValueId value, int rank = 1) {
-  return l.Part("Unsqueeze", {l.As(value, WideType(l))},
-                {{"axes", NumbersFrom(rank, l.RankOf(0) - 1)}});
-}
-
-struct Moments {
-  ValueId mean;
-  ValueId centred;
-  ValueId variance;
-};
-
-Moments MomentsOf(Lowering& l, ValueId x, const Dims& axes) {
-  const ValueId wide = l.As(x, WideType(l));
-  const ValueId mean = l.Part("ReduceMean", {wide}, {{"axes", axes}});
-  const ValueId centred = l.Part("Sub", {wide, mean});
-  return {mean, centred,
-          l.Part("ReduceMean", {l.Part("Mul", {centred, centred})}, {{"axes", axes}})};
-}
-
-ValueId Deviation(Lowering& l, ValueId variance, DType dtype) {
-  const ValueId epsilon = l.Scalar(l.call().Float("epsilon", 1e-5), dtype);
-  return l.Part("Sqrt", {l.Part("Add", {l.As(variance, dtype), epsilon})});
-}
-
-ValueId ScaledAndShifted(Lowering& l, ValueId x, ValueId scale, ValueId shift) {
-  return l.As(l.Last("Add", {l.Part("Mul", {x, scale}), shift}), l.TypeOf(0));
-}
-
-ValueId LowerTrainingBatchNorm(Lowering& l) {
-  Dims axes = NumbersFrom(2, l.RankOf(0));
-  axes.push_back(0);
-  const Moments moments = MomentsOf(l, l.In(0), axes);
-  const double momentum = l.call().Float("momentum", 0.9);
-  const DType wide = WideType(l);
-  for (size_t i = 1; i < 3 && l.Wants(i); ++i) {
-    const ValueId now =
-        l.Part("Squeeze", {i == 1 ? moments.mean : moments.variance}, {{"axes", axes}});
-    const ValueId old = l.Part("Mul", {l.As(l.In(2 + i), wide), l.Scalar(momentum, wide)});
-    const ValueId both = l.Part("Add", {old, l.Part("Mul", {now, l.Scalar(1 - momentum, wide)})});
-    l.Set(i, l.As(both, l.TypeOf(2 + i)));
-  }
-  const ValueId scale =
-      l.Part("Div", {PerChannel(l, l.In(1)), Deviation(l, moments.variance, wide)});
-  return ScaledAndShifted(l, moments.centred, scale, PerChannel(l, l.In(2)));
-}
-
-// The mean is subtracted first, since folding it into the shift would lose a small difference from
-// a large mean. FoldBatchNorm does fold it after a convolution, which has that error anyway.
-ValueId LowerBatchNorm(Lowering& l) {
-  if (l.call().Int("training_mode", 0) != 0) return LowerTrainingBatchNorm(l);
-  const ValueId scale =
-      l.Part("Div", {l.As(l.In(1), DType::kF64), Deviation(l, l.In(4), DType::kF64)});
-  const int rank = l.RankOf(1);
-  const ValueId centred = l.Part("Sub", {l.As(l.In(0), WideType(l)), PerChannel(l, l.In(3), rank)});
-  return ScaledAndShifted(l, centred, PerChannel(l, scale, rank), PerChannel(l, l.In(2), rank));
-}
-
-ValueId LowerInstanceNorm(Lowering& l) {
-  const Moments moments = MomentsOf(l, l.In(0), NumbersFrom(2, l.RankOf(0)));
-  const ValueId scale =
-      l.Part("Div", {PerChannel(l, l.In(1)), Deviation(l, moments.variance, WideType(l))});
-  return ScaledAndShifted(l, moments.centred, scale, PerChannel(l, l.In(2)));
-}
-
-// Before opset 21 it has a scale and a shift for each group, and since then for each channel.
-ValueId LowerGroupNorm(Lowering& l) {
-  const ValueId groups =
-      l.Part("Reshape", {l.In(0), l.List({0, l.call().Int("num_groups", 1), -1})});
-  const Moments moments = MomentsOf(l, groups, {2});
-  const ValueId normal =
-      l.Part("Div", {moments.centred, Deviation(l, moments.variance, WideType(l))});
-  const ValueId shape = l.Part("Shape", {l.In(0)});
-  if (l.opset() >= 21) {
-    return ScaledAndShifted(l, l.Part("Reshape", {normal, shape}), PerChannel(l, l.In(1)),
-                            PerChannel(l, l.In(2)));
-  }
-  const auto per_group = [&](size_t input) {
-    return l.Part("Unsqueeze", {l.As(l.In(input), WideType(l))}, {{"axes", Dims{1}}});
-  };
-  return l.Last("Reshape", {ScaledAndShifted(l, normal, per_group(1), per_group(2)), shape});
-}
-
-ValueId LowerLayerNorm(Lowering& l) {
-  if (l.Wants(1)) {
-    const int axis = l.Checked(l.call().Axis("axis", -1, l.RankOf(0)), 0);
-    const Moments moments = MomentsOf(l, l.In(0), NumbersFrom(axis, l.RankOf(0)));
-    const ValueId inverse = l.Part("Reciprocal", {Deviation(l, moments.variance, WideType(l))});
-    l.Set(1, l.As(moments.mean, DType::kF32));
-    if (l.Wants(2)) l.Set(2, l.As(inverse, DType::kF32));
-  }
-  return LowerDirectly(l);
 }
 
 ValueId LowerGlobalPool(Lowering& l) {
@@ -185,13 +95,45 @@ ValueId LowerClip(Lowering& l) {
   return l.Last("Clip", {l.In(0)}, bounds);
 }
 
-// Before opset 13 it is over all axes from `axis` on.
+// The index of the first largest element, or of the last. A NaN counts as the largest.
+ValueId LowerArgMax(Lowering& l) {
+  const int axis = l.Checked(l.call().Axis("axis", 0, l.RankOf(0)), 0);
+  const Attributes along = {{"axes", Dims{axis}}};
+  const auto whole = [&](int64_t number) { return l.Constant(TensorOf(Dims{number}, {})); };
+  const ValueId extent = l.Part("Gather", {l.Part("Shape", {l.In(0)}), whole(axis)});
+  const ValueId places = l.Part("Unsqueeze", {l.Part("Range", {whole(0), extent, whole(1)})},
+                                {{"axes", NumbersFrom(1, l.RankOf(0) - axis)}});
+  const ValueId largest = l.Part("Equal", {l.In(0), l.Part("ReduceMax", {l.In(0)}, along)});
+  const ValueId wins = l.Part("Or", {largest, l.Part("IsNaN", {l.In(0)})});
+  const bool last = l.call().Int("select_last_index", 0) != 0;
+  const ValueId index = l.Last(last ? "ReduceMax" : "ReduceMin",
+                               {l.Part("Where", {wins, places, last ? whole(0) : extent})}, along);
+  return l.call().Int("keepdims", 1) != 0 ? index : l.Last("Squeeze", {index}, along);
+}
+
+// The sum of the exponentials is 1 plus a rest. Softplus(Log(rest)) is its logarithm, even where
+// the rest is too small to change the 1.
+ValueId LogSoftmaxOf(Lowering& l, ValueId given, const Dims& axes) {
+  const Attributes along = {{"axes", axes}};
+  const ValueId x = l.As(given, WideType(l));
+  const ValueId below = l.Part("Sub", {x, l.Part("ReduceMax", {x}, along)});
+  const ValueId tops = l.As(l.Part("Equal", {below, l.Scalar(0, WideType(l))}), WideType(l));
+  const ValueId others =
+      l.Part("ReduceSum", {l.Part("Sub", {l.Part("Exp", {below}), tops})}, along);
+  const ValueId ties =
+      l.Part("Sub", {l.Part("ReduceSum", {tops}, along), l.Scalar(1, WideType(l))});
+  const ValueId logarithm = l.Part("Softplus", {l.Part("Log", {l.Part("Add", {others, ties})})});
+  return l.As(l.Last("Sub", {below, logarithm}), l.TypeOf(0));
+}
+
+// Before opset 13 these are over all axes from `axis` on.
 ValueId LowerSoftmax(Lowering& l) {
   const int rank = l.RankOf(0);
-  const Attributes axis = {
-      {"axis", Dims{l.Checked(l.call().Axis("axis", l.opset() < 13 ? 1 : -1, rank), 0)}}};
-  if (l.opset() >= 13 || OpCall{axis}.Int("axis", 0) == rank - 1)
-    return l.Last("Softmax", {l.In(0)}, axis);
+  const int first = l.Checked(l.call().Axis("axis", l.opset() < 13 ? 1 : -1, rank), 0);
+  const Dims axes = NumbersFrom(first, l.opset() < 13 ? rank : first + 1);
+  if (l.node().op == "LogSoftmax") return LogSoftmaxOf(l, l.In(0), axes);
+  const Attributes axis = {{"axis", Dims{first}}};
+  if (axes.size() == 1) return l.Last("Softmax", {l.In(0)}, axis);
   return l.Last("Reshape", {l.Part("Softmax", {l.Part("Flatten", {l.In(0)}, axis)}),
                             l.Part("Shape", {l.In(0)})});
 }
@@ -208,11 +150,8 @@ constexpr LoweringRule kLayerRules[] = {
     {"Conv", LowerConv, 2},
     {"ConvTranspose", LowerConv, 2},
     {"MaxPool", LowerMaxPool},
+    {"MatMul", LowerMatMul, 2},
     {"Gemm", LowerGemm, 2},
-    {"BatchNormalization", LowerBatchNorm, 5},
-    {"InstanceNormalization", LowerInstanceNorm, 3},
-    {"GroupNormalization", LowerGroupNorm, 3},
-    {"LayerNormalization", LowerLayerNorm, 2},
     {"GlobalAveragePool", LowerGlobalPool},
     {"GlobalMaxPool", LowerGlobalPool},
     {"ReduceMean", LowerReduction, 1, "1"},
@@ -223,6 +162,8 @@ constexpr LoweringRule kLayerRules[] = {
     {"CumSum", LowerCumSum, 2, "1"},
     {"Clip", LowerClip},
     {"Softmax", LowerSoftmax},
+    {"LogSoftmax", LowerSoftmax},
+    {"ArgMax", LowerArgMax},
     {"Sum", LowerChain},
     {"Min", LowerChain},
     {"Max", LowerChain},
@@ -231,6 +172,15 @@ constexpr LoweringRule kLayerRules[] = {
 }  // namespace
 
 absl::Span<const LoweringRule> LayerRules() { return kLayerRules; }
+
+ValueId LowerProduct(Lowering& l, ValueId x, ValueId weights, bool transposes) {
+  if (weights == kNoValue) return weights;
+  const Value own = l.graph().value(weights);
+  if (!IsConstant(own) || !own.quantized || own.layout->rank() != 2)
+    return l.Last("MatMul", {x, transposes ? Swapped(l, weights) : weights});
+  if (!transposes) weights = l.Constant(Permute(*own.data, {1, 0}), own.name + ".T");
+  return l.Last("MatMul", {x, weights}, {{"transB", Dims{1}}});
+}
 
 ValueId LowerConvolution(Lowering& l, std::string_view op, std::vector<ValueId> inputs) {
   if (const int64_t groups = l.call().Int("group", 1); groups != 1 && l.RankOf(1) > 0) {

@@ -11,7 +11,7 @@ namespace tfmt::graph {
 namespace {
 
 std::optional<LoweringRule> RuleFor(std::string_view op) {
-  for (const auto rules : {ShapeRules(), LayerRules(), QuantizationRules()}) {
+  for (const auto rules : {ShapeRules(), LayerRules(), NormalizationRules(), QuantizationRules()}) {
     for (const LoweringRule& rule : rules) {
       if (rule.op == op) return rule;
     }

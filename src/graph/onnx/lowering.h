@@ -42,6 +42,7 @@ class Lowering {
         results_(names.size(), kNoValue) {}
 
   const Node& node() const { return node_; }
+  const Graph& graph() const { return graph_; }
   OpCall call() const { return {node_.attributes}; }
   int64_t opset() const { return opset_; }
 
@@ -106,10 +107,19 @@ struct LoweringRule {
 
 absl::Span<const LoweringRule> ShapeRules();
 absl::Span<const LoweringRule> LayerRules();
+absl::Span<const LoweringRule> NormalizationRules();
 absl::Span<const LoweringRule> QuantizationRules();
+
+// The dtype for sums and statistics of the node's first input.
+inline DType WideType(const Lowering& l) {
+  return l.TypeOf(0) == DType::kF64 ? DType::kF64 : DType::kF32;
+}
 
 // The rule for an operation that has the same form in ONNX and in tfmt.
 ValueId LowerDirectly(Lowering& l);
+// Adds a MatMul of `x` and `weights`, which are first transposed if `transposes` says so. Quantized
+// weights get the shape (outputs, inputs), in which they can convert to an encoding.
+ValueId LowerProduct(Lowering& l, ValueId x, ValueId weights, bool transposes = false);
 // Adds a Conv or ConvTranspose with the node's attributes. Groups become an axis of the weights.
 ValueId LowerConvolution(Lowering& l, std::string_view op, std::vector<ValueId> inputs);
 

@@ -139,7 +139,7 @@ ValueId LowerIntegerProduct(Lowering& l) {
   const ValueId weights =
       packed ? l.Constant(*packed, l.ValueOf(1).name) : centred(1, slides ? l.RankOf(1) - 1 : 0);
   const std::vector<ValueId> inputs = {centred(0, l.RankOf(0) > 1 ? 1 : 0), weights};
-  return slides ? LowerConvolution(l, "Conv", inputs) : l.Last("MatMul", inputs);
+  return slides ? LowerConvolution(l, "Conv", inputs) : LowerProduct(l, inputs[0], inputs[1]);
 }
 
 ValueId LowerMatMulNBits(Lowering& l) {

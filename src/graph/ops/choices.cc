@@ -23,10 +23,12 @@ absl::Status CheckUsable(const Graph& graph, const Node& node, const Choice& cho
   if (!std::isfinite(choice.cost)) return Invalid("its cost is ", choice.cost);
   if (choice.inputs.size() != node.inputs.size() ||
       choice.other_outputs.size() >= node.outputs.size()) {
-    return Invalid("the node has ", CountText(std::ssize(node.inputs), "input"), " and ",
-                   CountText(std::ssize(node.outputs), "result"),
-                   ", and the choice has formats for ", choice.inputs.size(), " and ",
-                   choice.other_outputs.size() + 1);
+    return Invalid(
+        "the node has ", CountText(std::ssize(node.inputs), "input"), " and ",
+        CountText(std::ssize(node.outputs), "result"), ", and the choice has formats for ",
+        choice.inputs.size(), " and ", choice.other_outputs.size() + 1,
+        OwnInputCount(node) < node.inputs.size() ? "; its last inputs are the operands of post-ops"
+                                                 : "");
   }
   for (size_t i = 0; i < node.outputs.size(); ++i)
     TFMT_RETURN_IF_ERROR(

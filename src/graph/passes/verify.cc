@@ -14,8 +14,14 @@ absl::Status Verify(const Graph& graph, const Target& target) {
   for (const Node& node : graph.nodes()) {
     const Value& result = graph.value(node.outputs[0]);
     const std::string name = Cat(Printable(node.op), " ", Quoted(result.name));
-    if (IsDeferred(node) || !HasLayouts(graph, node))
-      return absl::UnimplementedError(Cat("the shapes of ", name, " are not known before a run"));
+    if (IsDeferred(node)) {
+      return absl::UnimplementedError(
+          Cat("the shapes of ", name, " are not known before a run; if it follows one of the ",
+              "target's own operators, give the target to the importer too"));
+    }
+    if (!HasLayouts(graph, node))
+      return absl::UnimplementedError(
+          Cat("neither the graph nor the target gives the shapes of ", name));
     if (!node.post_ops.empty() && !target.CanFuse(graph, node))
       return Invalid("the target cannot fuse the post-ops of ", name);
     if (Accepts(target, graph, node)) continue;

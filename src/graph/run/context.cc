@@ -51,6 +51,8 @@ absl::Status CheckShapes(const Graph& graph, const Inputs& inputs) {
       const std::string& symbol = wanted.symbols[axis];
       const int64_t planned = wanted.layout->shape()[axis];
       pattern += Cat(axis > 0 ? "," : "", symbol.empty() ? Cat(planned) : Printable(symbol));
+      if (const auto set = extents.find(symbol); set != extents.end())
+        pattern += Cat("=", set->second);
       fits = fits && shape[axis] == (symbol.empty()
                                          ? planned
                                          : extents.try_emplace(symbol, shape[axis]).first->second);

@@ -34,6 +34,7 @@ class Schedule {
   class Builder;
 
   std::vector<Task> tasks_;
+  std::vector<size_t> first_tasks_;  // One for each step.
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
   std::vector<Step> steps_;

@@ -63,7 +63,10 @@ class PythonTarget final : public graph::Target {
  private:
   template <typename... Arguments>
   nb::object Ask(const char* method, Arguments&&... arguments) const {
-    return Callable{object_.attr(method)}(std::forward<Arguments>(arguments)...);
+    nb::object answer = Callable{object_.attr(method)}(std::forward<Arguments>(arguments)...);
+    if (answer.is_none() && std::string_view(method) != "can_fuse")
+      Raise(PyExc_TypeError, Cat("the target's method ", method, " returned None"));
+    return answer;
   }
 
   nb::handle object_;

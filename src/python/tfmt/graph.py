@@ -86,14 +86,23 @@ def import_onnx(
     `dims` gives symbolic dimensions their extents for planning. A batch is 1 by default. Nodes
     with one of `target`'s operators stay as they are, and it gives their results' shapes.
     """
+    if isinstance(dims, Target):
+        raise TypeError("the second argument is dims; give the target as target=")
     return _graph.import_onnx(path, dict(dims or {}), for_passes(target))
 
 
 def optimize(graph: Graph, target: Target | None = None) -> Graph:
-    """Runs all the passes. For oneDNN, the default, it warns if a Model would refuse the result."""
+    """Runs all the passes, by default for oneDNN.
+
+    It warns if a Model would refuse the result, or if a target of your own could not run it.
+    """
     optimized = _graph.optimize(graph, for_passes(target))
-    runs_models = target is None or (isinstance(target, BuiltIn) and target.runs_models)
-    if runs_models and (names := unsupported_operations(optimized)):
+    if target is not None and not isinstance(target, BuiltIn):
+        try:
+            verify(optimized, target)
+        except ValueError as error:
+            warnings.warn(str(error), stacklevel=2)
+    elif (target is None or target.runs_models) and (names := unsupported_operations(optimized)):
         warnings.warn(f"a Model cannot run these operations: {names}", stacklevel=2)
     return optimized
 
@@ -166,6 +175,8 @@ def count_reorders(graph: Graph, target: Target | None = None) -> ReorderCount:
 
 def save(path: Path, graph: Graph, metadata: Mapping[str, str] | None = None) -> None:
     """Writes the graph and its weights, as they lie, into one .tfmt file."""
+    if isinstance(path, Graph):
+        raise TypeError("save takes the path first, and then the graph")
     _graph.save(path, graph, checked_metadata(metadata))
 
 
