@@ -24,7 +24,7 @@ namespace tfmt::graph {
 class Model {
  public:
   // Both refuse a graph that cannot run, and name all its unsupported operations. Open makes the
-  // kernels while a second thread checks the weights' checksums.
+  // kernels on a thread of its own while it verifies the weights' checksums.
   static absl::StatusOr<Model> Create(Graph graph);
   static absl::StatusOr<Model> Open(const std::string& path, const OpenOptions& options = {});
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <future>
 
 #include "graph/ir/storage.h"
@@ -17,11 +18,39 @@ namespace {
 // Reading a graph looks at the elements of smaller tensors, so those are checked at once.
 constexpr int64_t kLeastBytesCheckedLater = 16 << 10;
 
-absl::Status VerifyAll(const Archive& archive, absl::Span<const std::string> names) {
-  const onednn::PlannedThreads one(1);
-  for (const std::string& name : names) TFMT_RETURN_IF_ERROR(archive.Verify(name));
-  return absl::OkStatus();
-}
+// Verifies an archive's large tensors, on every thread that calls Help.
+class LargeTensorChecks {
+ public:
+  explicit LargeTensorChecks(const Archive& archive) : archive_(archive) {
+    if (!archive.Contains(kGraphTensor)) return;
+    for (const std::string& name : archive.names()) {
+      if (Covers(name)) checks_.emplace_back(name, absl::OkStatus());
+    }
+  }
+
+  bool empty() const { return checks_.empty(); }
+
+  bool Covers(const std::string& name) const {
+    const absl::StatusOr<StoredTensor> stored = archive_.Describe(name);
+    return name != kGraphTensor && stored.ok() && stored->total_bytes >= kLeastBytesCheckedLater;
+  }
+
+  void Help() {
+    for (size_t i = next_++; i < checks_.size(); i = next_++)
+      checks_[i].second = archive_.Verify(checks_[i].first);
+  }
+
+  // Requires that all helpers are done.
+  absl::Status status() const {
+    for (const auto& [name, status] : checks_) TFMT_RETURN_IF_ERROR(status);
+    return absl::OkStatus();
+  }
+
+ private:
+  const Archive& archive_;
+  std::vector<std::pair<std::string, absl::Status>> checks_;
+  std::atomic<size_t> next_ = 0;
+};
 
 }  // namespace
 
@@ -65,13 +94,13 @@ std::vector<std::string> SharedModel::repacked() const {
   return repacked_;
 }
 
-void SharedModel::ScheduleEarly() {
+void SharedModel::ScheduleEarly(int threads) {
   if (has_deferred_nodes_) return;
-  const onednn::PlannedThreads threads(ThreadCount());
+  const onednn::PlannedThreads planned(threads);
   Workspace workspace;
   absl::StatusOr<Schedule> schedule = Schedule::Create(runnable(), *this, workspace, false);
   // A run that has these shapes will meet the same error.
-  if (schedule.ok()) early_ = {*std::move(schedule), std::move(workspace), ThreadCount()};
+  if (schedule.ok()) early_ = {*std::move(schedule), std::move(workspace), threads};
 }
 
 std::optional<EarlySchedule> SharedModel::TakeEarlySchedule() {
@@ -85,27 +114,32 @@ absl::StatusOr<Model> Model::Create(Graph graph) {
 }
 
 absl::StatusOr<Model> Model::Open(const std::string& path, const OpenOptions& options) {
-  const bool overlaps = options.map && options.checksums == Checksums::kOnFirstAccess;
-  OpenOptions own = options;
-  if (overlaps) own.checksums = Checksums::kNever;
-  TFMT_ASSIGN_OR_RETURN(const Archive archive, Archive::Open(path, own));
-  const auto checked_later = [&](const std::string& name) {
-    const absl::StatusOr<StoredTensor> stored = archive.Describe(name);
-    return name != kGraphTensor && stored.ok() && stored->total_bytes >= kLeastBytesCheckedLater;
+  if (!options.map || options.checksums != Checksums::kOnFirstAccess) {
+    TFMT_ASSIGN_OR_RETURN(Graph graph, LoadGraph(path, options));
+    return Within(Quoted(path), Create(std::move(graph)));
+  }
+  OpenOptions unchecked = options;
+  unchecked.checksums = Checksums::kNever;
+  TFMT_ASSIGN_OR_RETURN(const Archive archive, Archive::Open(path, unchecked));
+  LargeTensorChecks checks(archive);
+  const int threads = ThreadCount();
+  // One more thread reads the graph and makes its kernels, while the usual ones verify the weights.
+  const auto prepare = [&]() -> absl::StatusOr<Model> {
+    TFMT_ASSIGN_OR_RETURN(
+        Graph graph, GraphIn(archive, path, [&](const std::string& name) -> absl::StatusOr<Tensor> {
+          if (!checks.Covers(name)) TFMT_RETURN_IF_ERROR(archive.Verify(name));
+          return archive.Get(name);
+        }));
+    TFMT_ASSIGN_OR_RETURN(Model model, Within(Quoted(path), Create(std::move(graph))));
+    if (!checks.empty()) model.shared_->ScheduleEarly(threads);
+    if (threads == 1) checks.Help();
+    return model;
   };
-  std::vector<std::string> later;
-  if (overlaps && archive.Contains(kGraphTensor))
-    std::copy_if(archive.names().begin(), archive.names().end(), std::back_inserter(later),
-                 checked_later);
-  std::future<absl::Status> checked = std::async(VerifyAll, archive, absl::MakeConstSpan(later));
-  TFMT_ASSIGN_OR_RETURN(
-      Graph graph, GraphIn(archive, path, [&](const std::string& name) -> absl::StatusOr<Tensor> {
-        if (overlaps && !checked_later(name)) TFMT_RETURN_IF_ERROR(archive.Verify(name));
-        return archive.Get(name);
-      }));
-  absl::StatusOr<Model> model = Within(Quoted(path), Create(std::move(graph)));
-  if (model.ok() && !later.empty()) model->shared_->ScheduleEarly();
-  TFMT_RETURN_IF_ERROR(checked.get());
+  std::future<absl::StatusOr<Model>> prepared = std::async(prepare);
+#pragma omp parallel num_threads(threads)
+  checks.Help();
+  absl::StatusOr<Model> model = prepared.get();
+  TFMT_RETURN_IF_ERROR(checks.status());
   return model;
 }
 

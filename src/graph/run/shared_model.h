@@ -33,7 +33,7 @@ class SharedModel {
   std::vector<std::string> repacked() const;
 
   // Makes an early schedule if it can. The first context to ask for one gets it.
-  void ScheduleEarly();
+  void ScheduleEarly(int threads);
   std::optional<EarlySchedule> TakeEarlySchedule();
 
  private:
