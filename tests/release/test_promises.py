@@ -111,6 +111,15 @@ def test_cpp_names(cpp_names):
     assert_recorded("c++", cpp_names)
 
 
+def test_the_c_readers_declarations():
+    code = re.sub(r"//.*|#(?!define TFMT_MAX).*", "", (ROOT / "reader/tfmt_reader.h").read_text())
+    code = re.sub(r"(struct {[^{}]*}|\w+) internal;", "", " ".join(code.split()))
+    names = set(re.findall(r"TFMT_\w+(?: =)? -?\d+|\w+ tfmt_\w+\([^)]*\)", code))
+    for body, name in re.findall(r"typedef struct \w+ {(.*?)} (tfmt_\w+);", code):
+        names |= {f"{name} has {member.strip()}" for member in body.split(";") if member.strip()}
+    assert_recorded("c", names)
+
+
 def test_the_libraries_export_only_what_the_headers_declare(cpp_names):
     public = {name.split()[0].removesuffix("<>") for name in cpp_names}
     private_members = {
