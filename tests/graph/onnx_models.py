@@ -61,12 +61,12 @@ def reference_of(path):
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
 
 
-def assert_close(actual, expected, tolerance=1e-4):
+def assert_close(actual, expected):
     assert list(actual) == list(expected)
     for name, values in expected.items():
         ours = np.asarray(actual[name])
         assert (ours.dtype, ours.shape) == (values.dtype, values.shape)
-        np.testing.assert_allclose(ours, values, 0, tolerance * np.abs(values).max(initial=0))
+        np.testing.assert_allclose(ours, values, 0, 1e-4 * np.abs(values).max(initial=0))
 
 
 def assert_runs_like_onnx_runtime(path):

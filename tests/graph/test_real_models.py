@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from onnx_models import assert_close, is_jit, noise, reference_of
 
@@ -66,16 +67,38 @@ def test_a_classifier_matches_onnx_runtime(name, opset, tmp_path):
         assert_close(context.run(image), reference(image))
 
 
-@pytest.mark.parametrize("name", [*exports.TORCHVISION, *exports.UNETS, *exports.MINILM])
-def test_a_default_export_matches_onnx_runtime_at_any_batch(name, tmp_path):
-    path = exports.export(name, tmp_path)
+def packed(name, folder):
+    """The model in tfmt and in ONNX Runtime. Its file must be no larger than the original."""
+    path = exports.export(name, folder)
     dims = {"sequence_length": 64} if name in exports.MINILM else {}
-    graph.save(tmp_path / "m.tfmt", graph.optimize(graph.import_onnx(path, dims)))
-    model, reference = graph.Model(tmp_path / "m.tfmt"), reference_of(path)
-    # A rounding that differs moves an activation of the quantized model by one of its 255 steps.
-    tolerance = 5 / 255 if name.endswith("quantized") else 1e-4
+    graph.save(folder / "m.tfmt", graph.optimize(graph.import_onnx(path, dims)))
+    original = sum(file.stat().st_size for file in folder.glob(f"{name}.onnx*"))
+    assert (folder / "m.tfmt").stat().st_size < 1.1 * original + 100_000
+    return graph.Model(folder / "m.tfmt"), reference_of(path)
+
+
+@pytest.mark.parametrize("name", [*exports.TORCHVISION, *exports.UNETS, "minilm"])
+def test_a_default_export_matches_onnx_runtime_at_any_batch(name, tmp_path):
+    model, reference = packed(name, tmp_path)
     for batch, length in ((1, 64), (3, 21)):
         inputs = exports.inputs_of(name, batch, length)
-        assert_close(model.run(inputs), reference(inputs), tolerance)
-    original = sum(file.stat().st_size for file in tmp_path.glob(f"{name}.onnx*"))
-    assert (tmp_path / "m.tfmt").stat().st_size < 1.1 * original + 100_000
+        assert_close(model.run(inputs), reference(inputs))
+
+
+def test_the_quantized_minilm_matches_within_its_own_rounding(tmp_path):
+    """One activation that rounds the other way changes all later ones.
+
+    ONNX Runtime differs from itself in that way when its optimizations are turned on.
+    """
+    model, reference = packed("minilm_quantized", tmp_path)
+    unquantized = reference_of(exports.export("minilm", tmp_path))
+    errors = []
+    for batch, length in ((1, 64), (3, 21), (1, 5), (1, 7), (1, 9), (2, 6), (2, 11)):
+        inputs = exports.inputs_of("minilm", batch, length)
+        ours, theirs, exact = (
+            np.asarray(run(inputs)["last_hidden_state"])
+            for run in (model.run, reference, unquantized)
+        )
+        errors.append(np.linalg.norm(ours - theirs) / np.linalg.norm(exact - theirs))
+    assert max(errors) < 1
+    assert np.median(errors) < 1e-3
