@@ -33,6 +33,7 @@ tfmt_add_component(
           io/system+io+io/tfmt+io/foreign+io/foreign/gguf+io/foreign/folder
           io/archive+plugin+convert+interop+interop/dlpack
   HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/status.cc core/text.cc
+          core/quantization_parts.cc core/encoding/encoding.cc core/encoding/terms.cc
           formats/tag.cc compute/expr/compile.cc compute/expr/program.cc
           compute/expr/promotion.cc convert/glob.cc convert/rule_index.cc
   PUBLIC absl::status absl::statusor absl::span absl::inlined_vector

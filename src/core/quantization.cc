@@ -3,7 +3,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/arithmetic.h"
 #include "core/map_checks.h"
 #include "core/map_edit.h"
 #include "core/status.h"
@@ -19,18 +18,13 @@ absl::StatusOr<Tensor> ScalarTensor(DType dtype, T value) {
   return tensor;
 }
 
-absl::StatusOr<Tensor> WithMap(const Tensor& tensor, const IndexMap& map) {
-  TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::FromMap(tensor.dtype(), map, {}, false));
-  return Tensor::Wrap(layout, tensor.storage());
-}
-
 // `tensor` with unit axes before it, up to axis `first`, and after it, up to `rank`.
 absl::StatusOr<Tensor> WithUnitAxes(const Tensor& tensor, int first, int rank) {
   if (tensor.rank() == rank) return tensor;
   IndexMap map = tensor.layout().map();
   for (int axis = 0; axis < first; ++axis) InsertAxis(map, 0, 1);
   while (map.rank() < rank) InsertAxis(map, map.rank(), 1);
-  return WithMap(tensor, map);
+  return BareView(tensor, map);
 }
 
 absl::Status CheckParameterTypes(const Quantization& q, DType stored) {
@@ -121,54 +115,6 @@ absl::StatusOr<Tensor> Tensor::WithQuantization(const Quantization& quantization
     TFMT_RETURN_IF_ERROR(SpreadParameters(*q->zero_points, result).status());
   }
   return result;
-}
-
-absl::InlinedVector<const Tensor*, 3> PartsOf(const Tensor& tensor) {
-  absl::InlinedVector<const Tensor*, 3> parts = {&tensor};
-  if (const Quantization* quantization = tensor.quantization()) {
-    parts.push_back(&quantization->scales);
-    if (quantization->zero_points) parts.push_back(&*quantization->zero_points);
-  }
-  return parts;
-}
-
-absl::StatusOr<Tensor> SpreadParameters(const Tensor& parameters, const Tensor& quantized) {
-  return SpreadParameters(parameters, quantized.shape(), quantized.quantization()->groups);
-}
-
-absl::StatusOr<Tensor> SpreadParameters(const Tensor& parameters, DimSpan shape,
-                                        const std::optional<Groups>& groups) {
-  IndexMap map = parameters.layout().map();
-  const auto misfit = [&] {
-    return Invalid("scales or zero points ", parameters.shape(), " do not fit shape ", shape,
-                   groups ? Cat(" in groups of ", groups->size, " along axis ", groups->axis) : "");
-  };
-  if (groups) {
-    // The place in the group is one more digit, which does not move the address.
-    const int axis = groups->axis;
-    const int64_t extent = shape[axis];
-    const Window& window = groups->window;
-    const int64_t reach = CappedProduct(window.step, extent);
-    if (!InLimit(window.origin) || !InLimit(window.step) || !InLimit(reach)) return misfit();
-    const auto [first, last] =
-        std::minmax({window.origin, window.origin + window.step * (extent - 1)});
-    if (extent > 0 && (first < 0 || last / groups->size + 1 != map.shape[axis])) return misfit();
-    SimplifyAxis(map, axis);
-    const Window own = map.windows[axis];
-    if (std::abs(own.step) != 1) {
-      return Invalid("the scales or zero points of groups cannot be a slice with a step through ",
-                     "blocks; copy them first");
-    }
-    map.digits.push_back({axis, groups->size, 0});
-    map.shape[axis] = extent;
-    map.windows[axis] = {CappedProduct(own.origin + (own.step < 0 ? 1 : 0), groups->size) -
-                             (own.step < 0 ? 1 : 0) + own.step * window.origin,
-                         own.step * window.step};
-    if (!CheckMap(map).ok()) return misfit();
-  }
-  const std::optional<IndexMap> spread = BroadcastMap(map, shape);
-  if (!spread) return misfit();
-  return WithMap(parameters, *spread);
 }
 
 }  // namespace tfmt

@@ -11,20 +11,6 @@
 namespace tfmt {
 namespace {
 
-// True if the stored numbers can be copied as they are.
-bool SharesQuantization(const Tensor& a, const Tensor& b) {
-  if (a.quantization() == nullptr || b.quantization() == nullptr || a.dtype() != b.dtype() ||
-      a.quantization()->groups != b.quantization()->groups) {
-    return false;
-  }
-  const auto ours = PartsOf(a);
-  const auto theirs = PartsOf(b);
-  return std::equal(ours.begin() + 1, ours.end(), theirs.begin() + 1, theirs.end(),
-                    [](const Tensor* x, const Tensor* y) {
-                      return x->storage().data == y->storage().data && x->layout() == y->layout();
-                    });
-}
-
 // Whether all that `wanted` owns beside its elements is owned by `stored` too.
 bool HasPaddingOf(const Layout& stored, const Layout& wanted) {
   const bool has_gaps = !GapsOf(wanted).empty();

@@ -11,7 +11,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "compute/kernels/arrays.h"
-#include "core/encoding/encoding.h"
+#include "core/encoding/terms.h"
 
 namespace tfmt {
 
@@ -56,10 +56,6 @@ using FieldCells = absl::InlinedVector<Cells, 8>;
 
 inline int NumberBytes(const Encoding::Field& field) {
   return field.bits <= 8 ? 1 : field.bits <= 16 ? 2 : 4;
-}
-// What a field's numbers are held with added.
-inline uint32_t BiasOf(const Encoding::Field& field) {
-  return IsSigned(field.dtype) && !IsFloat(field.dtype) ? uint32_t{1} << (field.bits - 1) : 0;
 }
 // How many cells of `field` a rectangle of `size` has. Whole cells fill the rectangle.
 Extents CellCount(const Encoding::Field& field, Extents size);

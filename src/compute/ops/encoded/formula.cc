@@ -150,15 +150,6 @@ AffineTerms EvaluateTerms(const Encoding& encoding, const FieldCells& fields, Ar
           EvaluateTerm(encoding, kOffset, fields, arena)};
 }
 
-int64_t GroupSize(const Encoding& encoding) {
-  for (const int term : {kScale, kZero, kOffset}) {
-    for (const Encoding::Node& node : encoding.terms[term]) {
-      if (node.reads_field()) return encoding.fields[node.field].cell.columns;
-    }
-  }
-  return kWholeAxis;
-}
-
 Cells GroupsInOrder(const Encoding& encoding, int64_t columns, Arena& arena) {
   const Encoding::Field& field = encoding.fields[encoding.groups];
   const Cells groups = arena.New({1, columns}, NumberBytes(field));
@@ -197,23 +188,6 @@ absl::StatusOr<AffineTerms> GatherGroups(const Encoding& encoding, const FieldCe
     }
   }
   return terms;
-}
-
-const Encoding::Field* ByteCodeField(const Encoding& encoding) {
-  const Encoding::Term& code = encoding.terms[kCode];
-  if (code.size() != 1 || code[0].op != Encoding::Op::kField) return nullptr;
-  const Encoding::Field& field = encoding.fields[code[0].field];
-  return !IsFloat(field.dtype) && field.bits <= 8 && field.cell == Extents{} ? &field : nullptr;
-}
-
-bool IsWholeTerm(const Encoding& encoding, int term) {
-  const Encoding::Term& nodes = encoding.terms[term];
-  return std::all_of(nodes.begin(), nodes.end(), [&](const Encoding::Node& node) {
-    if (node.op == Encoding::Op::kField) return !IsFloat(encoding.fields[node.field].dtype);
-    if (node.op == Encoding::Op::kNumber)
-      return std::abs(node.number) <= 1 << 16 && node.number == std::floor(node.number);
-    return node.op == Encoding::Op::kAdd || node.op == Encoding::Op::kSubtract;
-  });
 }
 
 AffineGroups LineUp(const AffineTerms& terms, Extents size, Arena& arena) {

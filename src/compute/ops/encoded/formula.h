@@ -29,15 +29,8 @@ AffineTerms EvaluateTerms(const Encoding& encoding, const FieldCells& fields, Ar
 // whole rows. Refuses the number of a group that does not exist.
 absl::StatusOr<AffineTerms> GatherGroups(const Encoding& encoding, const FieldCells& fields,
                                          AffineTerms terms, Arena& arena);
-// The columns in each group of an encoding that has groups.
-int64_t GroupSize(const Encoding& encoding);
 // The cells of its field of groups, if the groups are runs of neighbours.
 Cells GroupsInOrder(const Encoding& encoding, int64_t columns, Arena& arena);
-
-// The field that is the code as it stands, if that is an integer of up to 8 bits for each value.
-const Encoding::Field* ByteCodeField(const Encoding& encoding);
-// Whether a term is a small whole number, whatever its fields hold.
-bool IsWholeTerm(const Encoding& encoding, int term);
 
 // The terms for the kernels, over a rectangle of `size`.
 AffineGroups LineUp(const AffineTerms& terms, Extents size, Arena& arena);

@@ -14,23 +14,6 @@ absl::Status Inexact(const Parts&... parts) {
   return absl::FailedPreconditionError(Cat(parts...));
 }
 
-bool SameType(const Encoding::Field& a, const Encoding::Field& b) {
-  return a.dtype == b.dtype && a.bits == b.bits;
-}
-
-bool IsConstant(const Encoding::Term& term) {
-  return std::none_of(term.begin(), term.end(), std::mem_fn(&Encoding::Node::reads_field));
-}
-
-// What is taken from the byte that holds a code, if that is a constant.
-std::optional<float> WholeZero(const Encoding& encoding) {
-  const Encoding::Field* code = ByteCodeField(encoding);
-  if (code == nullptr || !IsConstant(encoding.terms[kZero]) || !IsWholeTerm(encoding, kZero))
-    return std::nullopt;
-  Arena arena;
-  return *EvaluateTerm(encoding, kZero, {}, arena).floats() + static_cast<float>(BiasOf(*code));
-}
-
 // Whether each of `scales` times any byte is exact in f32.
 bool AreShort(const Cells& scales) {
   return std::all_of(scales.floats(), scales.floats() + scales.size(), [](float scale) {
@@ -58,54 +41,12 @@ absl::Status TermDoesNotFit(const Encoding& encoding, int term) {
 
 }  // namespace
 
-Recoder::Recoder(const Encoding& from, const Encoding& to)
-    : from_(from), to_(to), origins_(to.fields.size(), -1) {}
-
-bool Recoder::CopyIfAlike(int term) {
-  const Encoding::Term& ours = from_.terms[term];
-  const Encoding::Term& theirs = to_.terms[term];
-  std::vector<int> origins = origins_;
-  const auto alike = [&](const Encoding::Node& a, const Encoding::Node& b) {
-    if (a.op != b.op || !a.reads_field()) return a.op == b.op && a.number == b.number;
-    if (a.op == Encoding::Op::kLookUp && from_.tables[a.table].values != to_.tables[b.table].values)
-      return false;
-    const int before = std::exchange(origins[b.field], a.field);
-    return SameType(from_.fields[a.field], to_.fields[b.field]) &&
-           (before < 0 || before == a.field);
-  };
-  if (!std::equal(ours.begin(), ours.end(), theirs.begin(), theirs.end(), alike)) return false;
-  origins_ = std::move(origins);
-  return copied_[term] = true;
-}
-
 absl::StatusOr<Recoder> Recoder::Create(Format from, Format to) {
   Recoder recoder(*EncodingOf(from), *EncodingOf(to));
   const Encoding& source = recoder.from_;
   const Encoding& target = recoder.to_;
-  for (int i = 0; i < std::ssize(source.fields); ++i) {
-    const Encoding::Field& field = source.fields[i];
-    if (!field.carried) continue;
-    const int home = target.FindField(field.name);
-    if (home < 0 || !target.fields[home].carried || !SameType(field, target.fields[home])) {
-      return Inexact("the destination has no place for field ", field.name);
-    }
-    recoder.origins_[home] = i;
-  }
-  const std::vector<int> before = recoder.origins_;
-  bool copies_codes = recoder.CopyIfAlike(kCode) && recoder.CopyIfAlike(kZero);
-  if (!copies_codes) {
-    recoder.origins_ = before;
-    recoder.copied_ = {};
-  }
-  // Signed codes are held as unsigned ones with a zero are.
-  if (!copies_codes && WholeZero(source) && WholeZero(source) == WholeZero(target) &&
-      ByteCodeField(source)->bits == ByteCodeField(target)->bits) {
-    recoder.origins_[target.terms[kCode][0].field] = source.terms[kCode][0].field;
-    copies_codes = recoder.copied_[kCode] = recoder.copied_[kZero] = true;
-  }
-  if (copies_codes && recoder.CopyIfAlike(kScale) && recoder.CopyIfAlike(kOffset)) return recoder;
-  recoder.origins_ = before;
-  recoder.copied_ = {};
+  TFMT_ASSIGN_OR_RETURN(recoder.origins_, CarriedOrigins(source, target));
+  if (CopyFormulaIfAlike(source, target, recoder.origins_)) return recoder;
   recoder.dials_ = Dials::For(target);
   if (!recoder.dials_) return Inexact("the destination takes only copies of codes like its own");
   const std::optional<Dial> codes = Dial::For(source, source.terms[kCode]);
@@ -114,7 +55,8 @@ absl::StatusOr<Recoder> Recoder::Create(Format from, Format to) {
     const float factor = std::abs(codes->extreme() / recoder.dials_->code.extreme());
     if (factor == std::ldexp(1.F, std::ilogb(factor))) recoder.scale_factor_ = factor;
   }
-  if (recoder.scale_factor_ == 1) recoder.CopyIfAlike(kScale);
+  recoder.copies_scale_ =
+      recoder.scale_factor_ == 1 && CopyTermIfAlike(source, target, kScale, recoder.origins_);
   return recoder;
 }
 
@@ -232,7 +174,7 @@ absl::Status Recoder::ConvertTerms(const FieldCells& in, Extents size, FieldCell
   if (scale_factor_ != 1)
     terms.scale =
         Combine(Encoding::Op::kMultiply, terms.scale, arena.Constant(scale_factor_), arena);
-  if (!copied_[kScale] && !dials_->scale.Match(terms.scale, out, arena))
+  if (!copies_scale_ && !dials_->scale.Match(terms.scale, out, arena))
     return TermDoesNotFit(to_, kScale);
   TFMT_ASSIGN_OR_RETURN(std::optional<Cells> shift, ConvertShift(terms, out, arena));
   if (shift && from_.groups >= 0) {

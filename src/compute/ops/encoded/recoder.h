@@ -28,9 +28,8 @@ class Recoder {
   std::optional<std::vector<int>> Copies() const;
 
  private:
-  Recoder(const Encoding& from, const Encoding& to);
+  Recoder(const Encoding& from, const Encoding& to) : from_(from), to_(to) {}
 
-  bool CopyIfAlike(int term);
   absl::Status ConvertGroups(const FieldCells& in, Extents size, FieldCells& out,
                              Arena& arena) const;
   absl::Status ConvertTerms(const FieldCells& in, Extents size, FieldCells& out,
@@ -46,8 +45,8 @@ class Recoder {
 
   const Encoding& from_;
   const Encoding& to_;
-  std::vector<int> origins_;  // For each field of the destination, the one it copies, or -1.
-  std::array<bool, kTermCount> copied_ = {};
+  FieldOrigins origins_;
+  bool copies_scale_ = false;
   std::optional<Dials> dials_;  // Of the destination, unless all terms are copied.
   float scale_factor_ = 1;      // For tables of which one is a multiple of the other.
 };
