@@ -41,6 +41,11 @@ if(TFMT_WITH_ONEDNN)
 endif()
 if(TFMT_WITH_OPENCL)
   tfmt_add_tests(interop/opencl tfmt_opencl_internal)
+  # interop/opencl/driver.cc stands between tfmt and these functions.
+  foreach(name GetDeviceInfo CreateImage GetMemObjectInfo EnqueueMapImage EnqueueUnmapMemObject
+               EnqueueWriteBuffer EnqueueReadBuffer)
+    target_link_options(opencl_tests PRIVATE LINKER:--wrap=cl${name})
+  endforeach()
 endif()
 if(TFMT_WITH_GRAPH)
   tfmt_add_tests(graph tfmt_graph_internal)

@@ -56,7 +56,7 @@ enum class Placement {
 };
 
 // The image or buffer that holds `tensor`, for as long as that lives; null for a host tensor. A
-// view's offsets count from its start.
+// view's offsets count from its start. See ImageOver for an image over host memory.
 cl_mem MemoryOf(const Tensor& tensor);
 
 // A command queue, in order or not, and the kernels built for it. Copies share both, and many
@@ -85,18 +85,27 @@ class Queue {
   // Uninitialized. An image past the limits is refused with an `axis` that would fit.
   absl::StatusOr<Tensor> Allocate(const Layout& layout,
                                   Placement placement = Placement::kByFormat) const;
-  // A tensor over the caller's buffer or RGBA image, which it retains.
+  // A tensor over the caller's buffer or RGBA image, which it retains. Write-only memory is refused
+  // as the input of a kernel, and read-only memory as a destination.
   absl::StatusOr<Tensor> Adopt(cl_mem memory, const Layout& layout) const;
   // An image over the memory of `tensor`, whose format is an `image2d`: host memory, through
   // CL_MEM_USE_HOST_PTR, or a buffer if the device has images_over_buffers.
+  //
+  // A device may keep a copy of host memory, so calls map and unmap such an image. Each reads what
+  // the host has written, and the host has a call's results once that has ended. After MemoryOf,
+  // your own kernels may have written the image, so send the host's changes with Reorder.
   absl::StatusOr<Tensor> ImageOver(const Tensor& tensor) const;
 
   // As tfmt::Reorder, where either side or both are on the device. A copy to the host has ended
   // when this returns. So has one from the host, unless `events.done` is set: then leave `source`
-  // unchanged until that event.
+  // unchanged until that event. Quantized and encoded values cross the bus packed.
+  //
+  // A write to an encoded tensor that is more than a copy of fields goes through the host, and so
+  // waits for `events.wait` before it returns.
   absl::Status Reorder(const Tensor& source, const Tensor& destination,
                        const Events& events = {}) const;
-  // As tfmt::Evaluate, in one kernel. All tensors are on the device, and none is quantized.
+  // As tfmt::Evaluate, in one kernel. All tensors are on the device, but the scales and zero points
+  // of a quantized one may be on the host.
   absl::Status Evaluate(const Expr& expression, const Tensor& out, const Events& events = {}) const;
 
   // As tfmt::To, into new memory on the device, and on the host.
@@ -106,8 +115,8 @@ class Queue {
                                   std::optional<DType> dtype = {}, const Events& events = {}) const;
 
   // A stored tensor on the device, in `wanted`. By default it is the first image variant whose
-  // pitch suits the device, else an image with the device's pitch, else the first variant. `copied`
-  // says that it was not uploaded as it lies.
+  // pitch suits the device, else the first image, else the first variant. `copied` says that it is
+  // not a stored variant as that lies.
   absl::StatusOr<LoadedTensor> Load(const Archive& archive, std::string_view name,
                                     std::optional<Format> wanted = {},
                                     const Events& events = {}) const;

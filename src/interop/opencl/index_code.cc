@@ -1,128 +1,132 @@
 #include "interop/opencl/index_code.h"
 
 #include <algorithm>
+#include <numeric>
 
+#include "core/arithmetic.h"
 #include "core/axis_map.h"
 #include "core/text.h"
 
 namespace tfmt::opencl {
+namespace {
 
-Walk::Walk(const Layout& destination)
-    : destination_(destination), extents_(destination.map().shape) {
-  const IndexMap& map = destination.map();
-  if (std::ranges::count(map.shape, 0) > 0) {
-    items_ = 0;
-    return;
-  }
-  if (destination.owns_padding()) {
-    Dims place = extents_ = map.PaddedShape();
-    for (const Digit& digit : map.digits)
-      loops_.push_back({digit.axis, digit.size, place[digit.axis] /= digit.size, digit.stride});
-  } else {
-    for (int axis = 0; axis < map.rank(); ++axis)
-      loops_.push_back(
-          {axis, map.shape[axis], 1, AxisMap::Of(map, axis, map.shape[axis]).stride()});
-  }
-  std::erase_if(loops_, [](const Loop& loop) { return loop.size == 1; });
-  std::stable_sort(loops_.begin(), loops_.end(), [](const Loop& a, const Loop& b) {
-    return std::abs(a.stride) < std::abs(b.stride);
-  });
-  if (destination.owns_padding() && !loops_.empty() && loops_[0].stride == 1 &&
-      loops_[0].place == 1 && loops_[0].size % 4 == 0) {
-    lane_axis_ = loops_[0].axis;
-    loops_[0] = {lane_axis_, loops_[0].size / 4, 4, 4};
-    whole_pixels_ =
-        map.offset % 4 == 0 && std::all_of(loops_.begin(), loops_.end(),
-                                           [](const Loop& loop) { return loop.stride % 4 == 0; });
-  }
-  for (const Loop& loop : loops_) items_ *= loop.size;
-}
-
-// Indices are unsigned, which makes division cheap. Negative terms wrap around to the right sum.
-std::string Walk::Positions() const {
-  std::string code;
-  std::vector<std::string> sums(extents_.size(), "0");
-  for (size_t i = 0; i < loops_.size(); ++i) {
-    const Loop& loop = loops_[i];
-    code += i + 1 == loops_.size() ? Cat("  const Index d", i, " = item;\n")
-                                   : Cat("  const Index d", i, " = item % ", loop.size,
-                                         "; item /= ", loop.size, ";\n");
-    sums[loop.axis] += Cat(" + d", i, " * ", loop.place);
-  }
-  for (size_t axis = 0; axis < sums.size(); ++axis)
-    code += Cat("  const Index p", axis, " = ", sums[axis], ";\n");
-  return code;
-}
-
-std::string Walk::PositionOf(int axis, std::string_view lane) const {
-  return axis == lane_axis_ ? Cat("p", axis, " + ", lane) : Cat("p", axis);
-}
-
-std::string Walk::Indices(std::string_view lane) const {
-  std::string code;
-  for (int axis = 0; axis < destination_.rank(); ++axis) {
-    const int64_t extent = destination_.shape()[axis];
-    const std::string position = PositionOf(axis, lane);
-    code +=
-        Cat("    const Index i", axis, " = ",
-            extents_[axis] > extent ? Cat("min((Index)(", position, "), (Index)", extent - 1, ")")
-                                    : position,
-            ";\n");
-  }
-  return code;
-}
-
-std::string Walk::IsElement(std::string_view lane) const {
-  std::string code = "1";
-  for (int axis = 0; axis < destination_.rank(); ++axis) {
-    if (extents_[axis] > destination_.shape()[axis])
-      code += Cat(" && ", PositionOf(axis, lane), " < ", destination_.shape()[axis]);
-  }
-  return code;
-}
-
-std::string Walk::DestinationOffset() const {
-  if (!destination_.owns_padding()) return OffsetCode(destination_.map());
-  std::string code = Cat("(Index)(", destination_.map().offset);
-  for (size_t i = 0; i < loops_.size(); ++i) code += Cat(" + d", i, " * (Index)", loops_[i].stride);
-  return code + ")";
-}
-
-bool Walk::SharesPixels(const IndexMap& map) const {
-  int64_t base = map.offset;
-  for (int axis = 0; axis < map.rank() && lane_axis_ >= 0; ++axis) {
-    const AxisMap own = AxisMap::Of(map, axis, map.shape[axis]);
-    base += own.base;
-    for (const Place& place : own.places) {
-      const bool is_lane = axis == lane_axis_ && place.value == 1;
-      if (is_lane ? place.stride != 1 || own.window.step != 1 || own.window.origin % 4 != 0
-                  : place.stride % 4 != 0 || (axis == lane_axis_ && place.value % 4 != 0)) {
-        return false;
-      }
+// Takes as many multiples of `divisor` out of `x` as need no division. What remains is never
+// negative, but may reach `divisor` or more.
+Division TakeMultiples(const Index& x, int64_t divisor) {
+  Division parts = {0, x.constant};
+  for (const auto& [name, term] : x.terms) {
+    if (term.factor % divisor == 0) {
+      parts.quotient.terms[name] = {term.factor / divisor, term.most};
+    } else {
+      parts.remainder.terms[name] = term;
     }
   }
-  return lane_axis_ >= 0 && base % 4 == 0;
+  parts.quotient.constant = -CeilDiv(-parts.remainder.Lowest(), divisor);
+  parts.remainder.constant -= parts.quotient.constant * divisor;
+  return parts;
 }
 
-std::string OffsetCode(const IndexMap& map) {
-  int64_t base = map.offset;
-  std::string terms;
+// The largest factor of `divisor` by which `x` can be divided without the kernel's help.
+int64_t FreeFactor(const Index& x, int64_t divisor) {
+  std::vector<int64_t> factors;
+  for (const auto& [name, term] : x.terms) factors.push_back(std::abs(term.factor));
+  std::sort(factors.rbegin(), factors.rend());
+  for (const int64_t factor : factors) {
+    divisor = std::gcd(divisor, factor);
+    if (TakeMultiples(x, divisor).remainder.Highest() < divisor) break;
+  }
+  return divisor;
+}
+
+}  // namespace
+
+Index Index::Variable(const std::string& name, int64_t most) {
+  Index index;
+  if (most > 0) index.terms[name] = {1, most};
+  return index;
+}
+
+int64_t Index::Lowest() const { return -(*this * -1).Highest(); }
+
+int64_t Index::Highest() const {
+  int64_t highest = constant;
+  for (const auto& [name, term] : terms) highest += std::max<int64_t>(term.factor, 0) * term.most;
+  return highest;
+}
+
+bool Index::IsMultipleOf(int64_t n) const {
+  return constant % n == 0 &&
+         std::ranges::all_of(terms, [&](const auto& term) { return term.second.factor % n == 0; });
+}
+
+std::string Index::Text() const {
+  std::string text = Cat(constant);
+  for (const auto& [name, term] : terms) {
+    text += Cat(term.factor < 0 ? " - " : " + ", name,
+                std::abs(term.factor) == 1 ? "" : Cat(" * ", std::abs(term.factor)));
+  }
+  return text;
+}
+
+Index operator+(Index a, const Index& b) {
+  a.constant += b.constant;
+  for (const auto& [name, term] : b.terms) {
+    Index::Term& sum = a.terms[name];
+    sum = {sum.factor + term.factor, term.most};
+    if (sum.factor == 0) a.terms.erase(name);
+  }
+  return a;
+}
+
+Index operator*(Index a, int64_t factor) {
+  if (factor == 0) return 0;
+  a.constant *= factor;
+  for (auto& [name, term] : a.terms) term.factor *= factor;
+  return a;
+}
+
+std::string NameOf(KernelBody& body, const Index& index) {
+  body.NoteIndex(index.Highest());
+  return index.terms.empty() ? index.Text() : body.Let("Index", index.Text());
+}
+
+Division Divide(KernelBody& body, const Index& x, int64_t divisor) {
+  Division outer = TakeMultiples(x, divisor);
+  if (outer.remainder.Highest() < divisor) return outer;
+  const int64_t factor = FreeFactor(outer.remainder, divisor);
+  const Division inner = TakeMultiples(outer.remainder, factor);
+  const std::string name = NameOf(body, inner.quotient);
+  const int64_t rest = divisor / factor;
+  const Index quotient =
+      Index::Variable(body.Let("Index", Cat(name, " / ", rest)), inner.quotient.Highest() / rest);
+  const Index remainder = Index::Variable(body.Let("Index", Cat(name, " % ", rest)), rest - 1);
+  return {outer.quotient + quotient, remainder * factor + inner.remainder};
+}
+
+std::string IsBelow(KernelBody& body, const Position& position, DimSpan limits) {
+  std::string condition;
+  for (size_t axis = 0; axis < limits.size(); ++axis) {
+    if (position[axis].Lowest() >= limits[axis]) return std::string(kNever);
+    if (position[axis].Highest() < limits[axis]) continue;
+    condition +=
+        Cat(condition.empty() ? "" : " && ", NameOf(body, position[axis]), " < ", limits[axis]);
+  }
+  return condition.empty() ? std::string(kAlways) : condition;
+}
+
+Index OffsetAt(KernelBody& body, const IndexMap& map, DimSpan counts, const Position& position) {
+  Index offset = map.offset;
   for (int axis = 0; axis < map.rank(); ++axis) {
-    const AxisMap own = AxisMap::Of(map, axis, map.shape[axis]);
-    base += own.base;
-    const std::string position =
-        own.window == Window{}
-            ? Cat("i", axis)
-            : Cat("((Index)", own.window.origin, " + (Index)", own.window.step, " * i", axis, ")");
-    for (size_t i = 0; i < own.places.size(); ++i) {
-      const Place& place = own.places[i];
-      if (place.stride == 0) continue;
-      terms +=
-          Cat(" + ", position, i + 1 < own.places.size() ? Cat(" % ", own.places[i + 1].value) : "",
-              place.value > 1 ? Cat(" / ", place.value) : "", " * (Index)", place.stride);
+    const AxisMap own = AxisMap::Of(map, axis, counts[axis]);
+    Index left = position[axis] * own.window.step + own.window.origin;
+    for (size_t i = 0; i + 1 < own.places.size(); ++i) {
+      const Division digit = Divide(body, left, own.places[i + 1].value / own.places[i].value);
+      offset = offset + digit.remainder * own.places[i].stride;
+      left = digit.quotient;
     }
+    offset = offset + left * own.places.back().stride + own.base;
   }
-  return Cat("(Index)((Index)", base, terms, ")");
+  return offset;
 }
 
 }  // namespace tfmt::opencl

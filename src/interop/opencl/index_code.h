@@ -1,58 +1,63 @@
-// Index maps in OpenCL C: which elements a work-item has, and where each operand keeps them.
+// Whole numbers that a kernel computes, in a form that the generator can reason about.
 
 #ifndef TFMT_INTEROP_OPENCL_INDEX_CODE_H_
 #define TFMT_INTEROP_OPENCL_INDEX_CODE_H_
 
+#include <map>
 #include <string>
-#include <vector>
 
-#include "tfmt/layout.h"
+#include "interop/opencl/kernel_body.h"
+#include "tfmt/index_map.h"
 
 namespace tfmt::opencl {
 
-// Work-items take the slots of the destination in the order of its memory: one each, or the four
-// lanes of a pixel where it has those. Its own padding is among them.
-class Walk {
- public:
-  explicit Walk(const Layout& destination);
-
-  int64_t items() const { return items_; }
-  int lanes() const { return lane_axis_ < 0 ? 1 : 4; }
-  // Whether the lanes of each item start at a multiple of 4 in the destination.
-  bool has_whole_pixels() const { return whole_pixels_; }
-
-  // Statements that set the positions p0, p1, ... of the first lane from `item`.
-  std::string Positions() const;
-  // Statements that set the indices i0, i1, ... of `lane`, kept within the shape.
-  std::string Indices(std::string_view lane) const;
-  // Whether `lane` is an element, and no padding.
-  std::string IsElement(std::string_view lane) const;
-  // The first lane's offset in the destination.
-  std::string DestinationOffset() const;
-
-  // Whether the elements among an item's lanes are those lanes of one pixel in `map` too.
-  bool SharesPixels(const IndexMap& map) const;
-
- private:
-  struct Loop {
-    int axis;
-    int64_t size;
-    int64_t place;  // The positions that one step covers.
-    int64_t stride;
+// A constant plus multiples of a kernel's variables, each of which is from 0 to a known limit.
+struct Index {
+  struct Term {
+    int64_t factor;
+    int64_t most;
   };
 
-  std::string PositionOf(int axis, std::string_view lane) const;
+  Index(int64_t value = 0) : constant(value) {}  // NOLINT(google-explicit-constructor)
+  static Index Variable(const std::string& name, int64_t most);
 
-  const Layout& destination_;
-  Dims extents_;
-  std::vector<Loop> loops_;  // Inner to outer.
-  int lane_axis_ = -1;
-  bool whole_pixels_ = false;
-  int64_t items_ = 1;
+  int64_t Lowest() const;
+  int64_t Highest() const;
+  bool IsMultipleOf(int64_t n) const;
+  // An expression of the unsigned type `Index`. Negative terms wrap around to the right sum.
+  std::string Text() const;
+
+  int64_t constant;
+  std::map<std::string, Term> terms;
 };
 
-// The offset in `map` of the element at the indices i0, i1, ...
-std::string OffsetCode(const IndexMap& map);
+Index operator+(Index a, const Index& b);
+Index operator*(Index a, int64_t factor);
+
+// An index along each axis.
+using Position = std::vector<Index>;
+
+// The name of a variable that holds `index`, or a literal.
+std::string NameOf(KernelBody& body, const Index& index);
+
+struct Division {
+  Index quotient;
+  Index remainder;
+};
+
+// `x` is never negative when the kernel runs. The kernel divides only what the generator cannot: in
+// (8a + 3) / 32 it divides a by 4, and the remainder is known to be 8 * (a % 4) + 3. So the lanes
+// of a work-item share their divisions, and their addresses still differ by constants.
+Division Divide(KernelBody& body, const Index& x, int64_t divisor);
+
+// The condition that `position` is below `limits` along every axis. It is kAlways or kNever if the
+// generator can tell.
+inline constexpr std::string_view kAlways = "1";
+inline constexpr std::string_view kNever = "0";
+std::string IsBelow(KernelBody& body, const Position& position, DimSpan limits);
+
+// The offset in `map` of `position`, which is below `counts`.
+Index OffsetAt(KernelBody& body, const IndexMap& map, DimSpan counts, const Position& position);
 
 }  // namespace tfmt::opencl
 

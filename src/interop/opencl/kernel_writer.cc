@@ -1,204 +1,171 @@
 #include "interop/opencl/kernel_writer.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "compute/expr/compile.h"
 #include "compute/expr/promotion.h"
-#include "core/axis_map.h"
-#include "interop/opencl/value_code.h"
+#include "interop/opencl/dialect.h"
+#include "interop/opencl/field_code.h"
+#include "interop/opencl/sweep_code.h"
 
 namespace tfmt::opencl {
 namespace {
 
-bool IsImage(const KernelOperand& operand) { return operand.addressing.channel != 0; }
-
-// The suffix of the functions that read and write such an image, and the type of its lanes.
-std::pair<std::string_view, std::string_view> PixelType(cl_channel_type channel) {
-  if (channel == CL_FLOAT || channel == CL_HALF_FLOAT || channel == CL_UNORM_INT8)
-    return {"f", "float"};
-  const bool with_sign =
-      channel == CL_SIGNED_INT8 || channel == CL_SIGNED_INT16 || channel == CL_SIGNED_INT32;
-  return with_sign ? std::pair<std::string_view, std::string_view>("i", "int")
-                   : std::pair<std::string_view, std::string_view>("ui", "uint");
-}
-
-std::string PixelAt(const KernelOperand& operand, std::string_view offset) {
-  const int64_t pitch = operand.addressing.pitch;
-  return Cat("(int2)((int)(", offset, " % ", pitch, " / 4), (int)(", offset, " / ", pitch, "))");
-}
-
-// The bits of a number as `dtype`, which is no narrow float.
-uint64_t BitsOfNumber(const Literal& literal, DType dtype) {
-  const Expr number = literal.dtype == DType::kF64   ? Expr(std::bit_cast<double>(literal.bits))
-                      : literal.dtype == DType::kS64 ? Expr(static_cast<int64_t>(literal.bits))
-                                                     : Expr(literal.bits);
-  uint64_t bits = 0;
-  Fill(*Tensor::Wrap(*Layout::Create(dtype, {}), Storage::Borrow(&bits, sizeof bits)),
-       Cast(number, literal.through))
-      .IgnoreError();
-  return bits;
+// A reorder without a cast moves unsigned integers, unless an image would convert them.
+void KeepBits(DevicePass& pass) {
+  const auto converts = [](const KernelOperand& operand) {
+    return operand.map.placement != nullptr ||
+           (operand.is_image() && StoredTypeOf(operand) != "uint");
+  };
+  if (!pass.OnlyMoves() || std::ranges::any_of(pass.operands, converts)) return;
+  const DType bits = *ParseDType(Cat("u", BitWidth(pass.operands[0].dtype)));
+  for (KernelOperand& operand : pass.operands) operand.dtype = bits;
 }
 
 class KernelWriter {
  public:
-  KernelWriter(const Walk& walk, absl::Span<const KernelOperand> operands)
-      : walk_(walk), operands_(operands.begin(), operands.end()) {}
+  KernelWriter(const DevicePass& pass, const TilePlan& plan)
+      : pass_(pass), plan_(plan), shape_(pass.operands[0].map.shape), body_(plan.items) {}
 
-  KernelSource Write(const ExprNode& root) && {
-    std::vector<const ExprNode*> tensors;
-    for (size_t i = 1; i < operands_.size(); ++i) tensors.push_back(operands_[i].node);
-    const Program program = Compile(root, tensors, {operands_[0].dtype});
-    if (program.values().size() == 1 && program.inputs() == 1) KeepBits();
-    const KernelOperand& out = operands_[0];
-    for (size_t i = 0; i < operands_.size(); ++i) Declare(i);
-    for (const Program::Value& value : program.values()) values_.push_back(Named(CodeOf(value)));
-    const std::string result = ToStored(values_[program.result()]);
-    const std::string_view lane_type =
-        IsImage(out) ? PixelType(out.addressing.channel).second : ElementType(out.dtype);
-    source_.text =
-        Cat(source_.needs_doubles ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "",
-            Prelude(), "typedef ", IsLarge() ? "ulong" : "uint", " Index;\n",
-            "constant sampler_t kExact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | "
-            "CLK_FILTER_NEAREST;\n",
-            "kernel void run(", parameters_,
-            ") {\n  Index item = get_global_id(0);\n  if (item >= ", walk_.items(), ") return;\n",
-            walk_.Positions(), "  Index at;\n  ", lane_type, " lanes[4];\n", pixels_, "  {\n",
-            walk_.Indices("0"), "    at = ", walk_.DestinationOffset(), ";\n", pixel_reads_,
-            "  }\n", "#pragma unroll\n  for (int lane = 0; lane < ", walk_.lanes(), "; ++lane) {\n",
-            walk_.Indices("lane"), body_, "    lanes[lane] = ", walk_.IsElement("lane"), " ? ",
-            result, " : 0;\n  }\n", Store(), "}\n");
-    return std::move(source_);
+  KernelSource Write() && {
+    Declare();
+    const int64_t groups = StepsOf(plan_.tiles);
+    origin_ = PositionAfter(body_, plan_.tiles, shape_.size(),
+                            Index::Variable(body_.Let("Index", dialect::kGroup), groups - 1));
+    for (size_t i = 1; i < pass_.operands.size(); ++i) {
+      if (plan_.stagings[i]) Stage(i);
+    }
+    if (plan_.items > 1 && std::ranges::any_of(plan_.stagings, &std::optional<Staging>::has_value))
+      body_.AddLine(dialect::kBarrier);
+    Sweep{plan_.walk, origin_, shape_, pass_.extents}.Write(
+        body_, [&](const Lanes& lanes) { ComputeAndStore(lanes); });
+    return std::move(body_).Finish(groups);
   }
 
  private:
-  // A reorder without a cast moves unsigned integers, unless an image would convert them.
-  void KeepBits() {
-    const DType dtype = operands_[0].dtype;
-    const auto converts = [](const KernelOperand& operand) {
-      return IsImage(operand) && PixelType(operand.addressing.channel).first != "ui";
-    };
-    if (std::any_of(operands_.begin(), operands_.end(), converts)) return;
-    for (KernelOperand& operand : operands_) operand.dtype = *ParseDType(Cat("u", BitWidth(dtype)));
+  static std::string OperandName(size_t i) { return Cat("t", i); }
+
+  ArrayCode LocalArray(size_t i) const {
+    return {Cat("tile", i), dialect::kLocal, ValueType(pass_.operands[i].dtype), false};
   }
 
-  bool IsLarge() const {
-    return walk_.items() > INT32_MAX / 4 ||
-           std::any_of(operands_.begin(), operands_.end(), [](const KernelOperand& operand) {
-             const Dims padded = operand.map.PaddedShape();
-             return OffsetRange(operand.map, operand.map.shape).second > INT32_MAX ||
-                    std::any_of(padded.begin(), padded.end(),
-                                [](int64_t n) { return n > INT32_MAX; });
-           });
-  }
-
-  void Declare(size_t i) {
-    const KernelOperand& operand = operands_[i];
-    const std::string_view element =
-        i == 0 && BitWidth(operand.dtype) < 8 ? "uint" : ElementType(operand.dtype);
-    parameters_ += Cat(i == 0 ? "" : ", ",
-                       IsImage(operand) ? Cat(i == 0 ? "write" : "read", "_only image2d_t")
-                                        : Cat("global ", i == 0 ? "" : "const ", element, "*"),
-                       " t", i);
-    source_.needs_doubles = source_.needs_doubles || operand.dtype == DType::kF64;
-  }
-
-  Code Named(const Code& value) {
-    const std::string name = Cat("v", values_.size());
-    body_ += Cat("    const ", ValueType(value.dtype), " ", name, " = ", value.text, ";\n");
-    source_.needs_doubles = source_.needs_doubles || value.dtype == DType::kF64;
-    return {name, value.dtype};
-  }
-
-  static std::string InBuffer(const KernelOperand& operand, const std::string& offset) {
-    const Addressing& place = operand.addressing;
-    return place.pitch == place.row ? offset
-                                    : Cat("(", offset, " / ", place.pitch, " * ", place.row, " + ",
-                                          offset, " % ", place.pitch, ")");
-  }
-
-  Code Load(size_t i) {
-    const KernelOperand& operand = operands_[i];
-    const std::string offset = Cat("o", i);
-    const std::string locate =
-        Cat("    const Index ", offset, " = ", OffsetCode(operand.map), ";\n");
-    if (!IsImage(operand)) {
-      body_ += locate;
-      const std::string element = BitWidth(operand.dtype) < 8
-                                      ? Cat("t", i, "[", offset, " / 2] >> ", offset, " % 2 * 4")
-                                      : Cat("t", i, "[", InBuffer(operand, offset), "]");
-      return Decoded(element, operand.dtype);
+  void Declare() {
+    DeclareDestination(body_, pass_.operands[0], OperandName(0));
+    for (size_t i = 1; i < pass_.operands.size(); ++i) {
+      DeclareInput(body_, pass_.operands[i], OperandName(i));
+      if (!plan_.stagings[i]) continue;
+      const ArrayCode array = LocalArray(i);
+      body_.AddLine(Cat(array.space, " ", array.type, " ", array.name, "[",
+                        plan_.stagings[i]->array_size, "];"));
     }
-    const auto [suffix, type] = PixelType(operand.addressing.channel);
-    const bool once = walk_.SharesPixels(operand.map);
-    const std::string pixel = Cat("pixel", i);
-    pixels_ += Cat("  ", type, "4 ", pixel, ";\n");
-    (once ? pixel_reads_ : body_) += Cat(locate, "    ", pixel, " = read_image", suffix, "(t", i,
-                                         ", kExact, ", PixelAt(operand, offset), ");\n");
-    const std::string lane = once ? "lane" : offset + " % 4";
-    const std::string value = Cat("(", lane, " < 2 ? (", lane, " == 0 ? ", pixel, ".x : ", pixel,
-                                  ".y) : (", lane, " == 2 ? ", pixel, ".z : ", pixel, ".w))");
-    if (operand.addressing.channel == CL_UNORM_INT8)
-      return {Cat("(uchar)rint(", value, " * 255)"), operand.dtype};
-    return suffix == "f" ? Code{value, operand.dtype} : Decoded(value, operand.dtype);
-  }
-
-  std::string ToStored(const Code& value) const {
-    const cl_channel_type channel = operands_[0].addressing.channel;
-    if (channel == CL_UNORM_INT8) return value.text + " / 255.0f";
-    return channel == CL_HALF_FLOAT ? value.text : Encoded(value);
-  }
-
-  std::string Store() const {
-    const KernelOperand& out = operands_[0];
-    if (IsImage(out)) {
-      const auto [suffix, type] = PixelType(out.addressing.channel);
-      return Cat("  write_image", suffix, "(t0, ", PixelAt(out, "at"), ", (", type,
-                 "4)(lanes[0], lanes[1], lanes[2], lanes[3]));\n");
+    for (size_t i = 0; i < pass_.program.values().size(); ++i) {
+      const Program::Value& value = pass_.program.values()[i];
+      if (value.kind == Program::Kind::kNumber)
+        body_.AddParameter(ValueType(ComputeType(value.dtype)), Cat("n", i));
     }
-    const std::string each = Cat("  for (int lane = 0; lane < ", walk_.lanes(), "; ++lane) ");
-    if (BitWidth(out.dtype) >= 8)
-      return Cat(each, "t0[", InBuffer(out, "(at + lane)"), "] = lanes[lane];\n");
-    // The other elements of the word may be other work-items'.
-    return Cat(each,
-               "{\n    const uint shift = (at + lane) % 8 * 4;\n    atomic_and(t0 + (at + lane) / "
-               "8, ~(15u << shift));\n",
-               "    atomic_or(t0 + (at + lane) / 8, (lanes[lane] & 15u) << shift);\n  }\n");
   }
 
-  Code Number(const Program::Value& value) {
-    const DType held = ComputeType(value.dtype);
-    const std::string name = Cat("n", source_.numbers.size());
-    parameters_ += Cat(", ", ValueType(held), " ", name);
-    source_.numbers.push_back(
-        {BitsOfNumber(value.literal, held), static_cast<size_t>(BitWidth(held) / 8)});
-    return {name, value.dtype};
+  Offsets OffsetsOf(const IndexMap& map, DimSpan counts, const Lanes& lanes,
+                    Position Lane::*position) {
+    Offsets offsets;
+    for (const Lane& lane : lanes) offsets.push_back(OffsetAt(body_, map, counts, lane.*position));
+    return offsets;
   }
 
-  Code CodeOf(const Program::Value& value) {
-    if (value.kind == Program::Kind::kInput) return Load(1 + value.input);
-    if (value.kind == Program::Kind::kNumber) return Number(value);
-    std::vector<Code> arguments;
-    for (const int argument : value.arguments) arguments.push_back(values_[argument]);
-    return value.kind == Program::Kind::kCast ? CastCode(arguments[0], value.dtype)
-                                              : OperationCode(value.op, arguments, value.dtype);
+  Offsets LocalOffsets(size_t i, const Lanes& lanes) {
+    return OffsetsOf(plan_.stagings[i]->array, plan_.tile, lanes, &Lane::in_tile);
   }
 
-  const Walk& walk_;
-  std::vector<KernelOperand> operands_;
-  std::vector<Code> values_;  // The names of the program's values.
-  std::string parameters_;
-  std::string pixels_;       // Declarations.
-  std::string pixel_reads_;  // Once for all lanes.
-  std::string body_;         // For each lane.
-  KernelSource source_;
+  std::vector<Code> ReadGlobal(size_t i, const Lanes& lanes) {
+    const KernelOperand& operand = pass_.operands[i];
+    const Offsets offsets = OffsetsOf(operand.map, shape_, lanes, &Lane::in_tensor);
+    return operand.map.placement != nullptr
+               ? FieldReader(body_, operand, OperandName(i)).Values(offsets)
+               : ReadElements(body_, operand, OperandName(i), offsets);
+  }
+
+  void Stage(size_t i) {
+    Sweep{plan_.stagings[i]->walk, origin_, shape_, shape_}.Write(body_, [&](const Lanes& lanes) {
+      std::vector<std::string> values;
+      for (const Code& value : ReadGlobal(i, lanes)) values.push_back(value.text);
+      LocalArray(i).Store(body_, LocalOffsets(i, lanes), values);
+    });
+  }
+
+  std::vector<Code> Read(size_t i, const Lanes& lanes) {
+    if (!plan_.stagings[i]) return ReadGlobal(i, lanes);
+    std::vector<Code> values;
+    for (const std::string& value : LocalArray(i).Load(body_, LocalOffsets(i, lanes)))
+      values.push_back({value, pass_.operands[i].dtype});
+    return values;
+  }
+
+  // What the destination stores for each of `lanes`, which are elements.
+  std::vector<std::string> Compute(const Lanes& lanes) {
+    std::vector<std::vector<Code>> inputs;
+    for (size_t i = 1; i < pass_.operands.size(); ++i) inputs.push_back(Read(i, lanes));
+    std::vector<std::string> results;
+    for (size_t lane = 0; lane < lanes.size(); ++lane) {
+      std::vector<Code> values;
+      for (const Program::Value& value : pass_.program.values()) {
+        std::vector<Code> arguments;
+        for (const int argument : value.arguments) arguments.push_back(values[argument]);
+        using enum Program::Kind;
+        Code code = value.kind == kInput    ? inputs[value.input][lane]
+                    : value.kind == kNumber ? Code{Cat("n", values.size()), value.dtype}
+                    : value.kind == kCast   ? CastCode(arguments[0], value.dtype)
+                                            : OperationCode(value.op, arguments, value.dtype);
+        code.text = body_.Let(ValueType(code.dtype), code.text);
+        values.push_back(std::move(code));
+      }
+      const KernelOperand& out = pass_.operands[0];
+      results.push_back(
+          body_.Let(StoredTypeOf(out), ToStored(out, values[pass_.program.result()])));
+    }
+    return results;
+  }
+
+  // Padding gets 0, and nothing is read for it.
+  void ComputeAndStore(const Lanes& lanes) {
+    const KernelOperand& out = pass_.operands[0];
+    Lanes elements = lanes;
+    std::erase_if(elements, [](const Lane& lane) { return !lane.is_element; });
+    const std::vector<std::string> results = Compute(elements);
+    auto next = results.begin();
+    std::vector<std::string> stored;
+    for (const Lane& lane : lanes)
+      stored.push_back(lane.is_element ? *next++ : body_.Let(StoredTypeOf(out), "0"));
+    WriteElements(body_, out, OperandName(0),
+                  OffsetsOf(out.map, pass_.extents, lanes, &Lane::in_tensor), stored);
+  }
+
+  const DevicePass& pass_;
+  const TilePlan& plan_;
+  DimSpan shape_;
+  KernelBody body_;
+  Position origin_;  // Of the group's tile.
 };
 
 }  // namespace
 
-KernelSource WriteKernel(const ExprNode& root, const Walk& walk,
-                         absl::Span<const KernelOperand> operands) {
-  return KernelWriter(walk, operands).Write(root);
+std::string DevicePass::Key() const {
+  std::string key = Cat(extents, program.result());
+  for (const Program::Value& value : program.values()) {
+    Dims numbers = {static_cast<int>(value.kind), static_cast<int>(value.op), value.input};
+    numbers.insert(numbers.end(), value.arguments.begin(), value.arguments.end());
+    key += Cat(value.dtype, numbers);
+  }
+  for (const KernelOperand& operand : operands) operand.AppendKey(key);
+  return key;
+}
+
+KernelSource WriteKernel(DevicePass pass, const DeviceTuning& tuning) {
+  KeepBits(pass);
+  MergeAxes(pass.operands, pass.extents);
+  // Each lane repeats the program, and a long one gains little from wide loads.
+  constexpr size_t kLongProgram = 12;
+  const int64_t most_lanes = pass.program.values().size() > kLongProgram ? 4 : dialect::kMostLanes;
+  const TilePlan plan = PlanTiles(pass.operands, pass.extents, tuning, most_lanes);
+  return KernelWriter(pass, plan).Write();
 }
 
 }  // namespace tfmt::opencl

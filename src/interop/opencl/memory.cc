@@ -26,7 +26,9 @@ bool IsWithin(const ImageGeometry& image, const ImageLimits& limits) {
 
 std::string AxisThatFits(const Layout& layout, const ImageLimits& limits) {
   for (int axis = 1; axis <= layout.rank(); ++axis) {
-    const absl::StatusOr<Format> format = WithParam(layout.format(), "axis", axis);
+    FormatParams params = layout.format()->params();
+    params["axis"] = Cat(axis);
+    const absl::StatusOr<Format> format = MakeFormat(layout.format()->kind(), params);
     const absl::StatusOr<Layout> other =
         format.ok() ? Layout::Create(layout.dtype(), layout.shape(), *format) : format.status();
     if (!other.ok()) continue;
@@ -105,9 +107,18 @@ std::string Memory::Describe() const {
   return Cat("an OpenCL ", is_image() ? "image" : "buffer", " on ", Printable(device));
 }
 
+bool Memory::Overlaps(const Memory& other) const {
+  const std::less<> before;
+  return root == other.root ||
+         (host != nullptr && other.host != nullptr && before(host, other.host + other.size_bytes) &&
+          before(other.host, host + size_bytes));
+}
+
 cl_mem MemoryOf(const Tensor& tensor) {
   const Memory* memory = OpenCLMemory(tensor);
-  return memory == nullptr ? nullptr : memory->handle.get();
+  if (memory == nullptr) return nullptr;
+  memory->host_is_current = false;
+  return memory->handle.get();
 }
 
 absl::StatusOr<const Memory*> MemoryIn(const QueueState& state, const Tensor& tensor) {
@@ -116,6 +127,21 @@ absl::StatusOr<const Memory*> MemoryIn(const QueueState& state, const Tensor& te
   return absl::FailedPreconditionError(Cat(
       tensor.layout().ToString(), memory == nullptr ? " is not in OpenCL's memory; upload it first"
                                                     : " is in another OpenCL context"));
+}
+
+absl::StatusOr<const Memory*> InputMemory(const QueueState& state, const Tensor& tensor) {
+  TFMT_ASSIGN_OR_RETURN(const Memory* memory, MemoryIn(state, tensor));
+  if ((memory->flags & CL_MEM_WRITE_ONLY) == 0) return memory;
+  return absl::FailedPreconditionError(
+      Cat("the input ", tensor.layout().ToString(),
+          " is in write-only memory, which a kernel cannot read; make it with CL_MEM_READ_WRITE"));
+}
+
+absl::StatusOr<const Memory*> DestinationMemory(const QueueState& state, const Tensor& tensor) {
+  TFMT_ASSIGN_OR_RETURN(const Memory* memory, MemoryIn(state, tensor));
+  if (tensor.storage().writable) return memory;
+  return absl::FailedPreconditionError(
+      Cat("the destination ", tensor.layout().ToString(), " is read-only"));
 }
 
 absl::StatusOr<MemoryHandle> NewBuffer(const QueueState& state, int64_t bytes) {
@@ -155,16 +181,20 @@ absl::StatusOr<Tensor> AdoptMemory(const QueueState& state, MemoryHandle handle,
   while (cl_mem parent =
              InfoOf<cl_mem>(clGetMemObjectInfo, memory->root, CL_MEM_ASSOCIATED_MEMOBJECT))
     memory->root = parent;
+  memory->flags = InfoOf<cl_mem_flags>(clGetMemObjectInfo, own, CL_MEM_FLAGS);
+  if ((memory->flags & CL_MEM_USE_HOST_PTR) != 0)
+    memory->host = InfoOf<const std::byte*>(clGetMemObjectInfo, own, CL_MEM_HOST_PTR);
   const auto type = InfoOf<cl_mem_object_type>(clGetMemObjectInfo, own, CL_MEM_TYPE);
   if (type == CL_MEM_OBJECT_IMAGE2D) {
     TFMT_RETURN_IF_ERROR(DescribeImage(layout, *memory));
   } else if (type == CL_MEM_OBJECT_BUFFER) {
     memory->size_bytes = static_cast<int64_t>(InfoOf<size_t>(clGetMemObjectInfo, own, CL_MEM_SIZE));
+    constexpr uintptr_t kWidestVector = 128;
+    memory->addressing.aligned = reinterpret_cast<uintptr_t>(memory->host) % kWidestVector == 0;
   } else {
     return Invalid("the memory is neither a buffer nor a 2-D image");
   }
-  const bool writable =
-      (InfoOf<cl_mem_flags>(clGetMemObjectInfo, own, CL_MEM_FLAGS) & CL_MEM_READ_ONLY) == 0;
+  const bool writable = (memory->flags & CL_MEM_READ_ONLY) == 0;
   return Tensor::Wrap(layout, {nullptr, memory->size_bytes, writable, memory, memory.get()});
 }
 
@@ -174,7 +204,7 @@ absl::StatusOr<Tensor> NewImageOver(const QueueState& state, const Tensor& tenso
   TFMT_ASSIGN_OR_RETURN(const ImageGeometry image, GeometryOn(state.device(), layout));
   if (storage.size_bytes < image.row_pitch * image.height)
     return Invalid("the memory of ", layout.ToString(), " ends inside its last row");
-  const cl_mem_flags access = storage.writable ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY;
+  cl_mem_flags access = storage.writable ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY;
   MemoryHandle handle;
   if (storage.device == nullptr) {
     TFMT_ASSIGN_OR_RETURN(
@@ -197,17 +227,12 @@ absl::StatusOr<Tensor> NewImageOver(const QueueState& state, const Tensor& tenso
       return Invalid("the row pitch of ", image.row_pitch, " bytes is no multiple of the device's ",
                      device.images.pitch_pixels, " pixels");
     }
+    if ((memory->flags & CL_MEM_WRITE_ONLY) != 0) access = CL_MEM_WRITE_ONLY;
     TFMT_ASSIGN_OR_RETURN(handle, NewImage(state, layout, access, nullptr, memory->handle.get()));
   }
   TFMT_ASSIGN_OR_RETURN(const Tensor bare, AdoptMemory(state, std::move(handle), layout));
+  OpenCLMemory(bare)->host_is_current = storage.device == nullptr;
   return tensor.Rebind(bare.storage());
-}
-
-absl::StatusOr<Format> WithParam(Format image, const std::string& key, int64_t value) {
-  FormatParams params = image->params();
-  if (key == "pitch_pixels") params.erase("pitch_bytes");
-  params[key] = Cat(value);
-  return MakeFormat(image->kind(), params);
 }
 
 }  // namespace tfmt::opencl

@@ -4,19 +4,13 @@
 #define TFMT_INTEROP_OPENCL_MEMORY_H_
 
 #include <array>
+#include <atomic>
 
 #include "interop/opencl/queue_state.h"
 
 namespace tfmt::opencl {
 
-// How a kernel finds the element at an offset.
-struct Addressing {
-  // In elements, and 0 for a plain buffer. A buffer that has them holds an image's rows with no
-  // gaps.
-  int64_t pitch = 0;
-  int64_t row = 0;
-  cl_channel_type channel = 0;  // 0 for a buffer.
-};
+inline constexpr size_t kFirstPixel[3] = {};
 
 struct Memory final : DeviceMemory {
   std::string Describe() const override;
@@ -26,6 +20,9 @@ struct Memory final : DeviceMemory {
     return {static_cast<size_t>(addressing.row / 4), static_cast<size_t>(height), 1};
   }
 
+  // Whether the two may have bytes in common.
+  bool Overlaps(const Memory& other) const;
+
   MemoryHandle handle;
   cl_mem root = nullptr;  // The buffer that it is part of, or itself.
   cl_context context = nullptr;
@@ -33,10 +30,32 @@ struct Memory final : DeviceMemory {
   int64_t size_bytes = 0;  // Of an image, with the pitch of its layout.
   Addressing addressing;
   int64_t height = 0;
+  cl_mem_flags flags = 0;
+  const std::byte* host = nullptr;  // The host memory that it lies over, if any.
+  // Whether `host` has the latest bytes between two calls. That is unknown once the caller has the
+  // handle, since its own kernels may write.
+  mutable std::atomic<bool> host_is_current = false;
 };
+
+// A device may keep a copy of host memory that it was told to use. Before a command uses such
+// memory, TakeFromHost brings that copy up to date if the host is current. After a command has
+// written it, GiveToHost brings the host up to date.
+absl::Status TakeFromHost(const Memory& memory, Commands& commands);
+absl::Status GiveToHost(const Memory& memory, Commands& commands);
+
+absl::Status ClearBytes(cl_mem buffer, std::pair<int64_t, int64_t> range, Commands& commands);
+
+// Copies all of `memory` into a new buffer, which has an image's rows with no gaps, and back.
+absl::StatusOr<MemoryHandle> CopyToBuffer(const QueueState& state, const Memory& memory,
+                                          Commands& commands);
+absl::Status CopyFromBuffer(cl_mem buffer, const Memory& memory, Commands& commands);
 
 // Refuses memory of the host or of another context.
 absl::StatusOr<const Memory*> MemoryIn(const QueueState& state, const Tensor& tensor);
+
+// These also refuse what a kernel may not read, and a tensor that may not be written.
+absl::StatusOr<const Memory*> InputMemory(const QueueState& state, const Tensor& tensor);
+absl::StatusOr<const Memory*> DestinationMemory(const QueueState& state, const Tensor& tensor);
 
 absl::StatusOr<MemoryHandle> NewBuffer(const QueueState& state, int64_t bytes);
 absl::StatusOr<Tensor> NewTensor(const QueueState& state, const Layout& layout,
@@ -44,9 +63,6 @@ absl::StatusOr<Tensor> NewTensor(const QueueState& state, const Layout& layout,
 absl::StatusOr<Tensor> AdoptMemory(const QueueState& state, MemoryHandle handle,
                                    const Layout& layout);
 absl::StatusOr<Tensor> NewImageOver(const QueueState& state, const Tensor& tensor);
-
-// The image format `image` with the parameter `key` set. A pitch in pixels replaces one in bytes.
-absl::StatusOr<Format> WithParam(Format image, const std::string& key, int64_t value);
 
 }  // namespace tfmt::opencl
 

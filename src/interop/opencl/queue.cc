@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "interop/opencl/operations.h"
+#include "tfmt/reorder.h"
 
 namespace tfmt::opencl {
 namespace {
@@ -15,27 +16,52 @@ absl::StatusOr<Tensor> Like(const Tensor& model, absl::StatusOr<Tensor> bare) {
   return bare.ok() ? bare->WithAxisNames(model.axis_names()) : bare;
 }
 
-absl::StatusOr<Tensor> Uploaded(const Queue& queue, const Tensor& source, const Layout& layout,
+absl::StatusOr<Tensor> Uploaded(QueueState& state, const Tensor& source, const Layout& layout,
                                 const Events& events) {
-  TFMT_ASSIGN_OR_RETURN(const Tensor bare, queue.Allocate(layout));
+  TFMT_ASSIGN_OR_RETURN(const Tensor bare, NewTensor(state, layout, Placement::kByFormat));
   // The stored numbers go as they are, and so with no copy on the host if the layouts agree.
-  TFMT_RETURN_IF_ERROR(queue.Reorder(
-      source.dtype() == layout.dtype() ? source.WithoutQuantization() : source, bare, events));
+  Tensor sent = source.dtype() == layout.dtype() ? source.WithoutQuantization() : source;
+  Commands commands(state.queue(), events);
+  if (source.storage().device == nullptr) {
+    if (layout.is_encoded()) {
+      TFMT_ASSIGN_OR_RETURN(sent, To(sent, layout));
+    }
+    TFMT_RETURN_IF_ERROR(CopyToDevice(state, sent, bare, commands));
+  } else {
+    if (KeepsFields(sent, bare))
+      TFMT_RETURN_IF_ERROR(ClearBytes(MemoryOf(bare), layout.byte_range(), commands));
+    TFMT_RETURN_IF_ERROR(ReorderOnDevice(state, sent, bare, commands));
+  }
+  TFMT_RETURN_IF_ERROR(commands.Finish());
   return Like(source, bare);
 }
 
-absl::StatusOr<Layout> LayoutForDevice(const StoredTensor& stored, int64_t pitch_pixels) {
-  std::vector<Layout> images = {stored.layout};
-  for (const StoredVariant& variant : stored.other_variants) images.push_back(variant.layout);
+std::vector<Layout> LayoutsOf(const StoredTensor& stored) {
+  std::vector<Layout> layouts = {stored.layout};
+  for (const StoredVariant& variant : stored.other_variants) layouts.push_back(variant.layout);
+  return layouts;
+}
+
+// An image of its own takes rows of any pitch. The device's alignment only chooses between images.
+Layout LayoutForDevice(const StoredTensor& stored, int64_t pitch_pixels) {
+  std::vector<Layout> images = LayoutsOf(stored);
   std::erase_if(images, [](const Layout& layout) { return !GetImageGeometry(layout).ok(); });
   for (const Layout& layout : images) {
     if (GetImageGeometry(layout)->row_pitch * 2 % (pitch_pixels * BitWidth(layout.dtype())) == 0)
       return layout;
   }
-  if (images.empty()) return stored.layout;
-  TFMT_ASSIGN_OR_RETURN(const Format format,
-                        WithParam(images[0].format(), "pitch_pixels", pitch_pixels));
-  return Layout::Create(stored.layout.dtype(), stored.layout.shape(), format);
+  return images.empty() ? stored.layout : images[0];
+}
+
+// Whether the archive could give `wanted` only by decoding.
+bool NeedsDecoding(const StoredTensor& stored, Format wanted) {
+  return stored.layout.is_encoded() && !wanted.is_encoded() &&
+         std::ranges::all_of(LayoutsOf(stored), &Layout::is_encoded);
+}
+
+absl::StatusOr<Layout> LayoutLike(const Tensor& source, Format format, std::optional<DType> dtype) {
+  return Layout::Create(dtype.value_or(format.is_encoded() ? DType::kF32 : source.dtype()),
+                        source.shape(), format);
 }
 
 }  // namespace
@@ -114,7 +140,7 @@ absl::Status Queue::Reorder(const Tensor& source, const Tensor& destination,
                            ? CopyToDevice(*state_, source, destination, commands)
                        : destination.storage().device == nullptr
                            ? CopyToHost(*state_, source, destination, commands)
-                           : EvaluateOnDevice(*state_, source, destination, commands));
+                           : ReorderOnDevice(*state_, source, destination, commands));
   return commands.Finish();
 }
 
@@ -127,33 +153,33 @@ absl::Status Queue::Evaluate(const Expr& expression, const Tensor& out,
 
 absl::StatusOr<Tensor> Queue::Upload(const Tensor& source, Format format,
                                      std::optional<DType> dtype, const Events& events) const {
-  TFMT_ASSIGN_OR_RETURN(const Layout layout,
-                        Layout::Create(dtype.value_or(source.dtype()), source.shape(), format));
-  return Uploaded(*this, source, layout, events);
+  TFMT_ASSIGN_OR_RETURN(const Layout layout, LayoutLike(source, format, dtype));
+  return Uploaded(*state_, source, layout, events);
 }
 
 absl::StatusOr<Tensor> Queue::Download(const Tensor& source, Format format,
                                        std::optional<DType> dtype, const Events& events) const {
-  TFMT_RETURN_IF_ERROR(MemoryIn(*state_, source).status());
-  TFMT_ASSIGN_OR_RETURN(const Layout layout,
-                        Layout::Create(dtype.value_or(source.dtype()), source.shape(), format));
-  TFMT_ASSIGN_OR_RETURN(Tensor result, Like(source, Tensor::Empty(layout)));
-  TFMT_RETURN_IF_ERROR(Reorder(source, result, events));
+  TFMT_ASSIGN_OR_RETURN(const Layout layout, LayoutLike(source, format, dtype));
+  Commands commands(get(), events);
+  TFMT_ASSIGN_OR_RETURN(const Tensor fetched, Fetch(*state_, source, commands));
+  TFMT_ASSIGN_OR_RETURN(Tensor result, Like(fetched, Tensor::Empty(layout)));
+  TFMT_RETURN_IF_ERROR(tfmt::Reorder(fetched, result));
+  TFMT_RETURN_IF_ERROR(commands.Finish());
   return result;
 }
 
 absl::StatusOr<LoadedTensor> Queue::Load(const Archive& archive, std::string_view name,
                                          std::optional<Format> wanted, const Events& events) const {
   TFMT_ASSIGN_OR_RETURN(const StoredTensor stored, archive.Describe(name));
-  TFMT_ASSIGN_OR_RETURN(
-      const Layout suited,
-      LayoutForDevice(stored, std::max<int64_t>(device().images.pitch_pixels, 1)));
-  TFMT_ASSIGN_OR_RETURN(const LoadedTensor host,
-                        wanted ? archive.Get(name, *wanted) : archive.Get(name, suited));
-  TFMT_ASSIGN_OR_RETURN(Tensor tensor,
-                        Within(Cat("tensor ", Quoted(name)),
-                               Uploaded(*this, host.tensor, host.tensor.layout(), events)));
-  return LoadedTensor{std::move(tensor), host.copied};
+  const Layout suited = LayoutForDevice(stored, std::max<int64_t>(device().images.pitch_pixels, 1));
+  const bool decodes = wanted && NeedsDecoding(stored, *wanted);
+  TFMT_ASSIGN_OR_RETURN(const LoadedTensor host, wanted && !decodes ? archive.Get(name, *wanted)
+                                                                    : archive.Get(name, suited));
+  TFMT_ASSIGN_OR_RETURN(Tensor tensor, Within(Cat("tensor ", Quoted(name)),
+                                              decodes ? Upload(host.tensor, *wanted, {}, events)
+                                                      : Uploaded(*state_, host.tensor,
+                                                                 host.tensor.layout(), events)));
+  return LoadedTensor{std::move(tensor), host.copied || decodes};
 }
 
 }  // namespace tfmt::opencl

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.h"
-
 namespace tfmt::opencl {
 
 absl::Status Commands::Add(std::string_view action, Enqueue enqueue) {
@@ -64,27 +62,42 @@ absl::StatusOr<KernelHandle> QueueState::Build(const std::string& source) const 
   return kernel;
 }
 
-absl::Status QueueState::Launch(const std::string& source, absl::Span<const Argument> arguments,
-                                int64_t items, Commands& commands) {
+absl::StatusOr<QueueState::Kernel> QueueState::Prepare(KernelSource source) const {
+  TFMT_ASSIGN_OR_RETURN(KernelHandle kernel, Build(source.text));
+  MemoryHandle constants;
+  if (!source.constants.empty()) {
+    cl_int code = CL_SUCCESS;
+    constants.reset(clCreateBuffer(context(), CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR,
+                                   source.constants.size() * sizeof(uint32_t),
+                                   source.constants.data(), &code));
+    TFMT_RETURN_IF_ERROR(Check(code, "upload a kernel's tables"));
+  }
+  size_t most_items = 1;
+  clGetKernelWorkGroupInfo(kernel.get(), device_.id, CL_KERNEL_WORK_GROUP_SIZE, sizeof most_items,
+                           &most_items, nullptr);
+  return Kernel{std::move(kernel), std::move(constants), static_cast<size_t>(source.groups),
+                std::min<size_t>(source.items, most_items)};
+}
+
+absl::Status QueueState::Launch(const std::string& key, absl::FunctionRef<KernelSource()> write,
+                                std::vector<Argument> arguments, Commands& commands) {
   constexpr size_t kMostKernels = 1024;
-  constexpr size_t kGroupSize = 128;
   const std::lock_guard lock(mutex_);
-  if (!kernels_.contains(source)) {
+  if (!kernels_.contains(key)) {
     if (kernels_.size() == kMostKernels) kernels_.clear();
-    TFMT_ASSIGN_OR_RETURN(kernels_[source], Build(source));
+    TFMT_ASSIGN_OR_RETURN(kernels_[key], Prepare(write()));
   }
-  cl_kernel kernel = kernels_[source].get();
+  const Kernel& kernel = kernels_[key];
+  if (kernel.constants) arguments.push_back(Argument::Of(kernel.constants.get()));
   for (cl_uint i = 0; i < arguments.size(); ++i) {
-    TFMT_RETURN_IF_ERROR(Check(clSetKernelArg(kernel, i, arguments[i].size, &arguments[i].bits),
-                               "pass an argument"));
+    TFMT_RETURN_IF_ERROR(
+        Check(clSetKernelArg(kernel.handle.get(), i, arguments[i].size, &arguments[i].bits),
+              "pass an argument"));
   }
-  size_t group = 1;
-  clGetKernelWorkGroupInfo(kernel, device_.id, CL_KERNEL_WORK_GROUP_SIZE, sizeof group, &group,
-                           nullptr);
-  group = std::min(group, kGroupSize);
-  const size_t all = RoundUp(items, static_cast<int64_t>(group));
+  const size_t all = kernel.groups * kernel.items;
   return commands.Add("run a kernel", [&](cl_command_queue queue, auto... events) {
-    return clEnqueueNDRangeKernel(queue, kernel, 1, nullptr, &all, &group, events...);
+    return clEnqueueNDRangeKernel(queue, kernel.handle.get(), 1, nullptr, &all, &kernel.items,
+                                  events...);
   });
 }
 

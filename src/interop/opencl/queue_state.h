@@ -8,6 +8,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "interop/opencl/handle.h"
+#include "interop/opencl/kernel_body.h"
+#include "interop/opencl/tile_plan.h"
 
 namespace tfmt::opencl {
 
@@ -35,6 +37,8 @@ class Commands {
 
 // One argument of a kernel, by its bytes.
 struct Argument {
+  static Argument Of(cl_mem memory) { return {reinterpret_cast<uintptr_t>(memory), sizeof(void*)}; }
+
   uint64_t bits;
   size_t size;
 };
@@ -42,24 +46,37 @@ struct Argument {
 class QueueState {
  public:
   QueueState(QueueHandle queue, ContextHandle context, DeviceInfo device)
-      : context_(std::move(context)), queue_(std::move(queue)), device_(std::move(device)) {}
+      : context_(std::move(context)),
+        queue_(std::move(queue)),
+        device_(std::move(device)),
+        tuning_(DeviceTuning::For(device_.id)) {}
 
   cl_command_queue queue() const { return queue_.get(); }
   cl_context context() const { return context_.get(); }
   const DeviceInfo& device() const { return device_; }
+  const DeviceTuning& tuning() const { return tuning_; }
 
-  // Runs the kernel "run" of `source`, which is built once, on at least `items` work-items.
-  absl::Status Launch(const std::string& source, absl::Span<const Argument> arguments,
-                      int64_t items, Commands& commands);
+  // Runs the kernel that `key` stands for. Only the first use of a key calls `write`.
+  absl::Status Launch(const std::string& key, absl::FunctionRef<KernelSource()> write,
+                      std::vector<Argument> arguments, Commands& commands);
 
  private:
+  struct Kernel {
+    KernelHandle handle;
+    MemoryHandle constants;
+    size_t groups;
+    size_t items;
+  };
+
   absl::StatusOr<KernelHandle> Build(const std::string& source) const;
+  absl::StatusOr<Kernel> Prepare(KernelSource source) const;
 
   ContextHandle context_;
   QueueHandle queue_;
   DeviceInfo device_;
+  DeviceTuning tuning_;
   std::mutex mutex_;  // A kernel holds its arguments until it is enqueued.
-  std::unordered_map<std::string, KernelHandle> kernels_;
+  std::unordered_map<std::string, Kernel> kernels_;
 };
 
 }  // namespace tfmt::opencl

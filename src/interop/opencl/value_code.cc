@@ -3,69 +3,71 @@
 #include "absl/strings/str_replace.h"
 #include "compute/expr/promotion.h"
 #include "core/text.h"
+#include "interop/opencl/formulas.h"
 
 namespace tfmt::opencl {
 namespace {
 
-// Halves need no extension as long as they are only loaded and stored. The 8-bit floats are halves
-// with fewer bits, e4m3 once it is scaled by 2^-8.
-constexpr std::string_view kPrelude = R"(#pragma OPENCL FP_CONTRACT OFF
-float from_f16(ushort bits) { return vload_half(0, (const half*)&bits); }
-ushort to_f16(float x) { ushort bits; vstore_half_rte(x, 0, (half*)&bits); return bits; }
-float from_bf16(ushort bits) { return as_float((uint)bits << 16); }
-ushort to_bf16(float x) {
+// The 8-bit floats are halves with fewer bits, e4m3 once it is scaled by 2^-8.
+constexpr std::string_view kPrelude = R"(
+static float from_bf16(ushort bits) { return as_float((uint)bits << 16); }
+static ushort to_bf16(float x) {
   const uint bits = as_uint(x);
   return isnan(x) ? bits >> 16 | 0x40 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
-float narrowed(float x, int digits, int least, float most) {
+static float narrowed(float x, int digits, int least, float most) {
   const float size = fmin(fabs(x), most);
   const int shift = digits - max((int)(as_uint(size) >> 23) - 127, least);
   return copysign(rint(size * as_float(127 + shift << 23)) * as_float(127 - shift << 23), x);
 }
-float from_f8e5m2(uchar bits) { return from_f16(bits << 8); }
-uchar to_f8e5m2(float x) { return isnan(x) ? 0x7E : to_f16(narrowed(x, 2, -14, 57344.0f)) >> 8; }
-float from_f8e4m3(uchar bits) {
+static float from_f8e5m2(uchar bits) { return from_f16(bits << 8); }
+static uchar to_f8e5m2(float x) {
+  return isnan(x) ? 0x7E : to_f16(narrowed(x, 2, -14, 57344.0f)) >> 8;
+}
+static float from_f8e4m3(uchar bits) {
   return (bits & 0x7F) == 0x7F ? NAN : 256.0f * from_f16((bits & 0x80) << 8 | (bits & 0x7F) << 7);
 }
-uchar to_f8e4m3(float x) {
+static uchar to_f8e4m3(float x) {
   const ushort bits = to_f16(narrowed(x, 3, -6, 448.0f) * 0.00390625f);
   return isnan(x) ? 0x7F : (bits >> 8 & 0x80) | (bits >> 7 & 0x7F);
 }
 // These types have no infinities. `digits` counts the bits of the mantissa.
-float from_fnuz(uchar bits, int digits, int bias) {
+static float from_fnuz(uchar bits, int digits, int bias) {
   const int exponent = (bits & 0x7F) >> digits;
   const int mantissa = (bits & ((1 << digits) - 1)) | (exponent > 0 ? 1 << digits : 0);
   const float size = ldexp((float)mantissa, max(exponent, 1) - bias - digits);
   return bits == 0x80 ? NAN : bits > 0x80 ? -size : size;
 }
-uchar finite_code(float x, int digits, int bias, float most, int sign) {
+static uchar finite_code(float x, int digits, int bias, float most, int sign) {
   const float size = fabs(narrowed(x, digits, 1 - bias, most));
   const int exponent = max((int)(as_uint(size) >> 23) - 127, 1 - bias);
   return (((exponent + bias - 1) << digits) + (int)ldexp(size, digits - exponent)) |
          (signbit(x) ? sign : 0);
 }
-uchar to_fnuz(float x, int digits, int bias, float most) {
+static uchar to_fnuz(float x, int digits, int bias, float most) {
   const uchar code = finite_code(x, digits, bias, most, 0x80);
   return isnan(x) ? 0x80 : code == 0x80 ? 0 : code;
 }
-float from_f8e4m3fnuz(uchar bits) { return from_fnuz(bits, 3, 8); }
-uchar to_f8e4m3fnuz(float x) { return to_fnuz(x, 3, 8, 240.0f); }
-float from_f8e5m2fnuz(uchar bits) { return from_fnuz(bits, 2, 16); }
-uchar to_f8e5m2fnuz(float x) { return to_fnuz(x, 2, 16, 57344.0f); }
-float from_f4e2m1(uchar bits) { return from_fnuz(bits & 7, 1, 1) * (bits & 8 ? -1.0f : 1.0f); }
-uchar to_f4e2m1(float x) { return isnan(x) ? 0 : finite_code(x, 1, 1, 6.0f, 8); }
-float from_f8e8m0(uchar bits) {
+static float from_f8e4m3fnuz(uchar bits) { return from_fnuz(bits, 3, 8); }
+static uchar to_f8e4m3fnuz(float x) { return to_fnuz(x, 3, 8, 240.0f); }
+static float from_f8e5m2fnuz(uchar bits) { return from_fnuz(bits, 2, 16); }
+static uchar to_f8e5m2fnuz(float x) { return to_fnuz(x, 2, 16, 57344.0f); }
+static float from_f4e2m1(uchar bits) {
+  return from_fnuz(bits & 7, 1, 1) * (bits & 8 ? -1.0f : 1.0f);
+}
+static uchar to_f4e2m1(float x) { return isnan(x) ? 0 : finite_code(x, 1, 1, 6.0f, 8); }
+static float from_f8e8m0(uchar bits) {
   return as_float((uint)bits << 23 | (bits == 0 || bits == 0xFF ? 0x400000 : 0));
 }
-uchar to_f8e8m0(float x) {
+static uchar to_f8e8m0(float x) {
   const uint size = as_uint(fabs(x));
   return !(x >= 0) ? 0xFF : size < 0x600000 ? 0 : min((size + 0x400000) >> 23, 0xFEu);
 }
 // Rounds to odd, so that a second rounding to fewer bits is as one.
-float to_odd(float nearest, int rounded_away, int inexact) {
+static float to_odd(float nearest, int rounded_away, int inexact) {
   return as_float((as_uint(nearest) - rounded_away) | inexact);
 }
-ulong integer_power(ulong base, ulong exponent) {
+static ulong integer_power(ulong base, ulong exponent) {
   ulong result = 1;
   for (; exponent != 0; exponent >>= 1, base *= base) result *= exponent & 1 ? base : 1;
   return result;
@@ -89,88 +91,6 @@ std::string ToOddFloat(const Code& value) {
   return absl::StrReplaceAll(
       Cat("(($ < 0 ? -1.0f : 1.0f) * to_odd((float)", kept, ", 0, ", kept, " != abs($)))"),
       {{"$", x}});
-}
-
-std::string_view FloatFormula(Op op) {
-  switch (op) {
-    case Op::kAdd:
-      return "$a + $b";
-    case Op::kSubtract:
-      return "$a - $b";
-    case Op::kMultiply:
-      return "$a * $b";
-    case Op::kDivide:
-      return "$a / $b";
-    case Op::kPow:
-      return "pow($a, $b)";
-    case Op::kMinimum:
-      return "$a < $b || isnan($a) ? $a : $b";
-    case Op::kMaximum:
-      return "$a > $b || isnan($a) ? $a : $b";
-    case Op::kNegate:
-      return "-$a";
-    case Op::kAbs:
-      return "fabs($a)";
-    case Op::kSqrt:
-      return "sqrt($a)";
-    case Op::kExp:
-      return "exp($a)";
-    case Op::kLog:
-      return "log($a)";
-    case Op::kSigmoid:
-      return "($a < 0 ? exp($a) : 1) / (1 + exp(-fabs($a)))";
-    case Op::kTanh:
-      return "tanh($a)";
-    case Op::kGelu:
-      return "$a < -40 ? 0 : $a / 2 * erfc(-$a * sqrt(($T)0.5f))";
-    default:
-      return "$a";
-  }
-}
-
-// Unsigned arithmetic wraps around.
-std::string_view IntegerFormula(Op op) {
-  switch (op) {
-    case Op::kAdd:
-      return "($U)$a + ($U)$b";
-    case Op::kSubtract:
-      return "($U)$a - ($U)$b";
-    case Op::kMultiply:
-      return "($U)$a * ($U)$b";
-    case Op::kPow:
-      return "$b >= 0 || abs($a) == 1 ? integer_power($a, $b) : 0";
-    case Op::kMinimum:
-      return "min($a, $b)";
-    case Op::kMaximum:
-      return "max($a, $b)";
-    case Op::kNegate:
-      return "-($U)$a";
-    case Op::kAbs:
-      return "$a < 0 ? -($U)$a : ($U)$a";
-    default:
-      return "$a";
-  }
-}
-
-std::string_view CommonFormula(Op op) {
-  switch (op) {
-    case Op::kEqual:
-      return "$a == $b";
-    case Op::kNotEqual:
-      return "$a != $b";
-    case Op::kLess:
-      return "$a < $b";
-    case Op::kLessEqual:
-      return "$a <= $b";
-    case Op::kGreater:
-      return "$a > $b";
-    case Op::kGreaterEqual:
-      return "$a >= $b";
-    case Op::kWhere:
-      return "$a ? $b : $c";
-    default:
-      return "";
-  }
 }
 
 }  // namespace
@@ -200,14 +120,18 @@ Code Decoded(const std::string& element, DType dtype) {
 }
 
 std::string Encoded(const Code& value) {
-  return IsNarrowFloat(value.dtype) ? Cat("to_", value.dtype, "(", value.text, ")") : value.text;
+  if (!IsNarrowFloat(value.dtype)) return value.text;
+  return Cat("to_", value.dtype, "(", value.unrounded.empty() ? value.text : value.unrounded, ")");
 }
 
 Code CastCode(const Code& value, DType dtype) {
   const std::string& x = value.text;
   if (dtype == value.dtype) return value;
   if (dtype == DType::kBool) return Decoded(x, dtype);
-  if (IsNarrowFloat(dtype)) return Decoded(Encoded({ToOddFloat(value), dtype}), dtype);
+  if (IsNarrowFloat(dtype)) {
+    const std::string odd = ToOddFloat(value);
+    return {Decoded(Encoded({odd, dtype}), dtype).text, dtype, odd};
+  }
   if (IsFloat(dtype)) return {Cat("(", ValueType(dtype), ")", x), dtype};
   const IntegerRange range = RangeOf(dtype);
   const std::string_view type = ValueType(dtype);
@@ -226,8 +150,8 @@ Code CastCode(const Code& value, DType dtype) {
 
 Code OperationCode(Op op, absl::Span<const Code> arguments, DType result) {
   const DType dtype = arguments.back().dtype;
-  std::string_view formula = CommonFormula(op);
-  if (formula.empty()) formula = IsFloat(dtype) ? FloatFormula(op) : IntegerFormula(op);
+  const Formula& both = kFormulas[static_cast<int>(op)];
+  const std::string_view formula = IsFloat(dtype) ? both.of_floats : both.of_integers;
   const std::string text = absl::StrReplaceAll(
       std::string(formula), {{"$a", arguments[0].text},
                              {"$b", arguments[arguments.size() > 1 ? 1 : 0].text},

@@ -14,6 +14,8 @@ namespace tfmt::opencl {
 struct Code {
   std::string text;
   DType dtype;
+  // If it is a narrow float from a cast, a float that rounds to it. Storing that rounds only once.
+  std::string unrounded = {};
 };
 
 // The C type that holds a value, and the one that holds an element in memory.

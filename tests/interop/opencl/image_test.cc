@@ -89,13 +89,7 @@ TEST(Images, OverHostMemoryHonourAnOversizedPitchAndABroadcastRow) {
 
 TEST(Images, OfTheCallerMayHaveNormalizedBytes) {
   const Queue& queue = TestQueue();
-  const cl_image_format pixels = {CL_RGBA, CL_UNORM_INT8};
-  cl_image_desc description = {};
-  description.image_type = CL_MEM_OBJECT_IMAGE2D;
-  description.image_width = 13;
-  description.image_height = 5;
-  const MemoryHandle own(
-      clCreateImage(queue.context(), CL_MEM_READ_WRITE, &pixels, &description, nullptr, nullptr));
+  const MemoryHandle own = OwnImage(CL_MEM_READ_WRITE, CL_UNORM_INT8, 13, 5);
   const Layout layout = L(kU8, {5, 51}, "image2d(axis=1,pitch_bytes=64)");
   const Tensor image = Must(queue.Adopt(own.get(), layout));
   const Tensor x = Iota(L(kU8, {5, 51}), 1);
@@ -127,8 +121,8 @@ TEST(Images, LieOverABufferWhereTheDeviceAllows) {
 }
 
 TEST(Images, PastTheLimitsAreRefusedWithAnAxisThatFits) {
-  const Queue phone = Must(Queue::Wrap(TestQueue().get(), ImageLimits{64, 100, 100}));
-  EXPECT_EQ(Must(phone.ImageFormat("axis=1")), F("image2d(axis=1,pitch_pixels=64)"));
+  const Queue phone = Must(Queue::Wrap(TestQueue().get(), ImageLimits{256, 100, 100}));
+  EXPECT_EQ(Must(phone.ImageFormat("axis=1")), F("image2d(axis=1,pitch_pixels=256)"));
   const auto allocate = [&](DimSpan shape) {
     return phone.Allocate(L(kF16, shape, "image2d(axis=1,pitch_pixels=64)"));
   };
@@ -138,9 +132,9 @@ TEST(Images, PastTheLimitsAreRefusedWithAnAxisThatFits) {
   EXPECT_TRUE(Fails(phone.Allocate(L(kF32, {1LL << 40})), "past the limit"));
 }
 
-TEST(Load, UploadsAsStoredWhenThePitchFitsAndElseRetargets) {
+TEST(Load, UploadsAnImageAsItLiesWhateverItsPitch) {
   const Folder folder;
-  const Tensor x = Iota(L(kF32, {2, 9, 3, 5}, "image2d(layout=activation,pitch_bytes=64)"));
+  const Tensor x = Iota(L(kF32, {2, 9, 3, 5}, "image2d(layout=activation,pitch_bytes=16)"));
   const Tensor q = Must(Quantize(x, x.format(), kS8, {.axis = 1}));
   Must(Save(folder / "a.tfmt", {{"x", x}, {"q", q}, {"plain", Iota(L(kS4, {3, 3}))}}));
   const Archive archive = Must(Archive::Open(folder / "a.tfmt"));
@@ -149,21 +143,17 @@ TEST(Load, UploadsAsStoredWhenThePitchFitsAndElseRetargets) {
     EXPECT_EQ(Must(GetImageGeometry(loaded.tensor.layout())).row_pitch, row_pitch);
     EXPECT_EQ(ValuesOf(Must(TestQueue().Download(loaded.tensor))), ValuesOf(x));
   };
-  const auto aligned_to = [](int64_t pixels) {
-    return Must(Queue::Wrap(TestQueue().get(), ImageLimits{pixels}));
-  };
-  expect(Must(aligned_to(4).Load(archive, "x")), false, 256);
-  expect(Must(aligned_to(64).Load(archive, "x")), true, 1024);
-
-  const Tensor narrow = Must(To(x, F("image2d(axis=3,tag=nhCw4c,pitch_bytes=64)")));
-  Must(Save(folder / "b.tfmt", {{"x", narrow}}));
-  const Archive other = Must(Archive::Open(folder / "b.tfmt"));
-  expect(Must(TestQueue().Load(other, "x", F("image2d(axis=3,tag=nhCw4c,pitch_bytes=256)"))), true,
-         256);
-  expect(Must(aligned_to(64).Load(other, "x")), true, 1024);
+  const Queue phone = Must(Queue::Wrap(TestQueue().get(), ImageLimits{64}));
+  expect(Must(TestQueue().Load(archive, "x")), false, 240);
+  expect(Must(phone.Load(archive, "x")), false, 240);
+  expect(Must(phone.Load(archive, "x", x.format())), false, 240);
+  expect(Must(phone.Load(archive, "x", F("image2d(layout=activation,pitch_pixels=64)"))), true,
+         1024);
   for (const char* name : {"q", "plain"}) {
-    const Tensor back = Must(TestQueue().Download(Must(aligned_to(64).Load(archive, name)).tensor));
-    EXPECT_EQ(Must(ContentHash(back)), Must(ContentHash(Must(archive.Get(name)))));
+    const LoadedTensor loaded = Must(phone.Load(archive, name));
+    EXPECT_FALSE(loaded.copied);
+    EXPECT_EQ(Must(ContentHash(Must(TestQueue().Download(loaded.tensor)))),
+              Must(ContentHash(Must(archive.Get(name)))));
   }
 }
 

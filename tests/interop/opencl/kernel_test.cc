@@ -1,37 +1,9 @@
-// Generated kernels against the host. Each trial builds a kernel, which takes PoCL a while, so
-// TFMT_TRIALS multiplies their number.
+// Generated kernels against the host.
 
 #include "device.h"
 
 namespace tfmt::opencl {
 namespace {
-
-int Trials(int count) {
-  const char* factor = std::getenv("TFMT_TRIALS");
-  return count * static_cast<int>(ParseInteger(factor == nullptr ? "1" : factor).value_or(1));
-}
-
-// A host tensor, and one with the same layout and bytes on the device.
-struct Twins {
-  // `whole` is the tensor that `host` is a view of, if the device is to hold an image.
-  static Twins Of(const Tensor& host, const std::optional<Tensor>& whole = {}) {
-    const Tensor all =
-        whole ? *whole : Must(Tensor::Wrap(L(kU8, {host.storage().size_bytes}), host.storage()));
-    const Tensor device_all = Must(TestQueue().Upload(all, all.format()));
-    return {host, Must(host.Rebind(device_all.storage())), all, device_all};
-  }
-
-  // With the bytes around a view, and the padding in a buffer.
-  testing::AssertionResult Agree() const {
-    const Tensor back = Must(TestQueue().Download(device_all, all.format()));
-    return SameBuffer(Must(host.Rebind(back.storage())), host);
-  }
-
-  Tensor host;
-  Tensor device;
-  Tensor all;
-  Tensor device_all;
-};
 
 Twins AnyTwins(Random& random, DType dtype, DimSpan shape) {
   const int rank = static_cast<int>(shape.size());
@@ -64,10 +36,57 @@ TEST(Kernels, ReorderAsTheReferenceDoes) {
     const Twins destination = AnyTwins(random, random.OneIn(2) ? from : random.AnyDType(), shape);
     SCOPED_TRACE(
         Cat(source.host.layout().ToString(), " -> ", destination.host.layout().ToString()));
-    Must(TestQueue().Reorder(random.OneIn(8) ? source.host : source.device, destination.device));
+    const Queue& queue = EitherQueue(random);
+    Must(queue.Reorder(random.OneIn(8) ? source.host : source.device, destination.device));
     reference::Reorder(source.host, destination.host);
     EXPECT_TRUE(destination.Agree());
   }
+}
+
+TEST(Kernels, ReorderAcrossManyTilesAndTheirEdges) {
+  Random random(113);
+  const auto formats = {"nchw", "nhwc",     "nChw16c", "nChw4c",
+                        "chwn", "NChw8n8c", "nChw3c",  "image2d(layout=activation,pitch_bytes=64)"};
+  for (int trial = 0; trial < Trials(6) && !HasFailure(); ++trial) {
+    const Dims shape = {random.Pick({1, 2}), random.Pick({3, 32, 67, 130}), random.Pick({4, 9}),
+                        random.Pick({8, 37})};
+    const DType dtype = random.Pick({kF32, kF32, kF16, kU8});
+    const auto twins = [&] {
+      const Tensor host = Must(To(random.Over(L(dtype, shape)), F(random.Pick(formats))));
+      return Twins::Of(host, host);
+    };
+    const Twins a = twins();
+    const Twins b = twins();
+    const Twins out = twins();
+    SCOPED_TRACE(Cat(a.host.layout().ToString(), ", ", b.host.layout().ToString(), " -> ",
+                     out.host.layout().ToString()));
+    const bool adds = trial % 3 == 0;
+    Must((trial % 2 == 0 ? GpuQueue() : TestQueue())
+             .Evaluate(adds ? a.device + b.device : Expr(a.device), out.device));
+    Must(Evaluate(adds ? a.host + b.host : Expr(a.host), out.host));
+    EXPECT_TRUE(out.Agree());
+  }
+}
+
+// Reading an input for a lane of padding would race with the item that writes that input.
+TEST(Kernels, WorkInPlaceBesidePadding) {
+  const Tensor host = Iota(L(kF32, {2, 17, 3, 5}, "nChw16c"));
+  const Twins x = Twins::Of(Clone(host));
+  Must(GpuQueue().Evaluate(x.device * 2 + 1, x.device));
+  Must(Evaluate(host * 2 + 1, x.host));
+  EXPECT_TRUE(x.Agree());
+}
+
+// With indices of 32 bits, the last row would land on the first.
+TEST(Kernels, ReachOffsetsPastThirtyTwoBits) {
+  const Layout far = Must(Layout::Create(kU4, {5, 24}, {}, {int64_t{1} << 30, 1}));
+  if (Trials(1) == 1 || far.size_bytes() > TestQueue().device().max_allocation_bytes)
+    GTEST_SKIP() << "this needs a long run, and a buffer of 2 GiB";
+  Random random(114);
+  const Tensor host = random.Over(L(kU4, far.shape()));
+  const Tensor device = Must(GpuQueue().Allocate(far));
+  Must(GpuQueue().Reorder(host, device));
+  EXPECT_EQ(BitsOf(Must(GpuQueue().Download(Must(GpuQueue().Upload(device, {}))))), BitsOf(host));
 }
 
 TEST(Kernels, CastByTheRules) {
@@ -138,7 +157,7 @@ TEST(Kernels, ComputeAsTheHostDoes) {
     SCOPED_TRACE(Cat(trial, ": ", a.host.layout().ToString(), ", ", b.host.layout().ToString(),
                      " -> ", out.host.layout().ToString()));
     const auto& formula = exact[trial % std::size(exact)];
-    Must(TestQueue().Evaluate(formula(a.device, b.device), out.device));
+    Must(EitherQueue(random).Evaluate(formula(a.device, b.device), out.device));
     Must(Evaluate(formula(a.host, b.host), out.host));
     EXPECT_TRUE(out.Agree());
   }
