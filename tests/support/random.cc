@@ -13,9 +13,10 @@ namespace tfmt {
 Random::Random(uint64_t seed) : engine_(seed) {
 #ifdef TFMT_PLUGINS
   [[maybe_unused]] static const bool loaded = [] {
-    Must(LoadPlugin(TFMT_PLUGINS "/libint4_panel.so"));
-    Must(LoadPlugin(TFMT_PLUGINS "/libmorton.so"));
-    Must(LoadPlugin(TFMT_PLUGINS "/libxor_swizzle.so"));
+    // tools/device-bundle takes the tests to another machine.
+    const char* moved = std::getenv("TFMT_PLUGINS");
+    for (const char* name : {"int4_panel", "morton", "xor_swizzle"})
+      Must(LoadPlugin(Cat(moved != nullptr ? moved : TFMT_PLUGINS, "/lib", name, ".so")));
     return true;
   }();
 #endif
