@@ -57,19 +57,19 @@ class EncodedReader {
   std::optional<float> TermAt(int term) const {
     std::vector<float> stack;
     for (const Encoding::Node& node : encoding_.terms[term]) {
-      if (node.op == Encoding::Op::kNumber) {
+      if (node.op == Encoding::Instruction::kNumber) {
         stack.push_back(node.number);
       } else if (node.reads_field()) {
         stack.push_back(Operand(node, term != kCode && encoding_.groups >= 0));
-      } else if (node.op == Encoding::Op::kNegate) {
+      } else if (node.op == Encoding::Instruction::kNegate) {
         stack.back() = -stack.back();
       } else {
         const float b = stack.back();
         stack.pop_back();
         const float a = stack.back();
-        stack.back() = node.op == Encoding::Op::kAdd        ? a + b
-                       : node.op == Encoding::Op::kSubtract ? a - b
-                                                            : a * b;
+        stack.back() = node.op == Encoding::Instruction::kAdd        ? a + b
+                       : node.op == Encoding::Instruction::kSubtract ? a - b
+                                                                     : a * b;
       }
     }
     return stack.empty() ? std::nullopt : std::optional(stack.back());
@@ -82,7 +82,7 @@ class EncodedReader {
                        field.cell.columns
                  : column_;
     const Real number = NumberAt(field, column);
-    if (node.op == Encoding::Op::kField) return static_cast<float>(number);
+    if (node.op == Encoding::Instruction::kField) return static_cast<float>(number);
     const Encoding::Table& table = encoding_.tables[node.table];
     return table.values[static_cast<int64_t>(number) * table.width + column % table.width];
   }

@@ -1,6 +1,7 @@
 #include "convert/compare.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 #include <cstring>
 
@@ -166,6 +167,7 @@ bool SameBytes(const Tensor& a, const Tensor& b) {
 }
 
 absl::StatusOr<std::optional<ValueDifference>> CompareValues(const Tensor& a, const Tensor& b) {
+  assert(a.shape() == b.shape());
   if (SameBytes(a, b)) return std::nullopt;
   return Comparison(a, b).Run();
 }

@@ -1,4 +1,9 @@
 // Rules bound to an archive: what becomes of each of its tensors.
+//
+// Take --dtype bf16 --dtype 'norm.*=keep' --format nhwc. For the f32 tensor "conv.weight" of rank
+// 4, no glob matches, so the rules without one apply and its choice is bf16 in nhwc. For the vector
+// "norm.weight" the glob wins and keeps f32, and nhwc does not suit its rank. write.h then carries
+// out each choice, one tensor at a time.
 
 #ifndef TFMT_CONVERT_CONVERSION_H_
 #define TFMT_CONVERT_CONVERSION_H_

@@ -1,6 +1,7 @@
 #include "core/axis_map.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstdlib>
 #include <vector>
 
@@ -119,6 +120,7 @@ AxisMap AxisMap::Of(const IndexMap& map, int axis, int64_t count) {
 }
 
 std::pair<int64_t, int64_t> OffsetRange(const IndexMap& map, DimSpan counts) {
+  assert(std::count(counts.begin(), counts.end(), 0) == 0);
   std::pair range = {map.offset, map.offset + 1};
   for (int axis = 0; axis < map.rank(); ++axis) {
     const auto [low, high] = AxisRange(AxisMap::Of(map, axis, counts[axis]), counts[axis]);

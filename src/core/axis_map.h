@@ -1,4 +1,10 @@
 // One axis of an index map in its simplest form, and what follows from that form.
+//
+// Take the channels of nChw16c, with 15 pixels. Their digits have the strides 240 and 1, so their
+// places are {1, stride 1} and {16, stride 240}, and channel 35 lies at 2 x 240 + 3. The slice of
+// channels 16 to 31 stays inside one block, so its outer digit never changes. That digit goes into
+// the base, which becomes 240, and the axis is then linear with stride 1. Comparing and planning
+// work on this form, so two maps with the same addresses are treated alike however they were made.
 
 #ifndef TFMT_CORE_AXIS_MAP_H_
 #define TFMT_CORE_AXIS_MAP_H_

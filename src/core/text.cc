@@ -1,6 +1,7 @@
 #include "core/text.h"
 
 #include <algorithm>
+#include <cassert>
 #include <charconv>
 
 #include "absl/strings/ascii.h"
@@ -10,6 +11,7 @@
 namespace tfmt {
 
 CodePoint FirstCodePoint(std::string_view text) {
+  assert(!text.empty());
   const uint32_t lead = static_cast<uint8_t>(text[0]);
   if (lead < 0x80) return {lead, 1};
   const size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;

@@ -1,4 +1,9 @@
 // oneDNN's format tags, by grammar: "nChw16c", "ABcd8b16a2b".
+//
+// The letters list the axes from outer to inner. A capital letter marks an axis that is cut into
+// blocks, and each number with a small letter is one such block. "nChw16c" is "aBcd16b" in abstract
+// letters, so its order is {0, 1, 2, 3} and its only block is 16 of axis 1. IndexMap::Dense turns
+// those and a shape into digits.
 
 #ifndef TFMT_FORMATS_TAG_H_
 #define TFMT_FORMATS_TAG_H_

@@ -1,4 +1,10 @@
 // What a file of tensors holds, in one form for all types of file.
+//
+// A reader for one type of file only fills in a catalog, and all loading works from that. Take a
+// safetensors file with one f32 tensor "w" of shape (2, 3), whose header takes 72 bytes. Its
+// catalog has one source, which is the file, and one payload of 24 bytes at offset 72. The entry
+// for "w" has one variant, which is a row-major layout and the number of that payload. A tensor
+// that is tied to "w" in a .tfmt file would be a second entry with the same payload.
 
 #ifndef TFMT_IO_CATALOG_H_
 #define TFMT_IO_CATALOG_H_

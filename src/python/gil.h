@@ -14,8 +14,8 @@
 namespace tfmt::python {
 
 // Returns `call()`, which may ask for the lock.
-template <typename Call>
-auto SleepingAtExit(Call call) {
+template <typename Function>
+auto SleepingAtExit(Function call) {
   try {
     return call();
   } catch (abi::__forced_unwind&) {

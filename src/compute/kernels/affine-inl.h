@@ -18,8 +18,8 @@ namespace tfmt::HWY_NAMESPACE {
 
 // Calls `step(i, parameter)` for each kAffineStep values from i on. `parameter(p, k)` gives the
 // lanes of p for the values from i + k on. kGroup is 1, 16, or kAffineStep for its multiples.
-template <int kGroup, typename Step>
-HWY_INLINE void ForEachStep(int64_t group_size, int64_t count, Prefetcher& shared, Step step) {
+template <int kGroup, typename Visit>
+HWY_INLINE void ForEachStep(int64_t group_size, int64_t count, Prefetcher& shared, Visit step) {
   // Reporting after every step would cost as much as a step.
   constexpr int64_t kReport = 8 * kAffineStep;
   Prefetcher prefetcher = shared;

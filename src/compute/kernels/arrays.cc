@@ -21,8 +21,8 @@ HWY_INLINE Floats At(const float* array, int64_t i) {
 }
 HWY_INLINE void Put(Floats v, float* array, int64_t i) { hn::StoreU(v, FloatTag(), array + i); }
 
-void Combine(Encoding::Op op, const float* a, int a_step, const float* b, int b_step, float* out,
-             int64_t count) {
+void Combine(Encoding::Instruction op, const float* a, int a_step, const float* b, int b_step,
+             float* out, int64_t count) {
   HWY_ALIGN float constants[2][kFloatLanes];
   Put(Splat(*a), constants[0], 0);
   Put(Splat(*b), constants[1], 0);
@@ -33,9 +33,9 @@ void Combine(Encoding::Op op, const float* a, int a_step, const float* b, int b_
       Put(operation(At(a, i * a_step), At(b, i * b_step)), out, i);
     }
   };
-  if (op == Encoding::Op::kAdd) {
+  if (op == Encoding::Instruction::kAdd) {
     each([](Floats x, Floats y) TFMT_INLINE_LAMBDA { return x + y; });
-  } else if (op == Encoding::Op::kSubtract) {
+  } else if (op == Encoding::Instruction::kSubtract) {
     each([](Floats x, Floats y) TFMT_INLINE_LAMBDA { return x - y; });
   } else {
     each([](Floats x, Floats y) TFMT_INLINE_LAMBDA { return x * y; });

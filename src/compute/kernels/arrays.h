@@ -39,7 +39,7 @@ struct Lines {
 
 struct ArrayKernels {
   // out = a op b, for an `op` of two operands. An operand with a step of 0 is one number.
-  void (*combine)(Encoding::Op op, const float* a, int a_step, const float* b, int b_step,
+  void (*combine)(Encoding::Instruction op, const float* a, int a_step, const float* b, int b_step,
                   float* out, int64_t count);
   // out = float(numbers) - bias, for unsigned numbers of 1 or 2 bytes.
   void (*widen)(const uint8_t* numbers, int bytes, float bias, float* out, int64_t count);

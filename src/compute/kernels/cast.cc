@@ -7,7 +7,7 @@
 
 #include "compute/kernels/dispatch.h"
 #include "compute/kernels/native_type.h"
-#include "compute/kernels/step.h"
+#include "compute/kernels/sweep.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "compute/kernels/cast.cc"
@@ -57,14 +57,14 @@ HWY_INLINE float RoundedToOdd(From value) {
 template <typename From, typename To, To (*kConvert)(From)>
 void CastEach(const uint8_t* a, const uint8_t* /*b*/, const uint8_t* /*c*/, uint8_t* out,
               int64_t count) {
-  count &= -kStepGrain;  // It is a multiple already; saying so spares the compiler a tail.
+  count &= -kSweepGrain;  // It is a multiple already; saying so spares the compiler a tail.
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) StoreOne(kConvert(LoadOne<From>(a, i)), out, i);
 }
 
-StepKernel PickCast(DType from, DType to) {
+SweepKernel PickCast(DType from, DType to) {
   return ForNativeType(from, [to]<typename From>(From /*from*/) {
-    return ForNativeType(to, []<typename To>(To /*to*/) -> StepKernel {
+    return ForNativeType(to, []<typename To>(To /*to*/) -> SweepKernel {
       // Lanes cannot hold the wide types, and would be slow from one kind of byte to the other.
       constexpr bool kWide = sizeof(From) >= 4 && sizeof(To) >= 4;
       if constexpr ((kWide || sizeof(From) + sizeof(To) == 2) && !std::is_same_v<From, To>) {
@@ -76,8 +76,8 @@ StepKernel PickCast(DType from, DType to) {
   });
 }
 
-StepKernel PickOddCast(DType from) {
-  return ForNativeType(from, []<typename From>(From /*from*/) -> StepKernel {
+SweepKernel PickOddCast(DType from) {
+  return ForNativeType(from, []<typename From>(From /*from*/) -> SweepKernel {
     if constexpr (sizeof(From) == 8 || std::is_same_v<From, uint32_t>) {
       return CastEach<From, float, RoundedToOdd<From>>;
     } else {
@@ -98,9 +98,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tfmt {
 
-StepKernel CastKernel(DType from, DType to) { return TFMT_DISPATCH(PickCast)(from, to); }
-StepKernel OddCastKernel(DType from) { return TFMT_DISPATCH(PickOddCast)(from); }
-StepKernel MaskKernel() { return TFMT_DISPATCH(Mask); }
+SweepKernel CastKernel(DType from, DType to) { return TFMT_DISPATCH(PickCast)(from, to); }
+SweepKernel OddCastKernel(DType from) { return TFMT_DISPATCH(PickOddCast)(from); }
+SweepKernel MaskKernel() { return TFMT_DISPATCH(Mask); }
 
 }  // namespace tfmt
 #endif

@@ -67,7 +67,7 @@ ChainKernel LoadStage(DType dtype, bool packed, Access access);
 StageKernel StoreStage(DType dtype, bool packed, Access access, bool exact = false);
 
 // The strip is the first argument of the operation, or with `reversed` the second. The other one
-// is f32, f16 or bf16. Null for an operation that only has a StepKernel.
+// is f32, f16 or bf16. Null for an operation that only has a SweepKernel.
 StageKernel OperationStage(Op op, bool reversed, DType other, Access access);
 
 }  // namespace tfmt

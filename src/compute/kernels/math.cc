@@ -5,7 +5,7 @@
 #include "compute/kernels/chain.h"
 #include "compute/kernels/dispatch.h"
 #include "compute/kernels/native_type.h"
-#include "compute/kernels/step.h"
+#include "compute/kernels/sweep.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "compute/kernels/math.cc"
@@ -99,7 +99,7 @@ StageKernel StageOf(bool reversed, DType other, Access access) {
 template <class Def, typename T>
 HWY_FLATTEN void ScalarLoop(const uint8_t* a, const uint8_t* b, const uint8_t* c, uint8_t* out,
                             int64_t count) {
-  count &= -kStepGrain;  // It is a multiple already; saying so spares the compiler a tail.
+  count &= -kSweepGrain;  // It is a multiple already; saying so spares the compiler a tail.
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) {
     if constexpr (ScalarOf<Def, T>) {
@@ -113,7 +113,7 @@ HWY_FLATTEN void ScalarLoop(const uint8_t* a, const uint8_t* b, const uint8_t* c
 }
 
 template <class Def, typename T>
-constexpr StepKernel ScalarKernel() {
+constexpr SweepKernel ScalarKernel() {
   if constexpr (std::is_base_of_v<SignBlind, Def> && std::signed_integral<T>) {
     return ScalarKernel<Def, std::make_unsigned_t<T>>();
   } else if constexpr (ScalarOf<Def, T> || ScalarOf<Def, T, T> || ScalarOf<Def, uint8_t, T, T>) {
@@ -124,8 +124,8 @@ constexpr StepKernel ScalarKernel() {
 }
 
 template <class Def>
-StepKernel KernelOf(DType dtype) {
-  return ForNativeType(dtype, []<typename T>(T /*type*/) -> StepKernel {
+SweepKernel KernelOf(DType dtype) {
+  return ForNativeType(dtype, []<typename T>(T /*type*/) -> SweepKernel {
     if constexpr (std::is_same_v<T, float> && (UnaryVector<Def> || BinaryVector<Def>)) {
       return nullptr;
     } else {
@@ -145,7 +145,7 @@ auto WithDefinition(Op op, Pick pick) {
   (std::make_integer_sequence<int, static_cast<int>(Op::kCount)>());
 }
 
-StepKernel PickMath(Op op, DType dtype) {
+SweepKernel PickMath(Op op, DType dtype) {
   return WithDefinition(op, [&]<class Def>(Def /*def*/) { return KernelOf<Def>(dtype); });
 }
 
@@ -161,7 +161,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tfmt {
 
-StepKernel MathKernel(Op op, DType dtype) { return TFMT_DISPATCH(PickMath)(op, dtype); }
+SweepKernel MathKernel(Op op, DType dtype) { return TFMT_DISPATCH(PickMath)(op, dtype); }
 
 StageKernel OperationStage(Op op, bool reversed, DType other, Access access) {
   return TFMT_DISPATCH(PickOperation)(op, reversed, other, access);

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "compute/kernels/chain.h"
-#include "compute/kernels/step.h"
+#include "compute/kernels/sweep.h"
 
 namespace tfmt {
 
@@ -26,18 +26,18 @@ void CastLanes(const void* elements, DType from, void* result, DType to, int64_t
 }
 
 void CastElement(const void* element, DType from, void* result, DType to) {
-  uint8_t memory[2][kStepGrain * sizeof(double)] = {};
+  uint8_t memory[2][kSweepGrain * sizeof(double)] = {};
   uint8_t* slots[] = {memory[0], memory[1]};  // The value so far, and the place for the next.
   std::memcpy(slots[0], element, BufferBytes(from));
   while (from != to) {
     DType next = to;
-    StepKernel kernel = CastKernel(from, to);
+    SweepKernel kernel = CastKernel(from, to);
     if (kernel == nullptr && !(HasLanes(from) && HasLanes(to))) {
       next = DType::kF32;
       kernel = OddCastKernel(from);
     }
     if (kernel != nullptr) {
-      kernel(slots[0], nullptr, nullptr, slots[1], kStepGrain);
+      kernel(slots[0], nullptr, nullptr, slots[1], kSweepGrain);
     } else {
       CastLanes(slots[0], from, slots[1], next, 1);
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <cstring>
 
 #include "compute/kernels/dispatch.h"
@@ -264,6 +265,8 @@ HWY_AFTER_NAMESPACE();
 namespace tfmt {
 
 MoveKernel CopyRunsKernel(int64_t length, int64_t group) {
+  assert(group == 1 || ((group == 2 || group == 4) && length >= 4 && length <= 64 &&
+                        (length & (length - 1)) == 0));
   return TFMT_DISPATCH(PickCopy)(length, group);
 }
 MoveKernel StreamRunsKernel() { return TFMT_DISPATCH(PickStream)(); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <cstring>
 
 #include "compute/kernels/dispatch.h"
@@ -250,6 +251,7 @@ HWY_AFTER_NAMESPACE();
 namespace tfmt {
 
 MoveKernel TransposeKernel(int64_t bytes, MatrixShape& shape) {
+  assert(bytes == 1 || bytes == 2 || bytes == 4 || bytes == 8);
   return TFMT_DISPATCH(PickTranspose)(bytes, shape);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <cstring>
 
 #include "compute/kernels/dispatch.h"
@@ -246,12 +247,14 @@ HWY_AFTER_NAMESPACE();
 namespace tfmt {
 
 MoveKernel WeaveKernel(int64_t bytes, int64_t ways, int64_t length) {
+  assert(ways <= 8 && ways * bytes <= kBlockBytes && length * bytes >= kBlockBytes);
   return TFMT_DISPATCH(PickWeave)(false, bytes, ways, length);
 }
 
 MoveKernel ShuffleKernel(int64_t loads) { return TFMT_DISPATCH(PickShuffle)(loads); }
 
 MoveKernel UnweaveKernel(int64_t bytes, int64_t ways, int64_t length) {
+  assert(ways <= 8 && ways * bytes <= kBlockBytes && length * bytes >= kBlockBytes);
   return TFMT_DISPATCH(PickWeave)(true, bytes, ways, length);
 }
 

@@ -1,6 +1,7 @@
 #include "compute/plan/bound_routine.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "core/arithmetic.h"
 
@@ -8,23 +9,29 @@ namespace tfmt {
 
 BoundRoutine::BoundRoutine(const Routine& routine, std::vector<OperandAccess> operands,
                            int64_t vectors, int64_t elements)
-    : operands_(std::move(operands)), vectors_(vectors), count_(RoundUp(elements, kStepGrain)) {
-  calls_.reserve(routine.tasks.size());
+    : operands_(std::move(operands)), vectors_(vectors), count_(RoundUp(elements, kSweepGrain)) {
+  assert(vectors % kStripVectors == 0);
+  tasks_.reserve(routine.tasks.size());
   stages_.reserve(4 * routine.tasks.size());
   for (const Routine::Task& task : routine.tasks) {
-    calls_.push_back({task.kernel, task.slots, stages_.size()});
-    for (const Routine::Link& link : task.links) AddStage(link);
-    if (task.kernel == nullptr) work_ += vectors * FloatLanes() * int64_t{sizeof(float)};
+    if (const auto* sweep = std::get_if<Routine::Sweep>(&task)) {
+      tasks_.emplace_back(*sweep);
+      continue;
+    }
+    BoundChain chain = {stages_.size()};
+    for (const Routine::Link& link : *std::get_if<Routine::Chain>(&task)) AddStage(link, chain);
+    tasks_.emplace_back(chain);
+    work_ += vectors * FloatLanes() * int64_t{sizeof(float)};
   }
 }
 
-void BoundRoutine::AddStage(const Routine::Link& link) {
+void BoundRoutine::AddStage(const Routine::Link& link, BoundChain& chain) {
   const OperandAccess dense;
   const bool is_operand = link.slot >= 0 && link.slot < std::ssize(operands_);
   const auto& [access, packed, table] = is_operand ? operands_[link.slot] : dense;
   StageKernel kernel = nullptr;
   if (link.kind == Routine::Link::Kind::kLoad) {
-    calls_.back().chain = LoadStage(link.dtype, packed, access);
+    chain.load = LoadStage(link.dtype, packed, access);
   } else if (link.kind == Routine::Link::Kind::kStore) {
     kernel = StoreStage(link.dtype, packed, access, link.exact);
   } else {
@@ -36,11 +43,12 @@ void BoundRoutine::AddStage(const Routine::Link& link) {
 
 double BoundRoutine::Cycles() const {
   constexpr double kCyclesPerStage = 1;
-  constexpr double kStepElementsPerCycle = 8;
-  const auto steps = std::count_if(calls_.begin(), calls_.end(),
-                                   [](const Call& call) { return call.kernel != nullptr; });
+  constexpr double kSweepElementsPerCycle = 8;
+  const auto sweeps = std::count_if(tasks_.begin(), tasks_.end(), [](const BoundTask& task) {
+    return std::holds_alternative<Routine::Sweep>(task);
+  });
   return kCyclesPerStage * static_cast<double>(vectors_ * std::ssize(stages_)) +
-         static_cast<double>(steps * count_) / kStepElementsPerCycle;
+         static_cast<double>(sweeps * count_) / kSweepElementsPerCycle;
 }
 
 bool KeepsZero(const Routine& routine) {
@@ -50,7 +58,7 @@ bool KeepsZero(const Routine& routine) {
   uint8_t* result = slots[0] = &memory[kSlotBytes];
   routine.PlaceScratchSlots(slots.data(), result + kSlotBytes, kLongestStrip);
   Prefetcher idle;
-  BoundRoutine(routine, {}, kStripVectors, kStepGrain).Run(slots.data(), idle);
+  BoundRoutine(routine, {}, kStripVectors, kSweepGrain).Run(slots.data(), idle);
   return std::count(result, result + routine.result_bytes, 0) == routine.result_bytes;
 }
 

@@ -22,18 +22,19 @@ struct OperandAccess {
 class BoundRoutine {
  public:
   BoundRoutine() = default;
-  // Chains go over `vectors` vectors, which are whole strips. Steps go over `elements`, rounded up
+  // Chains go over `vectors` vectors, which are whole strips. Sweeps go over `elements`, rounded up
   // to their grain, and need dense operands.
   BoundRoutine(const Routine& routine, std::vector<OperandAccess> operands, int64_t vectors,
                int64_t elements);
 
   void Run(uint8_t* const* slots, Prefetcher& prefetcher) const {
-    for (const Call& call : calls_) {
-      if (call.kernel == nullptr) {
-        call.chain(&stages_[call.first_stage], slots, vectors_, prefetcher);
+    for (const BoundTask& task : tasks_) {
+      if (const auto* chain = std::get_if<BoundChain>(&task)) {
+        chain->load(&stages_[chain->first_stage], slots, vectors_, prefetcher);
       } else {
-        const auto [a, b, c, out] = call.slots;
-        call.kernel(slots[a], slots[b], slots[c], slots[out], count_);
+        const Routine::Sweep& sweep = *std::get_if<Routine::Sweep>(&task);
+        const auto [a, b, c, out] = sweep.slots;
+        sweep.kernel(slots[a], slots[b], slots[c], slots[out], count_);
       }
     }
   }
@@ -43,16 +44,16 @@ class BoundRoutine {
   double Cycles() const;
 
  private:
-  struct Call {
-    StepKernel kernel;
-    std::array<int, 4> slots;
+  struct BoundChain {
     size_t first_stage;
-    ChainKernel chain = nullptr;
+    ChainKernel load = nullptr;
   };
-  void AddStage(const Routine::Link& link);
+  using BoundTask = std::variant<BoundChain, Routine::Sweep>;
+
+  void AddStage(const Routine::Link& link, BoundChain& chain);
 
   std::vector<OperandAccess> operands_;
-  std::vector<Call> calls_;
+  std::vector<BoundTask> tasks_;
   std::vector<Stage> stages_;
   int64_t vectors_ = 0;
   int64_t count_ = 0;

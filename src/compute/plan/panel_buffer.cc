@@ -9,23 +9,24 @@
 namespace tfmt {
 namespace {
 
-// The loops of one piece of an axis, with offsets from the start of `range`.
-Nest NestOfPiece(const Piece& piece, const Range& range, const AxisMap& from, const AxisMap& to) {
-  const Offsets first = {from.At(piece.start), to.At(piece.start)};
+// The loops of one interval of an axis, with offsets from the start of `range`.
+Nest NestOfInterval(const Interval& interval, const Range& range, const AxisMap& from,
+                    const AxisMap& to) {
+  const Offsets first = {from.At(interval.start), to.At(interval.start)};
   Nest nest = {{first.from - from.At(range.start), first.to - to.At(range.start)}, {}};
-  for (const auto [size, step] : piece.loops) {
+  for (const auto [size, step] : interval.loops) {
     if (size == 1) continue;
-    nest.loops.push_back(
-        {size, from.At(piece.start + step) - first.from, to.At(piece.start + step) - first.to});
+    nest.loops.push_back({size, from.At(interval.start + step) - first.from,
+                          to.At(interval.start + step) - first.to});
   }
   const int64_t end = range.start + range.valid;
-  if (piece.loops.size() > 1 || piece.start + piece.loops[0].size != end) return nest;
+  if (interval.loops.size() > 1 || interval.start + interval.loops[0].size != end) return nest;
   // The last values are followed by padding, as far as their block goes.
-  int64_t room = range.start + range.count - piece.start;
-  if (!to.linear()) room = std::min(room, IndicesInBlock(to, to.places[1].value, piece.start));
-  if (room > piece.loops[0].size) {
+  int64_t room = range.start + range.count - interval.start;
+  if (!to.linear()) room = std::min(room, IndicesInBlock(to, to.places[1].value, interval.start));
+  if (room > interval.loops[0].size) {
     if (nest.loops.empty()) nest.loops.push_back({1, 0, to.At(end) - first.to});
-    nest.loops[0].padding = room - piece.loops[0].size;
+    nest.loops[0].padding = room - interval.loops[0].size;
   }
   return nest;
 }
@@ -46,7 +47,7 @@ std::optional<PanelBuffer> ArrangeBuffer(const Space& space, const Box& box, int
     const auto [start, count, valid] = box[a];
     const AxisMap& map = space.axes[a].maps[0];
     const AxisMap& order = space.axes[a].maps[pivot];
-    const Pieces whole = Refine({&map, &order}, start, count);
+    const Intervals whole = Refine({&map, &order}, start, count);
     if (whole.size() > 1) return std::nullopt;
     for (const IndexLoop& loop : whole[0].loops) {
       if (loop.size == 1) continue;
@@ -85,12 +86,12 @@ std::vector<Nest> GatherNests(const Space& space, const Box& box, int operand,
   for (size_t a = 0; a < box.size(); ++a) {
     const AxisMap& from = space.axes[a].maps[operand];
     const AxisMap& to = buffer != nullptr ? buffer->maps[a] : space.axes[a].maps[0];
-    const Pieces pieces = Refine({&from, &to}, box[a].start, box[a].valid);
-    // Every nest so far goes on with every piece.
+    const Intervals intervals = Refine({&from, &to}, box[a].start, box[a].valid);
+    // Every nest so far goes on with every interval.
     const size_t before = nests.size();
-    nests.resize(before * pieces.size());
-    for (size_t p = pieces.size(); p-- > 0;) {
-      const Nest part = NestOfPiece(pieces[p], box[a], from, to);
+    nests.resize(before * intervals.size());
+    for (size_t p = intervals.size(); p-- > 0;) {
+      const Nest part = NestOfInterval(intervals[p], box[a], from, to);
       for (size_t i = 0; i < before; ++i) {
         Nest& nest = nests[p * before + i];
         if (p > 0) nest = nests[i];

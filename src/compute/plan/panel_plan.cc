@@ -25,7 +25,7 @@ std::vector<uint8_t> ValueMask(const Space& space, const Box& box, const PanelBu
     Simplify(nest);
     transfer.Add(nest, {8 * bytes}, {8 * bytes});
   }
-  std::vector<uint8_t> mask(RoundUp(buffer.elements, kStepGrain) * bytes);
+  std::vector<uint8_t> mask(RoundUp(buffer.elements, kSweepGrain) * bytes);
   std::array<uint8_t, sizeof(uint64_t)> ones = {};
   ones.fill(0xFF);
   Prefetcher idle;

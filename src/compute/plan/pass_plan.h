@@ -3,6 +3,12 @@
 // The index space is cut twice. A tile is large, so that every operand has long runs in memory, and
 // it is the unit of prefetching and of the work of threads. A panel is a part of a tile that fits
 // the first-level cache, and is loaded, computed and stored before the next one starts.
+//
+// Take f32 (1, 64, 56, 56) in nchw, to be reordered into bf16 nChw16c. Height and width merge,
+// which leaves 64 channels by 3,136 pixels. A tile is 16 channels by 1,024 pixels, so it reads 16
+// runs of 4 kB and writes one of 32 kB. It has 4 panels of 16 by 256. Each is cast into a buffer,
+// and then transposed from there into the destination. The short tiles at the end get a plan of
+// their own.
 
 #ifndef TFMT_COMPUTE_PLAN_PASS_PLAN_H_
 #define TFMT_COMPUTE_PLAN_PASS_PLAN_H_

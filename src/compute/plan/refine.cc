@@ -17,8 +17,8 @@ int64_t PeriodOfBlock(const AxisMap& map, int64_t block) {
   return block / std::gcd(block, map.window.step);
 }
 
-Pieces Refine(absl::Span<const AxisMap* const> maps, int64_t start, int64_t count) {
-  Pieces pieces;
+Intervals Refine(absl::Span<const AxisMap* const> maps, int64_t start, int64_t count) {
+  Intervals intervals;
   while (count > 0) {
     // Over the blocks whose ends the range crosses: their common period, and the first end of the
     // one with the longest.
@@ -35,19 +35,19 @@ Pieces Refine(absl::Span<const AxisMap* const> maps, int64_t start, int64_t coun
       }
     }
     if (cut == count) {
-      pieces.push_back({start, {{count, 1}}});
+      intervals.push_back({start, {{count, 1}}});
       break;
     }
     const int64_t repeats = count / period;
-    for (Piece& piece : Refine(maps, start, repeats > 1 ? period : cut)) {
-      if (repeats > 1) piece.loops.push_back({repeats, period});
-      pieces.push_back(std::move(piece));
+    for (Interval& interval : Refine(maps, start, repeats > 1 ? period : cut)) {
+      if (repeats > 1) interval.loops.push_back({repeats, period});
+      intervals.push_back(std::move(interval));
     }
     const int64_t done = repeats > 1 ? repeats * period : cut;
     start += done;
     count -= done;
   }
-  return pieces;
+  return intervals;
 }
 
 }  // namespace tfmt

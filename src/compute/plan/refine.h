@@ -18,17 +18,17 @@ struct IndexLoop {
 };
 
 // Indices over which every operand has one constant stride per loop.
-struct Piece {
+struct Interval {
   int64_t start;
   absl::InlinedVector<IndexLoop, 3> loops;  // Inner to outer. The first has step 1.
-  friend bool operator==(const Piece&, const Piece&) = default;
+  friend bool operator==(const Interval&, const Interval&) = default;
 };
 
-using Pieces = absl::InlinedVector<Piece, 2>;
+using Intervals = absl::InlinedVector<Interval, 2>;
 
-// Splits the indices [start, start + count) into pieces. Nested blocks give one, a tail gives one
-// more, and blocks that don't nest (3 against 8) give a few.
-Pieces Refine(absl::Span<const AxisMap* const> maps, int64_t start, int64_t count);
+// Splits the indices [start, start + count) into intervals. Nested blocks give one, a tail gives
+// one more, and blocks that don't nest (3 against 8) give a few.
+Intervals Refine(absl::Span<const AxisMap* const> maps, int64_t start, int64_t count);
 
 // How many indices from `start` on stay inside one block of `block` positions.
 int64_t IndicesInBlock(const AxisMap& map, int64_t block, int64_t start);

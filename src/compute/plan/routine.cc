@@ -36,7 +36,7 @@ class TaskWriter {
     if (values_[id].kind != Kind::kNumber) return Compute(id, 0);
     constexpr DType kBySize[] = {DType::kU8, DType::kU16, DType::kU32, DType::kU64};
     const auto bytes = static_cast<uint64_t>(BufferBytes(values_[id].dtype));
-    AddStep(MathKernel(Op::kCopy, kBySize[std::countr_zero(bytes)]), "fill", {InMemory(id)}, 0);
+    AddSweep(MathKernel(Op::kCopy, kBySize[std::countr_zero(bytes)]), "fill", {InMemory(id)}, 0);
   }
 
   // For each slot after the operands', the number of its constant if it holds one.
@@ -45,7 +45,7 @@ class TaskWriter {
  private:
   using Kind = Program::Kind;
   using Link = Routine::Link;
-  using Links = decltype(Routine::Task::links);
+  using Links = Routine::Chain;
 
   int NewSlot(DType dtype, int constant = Routine::kNoSlot) {
     routine_.scratch_width = std::max(routine_.scratch_width, BufferBytes(dtype));
@@ -66,33 +66,34 @@ class TaskWriter {
     return slot = fresh;
   }
 
-  void AddStep(StepKernel kernel, std::string_view name, absl::Span<const int> in, int out) {
-    routine_.tasks.push_back({kernel, name, {in[0], in[in.size() > 1 ? 1 : 0], in.back(), out}});
+  void AddSweep(SweepKernel kernel, std::string_view name, absl::Span<const int> in, int out) {
+    routine_.tasks.emplace_back(
+        Routine::Sweep{kernel, name, {in[0], in[in.size() > 1 ? 1 : 0], in.back(), out}});
   }
 
   void AddChain(Links links, DType dtype, int out) {
     const bool exact = links.size() == 1 && HoldsAll(dtype, links[0].dtype);
     links.push_back({.kind = Link::Kind::kStore, .dtype = dtype, .slot = out, .exact = exact});
-    routine_.tasks.push_back({.links = std::move(links)});
+    routine_.tasks.emplace_back(std::move(links));
   }
 
   // The kernel of an operation or a cast, unless lanes take part in it.
-  StepKernel KernelOf(const Program::Value& value) const {
+  SweepKernel KernelOf(const Program::Value& value) const {
     const DType from = values_[value.arguments.back()].dtype;
     return value.kind == Kind::kCast ? CastKernel(from, value.dtype) : MathKernel(value.op, from);
   }
 
   void Compute(int id, int out) {
     const Program::Value& value = values_[id];
-    if (const StepKernel kernel = KernelOf(value)) {
+    if (const SweepKernel kernel = KernelOf(value)) {
       absl::InlinedVector<int, 3> in;
       for (const int argument : value.arguments) in.push_back(InMemory(argument));
-      return AddStep(kernel, value.kind == Kind::kCast ? "cast" : value.name, in, out);
+      return AddSweep(kernel, value.kind == Kind::kCast ? "cast" : value.name, in, out);
     }
     if (HasLanes(value.dtype)) return AddChain(BeforeRounding(value), value.dtype, out);
     const int floats = NewSlot(DType::kF32);
     AddChain(BeforeRounding(value), DType::kF32, floats);
-    AddStep(CastKernel(DType::kF32, value.dtype), "cast", {floats}, out);
+    AddSweep(CastKernel(DType::kF32, value.dtype), "cast", {floats}, out);
   }
 
   // Whether a chain can go on from the value without storing it.
@@ -113,7 +114,7 @@ class TaskWriter {
     if (Flows(id)) return BeforeRounding(values_[id]);
     if (HasLanes(dtype)) return {{Link::Kind::kLoad, dtype, InMemory(id)}};
     const int floats = NewSlot(DType::kF32);
-    AddStep(OddCastKernel(dtype), "cast", {InMemory(id)}, floats);
+    AddSweep(OddCastKernel(dtype), "cast", {InMemory(id)}, floats);
     return {{Link::Kind::kLoad, DType::kF32, floats}};
   }
 
@@ -163,8 +164,11 @@ class TaskWriter {
 // Calls `visit` on each slot of the task, the one that it writes last.
 template <typename Visit>
 void ForEachSlot(Routine::Task& task, Visit visit) {
-  if (task.kernel != nullptr) std::for_each(task.slots.begin(), task.slots.end(), visit);
-  for (Routine::Link& link : task.links) {
+  if (auto* sweep = std::get_if<Routine::Sweep>(&task)) {
+    std::for_each(sweep->slots.begin(), sweep->slots.end(), visit);
+    return;
+  }
+  for (Routine::Link& link : *std::get_if<Routine::Chain>(&task)) {
     if (link.slot != Routine::kNoSlot) visit(link.slot);
   }
 }
@@ -204,16 +208,16 @@ void ShareTemporaries(absl::Span<const int> scratch, Routine& routine) {
 Routine::Routine(const Program& program)
     : operands(1 + program.inputs()),
       result_bytes(BufferBytes(program.result_dtype())),
-      in_step(operands) {
+      in_sweep(operands) {
   if (program.values()[program.result()].kind == Program::Kind::kInput) return;
   TaskWriter writer(program, *this);
   writer.Finish(program.result());
   if (!writer.scratch().empty()) ShareTemporaries(writer.scratch(), *this);
   for (Task& task : tasks) {
-    if (task.kernel == nullptr) continue;
-    has_steps = true;
+    if (!std::holds_alternative<Sweep>(task)) continue;
+    has_sweeps = true;
     ForEachSlot(task, [&](int slot) {
-      if (slot < operands) in_step[slot] = true;
+      if (slot < operands) in_sweep[slot] = true;
     });
   }
 }
@@ -230,8 +234,10 @@ void Routine::PlaceScratchSlots(uint8_t** slots, uint8_t* scratch, int64_t eleme
 std::string Routine::ToString() const {
   std::string text;
   for (const Task& task : tasks) {
-    text += Cat(text.empty() ? "" : "; ", task.name);
-    for (const Link& link : task.links) {
+    const Sweep* sweep = std::get_if<Sweep>(&task);
+    text += Cat(text.empty() ? "" : "; ", sweep != nullptr ? sweep->name : "");
+    if (sweep != nullptr) continue;
+    for (const Link& link : *std::get_if<Chain>(&task)) {
       text += link.kind == Link::Kind::kLoad    ? Cat("load ", link.dtype)
               : link.kind == Link::Kind::kStore ? Cat(", store ", link.dtype)
                                                 : Cat(", ", link.name);

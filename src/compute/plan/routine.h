@@ -6,17 +6,18 @@
 //   load w, exp, store to a temporary
 //   load x, multiply by y, add the temporary, maximum with 0, store to z
 //
-// Everything else is a step, which goes from memory to memory.
+// Everything else is a sweep, which goes from memory to memory.
 
 #ifndef TFMT_COMPUTE_PLAN_ROUTINE_H_
 #define TFMT_COMPUTE_PLAN_ROUTINE_H_
 
 #include <array>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "compute/expr/program.h"
-#include "compute/kernels/step.h"
+#include "compute/kernels/sweep.h"
 
 namespace tfmt {
 
@@ -38,13 +39,15 @@ struct Routine {
     bool exact = false;  // For a store: the dtype holds the values without rounding.
   };
 
-  // A step has a kernel, and a chain has links.
-  struct Task {
-    StepKernel kernel = nullptr;
-    std::string_view name = {};
-    std::array<int, 4> slots = {};  // Three to read, and one to write.
-    absl::InlinedVector<Link, 4> links = {};
+  using Chain = absl::InlinedVector<Link, 4>;
+
+  struct Sweep {
+    SweepKernel kernel;
+    std::string_view name;
+    std::array<int, 4> slots;  // Three to read, and one to write.
   };
+
+  using Task = std::variant<Chain, Sweep>;
 
   struct Constant {
     int64_t bytes;
@@ -69,8 +72,8 @@ struct Routine {
   int temporaries = 0;
   int64_t scratch_width = 0;  // The bytes of the widest element in scratch memory.
   int64_t result_bytes;
-  bool has_steps = false;
-  absl::InlinedVector<bool, 8> in_step;  // For each operand, whether a step reads or writes it.
+  bool has_sweeps = false;
+  absl::InlinedVector<bool, 8> in_sweep;  // For each operand, whether a sweep reads or writes it.
 };
 
 }  // namespace tfmt

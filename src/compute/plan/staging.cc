@@ -59,16 +59,16 @@ bool Staging::TakeInPlace(int operand, const Nest& nest) {
   if (run.to != 1 || (run.from != 1 && !splat)) return false;
   const int64_t row = std::gcd(row_, run.size);
   const bool overlaps = row % lanes_ != 0;
-  if (overlaps && (row < 2 * lanes_ || routine.has_steps || (operand == 0 && policy.may_alias)))
+  if (overlaps && (row < 2 * lanes_ || routine.has_sweeps || (operand == 0 && policy.may_alias)))
     return false;
   const bool dense =
       !splat && !overlaps && run.size == buffer_.elements && nest.start.from == 0 &&
-      run.size % std::max(kStripVectors * lanes_, routine.has_steps ? kStepGrain : 1) == 0;
-  if (routine.in_step[operand] && (!dense || bits < 8)) return false;
+      run.size % std::max(kStripVectors * lanes_, routine.has_sweeps ? kSweepGrain : 1) == 0;
+  if (routine.in_sweep[operand] && (!dense || bits < 8)) return false;
   if (bits < 8 && (lanes_ % 2 != 0 || RunAlignment(nest, alignments[operand]) < 2)) return false;
   if ((has_nibbles_ || bits < 8) && row % 2 != 0) return false;
   const bool streams = operand == 0 && policy.stream;
-  if (streams && (overlaps || routine.in_step[0] || !CanStream(nest))) return false;
+  if (streams && (overlaps || routine.in_sweep[0] || !CanStream(nest))) return false;
   row_ = row;
   overlaps_ = overlaps;
   has_nibbles_ = has_nibbles_ || bits < 8;

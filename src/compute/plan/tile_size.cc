@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "compute/kernels/prefetch.h"
-#include "compute/kernels/step.h"
+#include "compute/kernels/sweep.h"
 #include "compute/plan/refine.h"
 #include "compute/plan/swizzled_move.h"
 #include "core/arithmetic.h"
@@ -207,8 +207,9 @@ TileSizes ChooseTileSizes(const Space& space, const TileGoal& panel, const TileG
   sizes.tile = grower.GrowTo(tile);
   const bool one_panel = sizes.tile == sizes.panel;
   for (size_t axis = 0; axis < whole.size(); ++axis) {
-    sizes.tile[axis] = EvenExtent(space.axes[axis], sizes.tile[axis],
-                                  one_panel ? kStepGrain : std::lcm(sizes.panel[axis], kStepGrain));
+    sizes.tile[axis] =
+        EvenExtent(space.axes[axis], sizes.tile[axis],
+                   one_panel ? kSweepGrain : std::lcm(sizes.panel[axis], kSweepGrain));
   }
   if (one_panel) sizes.panel = sizes.tile;
   return sizes;

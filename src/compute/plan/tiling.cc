@@ -9,13 +9,13 @@
 namespace tfmt {
 namespace {
 
-// The longest range from `start`, up to `count`, that is one piece in `map`.
+// The longest range from `start`, up to `count`, that is one interval in `map`.
 int64_t RegularCount(const AxisMap& map, int64_t start, int64_t count) {
   while (true) {
-    const Pieces pieces = Refine({&map}, start, count);
-    if (pieces.size() == 1) return count;
+    const Intervals intervals = Refine({&map}, start, count);
+    if (intervals.size() == 1) return count;
     count = 1;
-    for (const IndexLoop& loop : pieces[0].loops) {
+    for (const IndexLoop& loop : intervals[0].loops) {
       if (loop.step != count) break;
       count *= loop.size;
     }

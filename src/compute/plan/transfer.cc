@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compute/kernels/step.h"
+#include "compute/kernels/sweep.h"
 #include "compute/plan/moves.h"
 #include "compute/plan/swizzled_move.h"
 #include "core/arithmetic.h"

@@ -1,4 +1,9 @@
 // One pass of a program over operands in any layouts: the engine behind every operation.
+//
+// The plan says what to do with one tile of each kind, and a pass does that for all tiles. With 12
+// tiles and 2 threads, each thread takes 6 in a row. It goes through a tile panel by panel, in
+// scratch memory of its own, and meanwhile prefetches its next tile. Tiles write separate bytes, so
+// threads need no locks.
 
 #ifndef TFMT_COMPUTE_RUN_PASS_H_
 #define TFMT_COMPUTE_RUN_PASS_H_

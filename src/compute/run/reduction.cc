@@ -1,6 +1,7 @@
 #include "compute/run/reduction.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 #include <cstring>
 
@@ -43,6 +44,7 @@ absl::StatusOr<std::byte*> RoomIn(Storage& kept, int64_t bytes) {
 
 absl::StatusOr<Reduction> Reduction::Create(const Expr& x, DType values, FoldOp op,
                                             const IndexMap& spread, int64_t count) {
+  assert(count > 0 && std::ranges::count(ExprNode::Of(x).shape, 0) == 0);
   const ExprNode& root = ExprNode::Of(x);
   const std::vector<const ExprNode*> tensors = TensorNodes(x);
   std::vector<Layout> inputs;

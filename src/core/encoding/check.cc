@@ -194,9 +194,11 @@ absl::Status CheckTerm(Encoding& encoding, int term) {
   TFMT_RETURN_IF_ERROR(CheckCount(encoding.terms[term].size(), kMaxTermNodes, "operations"));
   int depth = 0;
   for (const Encoding::Node& node : encoding.terms[term]) {
-    if (node.op > Encoding::Op::kMultiply) return Invalid("it has an unknown operation");
+    if (node.op > Encoding::Instruction::kMultiply) return Invalid("it has an unknown operation");
     if (!std::isfinite(node.number)) return Invalid("its numbers must be finite");
-    depth += node.op < Encoding::Op::kNegate ? 1 : node.op == Encoding::Op::kNegate ? 0 : -1;
+    depth += node.op < Encoding::Instruction::kNegate    ? 1
+             : node.op == Encoding::Instruction::kNegate ? 0
+                                                         : -1;
     if (depth < 1) return Invalid("an operation lacks its operands");
     if (!node.reads_field()) continue;
     if (!HasIndex(encoding.fields, node.field)) return Invalid("it names no field");
@@ -206,7 +208,7 @@ absl::Status CheckTerm(Encoding& encoding, int term) {
                      " must be a float or an integer of up to 16 bits, and no sum");
     }
     field.carried = false;
-    if (node.op == Encoding::Op::kLookUp) {
+    if (node.op == Encoding::Instruction::kLookUp) {
       TFMT_RETURN_IF_ERROR(CheckLookUp(encoding, node, term == kCode));
     }
   }

@@ -91,14 +91,22 @@ struct Encoding {
     std::vector<float> values = {};
   };
 
-  enum class Op : uint8_t { kNumber, kField, kLookUp, kNegate, kAdd, kSubtract, kMultiply };
+  enum class Instruction : uint8_t {
+    kNumber,
+    kField,
+    kLookUp,
+    kNegate,
+    kAdd,
+    kSubtract,
+    kMultiply
+  };
 
   struct Node {
-    Op op = Op::kNumber;
+    Instruction op = Instruction::kNumber;
     int field = 0;
     int table = 0;
     float number = 0;
-    bool reads_field() const { return op == Op::kField || op == Op::kLookUp; }
+    bool reads_field() const { return op == Instruction::kField || op == Instruction::kLookUp; }
   };
   using Term = std::vector<Node>;  // In postfix order. Empty if the formula lacks the term.
 

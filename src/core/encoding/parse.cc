@@ -236,7 +236,7 @@ class DescriptionParser {
     if (depth > kMaxTermNodes) return in_.Fail(Invalid("it is nested too deeply"));
     if (in_.Take("-")) {
       ReadFactor(depth + 1);
-      term_->push_back({Encoding::Op::kNegate});
+      term_->push_back({Encoding::Instruction::kNegate});
     } else if (in_.Take("(")) {
       ReadSum(depth + 1);
       in_.Expect(")");
@@ -245,15 +245,15 @@ class DescriptionParser {
     } else if (const std::string name = in_.Name(); in_.Take("[")) {
       const int table = IndexOf(encoding_.tables, name, "table");
       term_->push_back(
-          {Encoding::Op::kLookUp, IndexOf(encoding_.fields, in_.Name(), "field"), table});
+          {Encoding::Instruction::kLookUp, IndexOf(encoding_.fields, in_.Name(), "field"), table});
       in_.Expect("]");
     } else {
-      term_->push_back({Encoding::Op::kField, IndexOf(encoding_.fields, name, "field")});
+      term_->push_back({Encoding::Instruction::kField, IndexOf(encoding_.fields, name, "field")});
     }
   }
 
   void ReadProduct(size_t depth) {
-    for (ReadFactor(depth); in_.Take("*"); term_->push_back({Encoding::Op::kMultiply})) {
+    for (ReadFactor(depth); in_.Take("*"); term_->push_back({Encoding::Instruction::kMultiply})) {
       ReadFactor(depth);
     }
   }
@@ -263,7 +263,7 @@ class DescriptionParser {
       const bool adds = in_.Take("+");
       if (!adds && !in_.Take("-")) return;
       ReadProduct(depth);
-      term_->push_back({adds ? Encoding::Op::kAdd : Encoding::Op::kSubtract});
+      term_->push_back({adds ? Encoding::Instruction::kAdd : Encoding::Instruction::kSubtract});
     }
   }
 

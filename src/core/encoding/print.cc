@@ -39,22 +39,22 @@ std::string TermText(const Encoding& encoding, const Encoding::Term& term) {
     return binding < least ? Cat("(", text, ")") : text;
   };
   for (const Encoding::Node& node : term) {
-    if (node.op == Encoding::Op::kNumber) {
+    if (node.op == Encoding::Instruction::kNumber) {
       stack.emplace_back(FloatText(node.number), kFactor);
-    } else if (node.op == Encoding::Op::kField) {
+    } else if (node.op == Encoding::Instruction::kField) {
       stack.emplace_back(encoding.fields[node.field].name, kFactor);
-    } else if (node.op == Encoding::Op::kLookUp) {
+    } else if (node.op == Encoding::Instruction::kLookUp) {
       stack.emplace_back(
           Cat(encoding.tables[node.table].name, "[", encoding.fields[node.field].name, "]"),
           kFactor);
-    } else if (node.op == Encoding::Op::kNegate) {
+    } else if (node.op == Encoding::Instruction::kNegate) {
       stack.emplace_back("-" + pop(kFactor), kFactor);
     } else {
-      const int binding = node.op == Encoding::Op::kMultiply ? kProduct : kSum;
+      const int binding = node.op == Encoding::Instruction::kMultiply ? kProduct : kSum;
       const std::string right = pop(binding + 1);
-      const char* sign = binding == kProduct             ? " * "
-                         : node.op == Encoding::Op::kAdd ? " + "
-                                                         : " - ";
+      const char* sign = binding == kProduct                      ? " * "
+                         : node.op == Encoding::Instruction::kAdd ? " + "
+                                                                  : " - ";
       stack.emplace_back(Cat(pop(binding), sign, right), binding);
     }
   }

@@ -19,7 +19,7 @@ int64_t GroupSize(const Encoding& encoding) {
 
 const Encoding::Field* ByteCodeField(const Encoding& encoding) {
   const Encoding::Term& code = encoding.terms[kCode];
-  if (code.size() != 1 || code[0].op != Encoding::Op::kField) return nullptr;
+  if (code.size() != 1 || code[0].op != Encoding::Instruction::kField) return nullptr;
   const Encoding::Field& field = encoding.fields[code[0].field];
   return !IsFloat(field.dtype) && field.bits <= 8 && field.cell == Extents{} ? &field : nullptr;
 }
@@ -27,10 +27,11 @@ const Encoding::Field* ByteCodeField(const Encoding& encoding) {
 bool IsWholeTerm(const Encoding& encoding, int term) {
   const Encoding::Term& nodes = encoding.terms[term];
   return std::all_of(nodes.begin(), nodes.end(), [&](const Encoding::Node& node) {
-    if (node.op == Encoding::Op::kField) return !IsFloat(encoding.fields[node.field].dtype);
-    if (node.op == Encoding::Op::kNumber)
+    if (node.op == Encoding::Instruction::kField)
+      return !IsFloat(encoding.fields[node.field].dtype);
+    if (node.op == Encoding::Instruction::kNumber)
       return std::abs(node.number) <= 1 << 16 && node.number == std::floor(node.number);
-    return node.op == Encoding::Op::kAdd || node.op == Encoding::Op::kSubtract;
+    return node.op == Encoding::Instruction::kAdd || node.op == Encoding::Instruction::kSubtract;
   });
 }
 
@@ -40,10 +41,10 @@ std::optional<float> WholeZero(const Encoding& encoding) {
   std::vector<float> stack = {0};
   for (const Encoding::Node& node : encoding.terms[kZero]) {
     if (node.reads_field()) return std::nullopt;
-    if (node.op == Encoding::Op::kNumber) {
+    if (node.op == Encoding::Instruction::kNumber) {
       stack.push_back(node.number);
     } else {
-      stack.end()[-2] += node.op == Encoding::Op::kAdd ? stack.back() : -stack.back();
+      stack.end()[-2] += node.op == Encoding::Instruction::kAdd ? stack.back() : -stack.back();
       stack.pop_back();
     }
   }
@@ -69,7 +70,8 @@ bool CopyTermIfAlike(const Encoding& from, const Encoding& to, int term, FieldOr
   FieldOrigins more = origins;
   const auto alike = [&](const Encoding::Node& a, const Encoding::Node& b) {
     if (a.op != b.op || !a.reads_field()) return a.op == b.op && a.number == b.number;
-    if (a.op == Encoding::Op::kLookUp && from.tables[a.table].values != to.tables[b.table].values)
+    if (a.op == Encoding::Instruction::kLookUp &&
+        from.tables[a.table].values != to.tables[b.table].values)
       return false;
     const int before = std::exchange(more[b.field], a.field);
     return SameType(from.fields[a.field], to.fields[b.field]) && (before < 0 || before == a.field);

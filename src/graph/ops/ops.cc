@@ -1,6 +1,7 @@
 #include "graph/ops/ops.h"
 
 #include <algorithm>
+#include <cassert>
 #include <numeric>
 
 #include "core/arithmetic.h"
@@ -143,6 +144,7 @@ size_t OwnInputCount(const Node& node) {
 }
 
 absl::StatusOr<Layout> Infer(const Graph& graph, const Node& node) {
+  assert(FindOp(node.op) != nullptr);
   const OpInfo& op = *FindOp(node.op);
   const size_t own = OwnInputCount(node);
   if (own > node.inputs.size()) return Invalid("its post-ops lack operands");

@@ -113,7 +113,7 @@ std::vector<int> PermutationOf(const OpCall& call, int rank);
 // `tensor` with `count` axes of extent 1 added, the first of which becomes axis `axis`.
 absl::StatusOr<Tensor> WithUnitAxes(Tensor tensor, int axis, int count);
 
-// Writes the slices of `source` at `indices` along `axis` to `out`, as ONNX's Gather does. The task
+// Writes the slices of `source` at `indices` along `axis` to `out`, as ONNX's Gather does. The run
 // fails if an index is out of range.
 absl::Status WriteTaken(const Tensor& source, int axis, const Tensor& indices, const Tensor& out,
                         Work& work);

@@ -43,7 +43,7 @@ absl::Status Work::Append(absl::FunctionRef<absl::StatusOr<Plan>()> create, cons
 }
 
 absl::Status Work::Write(const Expr& value, const Tensor& out) {
-  if (tasks_ == nullptr) return Evaluate(value, out);
+  if (actions_ == nullptr) return Evaluate(value, out);
   return Append([&] { return Plan::Create(value, out); }, value, out);
 }
 
@@ -51,9 +51,9 @@ absl::Status Work::Reduce(Reducer reducer, const Expr& value, const Tensor& out)
   return Append([&] { return Plan::Create(reducer, value, out); }, value, out);
 }
 
-absl::Status Work::Do(Task task) {
-  if (tasks_ == nullptr) return task();
-  tasks_->push_back(std::move(task));
+absl::Status Work::Do(Action action) {
+  if (actions_ == nullptr) return action();
+  actions_->push_back(std::move(action));
   return absl::OkStatus();
 }
 

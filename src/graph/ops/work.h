@@ -25,7 +25,7 @@ class Scratch {
   int64_t used_ = 0;
 };
 
-using Task = std::function<absl::Status()>;
+using Action = std::function<absl::Status()>;
 
 // An operation says here what to do, in order. It must not read elements itself, other than those
 // of its parameters, because the work may be done later and many times.
@@ -33,8 +33,8 @@ class Work {
  public:
   // Does each thing at once.
   Work() = default;
-  // Plans each thing, and appends it to `tasks`.
-  Work(Scratch& scratch, std::vector<Task>& tasks) : scratch_(&scratch), tasks_(&tasks) {}
+  // Plans each thing, and appends it to `actions`.
+  Work(Scratch& scratch, std::vector<Action>& actions) : scratch_(&scratch), actions_(&actions) {}
 
   // Models repeat their layers. After this call, plans are taken from `plans` in order, and those
   // that it lacks are added to it. Nodes may share a list if they would make the same plans. With
@@ -47,7 +47,7 @@ class Work {
   absl::Status Write(const Expr& value, const Tensor& out);
   // Reduces along the axes on which `out` has extent 1.
   absl::Status Reduce(Reducer reducer, const Expr& value, const Tensor& out);
-  absl::Status Do(Task task);
+  absl::Status Do(Action action);
 
   // Zeroes `out` if it has padding, which writes to its views would leave as it was.
   absl::Status ClearPadding(const Tensor& out);
@@ -63,7 +63,7 @@ class Work {
                       const Tensor& out);
 
   Scratch* scratch_ = nullptr;
-  std::vector<Task>* tasks_ = nullptr;
+  std::vector<Action>* actions_ = nullptr;
   std::vector<Plan>* shared_ = nullptr;
   size_t next_ = 0;
 };

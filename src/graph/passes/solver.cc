@@ -1,6 +1,7 @@
 #include "graph/passes/solver.h"
 
 #include <algorithm>
+#include <cassert>
 #include <limits>
 #include <utility>
 
@@ -18,6 +19,7 @@ int Solver::AddVariable(std::vector<double> costs) {
 }
 
 void Solver::AddCosts(int a, int b, absl::FunctionRef<double(int, int)> cost) {
+  assert(a != b);
   Table table;
   for (int i = 0; i < variables_[std::min(a, b)].size; ++i) {
     for (int j = 0; j < variables_[std::max(a, b)].size; ++j)

@@ -1,4 +1,10 @@
 // The least sum of cost tables over variables that each take a few values.
+//
+// Take a chain A - B - C, where each node is plain or blocked and a change between neighbours
+// costs 2. A costs 0 plain and 9 blocked, and so does C. B costs 7 plain and 1 blocked. Eliminating
+// A adds to B the least that A can cost beside it, which is 0 for plain and 2 for blocked.
+// Eliminating C adds the same. B then costs 7 plain and 5 blocked, so it is blocked, and going back
+// gives plain for A and C.
 
 #ifndef TFMT_GRAPH_PASSES_SOLVER_H_
 #define TFMT_GRAPH_PASSES_SOLVER_H_

@@ -86,7 +86,7 @@ class Schedule::Builder {
         kernels_(std::move(kernels)),
         tensors_(graph.values().size()),
         guards_(graph),
-        work_(workspace.temporaries, schedule_.tasks_) {}
+        work_(workspace.temporaries, schedule_.actions_) {}
 
   absl::StatusOr<Schedule> Build() && {
     TFMT_RETURN_IF_ERROR(Allocate());
@@ -164,7 +164,7 @@ class Schedule::Builder {
         out.layout().element_count() == 0) {
       return absl::OkStatus();
     }
-    schedule_.first_tasks_.push_back(schedule_.tasks_.size());
+    schedule_.first_actions_.push_back(schedule_.actions_.size());
     Step& step = schedule_.steps_.emplace_back(Step{graph_.value(id).name, node.op, "view"});
     for (const PostOp& post : node.post_ops) step.op += " + " + post.op;
     if (kernel == nullptr && plan_.alias[id] != kNoValue) return absl::OkStatus();
@@ -252,10 +252,11 @@ absl::StatusOr<Schedule> Schedule::Create(const Graph& graph, SharedModel& model
 }
 
 absl::Status Schedule::Run() const {
-  for (size_t i = 0; i < tasks_.size(); ++i) {
-    const absl::Status status = tasks_[i]();
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    const absl::Status status = actions_[i]();
     if (status.ok()) continue;
-    const Step& step = steps_[std::ranges::upper_bound(first_tasks_, i) - first_tasks_.begin() - 1];
+    const Step& step =
+        steps_[std::ranges::upper_bound(first_actions_, i) - first_actions_.begin() - 1];
     return Within(Cat(step.op, " ", Quoted(step.result)), status);
   }
   return absl::OkStatus();

@@ -1,4 +1,10 @@
 // A graph bound to kernels and memory, for one set of shapes.
+//
+// Take Reorder -> Conv + Relu -> ReduceMean. The Conv gets a kernel from oneDNN (primitive.h), and
+// the other two get plans from the engine (ops/work.h). Each value gets a place in one block of
+// memory, which later values use again (arena.h). Since a fused Relu loses NaN, a check of the
+// Conv's input goes before it (guards.h). What is left is a list of actions, which a run calls in
+// order.
 
 #ifndef TFMT_GRAPH_RUN_SCHEDULE_H_
 #define TFMT_GRAPH_RUN_SCHEDULE_H_
@@ -33,8 +39,8 @@ class Schedule {
  private:
   class Builder;
 
-  std::vector<Task> tasks_;
-  std::vector<size_t> first_tasks_;  // One for each step.
+  std::vector<Action> actions_;
+  std::vector<size_t> first_actions_;  // One for each step.
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
   std::vector<Step> steps_;

@@ -13,8 +13,8 @@
 namespace tfmt::onednn {
 
 // Returns `call()`, which gives a status or a StatusOr, or the error that oneDNN threw.
-template <typename Call>
-auto Catching(Call call) -> decltype(call()) {
+template <typename Function>
+auto Catching(Function call) -> decltype(call()) {
   try {
     return call();
   } catch (const dnnl::error& error) {

@@ -103,11 +103,11 @@ std::vector<std::string> FieldReader::Bits(const Encoding::Field& field,
 
 std::vector<std::string> FieldReader::Operand(const Encoding::Node& node,
                                               const ValuePlaces& places) {
-  if (node.op == Encoding::Op::kNumber)
+  if (node.op == Encoding::Instruction::kNumber)
     return std::vector(places.size(), Cat("as_float(", std::bit_cast<uint32_t>(node.number), "u)"));
   const Encoding::Field& field = encoding_.fields[node.field];
   std::vector<std::string> values = Bits(field, places);
-  if (node.op == Encoding::Op::kField) {
+  if (node.op == Encoding::Instruction::kField) {
     for (std::string& value : values) value = body_.Let("float", FloatOf(field, value));
     return values;
   }
@@ -126,7 +126,7 @@ std::vector<std::string> FieldReader::Operand(const Encoding::Node& node,
 }
 
 std::vector<std::string> FieldReader::TermValues(int term, const ValuePlaces& places) {
-  using enum Encoding::Op;
+  using enum Encoding::Instruction;
   std::vector<std::vector<std::string>> stack;
   for (const Encoding::Node& node : encoding_.terms[term]) {
     if (node.op == kNumber || node.reads_field()) {

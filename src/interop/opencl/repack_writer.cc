@@ -15,7 +15,7 @@ Extents CommonUnit(const Encoding& a, const Encoding& b) {
 }
 
 // Neighbouring bits that go from one byte to another.
-struct Piece {
+struct BitRun {
   int tile = 0;      // The kind of the source's tile.
   int64_t byte = 0;  // From the first byte of those tiles in the unit.
   int from = 0;      // The lowest bit in the source's byte,
@@ -73,7 +73,7 @@ class RepackWriter {
         tiles_{own_.size.rows == kWholeAxis ? 1 : unit_.rows / own_.size.rows,
                own_.size.columns == kWholeAxis ? 1 : unit_.columns / own_.size.columns},
         padded_(to_.size.rows % unit_.rows != 0 || to_.size.columns % unit_.columns != 0),
-        pieces_(tiles_.rows * tiles_.columns * own_.bytes) {}
+        runs_(tiles_.rows * tiles_.columns * own_.bytes) {}
 
   KernelSource Write(const FieldOrigins& origins) && {
     for (size_t i = 0; i < origins.size(); ++i) {
@@ -129,7 +129,7 @@ class RepackWriter {
         for (int bit = 0; bit < field.bits; ++bit) {
           const int64_t from = BitInTile(origin, row, column, bit);
           const int64_t to = BitInTile(field, row, column, bit);
-          pieces_[first + to / 8].push_back(
+          runs_[first + to / 8].push_back(
               {.tile = origin.tile,
                .byte = reader_.ByteOffset(origin.tile, {0, row, column}, from / 8).constant - start,
                .from = static_cast<int>(from % 8),
@@ -142,11 +142,11 @@ class RepackWriter {
     }
   }
 
-  static void JoinNeighbours(std::vector<Piece>& pieces) {
-    std::ranges::sort(pieces, {}, &Piece::to);
-    std::vector<Piece> joined;
-    for (const Piece& next : pieces) {
-      Piece* last = joined.empty() ? nullptr : &joined.back();
+  static void JoinNeighbours(std::vector<BitRun>& runs) {
+    std::ranges::sort(runs, {}, &BitRun::to);
+    std::vector<BitRun> joined;
+    for (const BitRun& next : runs) {
+      BitRun* last = joined.empty() ? nullptr : &joined.back();
       if (last != nullptr && last->tile == next.tile && last->byte == next.byte &&
           last->value == next.value && last->from + last->count == next.from &&
           last->to + last->count == next.to) {
@@ -156,26 +156,25 @@ class RepackWriter {
         joined.push_back(next);
       }
     }
-    pieces = std::move(joined);
+    runs = std::move(joined);
   }
 
   int64_t WordsPerPiece() const { return padded_ ? 3 : 2; }
 
-  // Every byte gets as many pieces as any has, and the spare ones have no bits.
+  // Every byte gets as many runs as any has, and the spare ones have no bits.
   void AddTable() {
-    for (std::vector<Piece>& pieces : pieces_) {
-      JoinNeighbours(pieces);
-      depth_ = std::max(depth_, std::ssize(pieces));
+    for (std::vector<BitRun>& runs : runs_) {
+      JoinNeighbours(runs);
+      depth_ = std::max(depth_, std::ssize(runs));
     }
     std::vector<uint32_t> table;
-    for (std::vector<Piece>& pieces : pieces_) {
-      pieces.resize(depth_);
-      for (const Piece& piece : pieces) {
-        const uint32_t mask = ((1U << piece.count) - 1) << piece.to;
-        table.push_back(piece.byte);
-        table.push_back(piece.tile << 24 | (8 + piece.from - piece.to) << 16 | piece.flip << 8 |
-                        mask);
-        if (padded_) table.push_back(piece.value);
+    for (std::vector<BitRun>& runs : runs_) {
+      runs.resize(depth_);
+      for (const BitRun& run : runs) {
+        const uint32_t mask = ((1U << run.count) - 1) << run.to;
+        table.push_back(run.byte);
+        table.push_back(run.tile << 24 | (8 + run.from - run.to) << 16 | run.flip << 8 | mask);
+        if (padded_) table.push_back(run.value);
       }
     }
     body_.AddConstants(table);
@@ -192,11 +191,11 @@ class RepackWriter {
     const auto words = ArrayCode{"constants", dialect::kGlobal, "uint", true}.Load(body_, places);
     std::string value = "0";
     for (int64_t i = 0; i < count; i += WordsPerPiece()) {
-      const std::string& piece = words[i + 1];
+      const std::string& run = words[i + 1];
       std::string start;
       for (const int kind : kinds_) {
         const std::string own = NameOf(body_, reader_.ByteOffset(kind, unit, 0));
-        start = start.empty() ? own : Cat(piece, " >> 24 == ", kind, " ? ", own, " : ", start);
+        start = start.empty() ? own : Cat(run, " >> 24 == ", kind, " ? ", own, " : ", start);
       }
       std::string is_value(kAlways);  // The numbers of padding are 0.
       if (padded_) {
@@ -205,8 +204,8 @@ class RepackWriter {
         is_value = IsBelow(body_, {unit.row + own_row, unit.column + own_column},
                            {to_.size.rows, to_.size.columns});
       }
-      value += Cat(" | (", is_value, " ? (t1[(", start, ") + ", words[i], "] << 8 >> (", piece,
-                   " >> 16 & 15) ^ ", piece, " >> 8) & ", piece, " : 0)");
+      value += Cat(" | (", is_value, " ? (t1[(", start, ") + ", words[i], "] << 8 >> (", run,
+                   " >> 16 & 15) ^ ", run, " >> 8) & ", run, " : 0)");
     }
     return value;
   }
@@ -220,11 +219,11 @@ class RepackWriter {
   FieldReader reader_;
   const Encoding::Tile& own_;
   Extents unit_;
-  Extents tiles_;                           // In a unit.
-  bool padded_;                             // The last units reach past the matrix.
-  std::vector<std::vector<Piece>> pieces_;  // For each byte of the tiles in a unit.
-  std::set<int> kinds_;                     // Of the source's tiles that they come from.
-  int64_t depth_ = 0;                       // The most pieces that a byte has.
+  Extents tiles_;                          // In a unit.
+  bool padded_;                            // The last units reach past the matrix.
+  std::vector<std::vector<BitRun>> runs_;  // For each byte of the tiles in a unit.
+  std::set<int> kinds_;                    // Of the source's tiles that they come from.
+  int64_t depth_ = 0;                      // The most runs that a byte has.
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "io/archive/internals.h"
 
+#include <cassert>
+
 #include "compute/ops/reorder.h"
 #include "core/quantization.h"
 #include "io/archive/archive_impl.h"
@@ -43,6 +45,7 @@ absl::StatusOr<Tensor> ArchiveInternals::Peek(const Archive& archive, std::strin
 }
 
 const Catalog::Entry& ArchiveInternals::EntryOf(const Archive& archive, std::string_view name) {
+  assert(archive.Contains(name));
   return *archive.impl_->by_name_.at(name);
 }
 

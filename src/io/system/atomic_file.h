@@ -1,4 +1,9 @@
 // Writing a file, with any shards, so that it appears whole or not at all.
+//
+// Saving "model.tfmt" first writes a file without a name in the same folder. Commit syncs it, links
+// it under a temporary name, and renames that over "model.tfmt". A kill before the rename leaves
+// the old file, and one after it the new. Shards have a fresh token in their names, so the new ones
+// never touch the old ones, which are removed after the rename.
 
 #ifndef TFMT_IO_SYSTEM_ATOMIC_FILE_H_
 #define TFMT_IO_SYSTEM_ATOMIC_FILE_H_

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cassert>
 #include <cerrno>
 
 #include "core/status.h"
@@ -100,6 +101,7 @@ std::shared_ptr<const Source> Source::InMemory(const Storage& bytes) {
 }
 
 absl::StatusOr<Storage> Source::Reserve(int64_t offset, int64_t size) const {
+  assert(offset >= 0 && size >= 0 && offset + size <= size_);
   if (mapped()) return Storage{bytes_.data + offset, size, writable_, bytes_.owner};
   TFMT_ASSIGN_OR_RETURN(Storage room, Storage::Allocate(size));
   room.writable = writable_;
@@ -107,6 +109,7 @@ absl::StatusOr<Storage> Source::Reserve(int64_t offset, int64_t size) const {
 }
 
 absl::Status Source::Fill(int64_t offset, int64_t size, std::byte* place) const {
+  assert(offset >= 0 && size >= 0 && offset + size <= size_);
   for (size_t i = 0; i < descriptors_.size() && size > 0; offset -= files_[i++].size) {
     while (size > 0 && offset < files_[i].size) {
       const ssize_t got =

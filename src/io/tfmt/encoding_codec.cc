@@ -123,8 +123,9 @@ absl::StatusOr<Encoding> ReadEncodingTable(const fbs::Encoding& table) {
   const std::array terms = {table.code(), table.zero(), table.scale(), table.offset()};
   for (int term = 0; term < kTermCount; ++term) {
     encoding.terms[term] = ListOf(*terms[term], kMaxTermNodes, [](const fbs::Node* node) {
-      return Encoding::Node{static_cast<Encoding::Op>(std::min<uint32_t>(node->op(), UINT8_MAX)),
-                            node->field(), node->table_number(), node->number()};
+      return Encoding::Node{
+          static_cast<Encoding::Instruction>(std::min<uint32_t>(node->op(), UINT8_MAX)),
+          node->field(), node->table_number(), node->number()};
     });
   }
   encoding.groups = table.groups();

@@ -1,4 +1,9 @@
 // The header of a .tfmt file, and the names of its shards. docs/file-format.md specifies them.
+//
+// A file with one tensor of 100 bytes has the header at byte 0, the payload at byte 64, and the
+// index at byte 192, the next multiple of 64. A writer appends payloads as they come, appends the
+// index, and then goes back to fill in the header. A reader verifies the header and the index
+// against their checksums, and decodes the index into a Catalog.
 
 #ifndef TFMT_IO_TFMT_TFMT_FILE_H_
 #define TFMT_IO_TFMT_TFMT_FILE_H_

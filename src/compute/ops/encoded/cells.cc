@@ -125,7 +125,7 @@ Cells Crop(const Cells& cells, const Rect& from, const Rect& to, const Rect& kno
   return result;
 }
 
-Cells Combine(Encoding::Op op, const Cells& a, const Cells& b, Arena& arena) {
+Cells Combine(Encoding::Instruction op, const Cells& a, const Cells& b, Arena& arena) {
   const Extents count = Finest(a.count, b.count);
   const auto operand = [&](const Cells& cells) {
     return (cells.size() == 1 ? cells : Spread(cells, count, arena)).floats();

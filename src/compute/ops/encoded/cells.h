@@ -102,7 +102,7 @@ Cells Spread(const Cells& cells, Extents count, Arena& arena);
 Cells Crop(const Cells& cells, const Rect& from, const Rect& to, const Rect& known, Arena& arena);
 
 // a op b, in the finest cells of the two.
-Cells Combine(Encoding::Op op, const Cells& a, const Cells& b, Arena& arena);
+Cells Combine(Encoding::Instruction op, const Cells& a, const Cells& b, Arena& arena);
 // a / b, or 0 where that is not finite.
 Cells Quotient(const Cells& a, const Cells& b, Arena& arena);
 // Whether all numbers are equal, taking NaN as equal to NaN.

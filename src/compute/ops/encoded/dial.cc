@@ -13,8 +13,10 @@ namespace {
 size_t LastOperandLength(Nodes nodes) {
   size_t length = 0;
   for (int missing = 1; missing > 0;) {
-    const Encoding::Op op = nodes[nodes.size() - ++length].op;
-    missing += op < Encoding::Op::kNegate ? -1 : op == Encoding::Op::kNegate ? 0 : 1;
+    const Encoding::Instruction op = nodes[nodes.size() - ++length].op;
+    missing += op < Encoding::Instruction::kNegate    ? -1
+               : op == Encoding::Instruction::kNegate ? 0
+                                                      : 1;
   }
   return length;
 }
@@ -52,7 +54,7 @@ std::optional<Dial> Dial::For(const Encoding& encoding, Nodes nodes) {
   for (const Encoding::Node& node : nodes) {
     if (!node.reads_field()) continue;
     if (dial.field_ >= 0 && dial.field_ != node.field) return std::nullopt;
-    if (node.op == Encoding::Op::kLookUp && encoding.tables[node.table].width > 1)
+    if (node.op == Encoding::Instruction::kLookUp && encoding.tables[node.table].width > 1)
       return std::nullopt;
     dial.field_ = node.field;
   }
@@ -133,11 +135,11 @@ Cells Dial::Set(const Cells& wanted, Arena& arena) const {
 
 bool DialProduct::AddFactors(Nodes nodes) {
   const Nodes operands = nodes.first(nodes.size() - 1);
-  if (nodes.back().op == Encoding::Op::kNegate) {
+  if (nodes.back().op == Encoding::Instruction::kNegate) {
     constant_ = -constant_;
     return AddFactors(operands);
   }
-  if (nodes.back().op == Encoding::Op::kMultiply) {
+  if (nodes.back().op == Encoding::Instruction::kMultiply) {
     const size_t right = LastOperandLength(operands);
     return AddFactors(operands.first(operands.size() - right)) && AddFactors(operands.last(right));
   }
@@ -225,7 +227,8 @@ void Dials::SetCodes(const Cells& values, AffineTerms terms, Encoding::Rounding 
   const Levels levels = code.levels();
   terms.scale = Quotient(arena.Constant(1), terms.scale, arena);
   if (code.counts() && levels.count <= 256) {
-    terms.zero = Combine(Encoding::Op::kSubtract, terms.zero, arena.Constant(levels.lowest), arena);
+    terms.zero =
+        Combine(Encoding::Instruction::kSubtract, terms.zero, arena.Constant(levels.lowest), arena);
     const AffineGroups groups = LineUp(terms, values.count, arena);
     const Cells codes = fields[code.field()] = arena.New(values.count, 1);
     return AffineEncodeKernel(rounding, groups.size)(

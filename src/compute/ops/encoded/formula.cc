@@ -40,7 +40,7 @@ std::optional<std::pair<Cells, float>> CodesAsBytes(const Encoding& encoding,
     return std::nullopt;
   const Cells& numbers = fields[code[0].field];
   if (const Encoding::Field* field = ByteCodeField(encoding)) return {{numbers, BiasOf(*field)}};
-  if (code[0].op != Encoding::Op::kLookUp) return std::nullopt;
+  if (code[0].op != Encoding::Instruction::kLookUp) return std::nullopt;
   constexpr float kBias = 128;
   const Encoding::Table& table = encoding.tables[code[0].table];
   std::array<uint8_t, 16> entries = {};
@@ -106,7 +106,8 @@ absl::StatusOr<Decoding> PrepareDecoding(const Encoding& encoding, const FieldCe
   }
   const auto bytes = has_nan ? std::nullopt : CodesAsBytes(encoding, fields, arena);
   if (bytes && bytes->second != 0)
-    terms.zero = Combine(Encoding::Op::kAdd, terms.zero, arena.Constant(bytes->second), arena);
+    terms.zero =
+        Combine(Encoding::Instruction::kAdd, terms.zero, arena.Constant(bytes->second), arena);
   const Cells codes =
       Spread(bytes ? bytes->first : EvaluateTerm(encoding, kCode, fields, arena), size, arena);
   TFMT_ASSIGN_OR_RETURN(terms, GatherGroups(encoding, fields, terms, arena));
@@ -121,14 +122,15 @@ absl::StatusOr<Decoding> PrepareDecoding(const Encoding& encoding, const FieldCe
 Cells EvaluateNodes(const Encoding& encoding, Nodes nodes, const FieldCells& fields, Arena& arena) {
   absl::InlinedVector<Cells, 8> stack;
   for (const Encoding::Node& node : nodes) {
-    if (node.op == Encoding::Op::kNumber) {
+    if (node.op == Encoding::Instruction::kNumber) {
       stack.push_back(arena.Constant(node.number));
-    } else if (node.op == Encoding::Op::kField) {
+    } else if (node.op == Encoding::Instruction::kField) {
       stack.push_back(ValuesOfField(encoding.fields[node.field], fields[node.field], arena));
-    } else if (node.op == Encoding::Op::kLookUp) {
+    } else if (node.op == Encoding::Instruction::kLookUp) {
       stack.push_back(LookUpCells(encoding.tables[node.table], fields[node.field], arena));
-    } else if (node.op == Encoding::Op::kNegate) {
-      stack.back() = Combine(Encoding::Op::kMultiply, stack.back(), arena.Constant(-1), arena);
+    } else if (node.op == Encoding::Instruction::kNegate) {
+      stack.back() =
+          Combine(Encoding::Instruction::kMultiply, stack.back(), arena.Constant(-1), arena);
     } else {
       stack.end()[-2] = Combine(node.op, stack.end()[-2], stack.back(), arena);
       stack.pop_back();

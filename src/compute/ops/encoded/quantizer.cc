@@ -129,8 +129,9 @@ AffineTerms Quantizer::Cover(const Cells& values, const Ranges& ranges, Arena& a
     }
     if (offsets_ != ScaleSearch::Offsets::kNone) {
       terms.offset = Combine(
-          Encoding::Op::kSubtract, ranges.lows,
-          Combine(Encoding::Op::kMultiply, terms.scale, arena.Constant(bottom), arena), arena);
+          Encoding::Instruction::kSubtract, ranges.lows,
+          Combine(Encoding::Instruction::kMultiply, terms.scale, arena.Constant(bottom), arena),
+          arena);
     }
   } else if (rule_ == kSignedMax) {
     const float extreme = -bottom > top ? bottom : top;
@@ -230,8 +231,8 @@ absl::StatusOr<FieldCells> Quantizer::Run(const Cells& values, Prefetcher prefet
   if (fits && rule_ == Encoding::Rule::kRange && offsets_ == ScaleSearch::Offsets::kNone) {
     const Cells steps =
         Quotient(ranges.lows, EvaluateTerm(encoding_, kScale, fields, arena), arena);
-    wanted.zero =
-        Combine(Encoding::Op::kSubtract, arena.Constant(dials_.code.levels().lowest), steps, arena);
+    wanted.zero = Combine(Encoding::Instruction::kSubtract,
+                          arena.Constant(dials_.code.levels().lowest), steps, arena);
     // A scale that was rounded down may ask for a zero past the last code.
     const float highest = dials_.code.levels().highest;
     for (int64_t i = 0; i < wanted.zero.size(); ++i)

@@ -51,7 +51,7 @@ absl::Status RecodeRect(const Recoder& recoder, const Tiles& from, const Rect& f
         fields[i] = Crop(fields[i], cover, piece, known, arena);
       for (const Encoding::Node& node : source.terms[kCode]) {
         const int64_t width =
-            node.op == Encoding::Op::kLookUp ? source.tables[node.table].width : 1;
+            node.op == Encoding::Instruction::kLookUp ? source.tables[node.table].width : 1;
         if (width > 1 && (piece.first.columns % width != 0 ||
                           fields[node.field].count.columns * width != piece.size.columns)) {
           return absl::FailedPreconditionError(

@@ -84,7 +84,7 @@ absl::Status Recoder::ConvertGroups(const FieldCells& in, Extents size, FieldCel
 
 absl::StatusOr<std::optional<Cells>> Recoder::ConvertShift(const AffineTerms& terms,
                                                            FieldCells& out, Arena& arena) const {
-  using enum Encoding::Op;
+  using enum Encoding::Instruction;
   const Encoding::Field* codes = ByteCodeField(from_);
   const Levels levels = dials_->code.levels();
   bool proven = codes != nullptr && ByteCodeField(to_) != nullptr;
@@ -172,8 +172,8 @@ absl::Status Recoder::ConvertTerms(const FieldCells& in, Extents size, FieldCell
                                    Arena& arena) const {
   AffineTerms terms = EvaluateTerms(from_, in, arena);
   if (scale_factor_ != 1)
-    terms.scale =
-        Combine(Encoding::Op::kMultiply, terms.scale, arena.Constant(scale_factor_), arena);
+    terms.scale = Combine(Encoding::Instruction::kMultiply, terms.scale,
+                          arena.Constant(scale_factor_), arena);
   if (!copies_scale_ && !dials_->scale.Match(terms.scale, out, arena))
     return TermDoesNotFit(to_, kScale);
   TFMT_ASSIGN_OR_RETURN(std::optional<Cells> shift, ConvertShift(terms, out, arena));

@@ -31,8 +31,8 @@ ScaleSearch::ScaleSearch(const Cells& values, Extents groups, const Levels& leve
   std::fill_n(sums_, count_, 0.F);
   for (int64_t k = 0; k < group_size_; ++k) {
     std::fill(values_ + k * pitch_ + count_, values_ + (k + 1) * pitch_, 0.F);
-    CurrentArrayKernels().combine(Encoding::Op::kAdd, sums_, 1, values_ + k * pitch_, 1, sums_,
-                                  count_);
+    CurrentArrayKernels().combine(Encoding::Instruction::kAdd, sums_, 1, values_ + k * pitch_, 1,
+                                  sums_, count_);
   }
 }
 
