@@ -41,6 +41,8 @@ if(TFMT_WITH_ONEDNN)
 endif()
 if(TFMT_WITH_OPENCL)
   tfmt_add_tests(interop/opencl tfmt_opencl_internal)
+  set_tests_properties(opencl PROPERTIES ENVIRONMENT
+    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/interop/opencl/leaks.supp)
   # interop/opencl/driver.cc stands between tfmt and these functions.
   foreach(name GetDeviceInfo CreateImage GetMemObjectInfo EnqueueMapImage EnqueueUnmapMemObject
                EnqueueWriteBuffer EnqueueReadBuffer)
