@@ -67,6 +67,8 @@ def test_it_builds_with_add_subdirectory_and_with_the_static_libraries_installed
     build("app", f"-DTFMT_SOURCE_DIR={ROOT}", *quick)
     assert_it_maps_packed_weights("app/build/packed_weights", tfmt, model)
 
+    # The example has built only the components that it links, and an install needs them all.
+    subprocess.run(["cmake", "--build", "app/build", "--target", "tfmt_installed"], check=True)
     static = Path("static").resolve()
     subprocess.run(["cmake", "--install", "app/build/tfmt", "--prefix", static], check=True)
     shutil.copytree(ROOT / "examples/packed_weights", "second")
