@@ -134,15 +134,15 @@ def compare_lengths(model: Path) -> None:
         planned = graph.load(paths[-1])
         lengths = np.random.default_rng(0).permutation(np.arange(8, LENGTH + 1))
         inputs = [inputs_for(planned, int(length)) for length in lengths]
-        print("| route | first round, ms a call | later rounds | private, MB |\n|---|--:|--:|--:|")
+        print("| route | first round, ms a call | later rounds |\n|---|--:|--:|")
         for path in paths:
-            memory, run, rounds = private_bytes(), start(path), []
+            run, rounds = start(path), []
             for _ in range(4):
                 began = time.perf_counter()
                 for x in inputs:
                     run(x)
                 rounds.append((time.perf_counter() - began) * 1e3 / len(inputs))
-            figures = rounds[0], statistics.median(rounds[1:]), (private_bytes() - memory) / 1e6
+            figures = rounds[0], statistics.median(rounds[1:])
             print(f"| {path.stem} |", " | ".join(f"{figure:.1f}" for figure in figures), "|")
             del run
 
