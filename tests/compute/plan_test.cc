@@ -45,7 +45,7 @@ TEST(Plan, ChoosesTheFastKernelsForTypicalWork) {
   EXPECT_TRUE(Uses(PlanOf(nchw, L(kBF16, shape)), {"in: in place; out: in place"}));
   EXPECT_TRUE(Uses(PlanOf(blocked + bias, blocked.layout()), {"in: in place; in: in place; out"}));
   EXPECT_TRUE(Uses(PlanOf(nchw * bias, nchw.layout()), {"splat"}));
-  EXPECT_TRUE(Uses(PlanOf(image, L(kF32, image.shape())), {"unweave 3"}));
+  EXPECT_TRUE(Uses(PlanOf(image, L(kF32, image.shape())), {"deinterleave 3"}));
   EXPECT_TRUE(Uses(PlanOf(Must(Slice(image, 1, {}, {}, -1)), image.layout()), {"shuffle"}));
   EXPECT_TRUE(Uses(PlanOf(codes, L(kBF16, codes.shape())),
                    {"steps: load s4, multiply, store bf16", "splat; out: in place"}));

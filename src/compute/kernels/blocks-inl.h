@@ -1,5 +1,6 @@
-// Shuffles for the transposes and weaves. They stay inside 16-byte blocks, where they are cheapest.
-// A vector of two blocks does two at once, and one side then loads or stores its blocks apart.
+// Shuffles for the transposes and interleaves. They stay inside 16-byte blocks, where they are
+// cheapest. A vector of two blocks does two at once, and one side then loads or stores its blocks
+// apart.
 
 // Included once per target.
 #if defined(TFMT_COMPUTE_KERNELS_BLOCKS_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -45,8 +46,8 @@ HWY_INLINE Vector<1> BlockOf(Vector<kBlocks> vector, int block) {
 }
 
 // A perfect shuffle of the elements in kCount blocks, done until it has interleaved them kWays
-// ways. With kWays == kCount this weaves the blocks; with kWays the elements of a block, it takes a
-// weave of kCount apart. A transpose is both.
+// ways. With kWays == kCount this interleaves the blocks; with kWays the elements of a block, it
+// takes a interleave of kCount apart. A transpose is both.
 template <int kBytes, int kWays, int kBlocks, int kCount>
 HWY_INLINE void Zip(Vector<kBlocks> (&v)[kCount]) {
   if constexpr (kWays > 1) {

@@ -21,10 +21,10 @@ namespace {
 constexpr int64_t kBandRows = 8;
 
 // A Folder has the types Value and Total, and a Pack of kFoldLanes totals with these functions:
-//   Read     a pack from values;
+//   Read     a lane_set from values;
 //   Tail     the same, of which all but the last `count` may have been folded already;
 //   Join     two packs, lane by lane;
-//   Collapse a pack into one total, by joining lane i with lane i + 8, then i + 4, and so on.
+//   Collapse a lane_set into one total, by joining lane i with lane i + 8, then i + 4, and so on.
 
 // For the dtypes that f32 lanes hold.
 template <FoldOp kOp, DType kType>
@@ -35,9 +35,9 @@ struct LaneFolder {
   using D = hn::CappedTag<Total, kFoldLanes>;
   static constexpr int kLanes = hn::MaxLanes(D());
   static constexpr int kCount = kFoldLanes / kLanes;
-  struct Pack {
+  struct LaneSet {
     // Highway's NEON vectors can only be made by a function that is compiled for that target.
-    HWY_INLINE Pack() {}
+    HWY_INLINE LaneSet() {}
     hn::Vec<D> v[kCount];
   };
 
@@ -54,54 +54,54 @@ struct LaneFolder {
     }
   }
 
-  static HWY_INLINE Pack Read(const uint8_t* at) {
-    Pack pack;
+  static HWY_INLINE LaneSet Read(const uint8_t* at) {
+    LaneSet lane_set;
     TFMT_UNROLL for (int k = 0; k < kCount; ++k) {
       const uint8_t* own = at + k * kLanes * sizeof(Value);
       if constexpr (!kSums) {
-        pack.v[k] = LoadFloats<kType>(own);
-        if constexpr (kOp == FoldOp::kLargestSize) pack.v[k] = hn::Abs(pack.v[k]);
+        lane_set.v[k] = LoadFloats<kType>(own);
+        if constexpr (kOp == FoldOp::kLargestSize) lane_set.v[k] = hn::Abs(lane_set.v[k]);
       } else if constexpr (kType == DType::kF32) {
-        pack.v[k] = hn::PromoteTo(D(), LoadLanes(hn::Rebind<float, D>(), own, 0));
+        lane_set.v[k] = hn::PromoteTo(D(), LoadLanes(hn::Rebind<float, D>(), own, 0));
       } else {
 #if HWY_TARGET == HWY_SCALAR
-        pack.v[k] = hn::PromoteTo(D(), LoadFloats<kType>(own));
+        lane_set.v[k] = hn::PromoteTo(D(), LoadFloats<kType>(own));
 #else
         const hn::Half<FloatTag> half;
         const Floats both = LoadFloats<kType>(own - k % 2 * kLanes * sizeof(Value));
-        pack.v[k] =
+        lane_set.v[k] =
             hn::PromoteTo(D(), k % 2 == 0 ? hn::LowerHalf(half, both) : hn::UpperHalf(half, both));
 #endif
       }
     }
-    return pack;
+    return lane_set;
   }
 
-  static HWY_INLINE Pack Tail(const uint8_t* at, int64_t count) {
-    Pack pack = Read(at);
+  static HWY_INLINE LaneSet Tail(const uint8_t* at, int64_t count) {
+    LaneSet lane_set = Read(at);
     if constexpr (kSums) {
       static constexpr int64_t kMasks[2 * kFoldLanes] = {0,  0,  0,  0,  0,  0,  0,  0,  0,  0,  0,
                                                          0,  0,  0,  0,  0,  -1, -1, -1, -1, -1, -1,
                                                          -1, -1, -1, -1, -1, -1, -1, -1, -1, -1};
       const auto* masks = reinterpret_cast<const uint8_t*>(kMasks + count);
-      TFMT_UNROLL for (int k = 0; k < kCount; ++k) pack.v[k] =
-          hn::And(pack.v[k], LoadLanes(D(), masks, k * kLanes));
+      TFMT_UNROLL for (int k = 0; k < kCount; ++k) lane_set.v[k] =
+          hn::And(lane_set.v[k], LoadLanes(D(), masks, k * kLanes));
     }
-    return pack;
+    return lane_set;
   }
 
-  static HWY_INLINE void Join(Pack& totals, const Pack& values) {
+  static HWY_INLINE void Join(LaneSet& totals, const LaneSet& values) {
     TFMT_UNROLL for (int k = 0; k < kCount; ++k) totals.v[k] = JoinLanes(totals.v[k], values.v[k]);
   }
 
-  static HWY_INLINE Pack Load(const uint8_t* at) {
-    Pack pack;
-    TFMT_UNROLL for (int k = 0; k < kCount; ++k) pack.v[k] = LoadLanes(D(), at, k * kLanes);
-    return pack;
+  static HWY_INLINE LaneSet Load(const uint8_t* at) {
+    LaneSet lane_set;
+    TFMT_UNROLL for (int k = 0; k < kCount; ++k) lane_set.v[k] = LoadLanes(D(), at, k * kLanes);
+    return lane_set;
   }
 
-  static HWY_INLINE void Store(const Pack& pack, uint8_t* at) {
-    TFMT_UNROLL for (int k = 0; k < kCount; ++k) StoreLanes(pack.v[k], D(), at, k * kLanes);
+  static HWY_INLINE void Store(const LaneSet& lane_set, uint8_t* at) {
+    TFMT_UNROLL for (int k = 0; k < kCount; ++k) StoreLanes(lane_set.v[k], D(), at, k * kLanes);
   }
 
   template <class Tag>
@@ -114,11 +114,12 @@ struct LaneFolder {
     }
   }
 
-  static HWY_INLINE void Collapse(Pack pack, uint8_t* total) {
+  static HWY_INLINE void Collapse(LaneSet lane_set, uint8_t* total) {
     TFMT_UNROLL for (int half = kCount / 2; half > 0; half /= 2) {
-      TFMT_UNROLL for (int k = 0; k < half; ++k) pack.v[k] = JoinLanes(pack.v[k], pack.v[k + half]);
+      TFMT_UNROLL for (int k = 0; k < half; ++k) lane_set.v[k] =
+          JoinLanes(lane_set.v[k], lane_set.v[k + half]);
     }
-    CollapseLanes(D(), pack.v[0], total);
+    CollapseLanes(D(), lane_set.v[0], total);
   }
 };
 
@@ -128,38 +129,38 @@ struct PlainFolder {
   static constexpr bool kSums = kOp == Op::kAdd;
   using Value = T;
   using Total = Sum;
-  struct Pack {
+  struct LaneSet {
     Total v[kFoldLanes];
   };
 
-  static HWY_INLINE Pack Read(const uint8_t* at) {
-    Pack pack;
+  static HWY_INLINE LaneSet Read(const uint8_t* at) {
+    LaneSet lane_set;
 #pragma omp simd
-    for (int k = 0; k < kFoldLanes; ++k) pack.v[k] = static_cast<Total>(+LoadOne<T>(at, k));
-    return pack;
+    for (int k = 0; k < kFoldLanes; ++k) lane_set.v[k] = static_cast<Total>(+LoadOne<T>(at, k));
+    return lane_set;
   }
 
-  static HWY_INLINE Pack Tail(const uint8_t* at, int64_t count) {
-    Pack pack = Read(at);
-    if constexpr (kSums) std::fill_n(pack.v, kFoldLanes - count, 0);
-    return pack;
+  static HWY_INLINE LaneSet Tail(const uint8_t* at, int64_t count) {
+    LaneSet lane_set = Read(at);
+    if constexpr (kSums) std::fill_n(lane_set.v, kFoldLanes - count, 0);
+    return lane_set;
   }
 
-  static HWY_INLINE void Join(Pack& totals, const Pack& values) {
+  static HWY_INLINE void Join(LaneSet& totals, const LaneSet& values) {
 #pragma omp simd
     for (int k = 0; k < kFoldLanes; ++k)
       totals.v[k] = Definition<kOp>::Scalar(totals.v[k], values.v[k]);
   }
 
-  static HWY_INLINE Pack Load(const uint8_t* at) { return LoadOne<Pack>(at, 0); }
-  static HWY_INLINE void Store(const Pack& pack, uint8_t* at) { StoreOne(pack, at, 0); }
+  static HWY_INLINE LaneSet Load(const uint8_t* at) { return LoadOne<LaneSet>(at, 0); }
+  static HWY_INLINE void Store(const LaneSet& lane_set, uint8_t* at) { StoreOne(lane_set, at, 0); }
 
-  static HWY_INLINE void Collapse(Pack pack, uint8_t* total) {
+  static HWY_INLINE void Collapse(LaneSet lane_set, uint8_t* total) {
     for (int half = kFoldLanes / 2; half > 0; half /= 2) {
       for (int k = 0; k < half; ++k)
-        pack.v[k] = Definition<kOp>::Scalar(pack.v[k], pack.v[k + half]);
+        lane_set.v[k] = Definition<kOp>::Scalar(lane_set.v[k], lane_set.v[k + half]);
     }
-    StoreOne(Definition<kOp>::Scalar(LoadOne<Total>(total, 0), pack.v[0]), total, 0);
+    StoreOne(Definition<kOp>::Scalar(LoadOne<Total>(total, 0), lane_set.v[0]), total, 0);
   }
 };
 
@@ -173,11 +174,11 @@ HWY_NOINLINE void FoldShortRun(const uint8_t* run, int64_t length, uint8_t* tota
              i);
   }
   if (!across) return F::Collapse(F::Read(values), totals);
-  uint8_t padded[sizeof(typename F::Pack)] = {};
+  uint8_t padded[sizeof(typename F::LaneSet)] = {};
   std::memcpy(padded, totals, length * sizeof(typename F::Total));
-  typename F::Pack pack = F::Load(padded);
-  F::Join(pack, F::Read(values));
-  F::Store(pack, padded);
+  typename F::LaneSet lane_set = F::Load(padded);
+  F::Join(lane_set, F::Read(values));
+  F::Store(lane_set, padded);
   std::memcpy(totals, padded, length * sizeof(typename F::Total));
 }
 
@@ -190,16 +191,16 @@ HWY_INLINE void FoldAlong(const uint8_t* run, int64_t length, int64_t rows, int6
   constexpr int64_t kStep = kFoldLanes * kBytes;
   const int64_t tail = length % kFoldLanes;
   const int64_t whole = (length - tail) * kBytes;
-  typename F::Pack pack = F::Read(run);
+  typename F::LaneSet lane_set = F::Read(run);
   for (int64_t at = kStep; rows > 0; --rows, run += stride, at = 0) {
     prefetcher.Advance(at + tail * kBytes);
     for (; at < whole; at += kStep) {
       prefetcher.Advance(kStep);
-      F::Join(pack, F::Read(run + at));
+      F::Join(lane_set, F::Read(run + at));
     }
-    if (tail > 0) F::Join(pack, F::Tail(run + length * kBytes - kStep, tail));
+    if (tail > 0) F::Join(lane_set, F::Tail(run + length * kBytes - kStep, tail));
   }
-  F::Collapse(pack, total);
+  F::Collapse(lane_set, total);
 }
 
 template <class F>
@@ -211,10 +212,11 @@ HWY_INLINE void FoldAcross(const uint8_t* run, int64_t length, int64_t rows, int
     const int64_t band = std::min(rows, kBandRows);
     const auto fold = [&](int64_t i, const auto& read) TFMT_INLINE_LAMBDA {
       uint8_t* own = totals + i * sizeof(typename F::Total);
-      typename F::Pack pack = F::Load(own);
+      typename F::LaneSet lane_set = F::Load(own);
       prefetcher.Advance(band * kFoldLanes * kBytes);
-      for (int64_t row = 0; row < band; ++row) F::Join(pack, read(run + row * stride + i * kBytes));
-      F::Store(pack, own);
+      for (int64_t row = 0; row < band; ++row)
+        F::Join(lane_set, read(run + row * stride + i * kBytes));
+      F::Store(lane_set, own);
     };
     for (int64_t i = 0; i < length - tail; i += kFoldLanes) {
       fold(i, [](const uint8_t* at) TFMT_INLINE_LAMBDA { return F::Read(at); });
@@ -229,7 +231,7 @@ template <class F, bool kAcross>
 void Fold(const FoldLoops& loops, const uint8_t* values, uint8_t* accumulators,
           Prefetcher& prefetcher) {
   const int64_t length = loops.length;
-  const Loop still = loops.still;
+  const Loop zero_stride = loops.zero_stride;
   const Loop kept = loops.kept;
   Prefetcher own = prefetcher;
   for (const Offsets start : loops.starts) {
@@ -237,12 +239,12 @@ void Fold(const FoldLoops& loops, const uint8_t* values, uint8_t* accumulators,
     uint8_t* totals = accumulators + start.to;
     for (int64_t i = 0; i < kept.size; ++i, run += kept.from, totals += kept.to) {
       if (HWY_UNLIKELY(length < kFoldLanes)) {
-        for (int64_t row = 0; row < still.size; ++row)
-          FoldShortRun<F>(run + row * still.from, length, totals, kAcross);
+        for (int64_t row = 0; row < zero_stride.size; ++row)
+          FoldShortRun<F>(run + row * zero_stride.from, length, totals, kAcross);
       } else if constexpr (kAcross) {
-        FoldAcross<F>(run, length, still.size, still.from, totals, own);
+        FoldAcross<F>(run, length, zero_stride.size, zero_stride.from, totals, own);
       } else {
-        FoldAlong<F>(run, length, still.size, still.from, totals, own);
+        FoldAlong<F>(run, length, zero_stride.size, zero_stride.from, totals, own);
       }
     }
   }

@@ -22,7 +22,7 @@ inline constexpr int64_t kFoldLanes = 16;
 // count bytes, from the values and to the accumulators.
 struct FoldLoops {
   int64_t length = 1;
-  Loop still = {};  // It stays on the same accumulators.
+  Loop zero_stride = {};  // Its steps all go into the same accumulators.
   Loop kept = {};
   std::vector<Offsets> starts = {};
 };

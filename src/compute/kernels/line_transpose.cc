@@ -94,8 +94,9 @@ template <int kBytes, bool kStream>
 void TransposeLines(const Move& move, const MoveArgs& args) {
   constexpr int64_t kRowStep = kLineBytes / kBytes;
   constexpr int64_t kColumnStep = kColumnBlocks<kBytes> * kBlockBytes / kBytes;
-  const Loop rows = move.group;
-  const Loop columns = move.inner;
+  const auto& work = std::get<TransposeWork>(move.work);
+  const Loop rows = {.size = work.rows, .from = work.row_stride};
+  const Loop columns = {.size = work.columns, .to = work.column_stride};
   const int64_t band_rows = BandRows<kBytes>(rows.from);
   Prefetcher prefetcher = *args.prefetcher;
   for (const Offsets start : move.starts) {

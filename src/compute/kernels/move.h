@@ -1,11 +1,17 @@
 // Kernels that move elements without changing them. Offsets and strides count bytes, except on the
 // 4-bit side of a nibble kernel, where they count elements.
+//
+// A move is a kernel with a description of its work. Take an image of 224 by 224 RGB bytes that is
+// to become three planes. The kernel deinterleaves 3 ways: it loads 16 pixels as three blocks,
+// shuffles them into one block of each colour, and stores those. Its InterleaveWork has the length
+// 50,176 and the stream offsets {0, 50176, 100352}, and there is one start for each image.
 
 #ifndef TFMT_COMPUTE_KERNELS_MOVE_H_
 #define TFMT_COMPUTE_KERNELS_MOVE_H_
 
 #include <cstdint>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "compute/kernels/loop.h"
@@ -29,35 +35,63 @@ struct Swizzle;
 struct Move;
 using MoveKernel = void (*)(const Move&, const MoveArgs&);
 
-// A kernel with its tables. It does its inner work once at each of `starts`.
+// A run is contiguous on both sides. There is one at each step of three nested loops.
+struct RunWork {
+  int64_t length = 0;  // In elements: bytes, or for the kernels that pack and unpack, nibbles.
+  Loop group = {};     // The innermost loop, which is unrolled.
+  Loop inner = {};
+  Loop outer = {};
+};
+
+// Element c of source row r goes to element r of destination column c.
+struct TransposeWork {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  // A table that is not empty takes the place of its stride.
+  std::vector<int64_t> row_offsets = {};
+  std::vector<int64_t> column_offsets = {};
+  int64_t column_bytes = 0;  // What may be stored for a column. Zeros follow the last row.
+  int64_t reach = 0;         // The end of the furthest load from a start.
+};
+
+// On one side, a few streams of elements lie apart. On the other, their elements alternate.
+struct InterleaveWork {
+  int64_t element_bytes = 0;
+  int64_t ways = 0;    // The elements that alternate, including any that have no stream.
+  int64_t length = 0;  // The elements of each stream.
+  std::vector<int64_t> stream_offsets = {};
+  Loop outer = {};                     // The work is repeated at each of its steps.
+  std::vector<uint8_t> shuffles = {};  // [output][input][byte], if `ways` is no power of two.
+};
+
+// A fixed pattern fills some contiguous blocks of the destination, at each step of two loops.
+struct ShuffleWork {
+  int64_t blocks = 0;
+  std::vector<int64_t> loads = {};     // [block][load]: the offset in the source.
+  std::vector<uint8_t> shuffles = {};  // [block][load][byte]
+  Loop inner = {};
+  Loop outer = {};
+  std::optional<Offsets> last = {};  // One more step of `inner`, which overlaps the one before.
+};
+
+// Single elements go through a format's offset function. Here all offsets count elements.
+struct SwizzleWork {
+  const Swizzle* swizzle = nullptr;
+  Loop loop = {};
+};
+
+// A kernel does its work once at each of `starts`.
 struct Move {
   MoveKernel kernel = nullptr;
   const char* name = "";
+  std::variant<RunWork, TransposeWork, InterleaveWork, ShuffleWork, SwizzleWork> work = {};
+  std::vector<Offsets> starts = {};
+  double cycles = 0;  // A rough cost with all data in the cache, to choose among moves.
   // Where in the scratch memory a side lies, for a transfer that takes several moves.
   std::optional<int64_t> from_scratch = {};
   std::optional<int64_t> to_scratch = {};
-  std::vector<Offsets> starts = {};
-  double cycles = 0;  // A rough cost with all data in the cache, to choose among moves.
-
-  const Swizzle* swizzle = nullptr;
-
-  // Runs: `length` contiguous bytes or nibbles, for each of a group, at each step of two loops.
-  // Weaves: `length` elements of each row or column, at each step of `outer`; `inner` gives the
-  // elements' strides. Transposes: `group` counts the rows and `inner` the columns. `length` bytes
-  // may be stored per column, zeros following the last row. Shuffles: a block at each of `columns`,
-  // made from loads at `rows`, for each step of two loops; `inner` has one more step at `last`.
-  int64_t length = 0;
-  Loop group = {};
-  Loop inner = {};
-  Loop outer = {};
-  std::optional<Offsets> last = {};
-
-  // Transposes and weaves move element c of source row r to element r of destination column c.
-  // The tables are empty where a stride serves.
-  std::vector<int64_t> rows = {};
-  std::vector<int64_t> columns = {};
-  int64_t reach = 0;                   // The end of the furthest load from a start.
-  std::vector<uint8_t> shuffles = {};  // For weaves by table: [output][input][byte].
 };
 
 struct MatrixShape {
@@ -73,7 +107,8 @@ struct MatrixShape {
 
 // The kernels of the current SIMD target. `bytes` is the size of an element: 1, 2, 4 or 8.
 
-// `group` is 1, or for runs of 4 to 64 bytes that are a power of two, 2 or 4.
+// These take a RunWork. `group` may be 2 or 4 if `length` is a power of two from 4 to 64, and
+// must otherwise be 1.
 MoveKernel CopyRunsKernel(int64_t length, int64_t group);
 // Bypasses the cache for whole lines. Follow it with FinishStreaming.
 MoveKernel StreamRunsKernel();
@@ -86,18 +121,19 @@ MoveKernel PackRunsKernel();
 // Of each pair of runs in `group`, one gets the low halves of both runs' bytes, and one the high.
 MoveKernel CrossRunsKernel();
 
-// These are null where the target has no vectors.
+// The rest are null if the target has no vectors.
+
 MoveKernel TransposeKernel(int64_t bytes, MatrixShape& shape);
 // Writes whole lines. With `stream` it bypasses the cache, and each column must start at a line.
 // It is also null for shapes that it does not suit.
 MoveKernel LineTransposeKernel(int64_t bytes, const MatrixShape& shape, bool stream);
-// Weave interleaves `ways` rows (missing ones are zeros) into one contiguous run, and unweave takes
-// one apart. `ways` is at most 8 and at most a block's elements, and `length` at least a block's.
-// Where `ways` is no power of two they need `shuffles`.
-MoveKernel WeaveKernel(int64_t bytes, int64_t ways, int64_t length);
-MoveKernel UnweaveKernel(int64_t bytes, int64_t ways, int64_t length);
 
-// Each block is made from `loads` loads, each by one of `shuffles`. Null for over 4 loads.
+// Interleaving stores zeros for the ways that have no stream. Both require that `ways` is at most 8
+// and at most a block's elements, and that `length` is at least a block's elements.
+MoveKernel InterleaveKernel(int64_t bytes, int64_t ways, int64_t length);
+MoveKernel DeinterleaveKernel(int64_t bytes, int64_t ways, int64_t length);
+
+// Makes each block from `loads` shuffled loads. It is null for more than 4 loads.
 MoveKernel ShuffleKernel(int64_t loads);
 
 }  // namespace tfmt

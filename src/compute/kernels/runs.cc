@@ -48,10 +48,7 @@ HWY_INLINE void CopyEnds(const uint8_t* from, uint8_t* to, int64_t length) {
 template <class Run, int kGroup = 1>
 void EachRun(const Move& move, const MoveArgs& move_args) {
   const MoveArgs args = move_args;
-  const Loop group = move.group;
-  const Loop inner = move.inner;
-  const Loop outer = move.outer;
-  const int64_t length = move.length;
+  const auto [length, group, inner, outer] = std::get<RunWork>(move.work);
   Prefetcher prefetcher = *args.prefetcher;
   const int64_t work = length * group.size;
   for (Offsets row : move.starts) {
@@ -77,7 +74,7 @@ void EachRun(const Move& move, const MoveArgs& move_args) {
 }
 
 template <size_t kBytes>
-struct Exact {
+struct FixedLength {
   static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t /*length*/) {
     CopyFixed<kBytes>(args.from + at.from, args.to + at.to);
   }
@@ -226,16 +223,18 @@ struct Cross {
 };
 
 template <size_t kBytes>
-MoveKernel ExactOf(int64_t group) {
+MoveKernel FixedLengthOf(int64_t group) {
   if constexpr (kBytes >= 4) {
-    if (group > 1) return group == 2 ? EachRun<Exact<kBytes>, 2> : EachRun<Exact<kBytes>, 4>;
+    if (group > 1)
+      return group == 2 ? EachRun<FixedLength<kBytes>, 2> : EachRun<FixedLength<kBytes>, 4>;
   }
-  return EachRun<Exact<kBytes>>;
+  return EachRun<FixedLength<kBytes>>;
 }
 
 MoveKernel PickCopy(int64_t length, int64_t group) {
-  constexpr decltype(&ExactOf<1>) kExact[] = {ExactOf<1>,  ExactOf<2>,  ExactOf<4>, ExactOf<8>,
-                                              ExactOf<16>, ExactOf<32>, ExactOf<64>};
+  constexpr decltype(&FixedLengthOf<1>) kFixed[] = {
+      FixedLengthOf<1>,  FixedLengthOf<2>,  FixedLengthOf<4>, FixedLengthOf<8>,
+      FixedLengthOf<16>, FixedLengthOf<32>, FixedLengthOf<64>};
   constexpr MoveKernel kEnds[] = {nullptr,          EachRun<Ends<2>>,  EachRun<Ends<4>>,
                                   EachRun<Ends<8>>, EachRun<Ends<16>>, EachRun<Ends<32>>,
                                   EachRun<Ends<64>>};
@@ -243,7 +242,7 @@ MoveKernel PickCopy(int64_t length, int64_t group) {
   if (length > 2 * kLineBytes) return EachRun<Long>;
   const auto size = static_cast<uint64_t>(length);
   const auto power = std::bit_width(size) - 1;
-  return std::has_single_bit(size) ? kExact[power](group) : kEnds[power];
+  return std::has_single_bit(size) ? kFixed[power](group) : kEnds[power];
 }
 
 MoveKernel PickStream() { return EachRun<Streamed>; }

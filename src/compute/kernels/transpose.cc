@@ -44,9 +44,9 @@ HWY_INLINE void StoreFirst(Vector<1> block, uint8_t* to, int64_t length) {
 // The rows or the columns of a matrix, from some one on. Even ones are a stride apart, and the
 // others are listed in a table.
 template <bool kEven, typename Byte>
-class Lines {
+class MatrixSide {
  public:
-  Lines(Byte* first, int64_t stride, const int64_t* table)
+  MatrixSide(Byte* first, int64_t stride, const int64_t* table)
       : at_(first), stride_(stride), triple_(Opaque(3 * stride)), table_(table) {}
 
   // Returns line i, for i = 0, 1, 2 ... in turn.
@@ -57,8 +57,8 @@ class Lines {
     return at_ + (i % 4 == 3 ? triple_ : i % 4 * stride_);
   }
 
-  HWY_INLINE Lines Skipped(int64_t lines) const {
-    Lines later = *this;
+  HWY_INLINE MatrixSide Skipped(int64_t lines) const {
+    MatrixSide later = *this;
     if constexpr (kEven) {
       later.at_ += lines * stride_;
     } else {
@@ -67,8 +67,8 @@ class Lines {
     return later;
   }
 
-  HWY_INLINE Lines Shifted(int64_t bytes) const {
-    Lines shifted = *this;
+  HWY_INLINE MatrixSide Shifted(int64_t bytes) const {
+    MatrixSide shifted = *this;
     shifted.at_ += bytes;
     return shifted;
   }
@@ -80,20 +80,22 @@ class Lines {
   const int64_t* table_;
 };
 
-int64_t RowOffset(const Move& move, int64_t r) {
-  return move.rows.empty() ? r * move.group.from : move.rows[r];
+int64_t RowOffset(const TransposeWork& work, int64_t r) {
+  return work.row_offsets.empty() ? r * work.row_stride : work.row_offsets[r];
 }
 
-// Does rows [first, last) one element at a time if vectors would load past `end`, and says whether.
-HWY_NOINLINE bool TransposeNearEnd(const Move& move, const uint8_t* from, uint8_t* to,
+// Moves rows [first, last) one element at a time if vectors would load past `end`. Returns whether
+// it did.
+HWY_NOINLINE bool TransposeNearEnd(const TransposeWork& work, const uint8_t* from, uint8_t* to,
                                    const uint8_t* end, int64_t bytes, int64_t first, int64_t last) {
   bool near = false;
   for (int64_t r = first; r < last; ++r)
-    near = near || RowOffset(move, r) + kBlockBytes > end - from;
+    near = near || RowOffset(work, r) + kBlockBytes > end - from;
   for (int64_t r = first; near && r < last; ++r) {
-    const int64_t row = RowOffset(move, r);
-    for (int64_t c = 0; c < move.inner.size; ++c) {
-      const int64_t column = move.columns.empty() ? c * move.inner.to : move.columns[c];
+    const int64_t row = RowOffset(work, r);
+    for (int64_t c = 0; c < work.columns; ++c) {
+      const int64_t column =
+          work.column_offsets.empty() ? c * work.column_stride : work.column_offsets[c];
       std::memcpy(to + column + r * bytes, from + row + c * bytes, bytes);
     }
   }
@@ -146,22 +148,24 @@ void Transpose(const Move& move, const MoveArgs& args) {
   constexpr int64_t kStepRows = kBlockBytes / kBytes * kSteps.row_blocks;
   constexpr int64_t kRowStep = kStepRows * kSteps.stacked;
   constexpr int64_t kColumnStep = kBlockBytes / kBytes * kSteps.column_blocks;
-  const int64_t row_count = move.group.size;
-  const int64_t column_count = move.inner.size;
-  const int64_t length = move.length;
+  const auto& work = std::get<TransposeWork>(move.work);
+  const int64_t row_count = work.rows;
+  const int64_t column_count = work.columns;
+  const int64_t length = work.column_bytes;
   Prefetcher prefetcher = *args.prefetcher;
   for (const Offsets start : move.starts) {
     const uint8_t* from = args.from + start.from;
     uint8_t* to = args.to + start.to;
-    const bool at_end = kSteps.few_columns > 0 && move.reach > args.from_end - from;
-    Lines<kEvenRows, const uint8_t> rows(from, move.group.from, move.rows.data());
-    Lines<kEvenColumns, uint8_t> first_column(to, move.inner.to, move.columns.data());
+    const bool at_end = kSteps.few_columns > 0 && work.reach > args.from_end - from;
+    MatrixSide<kEvenRows, const uint8_t> rows(from, work.row_stride, work.row_offsets.data());
+    MatrixSide<kEvenColumns, uint8_t> first_column(to, work.column_stride,
+                                                   work.column_offsets.data());
     for (int64_t rows_left = row_count - kRowStep;;) {
       auto source = rows;
       auto columns = first_column;
       const int64_t band_end = row_count - std::max<int64_t>(rows_left, 0);
       const bool done = HWY_UNLIKELY(at_end) &&
-                        TransposeNearEnd(move, from, to, args.from_end, kBytes,
+                        TransposeNearEnd(work, from, to, args.from_end, kBytes,
                                          std::max<int64_t>(band_end - kRowStep, 0), band_end);
       // NOLINTNEXTLINE(bugprone-infinite-loop): it ends with a break.
       for (int64_t left = column_count - kColumnStep; !done; left -= kColumnStep) {

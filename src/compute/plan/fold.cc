@@ -34,7 +34,7 @@ PanelFold::PanelFold(const Fold& fold, Nest nest) {
   Loops& loops = nest.loops;
   for (Loop& loop : loops) loop = {loop.size, loop.from * value_bytes, loop.to * total_bytes};
   loops_.length = run.size;
-  loops_.still = TakeLoop(loops, &Loop::to, 0).value_or(Loop{});
+  loops_.zero_stride = TakeLoop(loops, &Loop::to, 0).value_or(Loop{});
   if (loops.empty()) loops.emplace_back();
   loops_.kept = loops[0];
   loops_.starts = Unroll({nest.start.from * value_bytes, nest.start.to * total_bytes},
@@ -42,8 +42,8 @@ PanelFold::PanelFold(const Fold& fold, Nest nest) {
 }
 
 std::string PanelFold::ToString() const {
-  return Cat(across_ ? "fold across " : "fold along ", loops_.length, " x ", loops_.still.size,
-             " x ", loops_.kept.size * std::ssize(loops_.starts));
+  return Cat(across_ ? "fold across " : "fold along ", loops_.length, " x ",
+             loops_.zero_stride.size, " x ", loops_.kept.size * std::ssize(loops_.starts));
 }
 
 }  // namespace tfmt

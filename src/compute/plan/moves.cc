@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cassert>
 #include <numeric>
 #include <optional>
 
@@ -56,10 +57,6 @@ struct Candidate {
 // `cycles` is the cost of one step of the inner loop.
 Candidate Runs(MoveKernel kernel, const char* name, ByteNest nest, double cycles,
                const Loop& group = {}) {
-  Candidate runs = {{kernel, name}, nest.start};
-  Move& move = runs.move;
-  move.length = nest.bytes;
-  move.group = group;
   Loops& loops = nest.loops;
   loops.resize(std::max<size_t>(loops.size(), 2));
   // A short innermost loop costs more in branches than its order gains.
@@ -69,11 +66,12 @@ Candidate Runs(MoveKernel kernel, const char* name, ByteNest nest, double cycles
                                      [](const Loop& a, const Loop& b) { return a.size < b.size; });
     std::rotate(loops.begin(), longest, longest + 1);
   }
-  move.inner = loops[0];
-  move.outer = loops[1];
-  move.cycles = nest.Count() * (cycles + 3.0 / move.inner.size);
-  runs.rest.assign(loops.begin() + 2, loops.end());
-  return runs;
+  return {.move = {.kernel = kernel,
+                   .name = name,
+                   .work = RunWork{nest.bytes, group, loops[0], loops[1]},
+                   .cycles = nest.Count() * (cycles + 3.0 / loops[0].size)},
+          .start = nest.start,
+          .rest = {loops.begin() + 2, loops.end()}};
 }
 
 // Short runs are copied a few to an iteration.
@@ -115,16 +113,17 @@ std::optional<Candidate> Shuffle(ByteNest nest) {
   }
   std::optional<Move> move = ShufflingMove(sources);
   if (!move) return std::nullopt;
+  auto& work = std::get<ShuffleWork>(move->work);
   const int64_t patterns = CeilDiv(along.size, steps) * nest.Count();
   Loops& loops = nest.loops;
   if (along.size % steps != 0)
-    move->last = {along.from * (along.size - steps), along.to * (along.size - steps)};
+    work.last = {along.from * (along.size - steps), along.to * (along.size - steps)};
   if (along.size > steps)
     loops.insert(loops.begin(), {along.size / steps, along.from * steps, along.to * steps});
   loops.resize(std::max<size_t>(loops.size(), 2));
-  move->inner = loops[0];
-  move->outer = loops[1];
-  move->cycles *= static_cast<double>(patterns) * (1 + 4.0 / move->inner.size);
+  work.inner = loops[0];
+  work.outer = loops[1];
+  move->cycles *= static_cast<double>(patterns) * (1 + 4.0 / work.inner.size);
   return Candidate{*std::move(move), nest.start, {loops.begin() + 2, loops.end()}};
 }
 
@@ -163,12 +162,12 @@ std::vector<int64_t> SideOf(absl::Span<const Loop> loops, int64_t Offsets::*side
   return offsets;
 }
 
-std::vector<uint8_t> WeaveShuffles(bool apart, int64_t bytes, int64_t ways) {
+std::vector<uint8_t> InterleaveShuffles(bool apart, int64_t bytes, int64_t ways) {
   std::vector<uint8_t> shuffles(ways * ways * kBlockBytes, kZeroByte);
-  for (int64_t woven = 0; woven < ways * kBlockBytes; ++woven) {
-    const int64_t element = woven / bytes;
-    const int64_t plain = element % ways * kBlockBytes + element / ways * bytes + woven % bytes;
-    const auto [in, out] = apart ? std::pair(woven, plain) : std::pair(plain, woven);
+  for (int64_t mixed = 0; mixed < ways * kBlockBytes; ++mixed) {
+    const int64_t element = mixed / bytes;
+    const int64_t plain = element % ways * kBlockBytes + element / ways * bytes + mixed % bytes;
+    const auto [in, out] = apart ? std::pair(mixed, plain) : std::pair(plain, mixed);
     shuffles[(out / kBlockBytes * ways + in / kBlockBytes) * kBlockBytes + out % kBlockBytes] =
         in % kBlockBytes;
   }
@@ -176,7 +175,7 @@ std::vector<uint8_t> WeaveShuffles(bool apart, int64_t bytes, int64_t ways) {
 }
 
 // For a side that fits in a block, if one long loop continues it in memory.
-std::optional<Candidate> Weave(const Matrices& m, bool apart) {
+std::optional<Candidate> Interleave(const Matrices& m, bool apart) {
   const Loops& wide = apart ? m.down : m.across;
   if (wide.empty() || wide[0].size * m.bytes < kBlockBytes) return std::nullopt;
   const int64_t stride = apart ? wide[0].from : wide[0].to;
@@ -188,26 +187,29 @@ std::optional<Candidate> Weave(const Matrices& m, bool apart) {
       ways > used + spare) {
     return std::nullopt;
   }
-  const MoveKernel kernel = (apart ? UnweaveKernel : WeaveKernel)(m.bytes, ways, wide[0].size);
+  const MoveKernel kernel =
+      (apart ? DeinterleaveKernel : InterleaveKernel)(m.bytes, ways, wide[0].size);
   if (kernel == nullptr) return std::nullopt;
-  Candidate weave = {{kernel, apart ? "unweave" : "weave"}, m.start, m.rest};
-  Move& move = weave.move;
-  move.length = wide[0].size;
-  move.inner = wide[0];
-  if (apart) {
-    move.columns = SideOf(m.across, &Offsets::to);
-  } else {
-    move.rows = SideOf(m.down, &Offsets::from);
-  }
-  if (!IsPowerOfTwo(ways)) move.shuffles = WeaveShuffles(apart, m.bytes, ways);
-  Loops& rest = weave.rest;
+  InterleaveWork work = {
+      .element_bytes = m.bytes,
+      .ways = ways,
+      .length = wide[0].size,
+      .stream_offsets = apart ? SideOf(m.across, &Offsets::to) : SideOf(m.down, &Offsets::from)};
+  if (!IsPowerOfTwo(ways)) work.shuffles = InterleaveShuffles(apart, m.bytes, ways);
+  Loops rest = m.rest;
   rest.insert(rest.end(), wide.begin() + 1, wide.end());
   std::sort(rest.begin(), rest.end(),
             [](const Loop& a, const Loop& b) { return std::abs(a.to) < std::abs(b.to); });
   const double per_step = ways * (IsPowerOfTwo(ways) ? 1.2 : 0.5 * ways + 0.5);
-  move.cycles = Nest{{}, rest}.Count() * (CeilDiv(move.length * m.bytes, 32) * per_step + 1.5);
-  if (!rest.empty()) move.outer = TakeSteps(rest, rest[0].size);
-  return weave;
+  const double cycles =
+      Nest{{}, rest}.Count() * (CeilDiv(work.length * m.bytes, 32) * per_step + 1.5);
+  if (!rest.empty()) work.outer = TakeSteps(rest, rest[0].size);
+  return Candidate{{.kernel = kernel,
+                    .name = apart ? "deinterleave" : "interleave",
+                    .work = std::move(work),
+                    .cycles = cycles},
+                   m.start,
+                   rest};
 }
 
 // Leaves only the first loop of `chain` if kernels fill their steps well with it, since a stride is
@@ -229,24 +231,43 @@ std::optional<Candidate> Transpose(Matrices m, bool stream) {
   MoveKernel kernel = LineTransposeKernel(m.bytes, shape, stream);
   if (kernel == nullptr && !stream) kernel = TransposeKernel(m.bytes, shape);
   if (kernel == nullptr) return std::nullopt;
-  Candidate transpose = {{kernel, stream ? "streaming transpose" : "transpose"}, m.start, m.rest};
-  Move& move = transpose.move;
-  move.group = {m.rows, m.down[0].from};
-  move.inner = {m.columns, 0, m.across[0].to};
-  if (!shape.even_rows) move.rows = SideOf(m.down, &Offsets::from);
-  if (!shape.even_columns) move.columns = SideOf(m.across, &Offsets::to);
-  move.length = (m.rows + (m.down.size() == 1 ? m.down[0].padding : 0)) * m.bytes;
-  move.reach = kBlockBytes;
-  for (const Loop& loop : m.down) move.reach += std::max<int64_t>((loop.size - 1) * loop.from, 0);
+  TransposeWork work = {.rows = m.rows,
+                        .columns = m.columns,
+                        .row_stride = shape.row_stride,
+                        .column_stride = shape.column_stride};
+  if (!shape.even_rows) work.row_offsets = SideOf(m.down, &Offsets::from);
+  if (!shape.even_columns) work.column_offsets = SideOf(m.across, &Offsets::to);
+  work.column_bytes = (m.rows + (m.down.size() == 1 ? m.down[0].padding : 0)) * m.bytes;
+  work.reach = kBlockBytes;
+  for (const Loop& loop : m.down) work.reach += std::max<int64_t>((loop.size - 1) * loop.from, 0);
 
   const bool tall = m.rows >= 2 * side;
   const int64_t bands = CeilDiv(m.rows, tall ? 2 * side : side);
   const int64_t steps = CeilDiv(m.columns, tall || m.columns < 2 * side ? side : 2 * side);
   const double shuffles = side * (0.6 + 0.45 * std::countr_zero(static_cast<uint64_t>(side)));
-  const double stores = tall ? 0 : m.columns * (move.length < kBlockBytes ? 3 : 0.4);
-  move.cycles = Nest{{}, m.rest}.Count() * (8 + bands * (2 + steps * shuffles + stores));
-  return transpose;
+  const double stores = tall ? 0 : m.columns * (work.column_bytes < kBlockBytes ? 3 : 0.4);
+  const double cycles = Nest{{}, m.rest}.Count() * (8 + bands * (2 + steps * shuffles + stores));
+  return Candidate{{.kernel = kernel,
+                    .name = stream ? "streaming transpose" : "transpose",
+                    .work = std::move(work),
+                    .cycles = cycles},
+                   m.start,
+                   m.rest};
 }
+
+// Each gives the sizes of its work as text, and how often that is repeated from one start.
+using WorkSizes = std::pair<std::string, int64_t>;
+WorkSizes SizesOf(const RunWork& work) {
+  return {Cat(work.length, " x ", work.group.size * work.inner.size), work.outer.size};
+}
+WorkSizes SizesOf(const TransposeWork& work) { return {Cat(work.rows, " by ", work.columns), 1}; }
+WorkSizes SizesOf(const InterleaveWork& work) {
+  return {Cat(work.stream_offsets.size(), " by ", work.length), work.outer.size};
+}
+WorkSizes SizesOf(const ShuffleWork& work) {
+  return {Cat(work.blocks * kBlockBytes, " x ", work.inner.size), work.outer.size};
+}
+WorkSizes SizesOf(const SwizzleWork& work) { return {Cat("1 x ", work.loop.size), 1}; }
 
 }  // namespace
 
@@ -259,8 +280,8 @@ Move CopyingMove(const Nest& nest, int64_t bytes) {
   if (flat.bytes < kBlockBytes && IsPowerOfTwo(flat.bytes)) {
     Matrices m = AsMatrices(flat);
     consider(Splat(flat, bytes));
-    consider(Weave(m, false));
-    consider(Weave(m, true));
+    consider(Interleave(m, false));
+    consider(Interleave(m, true));
     consider(Transpose(std::move(m), false));
   }
   // It stores half as much at a time as the others can, so it only fills in for them.
@@ -270,6 +291,7 @@ Move CopyingMove(const Nest& nest, int64_t bytes) {
 }
 
 Move StreamingMove(const Nest& nest, int64_t bytes) {
+  assert(RunLength(nest) * bytes >= kLineBytes);
   const double cycles = 8 + RunLength(nest) * bytes / 32.0;
   return Runs(StreamRunsKernel(), "stream", InBytes(nest, bytes), cycles).Finish();
 }
@@ -279,14 +301,15 @@ std::optional<Move> StreamingTranspose(const Nest& nest, int64_t bytes) {
   if (flat.bytes >= kBlockBytes || !IsPowerOfTwo(flat.bytes)) return std::nullopt;
   std::optional<Candidate> transpose = Transpose(AsMatrices(flat), true);
   if (!transpose) return std::nullopt;
-  const Move& move = transpose->move;
-  int64_t offsets = flat.start.to | move.inner.to | move.group.size * flat.bytes;
+  const auto& work = std::get<TransposeWork>(transpose->move.work);
+  int64_t offsets = flat.start.to | work.column_stride | work.rows * flat.bytes;
   for (const Loop& loop : transpose->rest) offsets |= loop.to;
   if (offsets % kLineBytes != 0) return std::nullopt;
   return std::move(*transpose).Finish();
 }
 
 Move CrossingMove(const Nest& nest, const Loop& pair) {
+  assert(RunLength(nest) >= kBlockBytes);
   return Runs(CrossRunsKernel(), "cross", InBytes(nest, 1), 3 + RunLength(nest) / 16.0, pair)
       .Finish();
 }
@@ -300,17 +323,10 @@ Move UnpackingMove(const Nest& nest) {
 }
 
 std::string Describe(const Move& move) {
-  const std::string_view name = move.name;
-  std::string text = Cat(name, " ");
-  if (name.ends_with("transpose")) {
-    text += Cat(move.group.size, " by ", move.inner.size);
-  } else if (name.ends_with("weave")) {
-    text += Cat(move.rows.size() + move.columns.size(), " by ", move.length);
-  } else {
-    text += Cat(move.length, " x ", move.group.size * move.inner.size);
-  }
-  const int64_t times = move.outer.size * std::ssize(move.starts);
-  return times > 1 ? Cat(text, " x ", times) : text;
+  const auto [sizes, repeats] =
+      std::visit([](const auto& work) { return SizesOf(work); }, move.work);
+  const int64_t times = repeats * std::ssize(move.starts);
+  return Cat(move.name, " ", sizes, times > 1 ? Cat(" x ", times) : "");
 }
 
 }  // namespace tfmt

@@ -10,19 +10,21 @@
 
 namespace tfmt {
 
-// Each takes a simplified nest whose offsets count elements of `bytes`.
+// Each function requires a simplified nest whose offsets count elements of `bytes` bytes.
 
-// The cheapest of the kernels that can copy it.
+// Copies with the kernel that is estimated to be cheapest.
 Move CopyingMove(const Nest& nest, int64_t bytes);
-// Its runs are a line or more.
+// Copies with non-temporal stores. Requires runs of at least 64 bytes.
 Move StreamingMove(const Nest& nest, int64_t bytes);
-// A transpose that streams to a destination which starts at a line, if one can do the nest.
+// Transposes with non-temporal stores, if a kernel suits the nest. It may only be run on a
+// destination that starts at a cache line.
 std::optional<Move> StreamingTranspose(const Nest& nest, int64_t bytes);
+// These pack bytes into nibbles, and unpack nibbles into bytes.
 Move PackingMove(const Nest& nest);
 Move UnpackingMove(const Nest& nest);
 
-// Exchanges nibbles between the runs of `nest`, of a block or more, and those one step of `pair`
-// on.
+// Exchanges nibbles between each run of `nest` and the run that is one step of `pair` further on.
+// Requires runs of at least 16 bytes.
 Move CrossingMove(const Nest& nest, const Loop& pair);
 
 std::string Describe(const Move& move);

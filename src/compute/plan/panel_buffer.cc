@@ -34,7 +34,7 @@ Nest NestOfInterval(const Interval& interval, const Range& range, const AxisMap&
 }  // namespace
 
 std::optional<PanelBuffer> ArrangeBuffer(const Space& space, const Box& box, int pivot,
-                                         bool still_first) {
+                                         bool zero_stride_first) {
   struct AxisLoop {
     int axis;
     IndexLoop indices;
@@ -60,9 +60,9 @@ std::optional<PanelBuffer> ArrangeBuffer(const Space& space, const Box& box, int
     arranged.places.clear();
   }
   const auto rank = [&](const AxisLoop& loop) {
-    // Among still loops, the first input's order makes the longest runs.
+    // Among zero-stride loops, the first input's order makes the longest runs.
     const AxisMap& input = space.axes[loop.axis].maps.back();
-    return std::tuple((loop.pivot_stride == 0) != still_first, std::abs(loop.pivot_stride),
+    return std::tuple((loop.pivot_stride == 0) != zero_stride_first, std::abs(loop.pivot_stride),
                       std::abs(input.stride()), loop.axis);
   };
   std::sort(loops.begin(), loops.end(),

@@ -20,9 +20,10 @@ struct PanelBuffer {
 };
 
 // In the order of operand `pivot`. Loops along which that does not move, as in a reduction, go
-// outermost, or with `still_first` innermost. Nothing if an input's blocks cut the panel unevenly.
+// outermost, or with `zero_stride_first` innermost. Nothing if an input's blocks cut the panel
+// unevenly.
 std::optional<PanelBuffer> ArrangeBuffer(const Space& space, const Box& box, int pivot,
-                                         bool still_first = false);
+                                         bool zero_stride_first = false);
 
 // Simplified nests that take the values of input `operand` in `box` to `buffer`, or if that is null
 // to the destination. Offsets count elements from the box's first.

@@ -49,8 +49,8 @@ PanelBuffer FoldingOrder(const Space& space, const Box& box) {
   while (source + 1 < space.operands() && space.IsSmall(source)) ++source;
   std::optional<PanelBuffer> best;
   int64_t longest = 0;
-  for (const auto& [pivot, still_first] : {std::pair(source, false), {0, false}, {0, true}}) {
-    std::optional<PanelBuffer> buffer = ArrangeBuffer(space, box, pivot, still_first);
+  for (const auto& [pivot, zero_stride_first] : {std::pair(source, false), {0, false}, {0, true}}) {
+    std::optional<PanelBuffer> buffer = ArrangeBuffer(space, box, pivot, zero_stride_first);
     const int64_t run = buffer ? FoldRunLength(buffer->to_destination) : 0;
     if (run <= longest) continue;
     best = std::move(buffer);

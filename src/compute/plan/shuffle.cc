@@ -13,7 +13,8 @@ std::optional<Move> ShufflingMove(absl::Span<const int64_t> sources) {
   if (last_load < *lowest) return std::nullopt;
   std::vector<absl::InlinedVector<int64_t, 4>> loads(sources.size() / kBlockBytes);
   size_t most = 0;
-  Move move = {.name = "shuffle", .length = std::ssize(sources)};
+  Move move = {.name = "shuffle", .work = ShuffleWork{.blocks = std::ssize(loads)}};
+  auto& work = std::get<ShuffleWork>(move.work);
   for (size_t block = 0; block < loads.size(); ++block) {
     int64_t sorted[kBlockBytes];
     std::copy_n(&sources[block * kBlockBytes], kBlockBytes, sorted);
@@ -28,12 +29,11 @@ std::optional<Move> ShufflingMove(absl::Span<const int64_t> sources) {
     if (move.kernel == nullptr) return std::nullopt;
   }
   for (size_t block = 0; block < loads.size(); ++block) {
-    move.columns.push_back(static_cast<int64_t>(block) * kBlockBytes);
     loads[block].resize(most, int64_t{loads[block][0]});
     for (const int64_t load : loads[block]) {
-      move.rows.push_back(load);
+      work.loads.push_back(load);
       for (const int64_t source : sources.subspan(block * kBlockBytes, kBlockBytes)) {
-        move.shuffles.push_back(source >= load && source < load + kBlockBytes ? source - load
+        work.shuffles.push_back(source >= load && source < load + kBlockBytes ? source - load
                                                                               : kZeroByte);
       }
     }

@@ -12,8 +12,9 @@ namespace tfmt {
 
 inline constexpr uint8_t kZeroByte = 0x80;  // In the table of a shuffle.
 
-// A move without its loops, whose byte i comes from offset `sources[i]`. Those make whole blocks.
-// Its cycles are for one pattern. Nothing if a block would need too many loads.
+// Returns a move whose byte i comes from offset `sources[i]`, or nothing if a block would need too
+// many loads. `sources` must fill whole blocks. The caller sets the loops of its ShuffleWork, and
+// multiplies its cycles by their steps.
 std::optional<Move> ShufflingMove(absl::Span<const int64_t> sources);
 
 }  // namespace tfmt

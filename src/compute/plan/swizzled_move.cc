@@ -14,11 +14,11 @@ namespace {
 
 template <bool kStore>
 void MoveSwizzled(const Move& move, const MoveArgs& args) {
-  const OffsetFunction& function = move.swizzle->function;
-  const int64_t bytes = BitWidth(move.swizzle->dtype) / 8;
+  const auto [swizzle, loop] = std::get<SwizzleWork>(move.work);
+  const OffsetFunction& function = swizzle->function;
+  const int64_t bytes = BitWidth(swizzle->dtype) / 8;
   for (Offsets at : move.starts) {
-    for (int64_t i = 0; i < move.inner.size;
-         ++i, at.from += move.inner.from, at.to += move.inner.to) {
+    for (int64_t i = 0; i < loop.size; ++i, at.from += loop.from, at.to += loop.to) {
       // The pointer is to the byte of element `skew`.
       const int64_t slot = function(args.skew + (kStore ? at.to : at.from)) -
                            (bytes > 0 ? args.skew : args.skew & -2);
@@ -91,32 +91,31 @@ Move PatternMove(const Nest& nest, absl::Span<const int32_t> pattern, int64_t by
                                              absl::MakeConstSpan(loops).subspan(2));
   std::optional<Move> move = ShufflingMove(sources);
   if (move) {
+    auto& work = std::get<ShuffleWork>(move->work);
+    work.inner = loops[0];
+    work.outer = loops[1];
     move->starts = starts;
   } else {
     move = {.kernel = CopyRunsKernel(bytes, 1),
             .name = "runs",
-            .cycles = 1.5 * static_cast<double>(pattern.size()),
-            .length = bytes};
+            .work = RunWork{.length = bytes, .inner = loops[0], .outer = loops[1]},
+            .cycles = 1.5 * static_cast<double>(pattern.size())};
     for (const Offsets start : starts) {
       for (int64_t at = 0; at < period; at += bytes)
         move->starts.push_back({start.from + sources[at], start.to + at});
     }
   }
-  move->inner = loops[0];
-  move->outer = loops[1];
   move->cycles *= static_cast<double>(nest.Count()) / static_cast<double>(pattern.size());
   return *std::move(move);
 }
 
 Move SwizzledMove(Nest nest, const Swizzle& swizzle, bool store) {
   if (nest.loops.empty()) nest.loops.emplace_back();
-  Move move = {store ? MoveSwizzled<true> : MoveSwizzled<false>, "swizzled"};
-  move.swizzle = &swizzle;
-  move.length = 1;
-  move.inner = nest.loops[0];
-  move.starts = Unroll(nest.start, absl::MakeConstSpan(nest.loops).subspan(1));
-  move.cycles = 10.0 * nest.Count();
-  return move;
+  return {.kernel = store ? MoveSwizzled<true> : MoveSwizzled<false>,
+          .name = "swizzled",
+          .work = SwizzleWork{&swizzle, nest.loops[0]},
+          .starts = Unroll(nest.start, absl::MakeConstSpan(nest.loops).subspan(1)),
+          .cycles = 10.0 * nest.Count()};
 }
 
 }  // namespace tfmt

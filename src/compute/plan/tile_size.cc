@@ -43,13 +43,13 @@ RunDigits DigitsOf(const Space& space, int operand) {
   return digits;
 }
 
-struct Run {
+struct TileRun {
   int64_t elements = 1;
   int limiting_axis = -1;  // None if the tile holds all of the operand.
 };
 
-Run RunInTile(const RunDigits& digits, DimSpan tile) {
-  Run run;
+TileRun RunInTile(const RunDigits& digits, DimSpan tile) {
+  TileRun run;
   for (const RunDigit& digit : digits) {
     run.elements *= CeilDiv(std::min(tile[digit.axis], digit.last), digit.first);
     if (tile[digit.axis] < digit.last) return {run.elements, digit.axis};
@@ -97,7 +97,7 @@ class BoxGrower {
                                                                          : DigitsOf(space, i));
       HoldPeriod(i);
     }
-    HoldStillRows();
+    IncludeReducedRows();
   }
 
   const Dims& GrowTo(const TileGoal& goal) {
@@ -119,7 +119,7 @@ class BoxGrower {
   // A swizzle is quick only on whole periods.
   void HoldPeriod(int operand) {
     const int64_t period = std::ssize(PatternOf(space_, operand));
-    for (Run run = RunInTile(digits_[operand], extents_);
+    for (TileRun run = RunInTile(digits_[operand], extents_);
          run.elements < period && run.limiting_axis >= 0;
          run = RunInTile(digits_[operand], extents_)) {
       SetExtent(run.limiting_axis,
@@ -128,7 +128,7 @@ class BoxGrower {
   }
 
   // A reduction must fold several values for each accumulator that it loads and stores.
-  void HoldStillRows() {
+  void IncludeReducedRows() {
     constexpr int64_t kRows = 8;
     constexpr int64_t kLongRun = 128;
     const auto source = std::find_if(digits_.begin() + 1, digits_.end(),
@@ -159,7 +159,7 @@ class BoxGrower {
     int axis = -1;
     double shortest = 0;
     for (int i = 0; i < space_.operands(); ++i) {
-      const Run run = RunInTile(digits_[i], extents_);
+      const TileRun run = RunInTile(digits_[i], extents_);
       if (run.limiting_axis < 0 || (full_ >> run.limiting_axis & 1) != 0) continue;
       auto length = static_cast<double>(run.elements * space_.bits[i]) / 8;
       if (i == 0 && length >= kLineBytes) {

@@ -63,8 +63,8 @@ class Transfer {
   void AddBytes(const Nest& nest, const Terminal& from, const Terminal& to);
 
   std::vector<Move> moves_;
-  std::optional<Move>
-      shortcut_;  // Does the work of all moves, if the destination starts at a line.
+  // Does the work of all the moves, if the destination starts at a cache line.
+  std::optional<Move> shortcut_;
   int64_t scratch_bytes_ = 0;
   int64_t work_ = 0;
 };

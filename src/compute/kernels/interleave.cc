@@ -1,4 +1,4 @@
-// Moves whose innermost loops fit in a block on one side: weaves, unweaves and shuffles.
+// Moves whose innermost loops fit in a block on one side: interleaving, its inverse, and shuffles.
 
 #include <algorithm>
 #include <bit>
@@ -9,7 +9,7 @@
 #include "compute/kernels/move.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "compute/kernels/weave.cc"
+#define HWY_TARGET_INCLUDE "compute/kernels/interleave.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -21,7 +21,7 @@ namespace {
 
 #if HWY_TARGET == HWY_SCALAR
 
-MoveKernel PickWeave(bool /*apart*/, int64_t /*bytes*/, int64_t /*ways*/, int64_t /*length*/) {
+MoveKernel PickInterleave(bool /*apart*/, int64_t /*bytes*/, int64_t /*ways*/, int64_t /*length*/) {
   return nullptr;
 }
 MoveKernel PickShuffle(int64_t /*loads*/) { return nullptr; }
@@ -55,19 +55,20 @@ HWY_INLINE void Shuffle(Vector<kBlocks> (&v)[kCount], const uint8_t* HWY_RESTRIC
   TFMT_UNROLL for (int i = 0; i < kCount; ++i) v[i] = result[i];
 }
 
-// kBytes is 0 for a weave by table, which serves every size of element.
+// kBytes is 0 if the work has a table of shuffles, which serves every size of element.
 template <int kBytes, int kWays, int kBlocks>
-void Weave(const Move& move, const MoveArgs& args) {
+void Interleave(const Move& move, const MoveArgs& args) {
   constexpr int64_t kStep = kBlocks * kBlockBytes;
   const Bytes<kBlocks> d;
-  const int64_t row_count = std::ssize(move.rows);
-  const int64_t last = move.length * move.inner.from - kStep;
-  const Loop outer = move.outer;
-  const uint8_t* HWY_RESTRICT shuffles = move.shuffles.data();
+  const auto& work = std::get<InterleaveWork>(move.work);
+  const int64_t row_count = std::ssize(work.stream_offsets);
+  const int64_t last = work.length * work.element_bytes - kStep;
+  const Loop outer = work.outer;
+  const uint8_t* HWY_RESTRICT shuffles = work.shuffles.data();
   int64_t row[kWays];
-  for (int i = 0; i < kWays; ++i) row[i] = i < row_count ? move.rows[i] : 0;
+  for (int i = 0; i < kWays; ++i) row[i] = i < row_count ? work.stream_offsets[i] : 0;
   Prefetcher prefetcher = *args.prefetcher;
-  const auto weave = [&](const uint8_t* from, uint8_t* to) TFMT_INLINE_LAMBDA {
+  const auto interleave = [&](const uint8_t* from, uint8_t* to) TFMT_INLINE_LAMBDA {
     prefetcher.Advance(kStep * kWays);
     Vector<kBlocks> v[kWays];
     TFMT_UNROLL for (int i = 0; i < kWays; ++i) {
@@ -94,37 +95,40 @@ void Weave(const Move& move, const MoveArgs& args) {
     uint8_t* to = args.to + start.to;
     for (int64_t j = 0; j < outer.size; ++j) {
       for (int64_t at = 0; at < last; at += kStep) {
-        weave(from + j * outer.from + at, to + j * outer.to + at * kWays);
+        interleave(from + j * outer.from + at, to + j * outer.to + at * kWays);
       }
-      weave(from + j * outer.from + last, to + j * outer.to + last * kWays);
+      interleave(from + j * outer.from + last, to + j * outer.to + last * kWays);
     }
   }
   *args.prefetcher = prefetcher;
 }
 
-// The elements from `first` on, where unused ways would be loaded from past the end of the source.
-HWY_NOINLINE void UnweaveSingly(const Move& move, const uint8_t* from, uint8_t* to, int64_t first) {
-  for (int64_t i = first; i < move.length; ++i) {
-    for (int64_t c = 0; c < std::ssize(move.columns); ++c) {
-      std::memcpy(to + move.columns[c] + i * move.inner.to,
-                  from + i * move.inner.from + c * move.inner.to, move.inner.to);
+// Moves the elements from `first` on, for which vectors would load past the end of the source.
+HWY_NOINLINE void DeinterleaveSingly(const InterleaveWork& work, const uint8_t* from, uint8_t* to,
+                                     int64_t first) {
+  const int64_t bytes = work.element_bytes;
+  for (int64_t i = first; i < work.length; ++i) {
+    for (int64_t c = 0; c < std::ssize(work.stream_offsets); ++c) {
+      std::memcpy(to + work.stream_offsets[c] + i * bytes, from + (i * work.ways + c) * bytes,
+                  bytes);
     }
   }
 }
 
 template <int kBytes, int kWays, int kBlocks>
-void Unweave(const Move& move, const MoveArgs& args) {
+void Deinterleave(const Move& move, const MoveArgs& args) {
   constexpr int64_t kStep = kBlocks * kBlockBytes;
   const Bytes<kBlocks> d;
-  const int64_t column_count = std::ssize(move.columns);
-  const int64_t whole = move.length * move.inner.to;
-  const Loop outer = move.outer;
+  const auto& work = std::get<InterleaveWork>(move.work);
+  const int64_t column_count = std::ssize(work.stream_offsets);
+  const int64_t whole = work.length * work.element_bytes;
+  const Loop outer = work.outer;
   const uint8_t* from_end = args.from_end;
-  const uint8_t* HWY_RESTRICT shuffles = move.shuffles.data();
+  const uint8_t* HWY_RESTRICT shuffles = work.shuffles.data();
   int64_t column[kWays];
-  for (int i = 0; i < kWays; ++i) column[i] = i < column_count ? move.columns[i] : 0;
+  for (int i = 0; i < kWays; ++i) column[i] = i < column_count ? work.stream_offsets[i] : 0;
   Prefetcher prefetcher = *args.prefetcher;
-  const auto unweave = [&](const uint8_t* from, uint8_t* to) TFMT_INLINE_LAMBDA {
+  const auto deinterleave = [&](const uint8_t* from, uint8_t* to) TFMT_INLINE_LAMBDA {
     prefetcher.Advance(kStep * kWays);
     Vector<kBlocks> v[kWays];
     TFMT_UNROLL for (int i = 0; i < kWays; ++i) {
@@ -146,12 +150,12 @@ void Unweave(const Move& move, const MoveArgs& args) {
       uint8_t* to = args.to + start.to + j * outer.to;
       int64_t last = whole - kStep;
       if (HWY_UNLIKELY(whole * kWays > from_end - from)) {
-        last -= move.inner.to;
-        UnweaveSingly(move, from, to, last < 0 ? 0 : move.length - 1);
+        last -= work.element_bytes;
+        DeinterleaveSingly(work, from, to, last < 0 ? 0 : work.length - 1);
         if (last < 0) continue;
       }
-      for (int64_t at = 0; at < last; at += kStep) unweave(from + at * kWays, to + at);
-      unweave(from + last * kWays, to + last);
+      for (int64_t at = 0; at < last; at += kStep) deinterleave(from + at * kWays, to + at);
+      deinterleave(from + last * kWays, to + last);
     }
   }
   *args.prefetcher = prefetcher;
@@ -182,11 +186,12 @@ template <int kLoads>
 void ShuffleBlocks(const Move& move, const MoveArgs& args) {
   // Each block goes through this many steps in turn, which keeps them in the first-level cache.
   constexpr int64_t kSteps = 32;
-  const Loop inner = move.inner;
+  const auto& work = std::get<ShuffleWork>(move.work);
+  const Loop inner = work.inner;
   const auto shuffle = [&](Offsets at, int64_t count) TFMT_INLINE_LAMBDA {
-    const int64_t* loads = move.rows.data();
-    const uint8_t* shuffles = move.shuffles.data();
-    for (const int64_t block : move.columns) {
+    const int64_t* loads = work.loads.data();
+    const uint8_t* shuffles = work.shuffles.data();
+    for (int64_t block = 0; block < work.blocks * kBlockBytes; block += kBlockBytes) {
       args.prefetcher->Advance(count * kBlockBytes);
       ShuffleBlock<kLoads>(args.from + at.from, args.to + at.to + block, loads, shuffles, inner,
                            count);
@@ -195,13 +200,13 @@ void ShuffleBlocks(const Move& move, const MoveArgs& args) {
     }
   };
   for (Offsets row : move.starts) {
-    for (int64_t j = move.outer.size; j > 0;
-         --j, row.from += move.outer.from, row.to += move.outer.to) {
+    for (int64_t j = work.outer.size; j > 0;
+         --j, row.from += work.outer.from, row.to += work.outer.to) {
       for (int64_t i = 0; i < inner.size; i += kSteps) {
         shuffle({row.from + i * inner.from, row.to + i * inner.to},
                 std::min(kSteps, inner.size - i));
       }
-      if (move.last) shuffle({row.from + move.last->from, row.to + move.last->to}, 1);
+      if (work.last) shuffle({row.from + work.last->from, row.to + work.last->to}, 1);
     }
   }
 }
@@ -213,26 +218,27 @@ MoveKernel PickShuffle(int64_t loads) {
 }
 
 template <int kBytes, int kWays, int kBlocks>
-MoveKernel WeaveOfWidth(bool apart) {
-  return apart ? Unweave<kBytes, kWays, kBlocks> : Weave<kBytes, kWays, kBlocks>;
+MoveKernel InterleaveOfWidth(bool apart) {
+  return apart ? Deinterleave<kBytes, kWays, kBlocks> : Interleave<kBytes, kWays, kBlocks>;
 }
 
 template <int kBytes, int kWays>
-MoveKernel WeaveOf(bool apart, bool wide) {
-  return wide ? WeaveOfWidth<kBytes, kWays, kMostBlocks>(apart)
-              : WeaveOfWidth<kBytes, kWays, 1>(apart);
+MoveKernel InterleaveOf(bool apart, bool wide) {
+  return wide ? InterleaveOfWidth<kBytes, kWays, kMostBlocks>(apart)
+              : InterleaveOfWidth<kBytes, kWays, 1>(apart);
 }
 
-MoveKernel PickWeave(bool apart, int64_t bytes, int64_t ways, int64_t length) {
+MoveKernel PickInterleave(bool apart, int64_t bytes, int64_t ways, int64_t length) {
   using Picker = MoveKernel (*)(bool, bool);
   // By the ways, from 2, and then by the size of an element.
-  constexpr Picker kPickers[][4] = {{WeaveOf<1, 2>, WeaveOf<2, 2>, WeaveOf<4, 2>, WeaveOf<8, 2>},
-                                    {WeaveOf<0, 3>, WeaveOf<0, 3>, WeaveOf<0, 3>},
-                                    {WeaveOf<1, 4>, WeaveOf<2, 4>, WeaveOf<4, 4>},
-                                    {WeaveOf<0, 5>, WeaveOf<0, 5>},
-                                    {WeaveOf<0, 6>, WeaveOf<0, 6>},
-                                    {WeaveOf<0, 7>, WeaveOf<0, 7>},
-                                    {WeaveOf<1, 8>, WeaveOf<2, 8>}};
+  constexpr Picker kPickers[][4] = {
+      {InterleaveOf<1, 2>, InterleaveOf<2, 2>, InterleaveOf<4, 2>, InterleaveOf<8, 2>},
+      {InterleaveOf<0, 3>, InterleaveOf<0, 3>, InterleaveOf<0, 3>},
+      {InterleaveOf<1, 4>, InterleaveOf<2, 4>, InterleaveOf<4, 4>},
+      {InterleaveOf<0, 5>, InterleaveOf<0, 5>},
+      {InterleaveOf<0, 6>, InterleaveOf<0, 6>},
+      {InterleaveOf<0, 7>, InterleaveOf<0, 7>},
+      {InterleaveOf<1, 8>, InterleaveOf<2, 8>}};
   return kPickers[ways - 2][std::countr_zero(static_cast<uint64_t>(bytes))](
       apart, length * bytes >= kMostBlocks * kBlockBytes);
 }
@@ -246,16 +252,16 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tfmt {
 
-MoveKernel WeaveKernel(int64_t bytes, int64_t ways, int64_t length) {
+MoveKernel InterleaveKernel(int64_t bytes, int64_t ways, int64_t length) {
   assert(ways <= 8 && ways * bytes <= kBlockBytes && length * bytes >= kBlockBytes);
-  return TFMT_DISPATCH(PickWeave)(false, bytes, ways, length);
+  return TFMT_DISPATCH(PickInterleave)(false, bytes, ways, length);
 }
 
 MoveKernel ShuffleKernel(int64_t loads) { return TFMT_DISPATCH(PickShuffle)(loads); }
 
-MoveKernel UnweaveKernel(int64_t bytes, int64_t ways, int64_t length) {
+MoveKernel DeinterleaveKernel(int64_t bytes, int64_t ways, int64_t length) {
   assert(ways <= 8 && ways * bytes <= kBlockBytes && length * bytes >= kBlockBytes);
-  return TFMT_DISPATCH(PickWeave)(true, bytes, ways, length);
+  return TFMT_DISPATCH(PickInterleave)(true, bytes, ways, length);
 }
 
 }  // namespace tfmt
