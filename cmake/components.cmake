@@ -1,8 +1,8 @@
 # How a component is put together.
 #
 #   tfmt_NAME_objects   its code
-#   tfmt_NAME_helpers   the part of that code that has no state. A shared library exports only the
-#                       public API, so the components that build on it get a copy of these.
+#   tfmt_NAME_helpers   the part of that code that has no state. A shared library exports only what
+#                       include/ declares, so the components that build on it get a copy of these.
 #   tfmt_NAME           the library, tfmt::NAME
 #   tfmt_NAME_internal  the same code linked in whole, for our own programs and tests
 

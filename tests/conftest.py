@@ -118,6 +118,9 @@ def manual_files(model, onnx_model):
     package.save(
         "model-BF16.gguf", layer | {"output_norm.weight": model["conv2.bias"]}, dtype="bf16"
     )
+    os.mkdir("smol")
+    smol = {"model.layers.0.mlp.up_proj.weight": layer["blk.0.ffn_up.weight"]}
+    save_file(smol | {"model.norm.weight": model["conv2.bias"]}, "smol/model.safetensors")
     package.save("model-Q4_0.gguf", layer, format="q4_0")
     package.save("model-Q4_K_M.gguf", layer, format="q4_k")
     os.mkdir("symmetric-gptq")

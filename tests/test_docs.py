@@ -32,7 +32,8 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page, tfmt):
     for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (link or page.name)
         assert target.exists(), link
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower(), anchor
+        if anchor:
+            assert f"#-{anchor}\n" in target.read_text().lower().replace(" ", "-"), anchor
 
 
 def test_the_specifications_graph_runs(tmp_path):

@@ -1,4 +1,4 @@
-"""Each layer includes only those before it, and front ends include only public headers."""
+"""Each layer includes only those before it, and front ends include only those in include/."""
 
 import re
 
@@ -13,17 +13,17 @@ LAYERS = [
     *("plugin", "convert", "interop", "graph", "graph/onnx", "graph/run", "python"),
 ]
 PUBLIC_HEADERS = {
-    "core": "dtype index_map format layout tensor quantization tensor_set text errors encoding "
-    "abseil abseil_check",
-    "formats": "image2d digit_format",
+    "core": "dtype index_map format layout tensor quantization tensor_set encoding abseil "
+    "abseil_check internal/text internal/errors internal/drawing",
+    "formats": "image2d digit_format internal/registry",
     "compute/kernels": "runtime",
     "compute/expr": "expr",
     "compute/ops": "plan reorder view reduce element quantize sequence concatenate",
     "io": "archive metadata",
-    "io/archive": "staging",
+    "io/archive": "staging internal/files",
     "plugin": "plugin",
-    "convert": "convert diff pack",
-    "interop": "onednn opencl dlpack plain tfmt",
+    "convert": "convert diff pack internal/converted_archive",
+    "interop": "onednn opencl dlpack tfmt internal/dlpack internal/plain",
     "graph": "graph target passes",
     "graph/run": "model",
 }
@@ -72,6 +72,11 @@ def test_public_headers_include_nothing_private():
     for path in sources("include"):
         for name in includes(path):
             assert re.match(r"tfmt/|absl/|oneapi/|CL/|\w+$", name), f"{path} includes {name}"
+
+
+def test_what_users_get_includes_nothing_internal():
+    for path in [*ROOT.glob("include/tfmt/*.h"), *sources("examples")]:
+        assert not [name for name in includes(path) if "internal/" in name], path
 
 
 def test_the_reference_shares_no_code_with_the_engine():

@@ -33,23 +33,21 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 enum class FileType { kTfmt, kSafetensors, kNpy, kNpz, kGguf, kFolder };
 
-// The type that a path's extension names, in any case. A path that ends in '/' names a folder.
-std::optional<FileType> TypeOfPath(std::string_view path);
-
-// When payloads are checked against their checksums. An npz file's are checked whenever it is
-// read, and no other type but .tfmt has any.
+// When the tensors of a .tfmt file are checked against their checksums. Those of an npz file are
+// checked whenever they are read. The other types of file have no checksums.
 enum class Checksums { kOnFirstAccess, kAtOpen, kNever };
 
 struct OpenOptions {
   Checksums checksums = Checksums::kOnFirstAccess;
-  // If not, tensors are read into memory of their own. That suits network file systems, where a
+  // If false, tensors are read into memory of their own. That suits network file systems, where a
   // mapped file that fails or is cut short would crash the program.
   bool map = true;
-  // If not, a payload that is misaligned for its dtype is handed out as it lies. tfmt's own
-  // operations take those.
+  // If true, a tensor that is misaligned for its dtype in the file is copied. If false, it is
+  // handed out as it lies. tfmt's own operations accept misaligned tensors.
   bool align = true;
-  // If so, tensors may be written. They are mapped copy-on-write, so the file never changes. A
-  // write shows in all that this archive gives of the same variant. FromBytes ignores it.
+  // If true, tensors may be written. They are mapped copy-on-write, so the file never changes. A
+  // write shows in every tensor that this archive gives for the same variant. FromBytes ignores
+  // this option.
   bool writable = false;
 };
 
@@ -62,7 +60,7 @@ struct StoredVariant {
 // An array whose dtype tfmt lacks, such as complex numbers or strings. Its bytes can be read with
 // Archive::GetBytes, and are copied unchanged into files that can hold them.
 struct UnknownArray {
-  // Who names the dtype: kSafetensors, kGguf, or kNpy for NumPy.
+  // The type of file whose name for the dtype this is: kSafetensors, kGguf, or kNpy for NumPy.
   FileType origin = FileType::kSafetensors;
   std::string dtype;  // As that type of file spells it: "C64", "TQ1_0", "<U5".
   Dims shape;
@@ -70,7 +68,7 @@ struct UnknownArray {
   friend bool operator==(const UnknownArray&, const UnknownArray&) = default;
 };
 
-// What the index says of a tensor: its first variant, and more.
+// What a file's index says about a tensor. The inherited members describe its first variant.
 struct StoredTensor : StoredVariant {
   enum class Kind { kTensor, kSequences, kSet };
 
@@ -92,7 +90,7 @@ struct StoredTensor : StoredVariant {
 
 struct LoadedTensor {
   Tensor tensor;
-  bool copied = false;  // If not, the tensor is a stored variant as it lies.
+  bool copied = false;  // If false, the tensor is a stored variant as it lies.
 };
 
 // The arguments of Slice for one axis.
@@ -134,8 +132,8 @@ class Archive {
   // The tensor's first variant.
   absl::StatusOr<Tensor> Get(std::string_view name) const;
 
-  // The tensor in the layout `wanted`: with no copy if a variant has those addresses, else by one
-  // reorder, which Copying::kNever refuses.
+  // Returns the tensor in the layout `wanted`. If a variant has that layout, nothing is copied.
+  // Otherwise the tensor is reordered once, or with Copying::kNever the call fails.
   absl::StatusOr<LoadedTensor> Get(std::string_view name, const Layout& wanted,
                                    Copying copying = Copying::kIfNeeded) const;
   absl::StatusOr<LoadedTensor> Get(std::string_view name, Format wanted,
@@ -156,8 +154,8 @@ class Archive {
   // The bytes of the first variant as they lie, or those of an UnknownArray.
   absl::StatusOr<Storage> GetBytes(std::string_view name) const;
 
-  // Asks the system to start reading a tensor, or to take its pages out of this process. Tensors in
-  // use stay valid: their pages come back when touched.
+  // Prefetch asks the system to start reading a tensor. Release takes its pages out of this
+  // process. Tensors in use stay valid: their pages come back when touched.
   absl::Status Prefetch(std::string_view name) const;
   absl::Status Release(std::string_view name) const;
 
@@ -175,9 +173,11 @@ class Archive {
 
 // What to make of a tensor while it is written, a few megabytes at a time.
 struct StoreAs {
-  // One variant each, all of one dtype. By default the tensor's own layout.
+  // A variant is stored for each of these, and all must have one dtype. By default the tensor keeps
+  // its own layout.
   std::vector<Layout> layouts = {};
-  // Quantizes it. Without this, a quantized tensor stays so unless its dtype changes.
+  // If set, the tensor is quantized with it. Otherwise a quantized tensor stays quantized unless
+  // its dtype changes.
   std::optional<Quantization> quantization = {};
 };
 
@@ -191,8 +191,9 @@ class ArchiveWriter {
   // path, which holds only the index. GGUF files and folders are cut between tensors.
   static absl::StatusOr<ArchiveWriter> Create(const std::string& path, Metadata metadata = {},
                                               std::optional<int64_t> shard_size = {});
-  // For an archive that several processes write: part `number` of the one at `path`, as a file
-  // beside it. All parts of one save give one `save_id`, which no earlier save had. See JoinParts.
+  // Starts part `number` of an archive that several processes write. The part is a file beside
+  // `path`. All parts of one save must give the same `save_id`, which no earlier save had. See
+  // JoinParts.
   static absl::StatusOr<ArchiveWriter> CreatePart(const std::string& path, std::string_view save_id,
                                                   int number);
   ArchiveWriter(ArchiveWriter&&) noexcept;
@@ -234,9 +235,6 @@ class ArchiveWriter {
 // them as its shards. No payload is copied.
 absl::Status JoinParts(const std::string& path, std::string_view save_id, int count,
                        const Metadata& metadata = {});
-// The same for writers that cannot agree on one save_id: part i must have been given `save_ids[i]`.
-absl::Status JoinParts(const std::string& path, const std::vector<std::string>& save_ids,
-                       const Metadata& metadata);
 
 // Saves atomically. A path that ends in .safetensors, .npy, .npz or .gguf gives that type of file,
 // and one that ends in '/' a model's folder. Those are row-major, or have the encodings of their
@@ -247,7 +245,7 @@ absl::Status Save(const std::string& path, const NamedTensors& tensors,
                   const Metadata& metadata = {});
 
 // 32 hex digits that depend on the dtype, shape, quantization and stored numbers, and not on the
-// layout. It detects accidents; it is no cryptographic hash.
+// layout. It detects accidents; it is not a cryptographic hash.
 absl::StatusOr<std::string> ContentHash(const Tensor& tensor);
 
 // A layout with its format, as a FlatBuffer of schema/layout.fbs.

@@ -7,7 +7,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,13 +37,13 @@ struct Rules {
   std::vector<Rule> dtypes = {};
   // A further format to store. Every rule that applies adds one.
   std::vector<Rule> variants = {};
-  // The new name. Each '*' in it repeats what the glob's matched.
+  // The new name. Each '*' in it stands for what the same '*' of the glob matched.
   std::vector<Rule> renames = {};
   // If there are any, a tensor must match one of these globs.
   std::vector<std::string> only = {};
   // A tensor that matches one of these is left out.
   std::vector<std::string> exclude = {};
-  // Lets a tensor go from one encoding to another with other values, if no exact conversion exists.
+  // Allows values to change if the new encoding cannot hold them exactly.
   bool requantize = false;
 };
 
@@ -54,12 +53,13 @@ struct Progress {
   int64_t total_bytes = 0;
 };
 
-// Is called on the calling thread: at the start, many times a second, and at the end, before any
+// It is called on the calling thread at the start, many times a second, and at the end, before any
 // file is replaced. If it returns an error, the work stops with that error and no file changes.
 using ProgressCallback = std::function<absl::Status(const Progress&)>;
 
 struct ConvertOptions {
-  // By default that of the input. A value that is the text of the input's keeps its type.
+  // The output's metadata. By default it is the input's. A value whose text is the same as in the
+  // input keeps its type.
   std::optional<Metadata> metadata = {};
   // Allows an output other than .tfmt to lose axis names, compute dtypes, and the structure of
   // sequences and sets.
@@ -86,42 +86,6 @@ absl::StatusOr<Warnings> Convert(const Archive& input, const std::string& output
 // the type of file cannot hold.
 absl::StatusOr<Warnings> Convert(const NamedTensors& input, const std::string& output,
                                  const Rules& rules = {}, const ConvertOptions& options = {});
-
-// An archive as rules would convert it, for loading. Each tensor is converted when it is asked for.
-// Since nothing is overwritten, it is more lenient than Convert: a bare rule may suit no tensor,
-// and a cast that loses a tensor's scales only warns. Copies share it, and many threads may read
-// it.
-class ConvertedArchive {
- public:
-  static absl::StatusOr<ConvertedArchive> Create(const Archive& input, const Rules& rules);
-
-  // The new names of the selected tensors, in the order of the file.
-  const std::vector<std::string>& names() const;
-  // The name that a tensor has in the input, or nothing if `name` is not among names().
-  std::optional<std::string> InputName(std::string_view name) const;
-
-  // These append to `warnings`. All results of Get for one name share their memory, and what is
-  // written to them stays.
-  absl::StatusOr<Tensor> Get(std::string_view name, Warnings& warnings) const;
-  // Reads as little as the rules allow. The slice has the dtype that Get would give, in any format.
-  absl::StatusOr<Tensor> GetSlice(std::string_view name, absl::Span<const AxisSlice> slices,
-                                  Warnings& warnings) const;
-
-  // Writes the tensors as Get would give them, like Convert for tensors in memory.
-  absl::StatusOr<Warnings> Save(const std::string& output,
-                                const ConvertOptions& options = {}) const;
-
- private:
-  struct [[gnu::visibility("hidden")]] Impl;
-  explicit ConvertedArchive(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
-
-  std::shared_ptr<const Impl> impl_;
-};
-
-// What a plain cast of `source` to `dtype` would destroy: fractions that become whole numbers,
-// values outside the dtype's range, integers that change, or most values becoming 0. Ordinary
-// rounding of floats gives no warning.
-absl::StatusOr<Warnings> CastWarnings(const Tensor& source, DType dtype);
 
 }  // namespace tfmt
 #pragma GCC visibility pop

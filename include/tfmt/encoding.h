@@ -21,14 +21,14 @@
 #pragma GCC visibility push(default)
 namespace tfmt {
 
-// A kind without parameters, for RegisterFormatKind or TFMT_PLUGIN.
+// Makes a kind without parameters from a description, for RegisterFormatKind or TFMT_PLUGIN.
 //
 //   EncodedKind("int8_rows", "s8 with an f32 scale for each row",
 //               "tile 1x* 4; field s f32 @0; tile 1x1 1; field q s8 @0; code q; scale s")
 FormatKind EncodedKind(const std::string& name, std::string summary, std::string description);
 
-// What the factory of a kind with parameters returns. Refuses a description whose fields leave
-// their tile or overlap.
+// Makes the format that the factory of a kind with parameters must return. Refuses a description
+// whose fields leave their tile or overlap.
 absl::StatusOr<std::unique_ptr<TensorFormat>> NewEncodedFormat(std::string kind,
                                                                FormatParams params,
                                                                std::string_view description);
@@ -44,7 +44,8 @@ struct EncodingInfo {
 // Refuses a format that has no encoding.
 absl::StatusOr<EncodingInfo> DescribeEncoding(Format format);
 
-// `source` in `format`: exactly if that is possible, and otherwise decoded and quantized again.
+// Converts `source` to `format`. The values stay exact if that is possible. Otherwise they are
+// decoded and quantized again.
 absl::StatusOr<Tensor> Requantize(const Tensor& source, Format format);
 
 // A copy of the numbers of one field. It has the tensor's shape, with the last two extents divided
@@ -53,8 +54,8 @@ absl::StatusOr<Tensor> Requantize(const Tensor& source, Format format);
 //   absl::StatusOr<Tensor> scales = GetField(q, "d");  // f16 [N, K / 32] for q4_0.
 absl::StatusOr<Tensor> GetField(const Tensor& tensor, std::string_view name);
 
-// Sets them from `values`, which broadcast to that shape. Refuses a value that the field cannot
-// hold exactly.
+// Sets the numbers of one field from `values`, which broadcast to the shape that GetField gives.
+// Refuses a value that the field cannot hold exactly.
 absl::Status SetField(const Tensor& tensor, std::string_view name, const Tensor& values);
 
 // A view of one of the arrays that the tensor is stored in, such as GPTQ's "qweight".

@@ -57,11 +57,12 @@ class Expr {
   std::shared_ptr<const ExprNode> node_;
 };
 
-// Into a new tensor, in the format of the first operand that has the result's shape.
+// Computes the expression into a new tensor, in the format of the first operand that has the
+// result's shape.
 absl::StatusOr<Tensor> Evaluate(const Expr& expression);
 
-// Into `out`, broadcast to its shape and cast or quantized to its dtype. `out` may overlap the
-// inputs: the result is as if they were all read first.
+// Computes the expression into `out`. The result is broadcast to its shape and cast or quantized to
+// its dtype. `out` may overlap the inputs: the result is as if they were all read first.
 absl::Status Evaluate(const Expr& expression, const Tensor& out);
 
 inline absl::Status Fill(const Tensor& out, const Expr& value) { return Evaluate(value, out); }

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -49,7 +50,7 @@ class Format {
  public:
   // `strided`: any rank and any strides, row-major when contiguous.
   Format();
-  // `mapped`: the format of a view that no other format spells. Nothing can be made in it.
+  // `mapped`: the format of a view that no other format describes. No new tensor can be made in it.
   static Format Mapped();
 
   // The text that ParseFormat turns back into this handle.
@@ -76,8 +77,9 @@ class Format {
   const TensorFormat* format_;
 };
 
-// The interface of a kind of format. A new kind gives kind(), params() and Lower(). The rest
-// follows from the lowering; override it where the format has rules of its own.
+// The interface of a kind of format. A new kind defines kind(), params() and Lower(), whose result
+// is called its lowering. The other functions follow from that. Override them where the format has
+// rules of its own.
 class TensorFormat {
  public:
   TensorFormat() = default;
@@ -109,13 +111,15 @@ class TensorFormat {
   // Whether `map` has the contiguous strides, ignoring digits that never step.
   virtual bool IsContiguous(DType dtype, const IndexMap& map) const;
 
-  // The exclusive high end of the span, given that of the elements and their padding.
+  // Returns where the span ends, in elements. `touched_end` is where the elements and their padding
+  // end, and a format may claim more than that.
   virtual int64_t SpanEnd(DType dtype, const IndexMap& map, int64_t touched_end) const;
 
   // See Layout::Collapse.
   virtual Layout Collapse(const Layout& layout) const;
 
-  // The format to try for `view`, a map edited from one of this format's. By default this one.
+  // Returns the format to try for `view`, which is a slice or another view of a layout in this
+  // format. By default it returns this format.
   virtual Format FormatOfView(const IndexMap& view) const;
 
  protected:
@@ -138,9 +142,19 @@ struct FormatKind {
   std::function<absl::StatusOr<std::unique_ptr<TensorFormat>>(const FormatParams&)> factory;
 };
 
-// Adds a kind, so that "name(key=value,...)" parses. A name can be registered once. It may be that
-// of a built-in encoding, which it then hides.
+// Adds a kind, so that "name(key=value,...)" parses. A name can be registered once. If a built-in
+// encoding has that name, the new kind hides it.
 absl::Status RegisterFormatKind(FormatKind kind);
+
+// For a kind's factory: refuses a parameter that is not among `known`. The message starts with
+// `kind`.
+absl::Status CheckParamNames(std::string_view kind, const FormatParams& params,
+                             std::initializer_list<std::string> known);
+
+// For a kind's factory: returns the parameter `key`, which must be a whole number from `low` to
+// `high`.
+absl::StatusOr<int64_t> IntegerParam(std::string_view kind, const FormatParams& params,
+                                     const std::string& key, int64_t low, int64_t high);
 
 // The registered kinds, the built-in ones first.
 std::vector<FormatKind> FormatKinds();

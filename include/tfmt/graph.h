@@ -128,8 +128,8 @@ absl::StatusOr<Graph> ParseGraph(
     std::string_view text,
     const std::function<absl::StatusOr<Tensor>(const std::string&)>& constant);
 
-// Reads an ONNX model of opset 7 to 29, with any external data beside it. `dims` gives the
-// symbolic dimensions their extents for planning; one on the first axis is 1 by default.
+// Reads an ONNX model of opset 7 to 29, with any external data beside it. `dims` gives the symbolic
+// dimensions their extents for planning. A symbolic first axis is 1 by default.
 absl::StatusOr<Graph> ImportOnnx(const std::string& path,
                                  const std::map<std::string, int64_t>& dims = {});
 // The same for a target with operators of its own. Nodes with those names stay as the model has
@@ -137,8 +137,8 @@ absl::StatusOr<Graph> ImportOnnx(const std::string& path,
 absl::StatusOr<Graph> ImportOnnx(const std::string& path,
                                  const std::map<std::string, int64_t>& dims, const Target& target);
 
-// An archive of the constants as they lie, and of the text form as the tensor "tfmt.graph". Loaded
-// constants are mapped.
+// These save and load a graph as an archive. It holds each constant in its layout, and the text
+// form as the tensor "tfmt.graph". Loaded constants are mapped.
 absl::Status SaveGraph(const std::string& path, const Graph& graph, const Metadata& metadata = {});
 absl::StatusOr<Graph> LoadGraph(const std::string& path, const OpenOptions& options = {});
 

@@ -77,9 +77,10 @@ struct IndexMap {
   absl::InlinedVector<Window, 8> windows;  // One per axis.
   absl::InlinedVector<Digit, 12> digits;   // At least one per axis, the most significant first.
   int64_t offset = 0;
-  // Set by tfmt for a format with an offset function, through which the sum then goes.
+  // Set by tfmt for a format with an offset function. The sum of the digits times their strides
+  // then goes through that function.
   const Swizzle* swizzle = nullptr;
-  // Set by tfmt for a format with an encoding. The sum is then no address: it is the row-major
+  // Set by tfmt for a format with an encoding. The sum is then not an address: it is the row-major
   // index of the value in the tensor that this is a view of.
   std::shared_ptr<const PlanePlacement> placement = {};
 };

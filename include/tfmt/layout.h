@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tfmt/dtype.h"
@@ -37,8 +36,8 @@ class Layout {
   static absl::StatusOr<Layout> Create(DType dtype, DimSpan shape, Format format, DimSpan strides,
                                        int64_t offset = 0);
 
-  // The layout with the addresses of `map`. Its format is `hint` or a relative if that spells the
-  // map, else `strided` or `mapped`.
+  // The layout with the addresses of `map`. Its format is `hint`, or what `hint` gives for a view,
+  // if that describes the map. Otherwise it is `strided` or `mapped`.
   static absl::StatusOr<Layout> FromMap(DType dtype, const IndexMap& map, Format hint,
                                         bool owns_padding);
 
@@ -48,7 +47,7 @@ class Layout {
   int rank() const { return map_.rank(); }
   DimSpan shape() const { return map_.shape; }
   Dims padded_shape() const { return map_.PaddedShape(); }
-  // One per axis: that of its outermost digit.
+  // The stride of each axis's outermost digit.
   Dims strides() const { return map_.Strides(); }
   // From the start of the buffer to the first element, in elements.
   int64_t offset() const { return first_; }
@@ -72,8 +71,9 @@ class Layout {
   // offsets, and its span and size are those of its planes. See tfmt/encoding.h.
   bool is_encoded() const { return map_.placement != nullptr; }
   bool is_padded(int axis) const;
-  // Operations zero the padding of a layout that owns it; in a contiguous layout that includes the
-  // gaps between rows. A view that drops elements may have live neighbours there, and does not.
+  // Whether operations write zeros to its padding. In a contiguous layout, that includes the gaps
+  // between rows. A view that drops elements does not own its padding, since other elements may lie
+  // there.
   bool owns_padding() const { return owns_padding_; }
 
   // Offsets count elements from the start of the buffer. Negative indices are refused.
@@ -111,12 +111,6 @@ class Layout {
   std::pair<int64_t, int64_t> span_;  // In elements, from the first one.
   std::pair<int64_t, int64_t> byte_range_;
 };
-
-// The lines of a grid that shows which element lies in each slot of the span. It is cut short if
-// the span is large. For an encoded layout they show the bytes of a block.
-std::vector<std::string> DrawLayout(const Layout& layout);
-// The same grid as an SVG image, coloured by channel.
-std::string DrawLayoutAsSvg(const Layout& layout);
 
 }  // namespace tfmt
 #pragma GCC visibility pop

@@ -30,8 +30,8 @@ class Model {
 
   const Graph& graph() const;
 
-  // Weights are used as they lie wherever that keeps a JIT kernel. These are the ones that had to
-  // be repacked so far, once for all contexts.
+  // Returns the weights that had to be repacked so far, which happens once for all contexts.
+  // Weights are used as they lie if oneDNN has a JIT kernel for their layout.
   std::vector<std::string> repacked() const;
 
  private:
@@ -57,14 +57,14 @@ class Context {
   Context& operator=(Context&&) noexcept;
   ~Context();
 
-  // Takes inputs in any format, and any floating-point dtype for another. Returns the outputs in
-  // the graph's order; the next run overwrites them.
+  // An input may have any format, and a floating-point input may have any floating-point dtype.
+  // Returns the outputs in the graph's order; the next run overwrites them.
   //
   // The first run with some shapes plans for them, and later ones allocate nothing. The last 128
   // plans are kept, and share their memory.
   absl::StatusOr<absl::Span<const Tensor>> Run(const NamedTensors& inputs);
 
-  // Those of the last run.
+  // The steps of the last run.
   std::vector<Step> steps() const;
 
  private:

@@ -32,8 +32,8 @@ struct Memory {
   bool copied = false;
 };
 
-// The stored numbers of `tensor`, on a CPU engine. A view that has live neighbours where oneDNN
-// expects padding is copied.
+// Shares the stored numbers of `tensor` with a CPU engine. A view is copied if other elements lie
+// where oneDNN expects padding.
 absl::StatusOr<Memory> ToMemory(const Tensor& tensor, const dnnl::engine& engine,
                                 Copying copying = Copying::kIfNeeded);
 
@@ -49,15 +49,16 @@ struct Problem {
   int64_t batch = 1;                       // For a matmul, the rows of its left side.
   std::optional<DType> source_dtype = {};  // By default that of the weights, or u8 for s8.
   // For a convolution, one number per spatial axis, or one for all.
-  Dims size = {};  // Of the source.
+  Dims size = {};  // The spatial size of the input.
   Dims stride = {1};
   Dims padding = {0};
   Dims dilation = {1};
   int64_t groups = 1;
 };
 
-// The inference primitive for `problem` with every layout left to oneDNN. Its wish is
-// weights_desc(0), which changes with the problem, the version, the CPU and the thread count.
+// Returns the inference primitive for `problem`, with every layout left to oneDNN. Its
+// weights_desc(0) is the layout that oneDNN prefers. That changes with the problem, the version,
+// the CPU and the thread count.
 absl::StatusOr<dnnl::primitive_desc> AskForWeights(const Problem& problem, DType dtype,
                                                    DimSpan shape, const dnnl::engine& engine);
 
@@ -66,8 +67,9 @@ absl::StatusOr<dnnl::primitive_desc> AskForWeights(const Problem& problem, DType
 absl::StatusOr<dnnl::primitive_desc> PrimitiveFor(const Problem& problem, const Layout& weights,
                                                   const dnnl::engine& engine);
 
-// A layout of such weights that keeps a JIT kernel over a wide range of input sizes, batches and
-// thread counts. NotFound if there is none, as for a dtype that the CPU cannot compute in.
+// Returns a layout for such weights that has a JIT kernel over a wide range of input sizes, batches
+// and thread counts. The error is NotFound if there is none, as for a dtype that the CPU cannot
+// compute in.
 absl::StatusOr<Layout> PortableLayout(Problem::Kind kind, DType dtype, DimSpan shape);
 
 // Stores `weights` as `wanted` describes them. A form that no Layout can express is made by oneDNN,
@@ -75,8 +77,9 @@ absl::StatusOr<Layout> PortableLayout(Problem::Kind kind, DType dtype, DimSpan s
 absl::Status AddWeights(ArchiveWriter& writer, std::string_view name, const Tensor& weights,
                         const dnnl::memory::desc& wanted);
 
-// The weights `name` as `wanted` describes them: the mapped file if it holds exactly that, and else
-// a reordered copy. Like AddWeights, it refuses to round real values to integers with no scale.
+// Returns the weights `name` in the form `wanted`. They are mapped if the file holds exactly that
+// form, and are otherwise a reordered copy. Like AddWeights, it refuses to round real values to
+// integers with no scale.
 //
 //   absl::StatusOr<Memory> weights = GetWeights(archive, "conv1", conv.weights_desc(0), engine);
 absl::StatusOr<Memory> GetWeights(const Archive& archive, std::string_view name,

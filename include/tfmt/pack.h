@@ -34,9 +34,9 @@ class LayoutChooser {
  public:
   virtual ~LayoutChooser() = default;
 
-  // Is called first. Returns the name of the platform, for the report.
+  // Pack calls this first. It returns the name of the platform, for the report.
   virtual absl::StatusOr<std::string> Start(const Archive& input) = 0;
-  // Is then called once for each of the input's names, in order.
+  // Pack then calls this once for each of the input's names, in order.
   virtual absl::StatusOr<Packing> Choose(const Archive& input, const std::string& name) = 0;
 };
 

@@ -28,8 +28,8 @@ absl::StatusOr<Graph> FoldConstants(const Graph& graph);
 // target lists that operator.
 absl::StatusOr<Graph> FusePatterns(const Graph& graph, const Target& target);
 
-// Moves transposes past the operations that do not mind them, so that pairs cancel. One that is
-// left becomes a change of format, which moves no bytes.
+// Moves transposes past the operations that they commute with, so that pairs cancel. A transpose
+// that is left becomes a change of format, which moves no bytes.
 absl::StatusOr<Graph> AbsorbTransposes(const Graph& graph);
 
 // Folds constant scales and shifts per channel, which is how a batch norm is imported, into the
@@ -37,23 +37,24 @@ absl::StatusOr<Graph> AbsorbTransposes(const Graph& graph);
 absl::StatusOr<Graph> FoldBatchNorm(const Graph& graph);
 
 // Turns chains of elementwise operations into post-ops of the node before them, where the target
-// can. If it mixes formats, they also take in the reorders next to them.
+// can. If the target mixes formats, elementwise operations also absorb the reorders next to them.
 absl::StatusOr<Graph> FuseElementwise(const Graph& graph, const Target& target);
 
 struct Assignment {
   std::vector<Choice> choices = {};  // One per node.
-  // Of the nodes, and of one reorder per value and other format wanted. Outputs are row-major.
+  // The total cost of the nodes and the reorders. A value is reordered once into each other format
+  // that its users want. The graph's outputs are row-major.
   double cost = 0;
-  // No assignment costs less. That holds for chains and series-parallel graphs, and for many
-  // others.
+  // True if the result is proven optimal. It always is for chains and series-parallel graphs.
   bool exact = true;
 };
 
-// Chooses formats by least total cost, in time linear in the graph's size. Reorders that the graph
-// has already are looked through.
+// Chooses formats by least total cost, in time linear in the graph's size. It ignores the reorders
+// that the graph already has.
 absl::StatusOr<Assignment> AssignFormats(const Graph& graph, const Target& target);
 
-// The graph in those formats, with a reorder wherever two differ, shared among its users.
+// Gives each node its assigned formats, and inserts a reorder wherever two differ. Nodes that need
+// the same reorder share it.
 absl::StatusOr<Graph> InsertReorders(const Graph& graph, const Assignment& assignment);
 
 // Merges reorders that follow each other, shares equal ones and cancels those that undo each other.
@@ -74,7 +75,7 @@ std::vector<std::string> UnsupportedOperations(const Graph& graph);
 struct ReorderCount {
   int64_t activations = 0;
   int64_t weights = 0;
-  int64_t bytes = 0;  // That they read and write.
+  int64_t bytes = 0;  // The bytes that those reorders read and write.
 };
 
 // The reorders and transposes that move bytes in each run. A node whose formats the target does not

@@ -19,15 +19,16 @@ class Expr;
 // How a planned reduction combines values. The functions of tfmt/reduce.h have the rules.
 enum class Reducer { kSum, kMean, kMin, kMax };
 
-// Immutable, cheap to copy, and safe to run from many threads. It holds layouts, never memory.
-// After a thread's first run, running allocates nothing unless an input overlaps the destination,
-// or a tensor is encoded.
+// A plan is immutable, cheap to copy, and safe to run from many threads. It holds layouts, never
+// memory. After a thread's first run, running allocates nothing unless an input overlaps the
+// destination, or a tensor is encoded.
 class Plan {
  public:
   // A reorder, with a cast if the dtypes differ.
   static absl::StatusOr<Plan> Create(const Layout& source, const Layout& destination);
 
-  // What Evaluate(expression, out) does. Its inputs are like expression.tensors().
+  // What Evaluate(expression, out) does. Run then takes tensors with the layouts of
+  // expression.tensors().
   static absl::StatusOr<Plan> Create(const Expr& expression, const Tensor& out);
 
   // A reduction of `expression` along each axis on which `out` has extent 1. `out` has the

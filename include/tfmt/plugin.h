@@ -11,7 +11,6 @@
 #include "tfmt/digit_format.h"
 #include "tfmt/encoding.h"
 #include "tfmt/format.h"
-#include "tfmt/text.h"
 
 #pragma GCC visibility push(default)
 namespace tfmt {

@@ -31,8 +31,8 @@ struct Quantization {
   static absl::StatusOr<Quantization> PerAxis(int rank, int axis, const Tensor& scales,
                                               const std::optional<Tensor>& zero_points = {});
 
-  // Floats. On each axis its extent is 1, or the tensor's, or on the axis of `groups` the number of
-  // groups. Axes left out at the front have extent 1.
+  // The scales are floats. On each axis, their extent is 1 or the tensor's. On the axis of
+  // `groups`, it is the number of groups. Axes left out at the front have extent 1.
   Tensor scales;
   // Integers of the same shape; absent means 0.
   std::optional<Tensor> zero_points = {};

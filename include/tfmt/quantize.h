@@ -15,15 +15,16 @@
 namespace tfmt {
 
 enum class ScaleRule {
-  kSymmetric,   // The largest size maps to the highest value. Unsigned dtypes are centred.
+  kSymmetric,   // The largest magnitude maps to the highest value. Unsigned dtypes are centred.
   kAsymmetric,  // The range, with 0 in it, maps onto all values, by a zero point.
   kPowerOfTwo,  // Symmetric, with the scale rounded up to a power of two.
 };
 
 struct QuantizeOptions {
-  // Neither: one scale. Only `axis`: one per index along it. With `group_size`: one per that many
-  // neighbours along `axis`, at each index of the other axes; a last group may be shorter. The axis
-  // is then by default 1, the input channels of weights, or 0 for a vector.
+  // By default the whole tensor has one scale. With `axis` alone, each index along that axis has
+  // one. With `group_size`, each group of that many neighbours along `axis` has one, and the last
+  // group may be shorter. Groups lie along axis 1 by default, which is the input channels of
+  // weights, or along axis 0 of a vector.
   std::optional<int> axis = {};
   std::optional<int64_t> group_size = {};
   ScaleRule scale = ScaleRule::kSymmetric;
@@ -36,7 +37,7 @@ struct QuantizeOptions {
 absl::StatusOr<Quantization> ChooseQuantization(const Tensor& source, DType dtype,
                                                 const QuantizeOptions& options = {});
 
-// `source` as `dtype` in `format`, with the quantization chosen so.
+// Quantizes `source` to `dtype` in `format`, with the scales that ChooseQuantization gives.
 //
 //   absl::StatusOr<Tensor> q = Quantize(weights, Format(), DType::kS4, {.group_size = 32});
 absl::StatusOr<Tensor> Quantize(const Tensor& source, Format format, DType dtype,

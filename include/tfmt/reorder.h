@@ -21,7 +21,8 @@ namespace tfmt {
 absl::Status Reorder(const Tensor& source, const Tensor& destination);
 
 // Returns `source` contiguous in `format`, sharing its memory when the addresses already match.
-// Axis names are kept. So is quantization, unless the dtype changes: then the real values are cast.
+// Axis names are kept. Quantization is kept too, unless the dtype changes. In that case the real
+// values are cast.
 //
 //   absl::StatusOr<Tensor> packed = To(weights, *ParseFormat("OIhw16i16o"));
 absl::StatusOr<Tensor> To(const Tensor& source, Format format, std::optional<DType> dtype = {});

@@ -4,8 +4,6 @@
 #define TFMT_STAGING_H_
 
 #include <memory>
-#include <string>
-#include <string_view>
 
 #include "absl/status/status.h"
 #include "tfmt/abseil.h"
@@ -35,9 +33,6 @@ class StagedSaves {
   struct [[gnu::visibility("hidden")]] Impl;
   std::unique_ptr<Impl> impl_;
 };
-
-// Saves text as tensors are saved: atomically, and staged if a StagedSaves lives.
-absl::Status SaveText(const std::string& path, std::string_view text);
 
 }  // namespace tfmt
 #pragma GCC visibility pop

@@ -36,8 +36,9 @@ class Target {
   // row-major, but AssignFormats fails if it is the target's own or was offered an encoding.
   virtual std::vector<Choice> Choices(const Graph& graph, const Node& node) const = 0;
 
-  // By default the planner's estimate, in CPU cycles. Constants are reordered ahead of time, and
-  // layouts with the same addresses not at all, so neither is asked about.
+  // The cost of a reorder. By default it is the planner's estimate, in CPU cycles. It is not asked
+  // about constants, which are reordered ahead of time, or about two layouts with the same
+  // addresses.
   virtual double ReorderCost(const Layout& from, const Layout& to) const;
 
   // Whether it runs `fused`, a node with post-ops, as one kernel.
@@ -64,7 +65,7 @@ enum class Activations { kFastest, kBlocked, kChannelsLast };
 // JIT kernels where there are any, and keeps weights that are packed already if one takes them.
 std::unique_ptr<Target> OneDnnTarget(Activations activations = Activations::kFastest);
 
-// A mobile GPU whose kernels read Image2D activations and weights. A tensor that would pass its
+// A mobile GPU whose kernels read Image2D activations and weights. A tensor that would exceed its
 // limits stays row-major.
 absl::StatusOr<std::unique_ptr<Target>> Image2DTarget(const ImageLimits& limits = {});
 

@@ -88,7 +88,7 @@ class Tensor {
 
   // Null unless the tensor is quantized. See tfmt/quantization.h.
   const Quantization* quantization() const { return quantization_.get(); }
-  // The same stored numbers, read through `quantization`, or as they are.
+  // These give views of the same stored numbers, with and without a quantization.
   absl::StatusOr<Tensor> WithQuantization(const Quantization& quantization) const;
   Tensor WithoutQuantization() const;
 

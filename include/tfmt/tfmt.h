@@ -12,7 +12,6 @@
 #include "tfmt/dtype.h"
 #include "tfmt/element.h"
 #include "tfmt/encoding.h"
-#include "tfmt/errors.h"
 #include "tfmt/expr.h"
 #include "tfmt/format.h"
 #include "tfmt/image2d.h"
@@ -20,7 +19,6 @@
 #include "tfmt/layout.h"
 #include "tfmt/metadata.h"
 #include "tfmt/pack.h"
-#include "tfmt/plain.h"
 #include "tfmt/plan.h"
 #include "tfmt/plugin.h"
 #include "tfmt/quantization.h"
@@ -32,7 +30,6 @@
 #include "tfmt/staging.h"
 #include "tfmt/tensor.h"
 #include "tfmt/tensor_set.h"
-#include "tfmt/text.h"
 #include "tfmt/view.h"
 
 #endif  // TFMT_TFMT_H_

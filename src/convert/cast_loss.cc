@@ -8,6 +8,7 @@
 #include "convert/blocks.h"
 #include "core/encoding/encoding.h"
 #include "tfmt/element.h"
+#include "tfmt/internal/converted_archive.h"
 #include "tfmt/reduce.h"
 
 namespace tfmt {
@@ -172,7 +173,7 @@ void CastLosses::AddCarriedFields(std::string_view name, const Tensor& source) {
   for (const Encoding::Field& field : EncodingOf(source.format())->fields) {
     if (!field.carried) continue;
     by_tensor_.push_back(Cat("tensor ", Quoted(name), " has the field ", field.name,
-                             ", which is no part of its values, so decoding leaves it out"));
+                             ", which is not part of its values, so decoding leaves it out"));
   }
 }
 

@@ -86,7 +86,7 @@ bool Conversion::Suits(std::optional<Format> rule, size_t tensor,
   return Layout::Create(ChooseDType(tensor, stored).dtype, stored.layout.shape(), *rule).ok();
 }
 
-Conversion::Choice Conversion::ChooseDType(size_t tensor, const StoredTensor& stored) const {
+Conversion::Request Conversion::ChooseDType(size_t tensor, const StoredTensor& stored) const {
   const std::optional<size_t> rule =
       dtype_index_.Winner(tensor, [&](size_t bare) { return Suits(dtypes_[bare], stored); });
   if (!rule || IsBytes(stored)) return {stored.layout.dtype()};
@@ -95,20 +95,20 @@ Conversion::Choice Conversion::ChooseDType(size_t tensor, const StoredTensor& st
           .decodes = stored.layout.is_encoded() && dtypes_[*rule].dtype};
 }
 
-Conversion::Choice Conversion::Choose(size_t tensor, const StoredTensor& stored) const {
-  Choice choice = ChooseDType(tensor, stored);
-  if (IsBytes(stored)) return choice;
+Conversion::Request Conversion::Choose(size_t tensor, const StoredTensor& stored) const {
+  Request request = ChooseDType(tensor, stored);
+  if (IsBytes(stored)) return request;
   const std::optional<size_t> format = format_index_.Winner(
       tensor, [&](size_t bare) { return Suits(formats_[bare], tensor, stored); });
-  if (format) choice.format = formats_[*format];
-  if (choice.encodes()) choice = {.dtype = DType::kF32, .format = choice.format};
-  choice.decodes =
-      choice.decodes || (stored.layout.is_encoded() && choice.format && !choice.encodes());
+  if (format) request.format = formats_[*format];
+  if (request.encodes()) request = {.dtype = DType::kF32, .format = request.format};
+  request.decodes =
+      request.decodes || (stored.layout.is_encoded() && request.format && !request.encodes());
   for (const size_t rule : variant_index_.All(
            tensor, [&](size_t bare) { return Suits(variants_[bare], tensor, stored); })) {
-    choice.variants.push_back(variants_[rule]);
+    request.variants.push_back(variants_[rule]);
   }
-  return choice;
+  return request;
 }
 
 absl::Status Conversion::CheckBareRules() const {
@@ -118,14 +118,15 @@ absl::Status Conversion::CheckBareRules() const {
     };
     return index.CheckBareRules(
         suits,
-        "the tensors of the format's rank, or for an encoding to the "
-        "floating-point matrices that its blocks fit, and only to encoded ones if there are any");
+        "the tensors of the format's rank. An encoding applies to the encoded tensors, or if there "
+        "are none, to the floating-point matrices that its blocks fit");
   };
   TFMT_RETURN_IF_ERROR(check_formats(format_index_, formats_));
   TFMT_RETURN_IF_ERROR(check_formats(variant_index_, variants_));
   return dtype_index_.CheckBareRules(
       [&](size_t rule, size_t tensor) { return Suits(dtypes_[rule], Describe(tensor)); },
-      "the floating-point tensors, and with an axis or groups to those of rank 2 or more");
+      "the floating-point tensors. With an axis or groups, it applies only to those of rank 2 or "
+      "more");
 }
 
 void Conversion::WarnOfMisfits(Warnings& warnings) const {
@@ -142,8 +143,8 @@ void Conversion::WarnOfMisfits(Warnings& warnings) const {
     const bool by_dtype = dtype_index_.PassedOver(tensor).has_value();
     if (!by_dtype && (!rule || !encodes(*rule))) continue;
     const StoredTensor stored = Describe(tensor);
-    const Choice choice = Choose(tensor, stored);
-    if (choice.format || choice.quantize ||
+    const Request request = Choose(tensor, stored);
+    if (request.format || request.quantize ||
         (!by_dtype && !passed && !IsForEncodings(tensor, stored)))
       continue;
     const absl::Status misfit = by_dtype || stored.layout.rank() < 2
@@ -156,7 +157,7 @@ void Conversion::WarnOfMisfits(Warnings& warnings) const {
   }
   if (misfits.count > 0) {
     warnings.push_back(Cat("the blocks do not fit ", CountText(misfits.count, "tensor"),
-                           ", left unquantized, such as ", misfits.first));
+                           ", so those stay unquantized; one is ", misfits.first));
   }
   if (others.count > 0) {
     warnings.push_back(Cat("vectors and integers are not quantized, so the rules skip ",
@@ -175,17 +176,17 @@ void Conversion::WarnOfTiedEmbedding(Warnings& warnings) const {
     if (!IsTiedEmbedding(input_, name)) continue;
     const StoredTensor stored = Describe(tensor);
     const Layout& old = stored.layout;
-    const Choice choice = Choose(tensor, stored);
+    const Request request = Choose(tensor, stored);
     // An exact conversion of codes loses nothing more.
-    if ((old.is_encoded() && choice.encodes() && !requantize_) ||
+    if ((old.is_encoded() && request.encodes() && !requantize_) ||
         is_narrow(old.dtype(), old.format(), old.shape()) ||
-        !is_narrow(choice.dtype, choice.format.value_or(Format()), old.shape())) {
+        !is_narrow(request.dtype, request.format.value_or(Format()), old.shape())) {
       continue;
     }
     warnings.push_back(Cat(
         "the embedding ", Quoted(name),
         " is tied, so it is also the output layer, where fewer than 8 bits can ruin the model; ",
-        "keep it (", choice.encodes() ? "--format " : "--dtype ", Quoted(name + "=keep"),
+        "keep it (", request.encodes() ? "--format " : "--dtype ", Quoted(name + "=keep"),
         "), or give it 8 bits"));
   }
 }

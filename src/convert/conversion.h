@@ -28,7 +28,7 @@ class Conversion {
   };
 
   // What the rules ask for one tensor.
-  struct Choice {
+  struct Request {
     DType dtype;
     std::optional<QuantizeOptions> quantize = {};
     std::optional<Format> format = {};
@@ -50,7 +50,7 @@ class Conversion {
   }
 
   // `stored` is Describe(tensor).
-  Choice Choose(size_t tensor, const StoredTensor& stored) const;
+  Request Choose(size_t tensor, const StoredTensor& stored) const;
 
   // Of the dtype and format rules that do less than they seem to.
   Warnings RuleWarnings() const;
@@ -62,7 +62,7 @@ class Conversion {
   bool Suits(std::optional<Format> rule, size_t tensor, const StoredTensor& stored) const;
   // Whether a bare rule with an encoding is meant for the tensor, even if its shape does not fit.
   bool IsForEncodings(size_t tensor, const StoredTensor& stored) const;
-  Choice ChooseDType(size_t tensor, const StoredTensor& stored) const;
+  Request ChooseDType(size_t tensor, const StoredTensor& stored) const;
   // Whether the tensor is a floating-point matrix that the blocks of `encoding` fit.
   bool Takes(Format encoding, const StoredTensor& stored) const;
   void PassOverMisfits();

@@ -1,5 +1,7 @@
 // Applying rules while loading.
 
+#include "tfmt/internal/converted_archive.h"
+
 #include <unordered_map>
 
 #include "compute/ops/reorder.h"
@@ -7,27 +9,26 @@
 #include "convert/output.h"
 #include "convert/write.h"
 #include "io/archive/internals.h"
-#include "tfmt/convert.h"
 #include "tfmt/encoding.h"
 
 namespace tfmt {
 namespace {
 
 // The format asked for, or else the tensor's own if that can hold the new dtype, or else row-major.
-Format FormatForLoading(const Tensor& source, const Conversion::Choice& choice) {
-  if (choice.format) return *choice.format;
+Format FormatForLoading(const Tensor& source, const Conversion::Request& request) {
+  if (request.format) return *request.format;
   if (source.layout().is_encoded()) return {};
-  return Layout::Create(choice.dtype, source.shape(), source.format()).ok() ? source.format()
-                                                                            : Format();
+  return Layout::Create(request.dtype, source.shape(), source.format()).ok() ? source.format()
+                                                                             : Format();
 }
 
 absl::StatusOr<Tensor> ConvertTensor(const std::string& name, const Tensor& source,
-                                     const Conversion::Choice& choice, Warnings& warnings) {
-  const Format format = FormatForLoading(source, choice);
-  if (choice.quantize) return Quantize(source, format, choice.dtype, *choice.quantize);
-  TFMT_ASSIGN_OR_RETURN(const Layout layout, LayoutIn(source.layout(), format, choice.dtype));
+                                     const Conversion::Request& request, Warnings& warnings) {
+  const Format format = FormatForLoading(source, request);
+  if (request.quantize) return Quantize(source, format, request.dtype, *request.quantize);
+  TFMT_ASSIGN_OR_RETURN(const Layout layout, LayoutIn(source.layout(), format, request.dtype));
   CastLosses losses;
-  TFMT_RETURN_IF_ERROR(losses.Add(name, source, choice.dtype));
+  TFMT_RETURN_IF_ERROR(losses.Add(name, source, request.dtype));
   losses.AppendTo(warnings);
   return CopyAs(source, layout);
 }
@@ -72,20 +73,20 @@ absl::StatusOr<Tensor> ConvertedArchive::Get(std::string_view name, Warnings& wa
   const Archive& input = impl_->conversion.input();
   const std::string& stored_name = impl_->conversion.selection().input_names[tensor];
   const StoredTensor stored = impl_->conversion.Describe(tensor);
-  const Conversion::Choice choice = impl_->conversion.Choose(tensor, stored);
-  if (!choice.quantize && choice.dtype == stored.layout.dtype()) {
-    if (!choice.format && !choice.decodes) return input.Get(stored_name);
+  const Conversion::Request request = impl_->conversion.Choose(tensor, stored);
+  if (!request.quantize && request.dtype == stored.layout.dtype()) {
+    if (!request.format && !request.decodes) return input.Get(stored_name);
     absl::StatusOr<LoadedTensor> lying =
-        input.Get(stored_name, choice.format.value_or(Format()), {}, Copying::kNever);
+        input.Get(stored_name, request.format.value_or(Format()), {}, Copying::kNever);
     if (lying.ok()) return std::move(lying->tensor);
     if (!absl::IsFailedPrecondition(lying.status())) return lying.status();
   }
   return impl_->converted.Get(tensor, true, [&]() -> absl::StatusOr<Tensor> {
     TFMT_ASSIGN_OR_RETURN(const Tensor source, ArchiveInternals::Peek(input, stored_name));
     absl::StatusOr<Tensor> result =
-        !choice.encodes()                 ? ConvertTensor(stored_name, source, choice, warnings)
-        : impl_->conversion.requantizes() ? Requantize(source, *choice.format)
-                                          : To(source, *choice.format);
+        !request.encodes()                ? ConvertTensor(stored_name, source, request, warnings)
+        : impl_->conversion.requantizes() ? Requantize(source, *request.format)
+                                          : To(source, *request.format);
     ReleasePages(input, stored_name);
     return Within(Cat("tensor ", Quoted(stored_name)), std::move(result));
   });
@@ -96,10 +97,10 @@ absl::StatusOr<Tensor> ConvertedArchive::GetSlice(std::string_view name,
                                                   Warnings& warnings) const {
   TFMT_ASSIGN_OR_RETURN(const size_t tensor, impl_->NumberOf(name));
   const std::string& stored_name = impl_->conversion.selection().input_names[tensor];
-  const Conversion::Choice choice =
+  const Conversion::Request request =
       impl_->conversion.Choose(tensor, impl_->conversion.Describe(tensor));
   // Scales depend on the whole tensor, and a tensor that was loaded may have been written.
-  if (choice.quantize || choice.encodes() || impl_->converted.Find(tensor)) {
+  if (request.quantize || request.encodes() || impl_->converted.Find(tensor)) {
     TFMT_ASSIGN_OR_RETURN(const Tensor whole, Get(name, warnings));
     TFMT_ASSIGN_OR_RETURN(const Tensor view, SliceAxes(whole, slices));
     // A view that cuts blocks needs those around it.
@@ -109,9 +110,9 @@ absl::StatusOr<Tensor> ConvertedArchive::GetSlice(std::string_view name,
     return SliceAxes(all, slices);
   }
   TFMT_ASSIGN_OR_RETURN(const Tensor part, impl_->conversion.input().GetSlice(stored_name, slices));
-  return part.dtype() == choice.dtype && !choice.decodes
+  return part.dtype() == request.dtype && !request.decodes
              ? part
-             : ConvertTensor(stored_name, part, {choice.dtype}, warnings);
+             : ConvertTensor(stored_name, part, {request.dtype}, warnings);
 }
 
 absl::StatusOr<Warnings> ConvertedArchive::Save(const std::string& output,

@@ -178,8 +178,8 @@ absl::StatusOr<Found> CompareEntries(const Side& a, const Side& b) {
 
 absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b, const DiffOptions& options) {
   if (!(options.tolerance.value_or(0) >= 0 && std::isfinite(options.tolerance.value_or(0)))) {
-    return AsUsageError(
-        Invalid("the tolerance is a relative RMS error of 0 or more, not ", *options.tolerance));
+    return AsUsageError(Invalid("the tolerance must be a relative RMS error of 0 or more, not ",
+                                *options.tolerance));
   }
   // An npy file's tensor has no name of its own.
   const bool nameless = (a.type() == FileType::kNpy || b.type() == FileType::kNpy) &&

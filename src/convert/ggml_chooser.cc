@@ -63,7 +63,8 @@ class GgmlChooser final : public LayoutChooser {
     const auto stays = [&](std::string_view why) {
       return Packing{.layout = plain, .note = Cat("left as ", type->name(), ", ", why)};
     };
-    if (repack == platform_.repacks.end()) return stays("which ggml does not repack there");
+    if (repack == platform_.repacks.end())
+      return stays("which ggml does not repack for this instruction set");
     // These are GGUF's names for the tables whose rows are looked up.
     const bool is_table = name.ends_with("embd.weight") || name == "token_types.weight";
     const bool is_output = name == "token_embd.weight" && !input.Contains("output.weight");

@@ -8,6 +8,7 @@
 #include "io/archive/file_type.h"
 #include "io/archive/internals.h"
 #include "io/system/atomic_file.h"
+#include "tfmt/internal/files.h"
 #include "tfmt/staging.h"
 
 namespace tfmt {

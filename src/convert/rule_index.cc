@@ -94,9 +94,9 @@ void RuleIndex::WarnOfOverridden(absl::FunctionRef<bool(size_t, size_t)> suits,
   }
   for (size_t rule = 0; rule < wins.size(); ++rule) {
     if (wins[rule]) continue;
-    warnings.push_back(Cat(texts_[rule],
-                           " has no effect, since other rules win for all its tensors; ",
-                           "a glob beats a bare rule, and a later rule beats an earlier one"));
+    warnings.push_back(
+        Cat(texts_[rule], " has no effect, since other rules win for all its tensors; ",
+            "a rule with a glob beats one without, and a later rule beats an earlier one"));
   }
 }
 

@@ -34,7 +34,7 @@ absl::StatusOr<QuantizeOptions> ParseQuantizeOptions(const NameWithParams& call)
   } else if (scale == "power_of_two") {
     options.scale = ScaleRule::kPowerOfTwo;
   } else if (scale != "symmetric") {
-    return Invalid("scale is symmetric, asymmetric or power_of_two, not ", Quoted(scale));
+    return Invalid("scale must be symmetric, asymmetric or power_of_two, not ", Quoted(scale));
   }
   return options;
 }
@@ -61,7 +61,7 @@ Rule Rule::Parse(std::string_view text) {
 absl::StatusOr<DTypeRule> ParseDTypeRule(std::string_view text) {
   if (IsKeep(text)) return DTypeRule{};
   if (!ParseDType(text).ok() && ParseFormat(text).value_or(Format()).is_encoded())
-    return Invalid("that is an encoding and no dtype; give it as the format (--format)");
+    return Invalid("that is an encoding and not a dtype; give it as the format (--format)");
   if (text.find('(') == std::string_view::npos) {
     TFMT_ASSIGN_OR_RETURN(const DType dtype, ParseDType(text));
     return DTypeRule{dtype};
@@ -76,10 +76,12 @@ absl::StatusOr<DTypeRule> ParseDTypeRule(std::string_view text) {
 absl::StatusOr<std::optional<Format>> ParseFormatRule(std::string_view text) {
   if (IsKeep(text)) return std::nullopt;
   absl::StatusOr<Format> format = ParseFormat(text);
+  if (!format.ok() && ParseDType(Trim(text)).ok())
+    return Invalid("that is a dtype and not a format; give it as the dtype (--dtype)");
   const std::string lower = LowerCase(Trim(text));
   const std::string type = lower.substr(0, lower.rfind('_'));
   if (format.ok() || !type.ends_with("_k") || !ParseFormat(type).ok()) return format;
-  return Invalid("that is no type, but llama.cpp's name for a mixture of types; use ", type,
+  return Invalid("that is not one type, but llama.cpp's name for a mixture of types; use ", type,
                  ", and globs for the tensors that need more bits");
 }
 

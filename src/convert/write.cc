@@ -9,6 +9,7 @@
 #include "io/foreign/gguf/gguf.h"
 #include "io/foreign/npy.h"
 #include "tfmt/encoding.h"
+#include "tfmt/internal/files.h"
 
 namespace tfmt {
 namespace {
@@ -52,6 +53,12 @@ class ConversionWriter {
                              ", adding ", SizeText(padding_bytes_),
                              "; a glob limits a format rule, as in '*.weight=F'"));
     }
+    if (narrowed_vectors_ > 0) {
+      warnings.push_back(Cat("llama.cpp needs norms and biases in f32, but the rules cast ",
+                             CountText(narrowed_vectors_, "f32 vector"), ", such as ",
+                             Quoted(first_narrowed_vector_),
+                             "; keep them with globs, as in --dtype '*norm*=keep'"));
+    }
     if (stripped_ > 0) {
       warnings.push_back(Cat(
           "only a .tfmt file holds axis names, compute dtypes, lengths and members, so those of ",
@@ -64,9 +71,9 @@ class ConversionWriter {
 
  private:
   // What becomes of one tensor.
-  struct Target {
+  struct Outcome {
     StoredTensor stored;
-    Conversion::Choice choice;
+    Conversion::Request request;
     std::vector<Layout> layouts = {};
     int64_t padding_bytes = 0;  // Of the formats asked for that more than double it.
   };
@@ -78,90 +85,92 @@ class ConversionWriter {
     return conversion_.selection().output_names[tensor];
   }
 
-  absl::Status AddLayouts(Target& target) const {
-    const Conversion::Choice& choice = target.choice;
-    const DimSpan shape = target.stored.layout.shape();
-    TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(choice.dtype, shape));
-    std::vector<Format> formats = choice.variants;
-    if (choice.format) {
-      formats.insert(formats.begin(), *choice.format);
+  absl::Status AddLayouts(Outcome& outcome) const {
+    const Conversion::Request& request = outcome.request;
+    const DimSpan shape = outcome.stored.layout.shape();
+    TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(request.dtype, shape));
+    std::vector<Format> formats = request.variants;
+    if (request.format) {
+      formats.insert(formats.begin(), *request.format);
     } else if (type_ == FileType::kTfmt) {
-      for (const Layout& variant : LayoutsOf(target.stored)) {
-        TFMT_ASSIGN_OR_RETURN(Layout kept, variant.is_encoded() && !choice.decodes
+      for (const Layout& variant : LayoutsOf(outcome.stored)) {
+        TFMT_ASSIGN_OR_RETURN(Layout kept, variant.is_encoded() && !request.decodes
                                                ? variant
-                                               : WithDType(variant, choice.dtype));
-        target.layouts.push_back(std::move(kept));
+                                               : WithDType(variant, request.dtype));
+        outcome.layouts.push_back(std::move(kept));
       }
     }
     for (const Format format : formats) {
       TFMT_ASSIGN_OR_RETURN(
           Layout asked,
-          Layout::Create(format.is_encoded() ? DType::kF32 : choice.dtype, shape, format));
+          Layout::Create(format.is_encoded() ? DType::kF32 : request.dtype, shape, format));
       if (type_ == FileType::kTfmt) {
         const int64_t padding = asked.size_bytes() - plain.size_bytes();
         if (padding > std::max<int64_t>(plain.size_bytes(), 1 << 16))
-          target.padding_bytes += padding;
-        target.layouts.push_back(std::move(asked));
+          outcome.padding_bytes += padding;
+        outcome.layouts.push_back(std::move(asked));
       } else if (format.is_encoded()) {
         TFMT_ASSIGN_OR_RETURN(const Layout held, ExportedLayout(type_, asked));
-        if (held.format() != format || format != choice.format)
+        if (held.format() != format || format != request.format)
           return Invalid("only a .tfmt file holds ", format.name(),
-                         format == choice.format ? "" : " as a variant");
+                         format == request.format ? "" : " as a variant");
       } else if (conversion_.purpose() != Purpose::kLoad && !asked.SameStructure(plain)) {
-        return Invalid("only a .tfmt file holds the format of this rule; the others are row-major");
+        return Invalid(
+            "only a .tfmt file holds the format of this rule; other types of file are row-major");
       }
     }
     if (type_ == FileType::kTfmt) return absl::OkStatus();
     absl::StatusOr<Layout> held = plain;
-    if (choice.encodes()) {
-      held = Layout::Create(DType::kF32, shape, *choice.format);
-    } else if (target.stored.layout.is_encoded() && !choice.decodes) {
-      held = ExportedLayout(type_, target.stored.layout);
-      for (const StoredVariant& variant : target.stored.other_variants) {
+    if (request.encodes()) {
+      held = Layout::Create(DType::kF32, shape, *request.format);
+    } else if (outcome.stored.layout.is_encoded() && !request.decodes) {
+      held = ExportedLayout(type_, outcome.stored.layout);
+      for (const StoredVariant& variant : outcome.stored.other_variants) {
         if (const auto other = ExportedLayout(type_, variant.layout); !held.ok() && other.ok())
           held = other;
       }
     }
     TFMT_RETURN_IF_ERROR(held.status());
-    target.layouts = {*std::move(held)};
+    outcome.layouts = {*std::move(held)};
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Target> TargetOf(size_t tensor) const {
+  absl::StatusOr<Outcome> OutcomeOf(size_t tensor) const {
     const StoredTensor stored = conversion_.Describe(tensor);
-    Target target = {stored, conversion_.Choose(tensor, stored)};
-    const DType dtype = target.choice.dtype;
-    absl::Status status = AddLayouts(target);
+    Outcome outcome = {stored, conversion_.Choose(tensor, stored)};
+    const DType dtype = outcome.request.dtype;
+    absl::Status status = AddLayouts(outcome);
     if (stored.quantized && !IsFloat(dtype) && dtype != stored.layout.dtype() &&
-        !target.choice.quantize && conversion_.purpose() != Purpose::kLoad) {
+        !outcome.request.quantize && conversion_.purpose() != Purpose::kLoad) {
       status =
           Invalid("a cast to ", dtype, " would lose its scales; quantize it again, as in '",
                   BitWidth(dtype) <= 8 && dtype != DType::kBool ? dtype : DType::kS8, "(axis=0)'");
     }
     if (!status.ok()) return Within(Cat("tensor ", Quoted(NameOf(tensor))), status);
-    return target;
+    return outcome;
   }
 
   absl::Status Survey(size_t tensor) {
-    TFMT_ASSIGN_OR_RETURN(const Target target, TargetOf(tensor));
-    const StoredTensor& stored = target.stored;
+    TFMT_ASSIGN_OR_RETURN(const Outcome outcome, OutcomeOf(tensor));
+    const StoredTensor& stored = outcome.stored;
     plan_.input_bytes += stored.total_bytes;
-    for (const Layout& layout : target.layouts) plan_.output_bytes += layout.size_bytes();
+    for (const Layout& layout : outcome.layouts) plan_.output_bytes += layout.size_bytes();
     const bool recodes = stored.layout.is_encoded() || stored.quantized;
-    plan_.lossy = plan_.lossy || target.choice.quantize || target.choice.decodes ||
-                  (target.choice.encodes() && (!recodes || conversion_.requantizes())) ||
-                  !CastIsExact(stored.layout.dtype(), stored.quantized, target.choice.dtype);
-    if (file_.typed_metadata && !stored.unknown) gguf_type_.Count(stored.layout, target.layouts[0]);
-    padded_ += target.padding_bytes > 0 ? 1 : 0;
-    padding_bytes_ += target.padding_bytes;
-    return type_ == FileType::kTfmt ? absl::OkStatus() : DeclareExport(tensor, target);
+    plan_.lossy = plan_.lossy || outcome.request.quantize || outcome.request.decodes ||
+                  (outcome.request.encodes() && (!recodes || conversion_.requantizes())) ||
+                  !CastIsExact(stored.layout.dtype(), stored.quantized, outcome.request.dtype);
+    if (file_.typed_metadata && !stored.unknown)
+      gguf_type_.Count(stored.layout, outcome.layouts[0]);
+    padded_ += outcome.padding_bytes > 0 ? 1 : 0;
+    padding_bytes_ += outcome.padding_bytes;
+    return type_ == FileType::kTfmt ? absl::OkStatus() : DeclareExport(tensor, outcome);
   }
 
-  absl::Status DeclareExport(size_t tensor, const Target& target) {
+  absl::Status DeclareExport(size_t tensor, const Outcome& outcome) {
     const std::string& name = NameOf(tensor);
-    const StoredTensor& stored = target.stored;
-    const bool cast = stored.layout.dtype() != target.choice.dtype;
-    if (target.choice.quantize || (stored.quantized && !cast && !target.choice.encodes()))
+    const StoredTensor& stored = outcome.stored;
+    const bool cast = stored.layout.dtype() != outcome.request.dtype;
+    if (outcome.request.quantize || (stored.quantized && !cast && !outcome.request.encodes()))
       return ScalesWouldBeLost(type_, name);
     const Catalog::Attributes& more = ArchiveInternals::EntryOf(input_, name).attributes();
     if (stored.kind != StoredTensor::Kind::kTensor || !more.axis_names.empty() ||
@@ -180,56 +189,60 @@ class ConversionWriter {
                            " is not safe in a zip file, so other programs see it as ",
                            Quoted(NpzMemberName(new_name))));
     }
-    if (type_ == FileType::kFolder && target.choice.encodes() &&
-        (*target.choice.format)->kind() != "mlx" && IsEmbedding(new_name)) {
+    if (type_ == FileType::kFolder && outcome.request.encodes() &&
+        (*outcome.request.format)->kind() != "mlx" && IsEmbedding(new_name)) {
       notes_.push_back(Cat("most runtimes cannot load an embedding in ",
-                           target.choice.format->name(), "; keep it (--format ",
+                           outcome.request.format->name(), "; keep it (--format ",
                            Quoted(name + "=keep"), ")"));
+    }
+    if (type_ == FileType::kGguf && cast && stored.layout.dtype() == DType::kF32 &&
+        stored.layout.rank() == 1 && narrowed_vectors_++ == 0) {
+      first_narrowed_vector_ = name;
     }
     const auto load = [this, tensor] {
       if (exported_) ReleasePages(input_, NameOf(*exported_));
       exported_ = tensor;
       return Load(tensor, conversion_.Choose(tensor, conversion_.Describe(tensor)));
     };
-    exports_.push_back({new_name, target.layouts[0], load,
+    exports_.push_back({new_name, outcome.layouts[0], load,
                         stored.unknown ? std::make_shared<UnknownArray>(*stored.unknown) : nullptr,
                         cast});
     return absl::OkStatus();
   }
 
   // The values to write, whose losses are then counted.
-  absl::StatusOr<Tensor> Load(size_t tensor, const Conversion::Choice& choice) {
+  absl::StatusOr<Tensor> Load(size_t tensor, const Conversion::Request& request) {
     if (std::optional<Tensor> loaded = loaded_.Find(tensor)) return *std::move(loaded);
     TFMT_ASSIGN_OR_RETURN(Tensor values, ValuesOrBytes(input_, NameOf(tensor)));
-    if (choice.encodes() && conversion_.requantizes()) {
-      return Within(Cat("tensor ", Quoted(NameOf(tensor))), Requantize(values, *choice.format));
+    if (request.encodes() && conversion_.requantizes()) {
+      return Within(Cat("tensor ", Quoted(NameOf(tensor))), Requantize(values, *request.format));
     }
-    if (!choice.quantize && !choice.encodes())
-      TFMT_RETURN_IF_ERROR(losses_.Add(NameOf(tensor), values, choice.dtype));
-    if (choice.decodes) losses_.AddCarriedFields(NameOf(tensor), values);
+    if (!request.quantize && !request.encodes())
+      TFMT_RETURN_IF_ERROR(losses_.Add(NameOf(tensor), values, request.dtype));
+    if (request.decodes) losses_.AddCarriedFields(NameOf(tensor), values);
     return values;
   }
 
   absl::Status WriteTensor(size_t tensor, Copier& copier) {
     const std::string& name = NameOf(tensor);
-    TFMT_ASSIGN_OR_RETURN(const Target target, TargetOf(tensor));
-    const Conversion::Choice& choice = target.choice;
+    TFMT_ASSIGN_OR_RETURN(const Outcome outcome, OutcomeOf(tensor));
+    const Conversion::Request& request = outcome.request;
     const std::optional<Tensor> loaded = loaded_.Find(tensor);
-    TFMT_ASSIGN_OR_RETURN(const Tensor values, Load(tensor, choice));
-    StoreAs as = {target.layouts};
-    if (choice.quantize && !loaded) {
+    TFMT_ASSIGN_OR_RETURN(const Tensor values, Load(tensor, request));
+    StoreAs as = {outcome.layouts};
+    if (request.quantize && !loaded) {
       TFMT_ASSIGN_OR_RETURN(as.quantization,
                             Within(Cat("tensor ", Quoted(name)),
-                                   ChooseQuantization(values, choice.dtype, *choice.quantize)));
+                                   ChooseQuantization(values, request.dtype, *request.quantize)));
     }
     TFMT_RETURN_IF_ERROR(copier.Copy(name, NewNameOf(tensor), values, as));
     // An opaque form would be out of date if the values changed, as those of a writable input may
     // have.
-    if (choice.quantize || choice.encodes() || choice.dtype != target.stored.layout.dtype() ||
+    if (request.quantize || request.encodes() || request.dtype != outcome.stored.layout.dtype() ||
         ArchiveInternals::IsWritable(input_)) {
       return absl::OkStatus();
     }
-    for (const std::string& key : target.stored.opaque_keys) {
+    for (const std::string& key : outcome.stored.opaque_keys) {
       TFMT_RETURN_IF_ERROR(copier.CopyOpaque(name, NewNameOf(tensor), key));
     }
     return absl::OkStatus();
@@ -263,6 +276,8 @@ class ConversionWriter {
   int64_t padded_ = 0;
   int64_t padding_bytes_ = 0;
   int64_t stripped_ = 0;  // Tensors that lose attributes without the user having asked for that.
+  int64_t narrowed_vectors_ = 0;  // The f32 vectors that are cast on their way into a GGUF file.
+  std::string first_narrowed_vector_;
   Warnings notes_;
 };
 

@@ -1,4 +1,4 @@
-// A picture of which element lies where.
+#include "tfmt/internal/drawing.h"
 
 #include <algorithm>
 
@@ -9,7 +9,6 @@
 #include "core/axis_map.h"
 #include "core/encoding/encoding.h"
 #include "core/text.h"
-#include "tfmt/layout.h"
 
 namespace tfmt {
 namespace {
@@ -87,14 +86,14 @@ std::vector<std::string> LabelsOfView(const Layout& layout, int64_t slots) {
   return cells;
 }
 
-struct Grid {
+struct Drawing {
   std::vector<std::string> cells = {};  // Empty for a gap.
   size_t width = 1;                     // Of the longest label.
   int64_t per_row = 1;
   std::string note = {};  // What is left out.
 };
 
-Grid GridOf(const Layout& layout, size_t line_width) {
+Drawing DrawingOf(const Layout& layout, size_t line_width) {
   if (layout.is_encoded()) return {.note = "An encoding is drawn only as text."};
   const int64_t all = layout.span().high_elem - layout.span().low_elem;
   if (all == 0) return {.note = "There are no elements to draw."};
@@ -105,8 +104,8 @@ Grid GridOf(const Layout& layout, size_t line_width) {
     return {.note = Cat("A view is drawn up to ", kMostSlots * kMostSlots, " elements.")};
   }
   const int64_t slots = std::min(all, kMostSlots);
-  Grid grid = {layout.owns_padding() ? Labeller(layout, slots).Take()
-                                     : LabelsOfView(layout, slots)};
+  Drawing grid = {layout.owns_padding() ? Labeller(layout, slots).Take()
+                                        : LabelsOfView(layout, slots)};
   for (const std::string& cell : grid.cells) grid.width = std::max(grid.width, cell.size());
   const auto room = static_cast<int64_t>(std::max<size_t>(line_width / (grid.width + 1), 1));
   grid.per_row = CellsPerRow(layout, all, room);
@@ -131,7 +130,7 @@ std::string XmlText(std::string_view text) {
 
 std::vector<std::string> DrawLayout(const Layout& layout) {
   if (layout.is_encoded()) return DrawEncoding(*EncodingOf(layout.format()));
-  const Grid grid = GridOf(layout, kLineWidth);
+  const Drawing grid = DrawingOf(layout, kLineWidth);
   if (grid.cells.empty()) return {grid.note};
   std::vector<std::string> lines = {Cat("Each cell is the index of the element there; '", kPadding,
                                         "' is padding, '", kGap, "' a gap, '+' a shared slot.")};
@@ -149,7 +148,7 @@ std::string DrawLayoutAsSvg(const Layout& layout) {
   constexpr int64_t kLetter = 7;  // In pixels, as are the others.
   constexpr int64_t kRow = 20;
   constexpr int64_t kMargin = 44;
-  const Grid grid = GridOf(layout, kLineWidth);
+  const Drawing grid = DrawingOf(layout, kLineWidth);
   const int64_t cell_width = static_cast<int64_t>(grid.width) * kLetter + 6;
   std::string body;
   const auto text = [&](int64_t x, int64_t row, std::string_view words) {

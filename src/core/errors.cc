@@ -1,4 +1,4 @@
-#include "tfmt/errors.h"
+#include "tfmt/internal/errors.h"
 
 #include "absl/strings/cord.h"
 #include "core/status.h"

@@ -38,7 +38,8 @@ absl::StatusOr<IndexMap> LowerWithStrides(DType dtype, DimSpan shape, Format for
   if ((map.swizzle != nullptr || map.placement != nullptr) &&
       (strides != map.Strides() || offset != map.offset)) {
     return Invalid("format ", format.name(), " has an ",
-                   map.placement ? "encoding" : "offset function", ", and so only its own strides");
+                   map.placement ? "encoding" : "offset function",
+                   ", so it cannot take other strides");
   }
   uint64_t seen = 0;
   for (Digit& digit : map.digits) {

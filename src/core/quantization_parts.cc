@@ -64,8 +64,9 @@ absl::StatusOr<Tensor> SpreadParameters(const Tensor& parameters, DimSpan shape,
     SimplifyAxis(map, axis);
     const Window own = map.windows[axis];
     if (std::abs(own.step) != 1) {
-      return Invalid("the scales or zero points of groups cannot be a slice with a step through ",
-                     "blocks; copy them first");
+      return Invalid(
+          "the scales or zero points of groups cannot be a slice that takes steps through ",
+          "blocks; copy them first");
     }
     map.digits.push_back({axis, groups->size, 0});
     map.shape[axis] = extent;

@@ -33,7 +33,7 @@ template <typename... Parts>
   return absl::InvalidArgumentError(Cat(parts...));
 }
 
-// These attach the payloads that the functions in tfmt/errors.h read.
+// These attach the payloads that the functions in tfmt/internal/errors.h read.
 inline constexpr char kUsageKey[] = "tfmt/usage";
 inline constexpr char kErrnoKey[] = "tfmt/errno";
 absl::Status AsUsageError(absl::Status status);

@@ -20,7 +20,9 @@ class MappedFormat final : public TensorFormat {
  public:
   std::string kind() const override { return "mapped"; }
   absl::StatusOr<IndexMap> Lower(DType /*dtype*/, DimSpan /*shape*/) const override {
-    return Invalid("'mapped' only describes views; name a format such as 'strided'");
+    return Invalid(
+        "no tensor can be made in 'mapped', which only describes views; name a format such as "
+        "'strided'");
   }
 };
 

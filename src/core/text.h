@@ -1,4 +1,5 @@
-// Building messages, and taking text apart. tfmt/text.h has the public part.
+// Building messages, and taking text apart. tfmt/internal/text.h has the part that the command line
+// and the bindings use too.
 
 #ifndef TFMT_CORE_TEXT_H_
 #define TFMT_CORE_TEXT_H_
@@ -12,7 +13,7 @@
 
 #include "tfmt/dtype.h"
 #include "tfmt/index_map.h"
-#include "tfmt/text.h"
+#include "tfmt/internal/text.h"
 
 namespace tfmt {
 

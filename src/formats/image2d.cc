@@ -55,7 +55,8 @@ class Image2DFormat final : public TensorFormat {
     if (map.digits.back().stride != 1) return refuse("the lanes of a pixel need stride 1");
     const int64_t pitch = Pitch(dtype, map);
     if (pitch % Alignment(dtype) != 0) {
-      return refuse("the row pitch of ", pitch, " elements is no multiple of ", Alignment(dtype));
+      return refuse("the row pitch of ", pitch, " elements is not a multiple of ",
+                    Alignment(dtype));
     }
     if (pitch < Width(map)) {
       return refuse("a row of ", Width(map), " elements is longer than the pitch of ", pitch);
@@ -171,7 +172,7 @@ absl::Status ExpandNamedLayout(FormatParams& params) {
   if (name.empty()) return absl::OkStatus();
   const auto found = named.find(LowerCase(name.mapped()));
   if (found == named.end()) {
-    return Invalid("image2d's layout is activation, conv_weights or depthwise_weights, not ",
+    return Invalid("image2d's layout must be activation, conv_weights or depthwise_weights, not ",
                    Quoted(name.mapped()));
   }
   for (const auto& param : found->second) {

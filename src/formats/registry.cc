@@ -1,5 +1,7 @@
 // Kinds by name.
 
+#include "tfmt/internal/registry.h"
+
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
@@ -66,10 +68,10 @@ bool IsKindName(std::string_view name) {
 
 absl::Status RegisterFormatKind(FormatKind kind) {
   if (!IsKindName(kind.name)) {
-    return Invalid("the kind ", Quoted(kind.name),
-                   " must be named in lower-case letters, digits and '_'");
+    return Invalid("the name ", Quoted(kind.name),
+                   " must start with a letter, and have only lower-case letters, digits and '_'");
   }
-  if (!kind.factory) return Invalid("the kind ", Quoted(kind.name), " has no factory");
+  if (!kind.factory) return Invalid("the kind ", Quoted(kind.name), " has no factory function");
   Registry& registry = TheRegistry();
   const auto lock = LockTables();
   if (Registry::Find(registry.kinds, kind.name) != nullptr || kind.name == "default" ||
@@ -78,6 +80,16 @@ absl::Status RegisterFormatKind(FormatKind kind) {
   }
   registry.kinds.push_back(std::move(kind));
   return absl::OkStatus();
+}
+
+bool HidesBuiltInEncoding(std::string_view name) {
+  return Registry::Find(TheRegistry().encodings, name) != nullptr;
+}
+
+size_t RegistryVersion() {
+  const Registry& registry = TheRegistry();
+  const auto lock = LockTables();
+  return registry.kinds.size();
 }
 
 std::vector<FormatKind> FormatKinds() {
@@ -128,6 +140,11 @@ bool IsBuiltInEncoding(Format format) {
   if (!format.is_encoded()) return false;
   const absl::StatusOr<Format> own = BuiltInEncoding(format->kind(), format->params());
   return own.ok() && SameMeaning(*EncodingOf(*own), *EncodingOf(format));
+}
+
+std::string UnambiguousName(Format format) {
+  const bool namesake = HidesBuiltInEncoding(format->kind()) && !IsBuiltInEncoding(format);
+  return Cat(format.name(), namesake ? " (which is not the built-in encoding of that name)" : "");
 }
 
 absl::Status CheckParamNames(std::string_view kind, const FormatParams& params,

@@ -1,4 +1,4 @@
-#include "tfmt/plain.h"
+#include "tfmt/internal/plain.h"
 
 #include "core/axis_map.h"
 #include "core/status.h"

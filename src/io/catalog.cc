@@ -84,7 +84,8 @@ absl::Status Catalog::Entry::AddPieces(const Entry& other) {
     *this = other;
     return absl::OkStatus();
   }
-  if (attributes().pieces.empty() || more.empty()) return Invalid("it is written twice");
+  if (attributes().pieces.empty() || more.empty())
+    return Invalid("it was written twice, and not as pieces");
   std::vector<Piece>& pieces = EditAttributes().pieces;
   TFMT_RETURN_IF_ERROR(CheckLimit(pieces.size() + more.size(), kMaxPieces, "pieces"));
   pieces.insert(pieces.end(), more.begin(), more.end());

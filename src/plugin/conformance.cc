@@ -1,4 +1,9 @@
-// CheckFormat.
+// CheckFormat tries a format on many small shapes and dtypes, and stops at the first broken rule.
+//
+// Take a format that gives the shape (2, 3) the strides (2, 1) by mistake. Listing the offset of
+// every position shows that (0, 2) and (1, 0) both lie at 2, and the error names that layout and
+// offset. A layout that passes is then collapsed, serialized and reordered, and each result is
+// compared with the plain reference.
 
 #include <algorithm>
 #include <random>
@@ -141,7 +146,8 @@ absl::Status CheckFormat(Format format) {
     if (status.ok()) status = CheckReorders(*layout, random);
     TFMT_RETURN_IF_ERROR(Within(layout->ToString(), status));
   }
-  return checked ? absl::OkStatus() : Within(Cat(format.name(), " takes no shape tried"), refusal);
+  return checked ? absl::OkStatus()
+                 : Within(Cat(format.name(), " refused every shape that was tried"), refusal);
 }
 
 }  // namespace tfmt

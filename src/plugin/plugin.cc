@@ -12,12 +12,13 @@ namespace {
 
 absl::Status RegisterPlugin(void* library) {
   auto* describe = reinterpret_cast<void (*)(PluginContents*)>(dlsym(library, "tfmt_plugin_1"));
-  if (describe == nullptr) return Invalid("it has no TFMT_PLUGIN");
+  if (describe == nullptr) return Invalid("it does not use the TFMT_PLUGIN macro");
   PluginContents contents;
   describe(&contents);
   if (contents.strided != Format()) {
     return absl::FailedPreconditionError(
-        "it has a copy of tfmt of its own; link it and the program with the shared library");
+        "it contains its own copy of tfmt; link both it and the program with tfmt's shared "
+        "library");
   }
   for (FormatKind& kind : contents.kinds) TFMT_RETURN_IF_ERROR(RegisterFormatKind(std::move(kind)));
   return absl::OkStatus();

@@ -2,6 +2,9 @@
 
 #include "python/import.h"
 
+#include "tfmt/internal/dlpack.h"
+#include "tfmt/internal/plain.h"
+
 namespace tfmt::python {
 namespace {
 

@@ -1,5 +1,8 @@
 #include "python/support.h"
 
+#include "tfmt/internal/errors.h"
+#include "tfmt/internal/registry.h"
+
 namespace tfmt::python {
 namespace {
 
@@ -98,6 +101,11 @@ std::vector<Rule> ToRuleList(nb::handle rules) {
 
 DType ToDType(nb::handle dtype) {
   if (nb::isinstance<DTypeObject>(dtype)) return Held<DTypeObject>(dtype)->value;
+  if (nb::isinstance<Format>(dtype)) {
+    Raise(PyExc_TypeError,
+          Cat(Held<Format>(dtype)->name(),
+              " is a format and not a dtype; to convert to it, call tfmt.asarray(x).to(format)"));
+  }
   if (nb::isinstance<nb::str>(dtype)) {
     const absl::StatusOr<DType> parsed = ParseDType(nb::cast<std::string_view>(dtype));
     if (parsed.ok()) return *parsed;
@@ -115,14 +123,15 @@ std::optional<DType> ToOptionalDType(nb::handle dtype) {
 Format ToFormat(nb::handle format) {
   if (nb::isinstance<Format>(format)) return *Held<Format>(format);
   if (nb::isinstance<nb::str>(format)) {
-    // Parsing a name costs more than reordering a small tensor, and a name never changes its
-    // meaning.
+    // Parsing a name costs more than reordering a small tensor.
     static auto& parsed = *new std::map<std::string, Format, std::less<>>;
+    static size_t version = 0;
+    if (const size_t now = RegistryVersion(); std::exchange(version, now) != now) parsed.clear();
     const auto name = nb::cast<std::string_view>(format);
     if (const auto found = parsed.find(name); found != parsed.end()) return found->second;
     return parsed[std::string(name)] = Unwrap(ParseFormat(name));
   }
-  Raise(PyExc_TypeError, Cat("a format is a Format or its name, not ", TypeName(format)));
+  Raise(PyExc_TypeError, Cat("a format must be a Format or its name, not ", TypeName(format)));
 }
 
 }  // namespace tfmt::python

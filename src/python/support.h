@@ -1,4 +1,9 @@
 // What the bindings share: errors, the GIL, and reading arguments.
+//
+// A binding has no logic of its own. For x.to("nhwc"), it reads the argument as a Format while it
+// holds the GIL. It then calls the library inside Unlocked, which lets other Python threads run and
+// turns an error status into an exception. The signature and the docstring come from
+// tfmt/_core.pyi.
 
 #ifndef TFMT_PYTHON_SUPPORT_H_
 #define TFMT_PYTHON_SUPPORT_H_
@@ -14,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "python/gil.h"
+#include "tfmt/internal/text.h"
 #include "tfmt/tfmt.h"
 
 namespace tfmt::python {

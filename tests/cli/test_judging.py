@@ -33,5 +33,5 @@ def test_diff_follows_the_names_of_a_conversion(tfmt, model):
     package.convert("model.safetensors", "a.tfmt", exclude="steps", rename=[{"conv*": "c*"}])
     rules = ["--exclude", "steps", "--rename", "conv*=c*"]
     assert "equal: 4 tensors" in tfmt("diff", "model.safetensors", "a.tfmt", *rules)
-    with pytest.raises(TypeError, match="shard_size is a whole number"):
+    with pytest.raises(TypeError, match="shard_size must be a whole number"):
         package.convert("a.tfmt", "b.tfmt", shard_size="2GB")

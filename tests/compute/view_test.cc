@@ -145,7 +145,7 @@ TEST(View, ClampsSlicesAsPythonDoes) {
   EXPECT_EQ(ValuesOf(Must(Slice(x, 0, 3, 1))), Numbers{});
   EXPECT_TRUE(Fails(Slice(x, 0, 0, 1, 0), "step"));
   EXPECT_TRUE(Fails(Select(x, 0, 5), "out of range"));
-  EXPECT_TRUE(Fails(Squeeze(x, 0), "not of extent 1"));
+  EXPECT_TRUE(Fails(Squeeze(x, 0), "does not have extent 1"));
 }
 
 TEST(Element, ReadsAndWritesByLogicalAndFlatIndex) {

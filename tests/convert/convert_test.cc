@@ -7,6 +7,7 @@
 
 #include "convert/glob.h"
 #include "support/random.h"
+#include "tfmt/internal/converted_archive.h"
 
 namespace tfmt {
 namespace {

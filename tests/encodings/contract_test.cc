@@ -5,6 +5,8 @@
 #include "core/encoding/encoding.h"
 #include "core/intern.h"
 #include "support/encodings.h"
+#include "tfmt/internal/drawing.h"
+#include "tfmt/internal/plain.h"
 
 namespace tfmt {
 namespace {

@@ -10,7 +10,7 @@ constexpr char kQ4[] = "tile 1x32 18; field d f16 @0; field q u4 @16 k(2:4 16:8)
 TEST(Descriptions, MistakesAreNamed) {
   const std::pair<std::string, std::string> cases[] = {
       {"tile 1x32 17; field d f16 @0; field q u4 @16 k(32:4); code q",
-       "reaches bit 136 of a tile of 136"},
+       "17 bytes has only bits 0 to 135"},
       {"tile 1x32 18; field d f16 @0; field q u4 @12 k(32:4); code q",
        "field q: it overlaps field d at bit 12"},
       {"tile 1x32 18; field q u4 @0 k(32:3); code q", "overlaps itself"},
@@ -22,7 +22,7 @@ TEST(Descriptions, MistakesAreNamed) {
       {"tile 1x32 18; field q u4 @0 k(32:4; code q", "expected ')'"},
       {"tile 1x32 1; field d u8 @0; code d", "half a bit"},
       {"tile 1x2 99999; field d u8 @0; code d", "from 1 to 16384 bytes"},
-      {"tile 1021x1 1024; tile 1021x2048 1; code 1", "repeat within"},
+      {"tile 1021x1 1024; tile 1021x2048 1; code 1", "common multiple"},
       {"plane a u32; tile 1x4 6; code 1", "divides its tile of 6 bytes"},
       {"field q u4 @0", "needs a tile above it"},
       {Cat(kQ4, "scale d"), "needs a code"},
@@ -32,7 +32,7 @@ TEST(Descriptions, MistakesAreNamed) {
       {Cat(kQ4, "code q q"), "expected the end of the statement before 'q'"},
       {Cat(kQ4, "table T 1 2; code T[q]"), "needs a table of 16 values, but T has 2"},
       {Cat(kQ4, "table T 1 1e99; code q"), "finite"},
-      {Cat(kQ4, "code q; scale d; groups q"), "the groups need"},
+      {Cat(kQ4, "code q; scale d; groups q"), "'groups' needs"},
       {Cat(kQ4, "code q; fit absmax"), "did you mean 'abs_max'?"},
       {Cat(kQ4, "code ", std::string(100, '('), "q"), "nested too deeply"},
       {Cat(kQ4, "field d u1 @0; code q"), "two fields are called 'd'"},

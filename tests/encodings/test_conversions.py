@@ -52,11 +52,11 @@ def test_an_exact_conversion_keeps_every_value(source, destination):
         (AWQ, "q4_0", "does not fit the 4 bits"),
         ("gptq(scale_dtype=f32)", "q4_0", "a scale does not fit the f16"),
         ("q6_k", "matmul_nbits(bits=8,group_size=16)", r"a scale does not fit.*scale_dtype=f32\)"),
-        ("q6_k", "matmul_nbits(bits=8,scale_dtype=f32)", "need different ones.*group_size=16"),
+        ("q6_k", "matmul_nbits(bits=8,scale_dtype=f32)", "need different numbers.*group_size=16"),
         ("q4_k", "mlx(group_size=32)", r"mlx\(bits=4,group_size=32,scale_dtype=f32\) would be"),
         ("nf4", "mlx(bits=8,scale_dtype=f32)", "cannot give all of the values"),
-        ("q4_0", "gptq(group_size=128)", "need different ones"),
-        ("q8_0", "iq2_xs", "only copies of codes like its own"),
+        ("q4_0", "gptq(group_size=128)", "need different numbers"),
+        ("q8_0", "iq2_xs", "only take copies of codes"),
     ],
 )
 def test_an_inexact_conversion_says_why(source, destination, message):

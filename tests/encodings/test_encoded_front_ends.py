@@ -48,6 +48,38 @@ def test_views_copies_and_pickles_keep_the_codes():
     assert "q4_k" in repr(q)
 
 
+def test_a_name_that_hides_a_built_in_encoding_warns_and_then_has_one_meaning(tmp_path):
+    script = """if True:
+        import numpy as np, pytest, tfmt
+        x = tfmt.asarray(np.ones((2, 32), "f4"))
+        old = x.to("q4_0")
+        with pytest.warns(tfmt.ConversionWarning, match="hides the built-in"):
+            own = tfmt.register_encoding("q4_0", "tile 1x1 1; field q s8 @0; code q")
+        new = x.to("q4_0")
+        assert (old.nbytes, new.nbytes, new.format) == (36, 64, own)
+        with pytest.raises(ValueError, match="not the built-in encoding of that name"):
+            tfmt.save("a.gguf", {"w": new})
+        with pytest.raises(ValueError, match="although they have one name"):
+            tfmt.concatenate([old, new])"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_a_format_and_a_dtype_in_each_others_place_are_explained(tfmt, model):
+    with pytest.raises(TypeError, match=r"is a format and not a dtype.*\.to\(format\)"):
+        package.quantize(weights(2, 32), package.Format("q4_0"))
+    assert "(--dtype)" in tfmt.error(2, "convert", "model.safetensors", "a.tfmt", "--format", "f32")
+
+
+def test_casting_the_vectors_of_a_gguf_file_warns(tfmt):
+    package.save("a.gguf", {"w": weights(2, 32), "a_norm": weights(32)})
+    cast = ("convert", "a.gguf", "b.gguf", "--dtype", "f16")
+    assert "1 f32 vector, such as 'a_norm'" in tfmt.run(*cast).stderr
+    assert tfmt.run(*cast, "--dtype", "*norm*=keep").stderr == ""
+    tfmt("convert", "b.gguf", "c.gguf", "--dtype", "f32")
+    assert "only in dtype" in tfmt.run("diff", "b.gguf", "c.gguf").stderr
+    tfmt("diff", "b.gguf", "c.gguf", "--tolerance", "0")
+
+
 def test_a_users_encoding_needs_no_compiler_and_its_file_no_code(tmp_path):
     script = f"""if True:
         import numpy as np, tfmt

@@ -51,7 +51,7 @@ TEST(Graph, KeepsOtherFormsOfLaterOperations) {
   const Graph optimized = Must(Optimize(graph, *OneDnnTarget()));
   EXPECT_EQ(UnsupportedOperations(optimized),
             (std::vector<std::string>{"Resize", "LayerNormalization", "ReduceMin", "Where"}));
-  EXPECT_TRUE(Fails(Model::Create(optimized), "Resize 'a': it cannot leave out an input"));
+  EXPECT_TRUE(Fails(Model::Create(optimized), "Resize 'a': only its last inputs may be left"));
 }
 
 TEST(Graph, TextReadsBackAndSurvivesMutation) {

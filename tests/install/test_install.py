@@ -27,7 +27,6 @@ def test_the_cpp_in_the_docs_builds_and_runs(prefix, manual_files, tfmt):
         f'#include "tfmt/{name}.h"\n' for name in ("model", "onednn", "opencl", "passes", "tfmt")
     )
     tutorial = ROOT / "docs/tutorial.md"
-    Path("tutorial.cc").write_text(snippets(tutorial, "cpp")[0])
     pages = [
         "".join(snippets(page, "cpp")) for page in sorted({*ROOT.glob("docs/*.md")} - {tutorial})
     ]
@@ -41,8 +40,22 @@ def test_the_cpp_in_the_docs_builds_and_runs(prefix, manual_files, tfmt):
     build(".", f"-DCMAKE_PREFIX_PATH={prefix}")
     assert subprocess.check_output(["build/readme"], text=True) == printed
     subprocess.run(["build/docs"], check=True)
+
+
+def test_the_tutorials_program_builds_as_it_says_and_maps_its_weights(prefix, model, tfmt):
+    tutorial = ROOT / "docs/tutorial.md"
     tfmt(*shlex.split(snippets(tutorial, "console")[0].splitlines()[0])[2:])
-    assert subprocess.check_output(["build/tutorial"], text=True) == "mapped\n"
+    Path("main.cc").write_text(snippets(tutorial, "cpp")[0])
+    Path("CMakeLists.txt").write_text(snippets(tutorial, "cmake")[0])
+    Path(".local").symlink_to(prefix)
+    (command,) = [text for text in snippets(tutorial, "sh") if text.startswith("cmake -B")]
+    printed = subprocess.check_output(
+        command,
+        shell=True,
+        text=True,
+        env=os.environ | {"HOME": os.getcwd(), "CMAKE_GENERATOR": "Ninja"},
+    )
+    assert printed.endswith("conv1.weight: mapped\nfc.weight: mapped\n")
 
 
 def assert_it_maps_packed_weights(program, tfmt, model):

@@ -89,7 +89,7 @@ def preprocess(header, *options):
     [("config.h", "ABSL_LTS_RELEASE_VERSION"), ("options.h", "ABSL_OPTION_INLINE_NAMESPACE_NAME")],
 )
 def test_the_compiler_refuses_another_abseil(prefix, file, macro):
-    header, ours = prefix / "include/tfmt/errors.h", f"-I{prefix}/include"
+    header, ours = prefix / "include/tfmt/staging.h", f"-I{prefix}/include"
     status, printed = preprocess(header, ours)
     assert status == 0, printed
     text = Path(re.search(rf"\S*/absl/base/{file}", printed)[0]).read_text()

@@ -199,7 +199,7 @@ TEST(Archive, KeepsSetsAndSequences) {
   EXPECT_EQ(std::tie(again.order, again.lengths, again.beams, again.padding_value),
             std::tie(batch.order, batch.lengths, batch.beams, batch.padding_value));
   EXPECT_EQ(ValuesOf(again.data), ValuesOf(batch.data));
-  EXPECT_TRUE(Fails(archive.GetSet("batch"), "no set"));
+  EXPECT_TRUE(Fails(archive.GetSet("batch"), "not a set"));
 }
 
 }  // namespace

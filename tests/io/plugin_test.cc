@@ -61,7 +61,7 @@ TEST(CheckFormat, FindsEachKindOfMistake) {
   EXPECT_TRUE(Fails(check("outside"), "leave the span"));
   EXPECT_TRUE(Fails(check("collapse"), "collapse changes"));
   EXPECT_TRUE(Fails(check("name"), "does not give the format back"));
-  EXPECT_TRUE(Fails(check("refuses"), "takes no shape"));
+  EXPECT_TRUE(Fails(check("refuses"), "refused every shape"));
 }
 
 TEST(StoredFormat, ComputesAndSavesWithoutItsPlugIn) {

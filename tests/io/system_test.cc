@@ -16,6 +16,7 @@
 
 #include "compute/run/cpu_quota.h"
 #include "support/testing.h"
+#include "tfmt/internal/files.h"
 
 namespace tfmt {
 namespace {

@@ -115,3 +115,11 @@ def test_errors():
     with pytest.raises(tfmt.DamagedFileError, match="'w'"):
         tfmt.load(damaged)["w"]
     assert tfmt.load(damaged, checksums="never")["w"].shape == WEIGHTS.shape
+
+
+def test_a_wrong_checksum_names_its_shard(tmp_path):
+    tfmt.save(tmp_path / "a.tfmt", {"a": np.ones(65536, "u1"), "b": WEIGHTS}, shard_size=65536)
+    shard = sorted(tmp_path.glob("*.tfmtshard"))[1]
+    shard.write_bytes(bytes(shard.stat().st_size))
+    with pytest.raises(tfmt.DamagedFileError, match=f"offset 0 of the shard '{shard.name}'"):
+        tfmt.load(tmp_path / "a.tfmt")["b"]

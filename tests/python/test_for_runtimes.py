@@ -73,7 +73,7 @@ tfmt.save(sys.argv[1], {"y": x + 1})"""
         ("wrong", [0, 2], ValueError, "must be 0 to 1"),
         ("wrong", [2**40], ValueError, "must be 0 to 0"),
         ("wrong", [(0, 8)], ValueError, "give it none"),
-        ("wrong", [(0, None, 1, 1)], ValueError, "a digit is an axis"),
+        ("wrong", [(0, None, 1, 1)], ValueError, "a digit must be an axis"),
         ("wrong", [0, (0, 1.5)], TypeError, "integer"),
         ("wrong", 4, TypeError, "iterable"),
     ],

@@ -64,9 +64,15 @@ def random_view(random, tensor):
     return view.transpose(*map(int, random.permutation(view.ndim))) if view.ndim > 1 else view
 
 
-@pytest.mark.parametrize("name", ["tensors", "shards", "pieces", "graph"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("v1/tensors", "v1/shards", "v1/pieces", "v1/graph"),
+        *("v1.1/built_in", "v1.1/encodings", "v1.1/metadata", "v1.1/graph"),
+    ],
+)
 def test_the_golden_files(platform, name):
-    assert compare(platform, GOLDEN / f"{name}.tfmt")
+    assert compare(platform, GOLDEN.parent / f"{name}.tfmt")
 
 
 def test_the_attributes_and_parts_of_the_golden_tensors(platform):

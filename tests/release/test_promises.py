@@ -86,9 +86,8 @@ def names_in(source):
     return {name for tree in trees if tree.get("name") == "tfmt" for name in declarations(tree, "")}
 
 
-@pytest.fixture(scope="module")
-def cpp_names():
-    return names_in("".join(f'#include "{header}"\n' for header in ROOT.glob("include/tfmt/*.h")))
+def names_in_headers(pattern):
+    return names_in("".join(f'#include "{header}"\n' for header in ROOT.glob(pattern)))
 
 
 @pytest.mark.parametrize(
@@ -107,8 +106,8 @@ def test_the_record_notices_moved_fields_and_changed_defaults(old, new, breaks):
     assert bool(before - after) == breaks
 
 
-def test_cpp_names(cpp_names):
-    assert_recorded("c++", cpp_names)
+def test_cpp_names():
+    assert_recorded("c++", names_in_headers("include/tfmt/*.h"))
 
 
 def test_the_c_readers_declarations():
@@ -120,8 +119,9 @@ def test_the_c_readers_declarations():
     assert_recorded("c", names)
 
 
-def test_the_libraries_export_only_what_the_headers_declare(cpp_names):
-    public = {name.split()[0].removesuffix("<>") for name in cpp_names}
+def test_the_libraries_export_only_what_the_headers_declare():
+    declared = names_in_headers("include/tfmt/**/*.h")
+    public = {name.split()[0].removesuffix("<>") for name in declared}
     private_members = {
         "tfmt::Format::HasTypeInfo",
         "tfmt::TensorSet::Find",
@@ -279,9 +279,10 @@ def test_flags_and_json_keys(tfmt):
 
 
 @pytest.mark.parametrize("schema", ["archive.fbs", "layout.fbs"])
-def test_the_schema_conforms_to_the_released_one(schema, tmp_path):
+@pytest.mark.parametrize("release", ["v1", "v1.1"])
+def test_the_schema_conforms_to_the_released_one(release, schema, tmp_path):
     def conforms(folder):
-        released = Path(__file__).with_name("v1")
+        released = Path(__file__).with_name(release)
         command = ["flatc", "--conform", released / schema, "--conform-includes", released]
         return subprocess.run([*command, folder / schema], check=False).returncode == 0
 

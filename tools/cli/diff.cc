@@ -92,13 +92,17 @@ void DiffFiles(const Arguments& arguments) {
     if (differences.empty() && (report.equal_count > 0 || report.tolerated.empty())) {
       PrintLine("equal: " + Counted(report.equal_count, "tensor"));
     }
-    if (!report.metadata_equal) PrintLine("the metadata differs, which does not count");
+    if (!report.metadata_equal) PrintLine("the metadata differs, but only tensors are compared");
   }
   if (differences.empty()) return;
+  const bool only_dtypes =
+      std::all_of(differences.begin(), differences.end(),
+                  [](const Difference& each) { return each.reason == "dtype"; });
   throw Failure(
       Failure::kBadData,
       Cat("the files differ in ", Counted(differences.size(), "tensor"), worst_rms(differences),
-          Worst(differences, "error", &ValueDifference::max_error)));
+          Worst(differences, "error", &ValueDifference::max_error),
+          only_dtypes ? ", but only in dtype; --tolerance 0 accepts that" : ""));
 }
 
 }  // namespace tfmt::cli

@@ -8,6 +8,7 @@
 #include "cli/terminal.h"
 #include "tfmt/encoding.h"
 #include "tfmt/image2d.h"
+#include "tfmt/internal/drawing.h"
 
 namespace tfmt::cli {
 namespace {

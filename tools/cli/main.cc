@@ -124,9 +124,10 @@ class Grammar {
                         "  tfmt layout 'image2d(axis=1,pitch_bytes=64)' --shape 5,12 --dtype u8");
     sub->add_option("FORMAT", arguments_.format, "A format; see 'tfmt formats'")->required();
     sub->add_option("--shape", arguments_.shape,
-                    "The logical shape; '' for a scalar. An encoding needs none.");
-    sub->add_option("--dtype", arguments_.dtype, "The element type (f32)");
-    sub->add_option("--strides", arguments_.strides, "One per axis, in elements");
+                    "The logical shape, or '' for a scalar. You can leave it out for an encoding.");
+    sub->add_option("--dtype", arguments_.dtype, "The element type; the default is f32");
+    sub->add_option("--strides", arguments_.strides,
+                    "The stride of each axis, counted in elements");
     AddRepeated(sub, "--at", arguments_.at, "INDEX", "Give the offset of this index");
     sub->add_flag("--draw", arguments_.draw, "Draw which element lies where");
   }
@@ -148,23 +149,25 @@ class Grammar {
     sub->add_option("OUT", arguments_.output,
                     "The file to write; its extension gives its type. End it in / for a folder.")
         ->required();
+    AddRepeated(sub, "--format", arguments_.format_rules, "[GLOB=]F",
+                "Store the tensors that match in this format. An encoding such as q4_k "
+                "quantizes\nthem, and GLOB=keep leaves them unchanged. Without a GLOB, a format "
+                "applies to\nevery tensor of its rank. An encoding then applies to the encoded "
+                "tensors, or\nto all floating-point matrices if the file has no encoded tensor.");
     AddRepeated(
-        sub, "--format", arguments_.format_rules, "[GLOB=]F",
-        "The format of the tensors that match, or of those of its rank. An encoding\n"
-        "such as q4_k quantizes them; without a GLOB it is for the encoded tensors,\n"
-        "or for all floating-point matrices if there are none. GLOB=keep leaves it unchanged.");
-    AddRepeated(sub, "--dtype", arguments_.dtype_rules, "[GLOB=]T",
-                "The dtype of the tensors that match, or of the floating-point ones. To quantize,\n"
-                "add brackets with any of axis=A, group_size=S, scale_dtype=f16 and\n"
-                "scale=symmetric|asymmetric|power_of_two. T() has one scale per tensor.\n"
-                "GLOB=keep leaves it unchanged.");
+        sub, "--dtype", arguments_.dtype_rules, "[GLOB=]T",
+        "Cast the tensors that match to this dtype. GLOB=keep leaves them unchanged.\nWithout a "
+        "GLOB, it applies to every floating-point tensor. To quantize, add\nbrackets with any of "
+        "axis=A, group_size=S, scale_dtype=f16 and\nscale=symmetric|asymmetric|power_of_two. Empty "
+        "brackets give one scale per tensor.");
     AddRepeated(sub, "--variant", arguments_.variant_rules, "[GLOB=]F",
-                "Store those tensors in this format as well");
+                "Store a second copy of the tensors that match, in this format");
     AddSelection(sub);
     sub->add_flag("--requantize", arguments_.requantize,
-                  "Let values change where one encoding cannot hold those of another exactly");
+                  "Allow values to change if the new encoding cannot hold them exactly");
     sub->add_flag("--drop-attributes", arguments_.drop_attributes,
-                  "Export sequences, sets, axis names and compute dtypes as bare tensors");
+                  "Leave out the axis names, compute dtypes, and structure of sequences and "
+                  "sets\nif OUT cannot hold them");
     AddShardSize(sub);
   }
 
@@ -178,23 +181,26 @@ class Grammar {
     AddInput(sub, "IN");
     sub->add_option("OUT", arguments_.output, "The .tfmt file to write")->required();
     AddRepeated(sub, "--for", arguments_.targets, "LIBRARY[:ISA]",
-                "What to pack for: onednn or ggml. Each use adds a variant. The ISA is this CPU's\n"
-                "by default. For ggml it may be avx2, avx512, dotprod or i8mm, on any CPU.");
+                "What to pack for: onednn or ggml. Repeat it to store a variant for each.\nISA is "
+                "an instruction set, by default this CPU's. For ggml, any CPU can pack\nfor avx2, "
+                "avx512, dotprod or i8mm.");
     sub->get_option("--for")->required();
     sub->add_flag("--add", arguments_.add, "Keep the variants that IN has");
     AddShardSize(sub);
     AddRepeated(sub, "--op", arguments_.op_rules, "GLOB=OP",
-                "What the tensors that match are for: conv(size=,batch=,stride=,padding=,\n"
-                "dilation=,groups=), inner_product(batch=), matmul(rows=) or none. All take\n"
-                "source=DTYPE. Without brackets, the layout suits any size.");
+                "The oneDNN operation that uses the tensors that match: "
+                "conv(size=,batch=,stride=,\npadding=,dilation=,groups=), inner_product(batch=), "
+                "matmul(rows=) or none.\nAdd source=DTYPE if its input has another dtype. Without "
+                "brackets, the weights\nare packed for any input size.");
   }
 
   void AddSelection(CLI::App* sub) {
     AddRepeated(sub, "--only", arguments_.only, "GLOB",
-                "Leave out the tensors that match no --only");
+                "Take only the tensors that match; it may be repeated");
     AddRepeated(sub, "--exclude", arguments_.exclude, "GLOB", "Leave out the tensors that match");
-    AddRepeated(sub, "--rename", arguments_.rename_rules, "OLD*=NEW*",
-                "Rename the tensors that match. Each * in NEW repeats what OLD's matched.");
+    AddRepeated(
+        sub, "--rename", arguments_.rename_rules, "OLD*=NEW*",
+        "Rename the tensors that match. Each * in NEW stands for what the * in OLD matched.");
   }
 
   void AddOptimize() {
@@ -221,7 +227,7 @@ class Grammar {
                         "tfmt run resnet50.tfmt --input image.npy --output scores.npz");
     sub->add_option("FILE", arguments_.input, "A file from 'tfmt optimize'")->required();
     AddRepeated(sub, "--input", arguments_.run_inputs, "[NAME=]FILE",
-                "An input, or a file that has the inputs by name");
+                "A file with one input, or with several that have the model's input names");
     sub->add_option("--output", arguments_.output,
                     "The file for the outputs; its extension gives its type")
         ->required()

@@ -6,6 +6,7 @@
 #include "cli/arguments.h"
 #include "cli/files.h"
 #include "cli/terminal.h"
+#include "tfmt/internal/files.h"
 #include "tfmt/model.h"
 
 namespace tfmt::cli {

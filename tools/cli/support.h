@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_join.h"
-#include "tfmt/errors.h"
-#include "tfmt/text.h"
+#include "tfmt/internal/errors.h"
+#include "tfmt/internal/text.h"
 
 namespace tfmt::cli {
 

@@ -19,8 +19,10 @@ absl::StatusOr<Tensor> NewWhole(const Tensor& model, absl::Span<const Tensor> pa
   for (const Tensor& part : parts) {
     if (part.format() == model.format() || part.layout().element_count() == 0) continue;
     if (part.layout().is_encoded() || model.layout().is_encoded()) {
+      const bool namesakes = model.format().name() == part.format().name();
       return Invalid("the formats ", model.format().name(), " and ", part.format().name(),
-                     " differ; convert all to one encoding, or decode them");
+                     " differ", namesakes ? " although they have one name" : "",
+                     "; convert all to one encoding, or decode them");
     }
     format = Format();
   }

@@ -173,7 +173,9 @@ absl::Status Plan::Run(absl::Span<const Tensor> inputs, const Tensor& out) const
 absl::Status Plan::Run(const void* source, void* destination) const {
   if (impl_->inputs.size() != 1 || impl_->inputs[0].quantized() || impl_->out.quantized() ||
       impl_->fold) {
-    return Invalid("this plan has other operands than two buffers; run it on tensors");
+    return Invalid(
+        "only a plan with one input, no quantization and no reduction can run on buffers; run this "
+        "one on tensors");
   }
   if (!impl_->HasEncoding()) return impl_->operation.Run({destination, const_cast<void*>(source)});
   const Layout& from = impl_->inputs[0].layout();

@@ -1,4 +1,10 @@
-// When a tensor can stand in for one of another layout.
+// The public operations decide whether bytes must move, and hand the work to a plan if they must.
+//
+// Take To(x, nhwc) for a row-major x of shape (8, 3, 1, 1). LayoutIn gives the nhwc layout of that
+// shape. Every element has the same address in both layouts, so ShareAs returns the same memory
+// under the new format. For the shape (8, 3, 2, 2) the addresses differ. CopyAs then allocates the
+// result, and Reorder runs the thread's cached plan for the two layouts. A quantized operand makes
+// the work an expression instead, and an encoded one goes to encoded/encoded.h.
 
 #ifndef TFMT_COMPUTE_OPS_REORDER_H_
 #define TFMT_COMPUTE_OPS_REORDER_H_

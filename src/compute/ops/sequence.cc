@@ -30,7 +30,7 @@ int64_t Longest(const SequenceBatch& batch) {
 // Checks the batch against its tensor, and returns its number of time steps.
 absl::StatusOr<int64_t> CheckBatch(const SequenceBatch& batch) {
   if (batch.beams && (*batch.beams < 1 || std::ssize(batch.lengths) % *batch.beams != 0)) {
-    return Invalid(batch.lengths.size(), " lengths do not make whole sets of ", *batch.beams,
+    return Invalid(batch.lengths.size(), " lengths are not a multiple of the ", *batch.beams,
                    " beams");
   }
   int64_t total = 0;
@@ -127,7 +127,7 @@ absl::StatusOr<SequenceBatch> Convert(const SequenceBatch& batch, SequenceOrder 
                                       std::optional<int64_t> time_steps) {
   TFMT_ASSIGN_OR_RETURN(const int64_t own_steps, CheckBatch(batch));
   if (time_steps && *time_steps < Longest(batch)) {
-    return Invalid(*time_steps, " steps cannot hold a sequence of ", Longest(batch));
+    return Invalid(*time_steps, " time steps cannot hold a sequence of length ", Longest(batch));
   }
   const auto leading = static_cast<int>(LeadingShape(batch, batch.order, own_steps).size());
   Dims shape = LeadingShape(batch, order, time_steps.value_or(own_steps));

@@ -203,7 +203,8 @@ absl::StatusOr<Tensor> Squeeze(const Tensor& tensor, std::optional<int> axis) {
   if (axis) {
     TFMT_ASSIGN_OR_RETURN(axis, Within("Squeeze", ResolveAxis(*axis, tensor.rank())));
     if (tensor.shape()[*axis] == 1) return Select(tensor, *axis, 0);
-    return Invalid("Squeeze: axis ", *axis, " of shape ", tensor.shape(), " is not of extent 1");
+    return Invalid("Squeeze: axis ", *axis, " of shape ", tensor.shape(),
+                   " does not have extent 1");
   }
   Tensor result = tensor;
   for (int a = tensor.rank() - 1; a >= 0; --a) {

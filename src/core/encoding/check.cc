@@ -53,7 +53,8 @@ absl::Status CheckTiles(Encoding& encoding) {
       const bool sane = extent >= 0 && extent <= kMaxUnitValues;
       if (sane && extent != kWholeAxis) encoding.unit.*axis = std::lcm(encoding.unit.*axis, extent);
       if (!sane || CappedProduct(encoding.unit.rows, encoding.unit.columns) > kMaxUnitValues) {
-        return Invalid("the tiles must together repeat within ", kMaxUnitValues, " values");
+        return Invalid("the tile sizes must have a common multiple of at most ", kMaxUnitValues,
+                       " values");
       }
     }
     if (const int64_t values = tile.size.rows * tile.size.columns; values != 0) {
@@ -63,7 +64,8 @@ absl::Status CheckTiles(Encoding& encoding) {
       return Invalid("a flat encoding has tiles of one row");
   }
   // Otherwise a small file could pose as a huge tensor.
-  if (bits_per_value < 0.5) return Invalid("the tiles must have half a bit or more for each value");
+  if (bits_per_value < 0.5)
+    return Invalid("the tiles must store at least half a bit for each value");
   for (int number = 0; number < std::ssize(encoding.planes); ++number) {
     const Encoding::Plane& plane = encoding.planes[number];
     TFMT_RETURN_IF_ERROR(CheckDType(plane.dtype));
@@ -96,15 +98,18 @@ absl::StatusOr<int64_t> CellAlong(const std::vector<Encoding::BitDigit>& digits,
   for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit) {
     if (digit->size < 1 || digit->stride < -8 * kMaxTileBytes ||
         digit->stride > 8 * kMaxTileBytes) {
-      return Invalid("the digit ", digit->size, ":", digit->stride, " fits no tile");
+      return Invalid("the digit ", digit->size, ":", digit->stride,
+                     " has a size below 1, or a stride that is larger than any tile");
     }
     const bool shares = cell == covered && (digit->stride == 0 || digit->size == 1);
     covered = CappedProduct(covered, digit->size);
     if (shares) cell = covered;
   }
   if (covered == extent) return cell;
-  if (extent == kWholeAxis) return Invalid("its tile spans all ", what, ", so they have no digits");
-  return Invalid("its digits cover ", covered, " ", what, ", but its tile has ", extent);
+  if (extent == kWholeAxis)
+    return Invalid("its tile spans all ", what, ", so it cannot have digits for them");
+  return Invalid("the sizes in its ", what == "rows" ? "n" : "k", "(...) cover ", covered, " ",
+                 what, ", but its tile has ", extent);
 }
 
 absl::Status CompleteField(const Encoding& encoding, Encoding::Field& field) {
@@ -147,13 +152,15 @@ absl::Status ClaimBits(const Encoding& encoding, int number, std::vector<int8_t>
                                             i % cells.columns * field.cell.columns);
       for (int64_t bit = first; bit < first + part.bits; ++bit) {
         if (bit < 0 || bit >= std::ssize(owners)) {
-          return Invalid("it reaches bit ", bit, " of a tile of ", owners.size(), " bits");
+          return Invalid("it reaches bit ", bit, ", but its tile of ",
+                         CountText(std::ssize(owners) / 8, "byte"), " has only bits 0 to ",
+                         owners.size() - 1);
         }
         if (owners[bit] >= 0) {
           return Invalid(
               "it overlaps ",
               owners[bit] == number ? "itself" : Cat("field ", encoding.fields[owners[bit]].name),
-              " at bit ", bit);
+              " at bit ", bit, "; positions and strides count bits");
         }
         owners[bit] = static_cast<int8_t>(number);
       }
@@ -165,7 +172,8 @@ absl::Status ClaimBits(const Encoding& encoding, int number, std::vector<int8_t>
 absl::Status CheckTable(const Encoding::Table& table) {
   TFMT_RETURN_IF_ERROR(CheckCount(table.values.size(), kMaxTableValues, "values"));
   if (table.width < 1 || table.width > std::ssize(table.values)) {
-    return Invalid("its ", table.values.size(), " values make no entry of ", table.width);
+    return Invalid("its ", table.values.size(), " values are too few for entries of width ",
+                   table.width);
   }
   const auto finite = [](float value) { return std::isfinite(value); };
   if (std::all_of(table.values.begin(), table.values.end(), finite)) return absl::OkStatus();
@@ -205,7 +213,7 @@ absl::Status CheckTerm(Encoding& encoding, int term) {
     Encoding::Field& field = encoding.fields[node.field];
     if (field.sum_of != -1 || (!IsFloat(field.dtype) && field.bits > 16)) {
       return Invalid("field ", field.name,
-                     " must be a float or an integer of up to 16 bits, and no sum");
+                     " must be a float or an integer of up to 16 bits, and cannot be a sum");
     }
     field.carried = false;
     if (node.op == Encoding::Instruction::kLookUp) {
@@ -228,12 +236,13 @@ absl::Status CheckSum(const Encoding& encoding, const Encoding::Field& sum) {
 }
 
 absl::Status CheckGroups(Encoding& encoding) {
-  if (!HasIndex(encoding.fields, encoding.groups)) return Invalid("the groups name no field");
+  if (!HasIndex(encoding.fields, encoding.groups)) return Invalid("'groups' does not name a field");
   Encoding::Field& groups = encoding.fields[encoding.groups];
   if (IsFloat(groups.dtype) || !groups.carried || groups.cell != Extents{kWholeAxis, 1} ||
       encoding.pad) {
     return Invalid(
-        "the groups need an integer field of their own in a tile of *x1, and no padding");
+        "'groups' needs an integer field that nothing else uses, in a tile of *x1, and cannot be "
+        "combined with 'pad'");
   }
   groups.carried = false;
   std::set<int64_t> widths;

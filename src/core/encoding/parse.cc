@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "core/encoding/encoding.h"
 #include "core/status.h"
 
@@ -46,10 +47,10 @@ class Statement {
     return std::string(Advance(length));
   }
 
-  int64_t Integer() {
+  int64_t Integer(std::string_view what = "a whole number") {
     const size_t length = Span(rest_.starts_with('-') ? 1 : 0, absl::ascii_isdigit);
     const std::optional<int64_t> value = ParseInteger(rest_.substr(0, length));
-    if (!value) Expected("a whole number");
+    if (!value) Expected(what);
     Advance(length);
     return value.value_or(0);
   }
@@ -107,11 +108,14 @@ class DescriptionParser {
     } else if (word == "pad" || word == "flat") {
       (word == "pad" ? encoding_.pad : encoding_.flat) = true;
     } else {
+      const std::vector<std::string> words = {"plane", "tile",   "field",  "table", "code", "zero",
+                                              "scale", "offset", "groups", "fit",   "pad",  "flat"};
       in_.Fail(Invalid("no statement starts with ", Quoted(word),
-                       Suggestion(word, {"plane", "tile", "field", "table", "code", "zero", "scale",
-                                         "offset", "groups", "fit", "pad", "flat"})));
+                       " (known: ", absl::StrJoin(words, " "), ")", Suggestion(word, words)));
     }
-    if (!in_.done()) in_.Expected("the end of the statement");
+    if (!in_.done())
+      in_.Expected(word == "field" ? "n(...) for the rows, then k(...) for the columns, or nothing"
+                                   : "the end of the statement");
     return in_.status();
   }
 
@@ -163,7 +167,7 @@ class DescriptionParser {
     tile.size.rows = ReadExtent();
     in_.Expect("x");
     tile.size.columns = ReadExtent();
-    tile.bytes = in_.Integer();
+    tile.bytes = in_.Integer("the tile's size in bytes");
   }
 
   std::vector<Encoding::BitDigit> ReadDigits() {
@@ -198,7 +202,7 @@ class DescriptionParser {
       part.bits = in_.StartsWithDigit() ? in_.Integer() : bits;
       found += std::clamp<int64_t>(part.bits, 0, 64);
       in_.Expect("@");
-      part.first = in_.Integer();
+      part.first = in_.Integer("the number of its first bit");
       if (in_.Take("n(")) part.rows = ReadDigits();
       if (in_.Take("k(")) part.columns = ReadDigits();
     } while (in_.StartsWithDigit());

@@ -8,7 +8,7 @@
 namespace tfmt {
 namespace {
 
-struct Repack {
+struct RepackOrder {
   std::string_view type;
   int rows;
   int run;
@@ -16,12 +16,13 @@ struct Repack {
   std::string name() const { return Cat(type, "_", rows, "x", run); }
 };
 
-constexpr Repack kRepacks[] = {{"q4_0", 4, 4},  {"q4_0", 4, 8},   {"q4_0", 8, 8},   {"q8_0", 4, 4},
-                               {"q8_0", 4, 8},  {"iq4_nl", 4, 4}, {"iq4_nl", 8, 8}, {"mxfp4", 4, 4},
-                               {"mxfp4", 8, 8}, {"q2_k", 8, 8},   {"q4_k", 8, 4},   {"q4_k", 8, 8},
-                               {"q5_k", 8, 4},  {"q5_k", 8, 8},   {"q6_k", 8, 4},   {"q6_k", 8, 8}};
+constexpr RepackOrder kRepacks[] = {
+    {"q4_0", 4, 4},  {"q4_0", 4, 8},   {"q4_0", 8, 8},   {"q8_0", 4, 4},
+    {"q8_0", 4, 8},  {"iq4_nl", 4, 4}, {"iq4_nl", 8, 8}, {"mxfp4", 4, 4},
+    {"mxfp4", 8, 8}, {"q2_k", 8, 8},   {"q4_k", 8, 4},   {"q4_k", 8, 8},
+    {"q5_k", 8, 4},  {"q5_k", 8, 8},   {"q6_k", 8, 4},   {"q6_k", 8, 8}};
 
-std::string DescribeRepack(const Repack& repack) {
+std::string DescribeRepack(const RepackOrder& repack) {
   const auto [type, rows, run] = repack;
   // The digits of codes whose innermost `bytes` bytes of a row are cut into runs.
   const auto runs = [&](std::string_view outer, int bytes) {
@@ -65,7 +66,7 @@ std::string DescribeRepack(const Repack& repack) {
 }  // namespace
 
 std::optional<std::string> GgmlTypeOfRepack(std::string_view kind) {
-  for (const Repack& repack : kRepacks) {
+  for (const RepackOrder& repack : kRepacks) {
     if (repack.name() == kind) return std::string(repack.type);
   }
   return std::nullopt;
@@ -73,7 +74,7 @@ std::optional<std::string> GgmlTypeOfRepack(std::string_view kind) {
 
 std::vector<FormatKind> GgmlRepackKinds() {
   std::vector<FormatKind> kinds;
-  for (const Repack& repack : kRepacks) {
+  for (const RepackOrder& repack : kRepacks) {
     kinds.push_back(
         LazyEncodedKind(repack.name(),
                         Cat("ggml's ", absl::AsciiStrToUpper(std::string(repack.type)), ", with ",

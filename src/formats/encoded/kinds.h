@@ -1,4 +1,10 @@
-// The built-in encodings. Each is only a description.
+// The built-in encodings. Each is only a description, in the language of docs/encodings.md, and no
+// kernel knows its name. This is all of q8_0, which has an f16 scale and then 32 signed bytes:
+//
+//   tile 1x32 34; field d f16 @0; field q s8 @16 k(32:8); code q; scale d; fit abs_max ...
+//
+// A kind with parameters, such as gptq(bits=4,group_size=128), writes its description from them. A
+// repack such as q4_0_8x8 has a taller tile, and shares the formula of the type that it repacks.
 
 #ifndef TFMT_FORMATS_ENCODED_KINDS_H_
 #define TFMT_FORMATS_ENCODED_KINDS_H_
@@ -23,6 +29,8 @@ std::vector<FormatKind> PlanarKinds();
 // a name or a number mean these.
 absl::StatusOr<Format> BuiltInEncoding(std::string_view kind, const FormatParams& params = {});
 bool IsBuiltInEncoding(Format format);
+// The format's name for a message. It says so if the format only shares a built-in encoding's name.
+std::string UnambiguousName(Format format);
 
 // "q4_0" for "q4_0_8x8", and nothing for a kind that is no repack.
 std::optional<std::string> GgmlTypeOfRepack(std::string_view kind);

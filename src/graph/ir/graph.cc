@@ -70,7 +70,7 @@ absl::Status DescribeKnown(const Graph& graph, const Node& node, absl::Span<cons
     return Invalid("its result is ", plain.ToString(), ", not ", stated->ToString());
   }
   if (op.kind == OpInfo::Kind::kReshape && format != Format())
-    return Invalid("its result is row-major, not ", format.name());
+    return Invalid("its result must be row-major, not ", format.name());
   const Value& first = graph.value(node.inputs[0]);
   if (op.kind == OpInfo::Kind::kReorder && IsPacked(first) && !node.attributes.contains("to")) {
     TFMT_ASSIGN_OR_RETURN(result.layout, InFormat(first, format));

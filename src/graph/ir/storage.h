@@ -1,4 +1,16 @@
 // How a graph lies in an archive, and in text.
+//
+// A graph is stored as ordinary tensors, so the file format knows nothing of graphs. Each constant
+// is the tensor of its name, and the tensor "tfmt.graph" holds one line for each value:
+//
+//   tfmt graph 1
+//   input %x: f32[1,3,8,8] strided
+//   constant %w: f32[8,3,3,3] Ohwi8o
+//   %y: f32[1,8,6,6] nChw8c = Conv(%x, %w) | Relu(_)
+//   output scores = %y
+//
+// The parser adds each line to a new Graph through the public functions. Those infer every shape
+// again, so a damaged file gets the same checks as a graph that a program builds.
 
 #ifndef TFMT_GRAPH_IR_STORAGE_H_
 #define TFMT_GRAPH_IR_STORAGE_H_

@@ -74,7 +74,7 @@ absl::StatusOr<Attribute> ParseAttribute(Line& line) {
     const auto [end, error] =
         std::from_chars(word.data(), word.data() + word.size(), floats.emplace_back());
     return error == std::errc() && *end == 0 ? absl::OkStatus()
-                                             : Invalid(Quoted(word), " is no number");
+                                             : Invalid(Quoted(word), " is not a number");
   };
   TFMT_RETURN_IF_ERROR(line.Take('[') ? line.List(']', number) : number());
   return integers.size() == floats.size() ? Attribute(integers) : Attribute(floats);
@@ -104,7 +104,7 @@ absl::StatusOr<Declared> ParseDeclaration(Line& line) {
       TFMT_ASSIGN_OR_RETURN(word, line.Word());
     }
     shape.push_back(ParseInteger(word).value_or(-1));
-    return shape.back() < 0 ? Invalid(Quoted(word), " is no extent") : absl::OkStatus();
+    return shape.back() < 0 ? Invalid(Quoted(word), " is not an extent") : absl::OkStatus();
   }));
   TFMT_ASSIGN_OR_RETURN(const std::string format, line.Word());
   // Results are the same in any format, so a graph outlives the plug-ins of those that it chose.

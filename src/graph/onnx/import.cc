@@ -60,7 +60,7 @@ Attribute AttributeOf(const AttributeProto& proto) {
 class OnnxImporter {
  public:
   // `target` may be null.
-  OnnxImporter(const OnnxFile& file, Extents extents, const Target* target)
+  OnnxImporter(const OnnxFile& file, SymbolExtents extents, const Target* target)
       : file_(file), proto_(file.model().graph()), extents_(std::move(extents)), target_(target) {
     for (const std::string& op :
          target != nullptr ? target->Operators() : std::vector<std::string>()) {
@@ -257,7 +257,7 @@ class OnnxImporter {
 
   const OnnxFile& file_;
   const ::onnx::GraphProto& proto_;
-  Extents extents_;
+  SymbolExtents extents_;
   const Target* target_;
   std::set<std::string> targets_own_;
   Graph graph_;
@@ -269,7 +269,8 @@ class OnnxImporter {
   std::vector<bool> follows_;
 };
 
-absl::StatusOr<Graph> Import(const std::string& path, const Extents& dims, const Target* target) {
+absl::StatusOr<Graph> Import(const std::string& path, const SymbolExtents& dims,
+                             const Target* target) {
   TFMT_ASSIGN_OR_RETURN(const OnnxFile file, OnnxFile::Read(path));
   absl::StatusOr<Graph> graph = OnnxImporter(file, dims, target).Run(1);
   const auto starts_with_zero = [](const ValueInfoProto& input) {
@@ -284,11 +285,11 @@ absl::StatusOr<Graph> Import(const std::string& path, const Extents& dims, const
 
 }  // namespace
 
-absl::StatusOr<Graph> ImportOnnx(const std::string& path, const Extents& dims) {
+absl::StatusOr<Graph> ImportOnnx(const std::string& path, const SymbolExtents& dims) {
   return Import(path, dims, nullptr);
 }
 
-absl::StatusOr<Graph> ImportOnnx(const std::string& path, const Extents& dims,
+absl::StatusOr<Graph> ImportOnnx(const std::string& path, const SymbolExtents& dims,
                                  const Target& target) {
   return Import(path, dims, &target);
 }

@@ -22,7 +22,7 @@ std::vector<std::string> SymbolsOf(const ValueInfoProto& input) {
   return symbols;
 }
 
-absl::Status CheckExtents(const Extents& extents, const std::set<std::string>& symbols) {
+absl::Status CheckExtents(const SymbolExtents& extents, const std::set<std::string>& symbols) {
   for (const auto& [symbol, extent] : extents) {
     if (!symbols.contains(symbol)) {
       std::string known;
@@ -37,9 +37,9 @@ absl::Status CheckExtents(const Extents& extents, const std::set<std::string>& s
   return absl::OkStatus();
 }
 
-absl::Status AddInput(const ValueInfoProto& input, const Extents& extents, Graph& graph) {
+absl::Status AddInput(const ValueInfoProto& input, const SymbolExtents& extents, Graph& graph) {
   const auto& type = input.type().tensor_type();
-  if (!type.has_shape()) return absl::UnimplementedError("it is no tensor of a stated rank");
+  if (!type.has_shape()) return absl::UnimplementedError("it is not a tensor with a stated rank");
   TFMT_ASSIGN_OR_RETURN(const DType dtype, DTypeOfOnnx(type.elem_type()));
   const std::vector<std::string> symbols = SymbolsOf(input);
   Dims shape;
@@ -59,9 +59,9 @@ absl::Status AddInput(const ValueInfoProto& input, const Extents& extents, Graph
 }  // namespace
 
 absl::Status AddInputs(absl::Span<const ValueInfoProto* const> inputs, int64_t empty_batch,
-                       Extents& extents, Graph& graph) {
+                       SymbolExtents& extents, Graph& graph) {
   std::set<std::string> all_symbols;
-  Extents defaults;
+  SymbolExtents defaults;
   for (const ValueInfoProto* input : inputs) {
     const std::vector<std::string> symbols = SymbolsOf(*input);
     for (int axis = 0; axis < std::ssize(symbols); ++axis) {
@@ -81,7 +81,7 @@ absl::Status AddInputs(absl::Span<const ValueInfoProto* const> inputs, int64_t e
   return absl::OkStatus();
 }
 
-std::optional<Layout> StatedLayout(const ValueInfoProto& info, const Extents& extents) {
+std::optional<Layout> StatedLayout(const ValueInfoProto& info, const SymbolExtents& extents) {
   if (!info.type().tensor_type().has_shape()) return std::nullopt;
   Dims shape;
   for (const auto& dim : DimsOf(info)) {

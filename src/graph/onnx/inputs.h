@@ -12,7 +12,7 @@
 
 namespace tfmt::graph {
 
-using Extents = std::map<std::string, int64_t>;
+using SymbolExtents = std::map<std::string, int64_t>;
 
 inline std::string Utf8(const std::string& text) { return IsUtf8(text) ? text : Printable(text); }
 
@@ -20,10 +20,11 @@ inline std::string Utf8(const std::string& text) { return IsUtf8(text) ? text : 
 // exporters write 0 for a batch that is not fixed, so an extent of 0 is a symbol. It is planned as
 // `empty_batch` on the first axis, and as 0 elsewhere.
 absl::Status AddInputs(absl::Span<const ::onnx::ValueInfoProto* const> inputs, int64_t empty_batch,
-                       Extents& extents, Graph& graph);
+                       SymbolExtents& extents, Graph& graph);
 
 // The dtype and the shape that the model states for a value, if they are whole.
-std::optional<Layout> StatedLayout(const ::onnx::ValueInfoProto& info, const Extents& extents);
+std::optional<Layout> StatedLayout(const ::onnx::ValueInfoProto& info,
+                                   const SymbolExtents& extents);
 
 }  // namespace tfmt::graph
 

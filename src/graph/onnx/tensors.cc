@@ -13,11 +13,11 @@ namespace {
 // The archive reader knows missing files, and those that people take for models.
 absl::Status NameOtherFile(const std::string& path) {
   absl::Status status = Archive::Open(path).status();
-  if (status.ok()) return Invalid(Quoted(path), " holds tensors, and is no ONNX model");
+  if (status.ok()) return Invalid(Quoted(path), " holds tensors, and is not an ONNX model");
   const std::string message(status.message());
   const auto says = [&](std::string_view text) { return message.find(text) != std::string::npos; };
-  if (!says("this is no ") && !says("this is an ONNX model")) return status;
-  return Invalid(Quoted(path), " is no ONNX model, or is cut off");
+  if (!says("this is not ") && !says("this is an ONNX model")) return status;
+  return Invalid(Quoted(path), " is not an ONNX model, or is cut off");
 }
 
 // Little-endian, so a narrow element is the first bytes of its field's. A field has two 4-bit ones.

@@ -144,13 +144,14 @@ absl::StatusOr<Layout> InferRange(const OpCall& call) {
   long double numbers[3];  // The start, the limit and the step. This type holds any s64.
   for (size_t i = 0; i < 3; ++i) {
     if (call.inputs[i].dtype() != dtype || call.inputs[i].layout().element_count() != 1)
-      return Invalid("each of its inputs must be one ", dtype);
+      return Invalid("each of its inputs must be a single number of dtype ", dtype);
     numbers[i] = IsFloat(dtype) ? static_cast<long double>(call.RealParameter(i)->front())
                                 : static_cast<long double>(call.Parameter(i)->front());
   }
   const long double steps = (numbers[1] - numbers[0]) / numbers[2];
   const long double count = std::ceil(IsFloat(dtype) ? static_cast<double>(steps) : steps);
-  if (!(count <= kMaxElements) || numbers[2] == 0) return Invalid("it would never reach its limit");
+  if (!(count <= kMaxElements) || numbers[2] == 0)
+    return Invalid("its step is 0 or too small, so it would never reach its limit");
   return Layout::Create(dtype, {static_cast<int64_t>(std::max(count, 0.0L))});
 }
 

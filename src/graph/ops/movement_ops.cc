@@ -111,7 +111,7 @@ absl::StatusOr<Layout> InferSqueeze(const OpCall& call) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     const int64_t extent = x.shape()[axis];
     if (named[axis] && extent != 1)
-      return Invalid("axis ", axis, " of ", x.shape(), " is not of extent 1");
+      return Invalid("axis ", axis, " of ", x.shape(), " does not have extent 1");
     if (call.Has("axes") ? !named[axis] : extent != 1) shape.push_back(extent);
   }
   return Layout::Create(x.dtype(), shape);

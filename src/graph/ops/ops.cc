@@ -149,7 +149,7 @@ absl::StatusOr<Layout> Infer(const Graph& graph, const Node& node) {
   const size_t own = OwnInputCount(node);
   if (own > node.inputs.size()) return Invalid("its post-ops lack operands");
   if (std::count(node.inputs.begin(), node.inputs.end(), kNoValue) > 0)
-    return Invalid("it cannot leave out an input before another");
+    return Invalid("only its last inputs may be left out");
   for (size_t i = op.first_parameter; i < std::min(own, op.most_inputs); ++i) {
     const Value& input = graph.value(node.inputs[i]);
     if (input.data && !IsPacked(input)) continue;

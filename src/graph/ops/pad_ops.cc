@@ -47,7 +47,7 @@ absl::StatusOr<Layout> InferPad(const OpCall& call) {
   const DType dtype = call.inputs[0].dtype();
   if (call.inputs.size() > 1 &&
       (call.inputs[1].dtype() != dtype || call.inputs[1].layout().element_count() != 1)) {
-    return Invalid("its value must be one ", dtype);
+    return Invalid("its padding value must be a single number of dtype ", dtype);
   }
   TFMT_ASSIGN_OR_RETURN(const Padding padding, PaddingOf(call));
   Dims shape = padding.kept.layout().map().shape;

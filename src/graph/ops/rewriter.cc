@@ -100,7 +100,9 @@ absl::Status WhyForeign(const Graph& graph, const Node& node) {
   if (node.outputs.size() > 1) why = Invalid("it cannot have ", node.outputs.size(), " results");
   if (why.ok() && layout->element_count() <= kMostKnownElements)
     why = Compute(node, InputsOf(graph, node), *layout).status();
-  if (why.ok()) why = Invalid("its result is ", layout->ToString(), ", and cannot be as stated");
+  if (why.ok())
+    why = Invalid("its result is ", layout->ToString(),
+                  ", which does not fit the layout that was stated for it");
   return Within(Cat(node.op, " ", Quoted(result.name)), why);
 }
 

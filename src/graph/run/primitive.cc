@@ -123,7 +123,8 @@ class PrimitiveMaker {
                                            : Slides(node_)      ? Sliding()
                                                                 : Normalization());
     if (careful && primitive_.takes != Primitive::Takes::kAll)
-      return absl::UnimplementedError("its kernel does not take all values");
+      return absl::UnimplementedError(
+          "its kernel gives wrong results for values that are huge or not finite");
     primitive_.quality = QualityOf(primitive_.desc.impl_info_str(), convolves_);
     return std::move(primitive_);
   }
@@ -202,7 +203,8 @@ class PrimitiveMaker {
     const bool counts_padding =
         call_.Int("count_include_pad", 0) != 0 && (any(window.before) || any(window.after));
     if (counts_padding && any(window.overhang))
-      return absl::UnimplementedError("oneDNN would count what a window reaches past the padding");
+      return absl::UnimplementedError(
+          "oneDNN would count the positions where a window reaches past the padding");
     primitive_.takes = Primitive::Takes::kModestSizes;
     const Algorithm algorithm = node_.op == "MaxPool" ? Algorithm::pooling_max
                                 : counts_padding      ? Algorithm::pooling_avg_include_padding

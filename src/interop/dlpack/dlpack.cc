@@ -6,7 +6,7 @@
 #include "core/map_checks.h"
 #include "core/status.h"
 #include "interop/dlpack/version.h"
-#include "tfmt/plain.h"
+#include "tfmt/internal/plain.h"
 
 namespace tfmt {
 namespace {

@@ -31,8 +31,11 @@ absl::StatusOr<Sizes> WeightSizes(const Problem& problem, DimSpan shape) {
   const bool convolution = problem.kind == Kind::kConvolution;
   const size_t least = convolution ? 3 : 2;
   if (shape.size() < least || shape.size() > 5 || std::count(shape.begin(), shape.end(), 0) > 0) {
-    return Invalid("weights for this operation have rank ", least, " to 5 and some elements, not ",
-                   "shape ", shape);
+    return Invalid(convolution ? "a convolution's weights" : "the weights", " need rank ", least,
+                   " to 5 and no extent of 0, but the shape is ", shape,
+                   convolution && shape.size() == 2
+                       ? "; a linear layer is an inner product (Problem::Kind::kInnerProduct)"
+                       : "");
   }
   if (problem.batch < 1 || problem.batch > kLargestNumber) {
     return Invalid("the batch must be from 1 to ", kLargestNumber, ", not ", problem.batch);
@@ -152,7 +155,9 @@ absl::StatusOr<dnnl::primitive_desc> PrimitiveFor(const Problem& problem, const 
                                                   const dnnl::engine& engine) {
   TFMT_ASSIGN_OR_RETURN(const Sizes sizes, WeightSizes(problem, weights.shape()));
   const std::optional<Layout> grouped = Reshaped(weights, sizes);
-  if (!grouped) return Invalid(weights.ToString(), " has no view in ", problem.groups, " groups");
+  if (!grouped)
+    return Invalid(weights.ToString(), " cannot be split without a copy into ", problem.groups,
+                   " groups");
   TFMT_ASSIGN_OR_RETURN(const Desc desc, ToDesc(*grouped));
   return Catching(
       [&] { return Describe(problem, weights.dtype(), weights.shape(), desc, engine); });

@@ -1,4 +1,11 @@
-// What the files of this layer share.
+// What the files of this layer share. They translate between layouts and oneDNN's descriptors.
+//
+// A blocked descriptor has one stride for each axis, and a list of inner blocks. Those are the
+// digits of an index map. Take nChw16c with the shape (2, 17, 5, 3): the outermost digits give the
+// strides (480, 240, 48, 16), and the one digit that is left gives a block of 16 on axis 1. A map
+// whose other digits do not lie densely and innermost has no descriptor, and is refused. In the
+// other direction, weights in a form that no map expresses are stored as opaque bytes, beside their
+// plain values.
 
 #ifndef TFMT_INTEROP_ONEDNN_SUPPORT_H_
 #define TFMT_INTEROP_ONEDNN_SUPPORT_H_

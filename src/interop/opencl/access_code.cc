@@ -12,7 +12,7 @@ namespace {
 // For each element of a vector, the lanes that have its offset.
 using LanesByElement = std::vector<std::vector<size_t>>;
 
-void ForEachVector(KernelBody& body, const ArrayCode& array, const Offsets& offsets,
+void ForEachVector(KernelBody& body, const ArrayCode& array, const LaneOffsets& offsets,
                    absl::FunctionRef<void(const dialect::VectorAt&, const LanesByElement&)> visit) {
   // Offsets that differ only by constants, by those constants.
   std::map<std::string, std::map<int64_t, std::vector<size_t>>> families;
@@ -80,7 +80,7 @@ Code ReadFromImage(KernelBody& body, const KernelOperand& image, const std::stri
 }
 
 void WriteToImage(KernelBody& body, const KernelOperand& image, const std::string& name,
-                  const Offsets& offsets, absl::Span<const std::string> values) {
+                  const LaneOffsets& offsets, absl::Span<const std::string> values) {
   const std::string_view type = PixelType(image);
   for (size_t first = 0; first < offsets.size(); first += 4) {
     const PixelPlace at = PixelAt(body, image, offsets[first]);
@@ -96,7 +96,7 @@ ArrayCode BufferOf(const KernelOperand& operand, const std::string& name) {
           operand.addressing.aligned};
 }
 
-Offsets WithoutRowGaps(KernelBody& body, const Addressing& place, Offsets offsets) {
+LaneOffsets WithoutRowGaps(KernelBody& body, const Addressing& place, LaneOffsets offsets) {
   for (size_t i = 0; i < offsets.size() && place.pitch != place.row; ++i) {
     const auto [y, x] = Divide(body, offsets[i], place.pitch);
     offsets[i] = y * place.row + x;
@@ -105,7 +105,7 @@ Offsets WithoutRowGaps(KernelBody& body, const Addressing& place, Offsets offset
 }
 
 // Whether the 8 lanes from `first` on are the 4-bit elements of one word, in order.
-bool FillWord(const Offsets& offsets, size_t first) {
+bool FillWord(const LaneOffsets& offsets, size_t first) {
   if (first + 8 > offsets.size() || !offsets[first].IsMultipleOf(8)) return false;
   for (int i = 1; i < 8; ++i) {
     if (offsets[first + i].Text() != (offsets[first] + i).Text()) return false;
@@ -113,7 +113,7 @@ bool FillWord(const Offsets& offsets, size_t first) {
   return true;
 }
 
-void WriteNibbles(KernelBody& body, const std::string& name, const Offsets& offsets,
+void WriteNibbles(KernelBody& body, const std::string& name, const LaneOffsets& offsets,
                   const std::vector<std::string>& values) {
   for (size_t lane = 0; lane < offsets.size();) {
     const auto [number, nibble] = Divide(body, offsets[lane], 8);
@@ -134,7 +134,7 @@ void WriteNibbles(KernelBody& body, const std::string& name, const Offsets& offs
 
 }  // namespace
 
-std::vector<std::string> ArrayCode::Load(KernelBody& body, const Offsets& offsets) const {
+std::vector<std::string> ArrayCode::Load(KernelBody& body, const LaneOffsets& offsets) const {
   std::vector<std::string> values(offsets.size());
   ForEachVector(body, *this, offsets, [&](const dialect::VectorAt& at, const LanesByElement& all) {
     const std::string vector = body.Let(dialect::VectorType(LoadedType(type), at.lanes), at.Load());
@@ -145,7 +145,7 @@ std::vector<std::string> ArrayCode::Load(KernelBody& body, const Offsets& offset
   return values;
 }
 
-void ArrayCode::Store(KernelBody& body, const Offsets& offsets,
+void ArrayCode::Store(KernelBody& body, const LaneOffsets& offsets,
                       const std::vector<std::string>& values) const {
   ForEachVector(body, *this, offsets, [&](const dialect::VectorAt& at, const LanesByElement& all) {
     std::vector<std::string> own;
@@ -172,7 +172,7 @@ void DeclareDestination(KernelBody& body, const KernelOperand& operand, const st
 }
 
 std::vector<Code> ReadElements(KernelBody& body, const KernelOperand& operand,
-                               const std::string& name, const Offsets& offsets) {
+                               const std::string& name, const LaneOffsets& offsets) {
   std::vector<Code> values;
   if (operand.is_image()) {
     for (const Index& offset : offsets)
@@ -180,7 +180,7 @@ std::vector<Code> ReadElements(KernelBody& body, const KernelOperand& operand,
     return values;
   }
   const int per_byte = BitWidth(operand.dtype) < 8 ? 2 : 1;
-  Offsets places = WithoutRowGaps(body, operand.addressing, offsets);
+  LaneOffsets places = WithoutRowGaps(body, operand.addressing, offsets);
   std::vector<std::string> shifts;
   for (Index& place : places) {
     const auto [byte, nibble] = Divide(body, place, per_byte);
@@ -197,7 +197,7 @@ std::vector<Code> ReadElements(KernelBody& body, const KernelOperand& operand,
 }
 
 void WriteElements(KernelBody& body, const KernelOperand& operand, const std::string& name,
-                   const Offsets& offsets, const std::vector<std::string>& values) {
+                   const LaneOffsets& offsets, const std::vector<std::string>& values) {
   if (operand.is_image()) {
     WriteToImage(body, operand, name, offsets, values);
   } else if (BitWidth(operand.dtype) < 8) {

@@ -9,12 +9,12 @@
 
 namespace tfmt::opencl {
 
-using Offsets = std::vector<Index>;  // One for each lane.
+using LaneOffsets = std::vector<Index>;  // One for each lane.
 
 // An array of `type` in a kernel. Lanes whose offsets follow each other share one access.
 struct ArrayCode {
-  std::vector<std::string> Load(KernelBody& body, const Offsets& offsets) const;
-  void Store(KernelBody& body, const Offsets& offsets,
+  std::vector<std::string> Load(KernelBody& body, const LaneOffsets& offsets) const;
+  void Store(KernelBody& body, const LaneOffsets& offsets,
              const std::vector<std::string>& values) const;
 
   std::string name;
@@ -29,11 +29,11 @@ void DeclareDestination(KernelBody& body, const KernelOperand& operand, const st
 
 // The values at `offsets`. The operand is not encoded.
 std::vector<Code> ReadElements(KernelBody& body, const KernelOperand& operand,
-                               const std::string& name, const Offsets& offsets);
+                               const std::string& name, const LaneOffsets& offsets);
 
 // Writes `values`, which come from ToStored. An image takes whole pixels, in order.
 void WriteElements(KernelBody& body, const KernelOperand& operand, const std::string& name,
-                   const Offsets& offsets, const std::vector<std::string>& values);
+                   const LaneOffsets& offsets, const std::vector<std::string>& values);
 
 // What WriteElements takes for `value`, and its C type.
 std::string ToStored(const KernelOperand& operand, const Code& value);

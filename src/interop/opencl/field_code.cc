@@ -57,7 +57,7 @@ Index FieldReader::ByteOffset(int tile, const ValuePlace& place, const Index& by
 std::vector<std::string> FieldReader::PartBits(int tile, const Encoding::Part& part,
                                                const ValuePlaces& places) {
   const Extents size = encoding_.tiles[tile].size;
-  Offsets offsets;
+  LaneOffsets offsets;
   std::vector<Index> shifts;
   for (const ValuePlace& place : places) {
     const Index bit = BitAlong(body_, part.rows, InTiles(place.row, size.rows).remainder) +
@@ -115,7 +115,7 @@ std::vector<std::string> FieldReader::Operand(const Encoding::Node& node,
   std::vector<uint32_t> words(table.values.size());
   std::ranges::transform(table.values, words.begin(), std::bit_cast<uint32_t, float>);
   const int64_t start = body_.AddConstants(words);
-  Offsets entries;
+  LaneOffsets entries;
   for (size_t lane = 0; lane < places.size(); ++lane) {
     entries.push_back(Index::Variable(values[lane], (1 << field.bits) - 1) * table.width + start +
                       Divide(body_, places[lane].column, table.width).remainder);
@@ -145,7 +145,7 @@ std::vector<std::string> FieldReader::TermValues(int term, const ValuePlaces& pl
   return stack.back();
 }
 
-std::vector<Code> FieldReader::Values(const Offsets& indices) {
+std::vector<Code> FieldReader::Values(const LaneOffsets& indices) {
   ValuePlaces places;
   for (const Index& index : indices) {
     const auto [rows, column] = Divide(body_, index, placement_.size.columns);

@@ -26,7 +26,7 @@ class FieldReader {
   Index ByteOffset(int tile, const ValuePlace& place, const Index& byte);
 
   // The f32 values at these row-major indices. A column whose group does not exist gives NaN.
-  std::vector<Code> Values(const Offsets& indices);
+  std::vector<Code> Values(const LaneOffsets& indices);
 
  private:
   // The bits of the number that `field` has for each value, as a uint.

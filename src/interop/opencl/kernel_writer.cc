@@ -23,7 +23,7 @@ void KeepBits(DevicePass& pass) {
 
 class KernelWriter {
  public:
-  KernelWriter(const DevicePass& pass, const TilePlan& plan)
+  KernelWriter(const DevicePass& pass, const KernelPlan& plan)
       : pass_(pass), plan_(plan), shape_(pass.operands[0].map.shape), body_(plan.items) {}
 
   KernelSource Write() && {
@@ -34,9 +34,10 @@ class KernelWriter {
     for (size_t i = 1; i < pass_.operands.size(); ++i) {
       if (plan_.stagings[i]) Stage(i);
     }
-    if (plan_.items > 1 && std::ranges::any_of(plan_.stagings, &std::optional<Staging>::has_value))
+    if (plan_.items > 1 &&
+        std::ranges::any_of(plan_.stagings, &std::optional<LocalCopy>::has_value))
       body_.AddLine(dialect::kBarrier);
-    Sweep{plan_.walk, origin_, shape_, pass_.extents}.Write(
+    TileVisitor{plan_.walk, origin_, shape_, pass_.extents}.Write(
         body_, [&](const Lanes& lanes) { ComputeAndStore(lanes); });
     return std::move(body_).Finish(groups);
   }
@@ -64,31 +65,32 @@ class KernelWriter {
     }
   }
 
-  Offsets OffsetsOf(const IndexMap& map, DimSpan counts, const Lanes& lanes,
-                    Position Lane::*position) {
-    Offsets offsets;
+  LaneOffsets OffsetsOf(const IndexMap& map, DimSpan counts, const Lanes& lanes,
+                        Position Lane::*position) {
+    LaneOffsets offsets;
     for (const Lane& lane : lanes) offsets.push_back(OffsetAt(body_, map, counts, lane.*position));
     return offsets;
   }
 
-  Offsets LocalOffsets(size_t i, const Lanes& lanes) {
+  LaneOffsets LocalOffsets(size_t i, const Lanes& lanes) {
     return OffsetsOf(plan_.stagings[i]->array, plan_.tile, lanes, &Lane::in_tile);
   }
 
   std::vector<Code> ReadGlobal(size_t i, const Lanes& lanes) {
     const KernelOperand& operand = pass_.operands[i];
-    const Offsets offsets = OffsetsOf(operand.map, shape_, lanes, &Lane::in_tensor);
+    const LaneOffsets offsets = OffsetsOf(operand.map, shape_, lanes, &Lane::in_tensor);
     return operand.map.placement != nullptr
                ? FieldReader(body_, operand, OperandName(i)).Values(offsets)
                : ReadElements(body_, operand, OperandName(i), offsets);
   }
 
   void Stage(size_t i) {
-    Sweep{plan_.stagings[i]->walk, origin_, shape_, shape_}.Write(body_, [&](const Lanes& lanes) {
-      std::vector<std::string> values;
-      for (const Code& value : ReadGlobal(i, lanes)) values.push_back(value.text);
-      LocalArray(i).Store(body_, LocalOffsets(i, lanes), values);
-    });
+    TileVisitor{plan_.stagings[i]->walk, origin_, shape_, shape_}.Write(
+        body_, [&](const Lanes& lanes) {
+          std::vector<std::string> values;
+          for (const Code& value : ReadGlobal(i, lanes)) values.push_back(value.text);
+          LocalArray(i).Store(body_, LocalOffsets(i, lanes), values);
+        });
   }
 
   std::vector<Code> Read(size_t i, const Lanes& lanes) {
@@ -139,7 +141,7 @@ class KernelWriter {
   }
 
   const DevicePass& pass_;
-  const TilePlan& plan_;
+  const KernelPlan& plan_;
   DimSpan shape_;
   KernelBody body_;
   Position origin_;  // Of the group's tile.
@@ -164,7 +166,7 @@ KernelSource WriteKernel(DevicePass pass, const DeviceTuning& tuning) {
   // Each lane repeats the program, and a long one gains little from wide loads.
   constexpr size_t kLongProgram = 12;
   const int64_t most_lanes = pass.program.values().size() > kLongProgram ? 4 : dialect::kMostLanes;
-  const TilePlan plan = PlanTiles(pass.operands, pass.extents, tuning, most_lanes);
+  const KernelPlan plan = PlanTiles(pass.operands, pass.extents, tuning, most_lanes);
   return KernelWriter(pass, plan).Write();
 }
 

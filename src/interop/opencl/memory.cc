@@ -177,7 +177,7 @@ absl::StatusOr<Tensor> AdoptMemory(const QueueState& state, MemoryHandle handle,
   memory->context = InfoOf<cl_context>(clGetMemObjectInfo, own, CL_MEM_CONTEXT);
   memory->device = state.device().name;
   if (memory->context != state.context())
-    return Invalid("the memory is not of this queue's context");
+    return Invalid("the memory does not belong to this queue's context");
   while (cl_mem parent =
              InfoOf<cl_mem>(clGetMemObjectInfo, memory->root, CL_MEM_ASSOCIATED_MEMOBJECT))
     memory->root = parent;
@@ -224,8 +224,9 @@ absl::StatusOr<Tensor> NewImageOver(const QueueState& state, const Tensor& tenso
       return absl::UnimplementedError(Cat(
           Printable(device.name), " cannot make an image over a buffer; reorder into an image"));
     if (image.row_pitch % (device.images.pitch_pixels * BitWidth(layout.dtype()) / 2) != 0) {
-      return Invalid("the row pitch of ", image.row_pitch, " bytes is no multiple of the device's ",
-                     device.images.pitch_pixels, " pixels");
+      return Invalid("the row pitch of ", image.row_pitch,
+                     " bytes is not a multiple of the device's ", device.images.pitch_pixels,
+                     " pixels");
     }
     if ((memory->flags & CL_MEM_WRITE_ONLY) != 0) access = CL_MEM_WRITE_ONLY;
     TFMT_ASSIGN_OR_RETURN(handle, NewImage(state, layout, access, nullptr, memory->handle.get()));

@@ -79,7 +79,7 @@ absl::StatusOr<Queue> Queue::Wrap(cl_command_queue queue,
   if (limits) {
     if (limits->pitch_pixels < 1 ||
         !std::has_single_bit(static_cast<uint64_t>(limits->pitch_pixels))) {
-      return Invalid("a pitch alignment is a power of two, not ", limits->pitch_pixels);
+      return Invalid("a pitch alignment must be a power of two, not ", limits->pitch_pixels);
     }
     const ImageLimits& own = device.images;
     device.images = {std::max(own.pitch_pixels, limits->pitch_pixels),

@@ -92,7 +92,7 @@ class RepackWriter {
     const std::string item =
         body_.Let("Index", Cat("(Index)", dialect::kGroup, " * ", tuning_.tile, " + item"));
     body_.AddLine(Cat("if (", item, " >= ", items, ") break;"));
-    Offsets offsets;
+    LaneOffsets offsets;
     std::vector<std::string> values;
     for (int64_t lane = 0; lane < lanes; ++lane) {
       const TileByte byte =
@@ -186,7 +186,7 @@ class RepackWriter {
     const ValuePlace unit = {byte.matrix, unit_row * unit_.rows, unit_column * unit_.columns};
     const Index entry = (row * tiles_.columns + column) * own_.bytes + byte.in_tile;
     const int64_t count = depth_ * WordsPerPiece();
-    Offsets places;
+    LaneOffsets places;
     for (int64_t i = 0; i < count; ++i) places.push_back(entry * count + i);
     const auto words = ArrayCode{"constants", dialect::kGlobal, "uint", true}.Load(body_, places);
     std::string value = "0";

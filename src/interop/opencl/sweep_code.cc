@@ -18,15 +18,15 @@ Position Moved(Position position, const Position& by) {
 // channels 0, 64 and 68.
 class CaseWriter {
  public:
-  CaseWriter(const Sweep& sweep, KernelBody& body, absl::FunctionRef<void(const Lanes&)> visit,
-             Position in_tile)
+  CaseWriter(const TileVisitor& sweep, KernelBody& body,
+             absl::FunctionRef<void(const Lanes&)> visit, Position in_tile)
       : sweep_(sweep), body_(body), visit_(visit), in_tile_(std::move(in_tile)) {}
 
   // `first` is the position of the item's first lane. Its case is known for the axes before `axis`.
   void Write(Position first, int axis) {
     if (axis == std::ssize(first)) return VisitLanes(first);
     int64_t box = 1;
-    for (const Loop& loop : sweep_.walk.lanes) box *= loop.axis == axis ? loop.size : 1;
+    for (const TileLoop& loop : sweep_.walk.lanes) box *= loop.axis == axis ? loop.size : 1;
     std::set<int64_t> ends;
     for (const int64_t edge : {sweep_.shape[axis], sweep_.extents[axis]})
       ends.insert({edge / box * box, RoundUp(edge, box)});
@@ -58,7 +58,7 @@ class CaseWriter {
     visit_(lanes);
   }
 
-  const Sweep& sweep_;
+  const TileVisitor& sweep_;
   KernelBody& body_;
   absl::FunctionRef<void(const Lanes&)> visit_;
   Position in_tile_;
@@ -66,9 +66,9 @@ class CaseWriter {
 
 }  // namespace
 
-Position PositionAfter(KernelBody& body, const Loops& loops, size_t rank, Index step) {
+Position PositionAfter(KernelBody& body, const TileLoops& loops, size_t rank, Index step) {
   Position position(rank);
-  for (const Loop& loop : loops) {
+  for (const TileLoop& loop : loops) {
     const auto [left, own] = Divide(body, step, loop.size);
     position[loop.axis] = position[loop.axis] + own * loop.place;
     step = left;
@@ -76,7 +76,7 @@ Position PositionAfter(KernelBody& body, const Loops& loops, size_t rank, Index 
   return position;
 }
 
-void Sweep::Write(KernelBody& body, absl::FunctionRef<void(const Lanes&)> visit) const {
+void TileVisitor::Write(KernelBody& body, absl::FunctionRef<void(const Lanes&)> visit) const {
   const int64_t items = StepsOf(walk.items);
   body.OpenItemLoop(items);
   const Position in_tile =

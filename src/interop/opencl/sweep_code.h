@@ -17,9 +17,9 @@ struct Lane {
 using Lanes = std::vector<Lane>;
 
 // The position, among `rank` axes, that `loops` reach after `step` steps.
-Position PositionAfter(KernelBody& body, const Loops& loops, size_t rank, Index step);
+Position PositionAfter(KernelBody& body, const TileLoops& loops, size_t rank, Index step);
 
-struct Sweep {
+struct TileVisitor {
   // Calls `visit` to write the code for the lanes of one item, which are all below `extents`.
   // Items that lie across an edge or in padding get code of their own, from further calls.
   void Write(KernelBody& body, absl::FunctionRef<void(const Lanes&)> visit) const;

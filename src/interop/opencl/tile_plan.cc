@@ -96,8 +96,8 @@ int64_t HeldBytes(DType dtype) { return std::max(BitWidth(dtype) / 8, IsFloat(dt
 
 // The array is in the order of `walk`. Rows along `across`, the axis that is read first, are one
 // word longer than they need to be, so that neighbouring items read from different banks.
-Staging StagingOf(TileWalk walk, const Dims& tile, int across, DType dtype) {
-  Loops loops = walk.lanes;
+LocalCopy StagingOf(TileWalk walk, const Dims& tile, int across, DType dtype) {
+  TileLoops loops = walk.lanes;
   loops.insert(loops.end(), walk.items.begin(), walk.items.end());
   IndexMap array;
   array.shape = tile;
@@ -114,10 +114,10 @@ Staging StagingOf(TileWalk walk, const Dims& tile, int across, DType dtype) {
   return {std::move(walk), std::move(array), stride};
 }
 
-class TilePlanner {
+class KernelPlanner {
  public:
-  TilePlanner(const std::vector<KernelOperand>& operands, DimSpan extents,
-              const DeviceTuning& tuning, int64_t most_lanes)
+  KernelPlanner(const std::vector<KernelOperand>& operands, DimSpan extents,
+                const DeviceTuning& tuning, int64_t most_lanes)
       : operands_(operands), extents_(extents), tuning_(tuning), most_lanes_(most_lanes) {
     orders_.push_back(OrderOf(operands[0].map, extents));
     if (operands[0].is_image())
@@ -132,10 +132,10 @@ class TilePlanner {
   }
 
   // Tries smaller tiles until the arrays fit in local memory. The last try has no arrays.
-  TilePlan Plan() const {
+  KernelPlan Plan() const {
     for (int64_t shrink = 1;; shrink *= 2) {
       const int64_t stretch = tuning_.stretch / shrink;
-      TilePlan plan = WithTile(Tile(stretch, shrink), stretch >= 4);
+      KernelPlan plan = WithTile(Tile(stretch, shrink), stretch >= 4);
       int64_t bytes = 0;
       for (size_t i = 0; i < operands_.size(); ++i) {
         if (plan.stagings[i]) bytes += plan.stagings[i]->array_size * HeldBytes(operands_[i].dtype);
@@ -181,8 +181,8 @@ class TilePlanner {
     return tile;
   }
 
-  TilePlan WithTile(const Dims& tile, bool stage) const {
-    TilePlan plan = {tile, {}, WalkOf(orders_[0], tile, Lanes(0)), {}, 1};
+  KernelPlan WithTile(const Dims& tile, bool stage) const {
+    KernelPlan plan = {tile, {}, WalkOf(orders_[0], tile, Lanes(0)), {}, 1};
     Dims placed = tile;
     for (const Widening& step : orders_[0]) {
       if (step.end <= tile[step.axis] || placed[step.axis] >= extents_[step.axis]) continue;
@@ -233,15 +233,15 @@ DeviceTuning DeviceTuning::For(cl_device_id device) {
           .local_bytes = std::min<int64_t>(local, 16 << 10)};
 }
 
-int64_t StepsOf(const Loops& loops) {
+int64_t StepsOf(const TileLoops& loops) {
   int64_t steps = 1;
-  for (const Loop& loop : loops) steps *= loop.size;
+  for (const TileLoop& loop : loops) steps *= loop.size;
   return steps;
 }
 
-TilePlan PlanTiles(const std::vector<KernelOperand>& operands, DimSpan extents,
-                   const DeviceTuning& tuning, int64_t most_lanes) {
-  return TilePlanner(operands, extents, tuning, most_lanes).Plan();
+KernelPlan PlanTiles(const std::vector<KernelOperand>& operands, DimSpan extents,
+                     const DeviceTuning& tuning, int64_t most_lanes) {
+  return KernelPlanner(operands, extents, tuning, most_lanes).Plan();
 }
 
 }  // namespace tfmt::opencl

@@ -25,40 +25,40 @@ struct DeviceTuning {
 };
 
 // `size` steps of `place` indices along `axis`.
-struct Loop {
+struct TileLoop {
   int axis;
   int64_t place;
   int64_t size;
 };
-using Loops = std::vector<Loop>;  // Inner to outer.
+using TileLoops = std::vector<TileLoop>;  // Inner to outer.
 
-int64_t StepsOf(const Loops& loops);
+int64_t StepsOf(const TileLoops& loops);
 
 // The elements of a tile in the order of one operand's memory.
 struct TileWalk {
-  Loops lanes;  // Within one work-item.
-  Loops items;
+  TileLoops lanes;  // Within one work-item.
+  TileLoops items;
 };
 
 // An input that is read in its own order, into an array in local memory.
-struct Staging {
+struct LocalCopy {
   TileWalk walk;
   IndexMap array;  // From a position in the tile.
   int64_t array_size;
 };
 
-struct TilePlan {
+struct KernelPlan {
   Dims tile;
-  Loops tiles;  // One step for each work-group.
+  TileLoops tiles;  // One step for each work-group.
   TileWalk walk;
-  std::vector<std::optional<Staging>> stagings;  // One for each operand.
+  std::vector<std::optional<LocalCopy>> stagings;  // One for each operand.
   int64_t items;
 };
 
 // The first operand is the destination. If it is an image, it has a PixelAxis, and each item gets
 // whole pixels. An item has at most `most_lanes`, which is a power of two and 4 or more.
-TilePlan PlanTiles(const std::vector<KernelOperand>& operands, DimSpan extents,
-                   const DeviceTuning& tuning, int64_t most_lanes);
+KernelPlan PlanTiles(const std::vector<KernelOperand>& operands, DimSpan extents,
+                     const DeviceTuning& tuning, int64_t most_lanes);
 
 }  // namespace tfmt::opencl
 

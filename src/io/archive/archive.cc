@@ -35,7 +35,8 @@ absl::StatusOr<Archive> Archive::Open(const std::string& path, const OpenOptions
 absl::StatusOr<Archive> Archive::FromBytes(const Storage& bytes, const OpenOptions& options) {
   TFMT_RETURN_IF_ERROR(CheckHost(bytes));
   if (bytes.size_bytes < 0 || (bytes.data == nullptr && bytes.size_bytes > 0)) {
-    return Invalid("a file cannot have ", bytes.size_bytes, " bytes at this address");
+    return Invalid("the buffer has a negative size or a null pointer; its size is ",
+                   bytes.size_bytes);
   }
   return Impl::Open(Source::InMemory(bytes), "", options);
 }
@@ -124,7 +125,7 @@ absl::StatusOr<SequenceBatch> Archive::GetSequences(std::string_view name) const
   TFMT_ASSIGN_OR_RETURN(const Tensor data, Get(name));
   return impl_->With(name, [&](const Impl::Entry& entry) -> absl::StatusOr<SequenceBatch> {
     const std::optional<Catalog::Sequences>& stored = entry.attributes().sequences;
-    if (!stored) return Invalid("it is no batch of sequences");
+    if (!stored) return Invalid("it is not a batch of sequences; use Get()");
     return SequenceBatch{data, stored->order, stored->lengths, stored->beams,
                          stored->padding_value};
   });
@@ -133,7 +134,7 @@ absl::StatusOr<SequenceBatch> Archive::GetSequences(std::string_view name) const
 absl::StatusOr<std::pair<TensorSet, Storage>> Archive::GetSet(std::string_view name) const {
   return impl_->With(
       name, [&](const Impl::Entry& entry) -> absl::StatusOr<std::pair<TensorSet, Storage>> {
-        if (!entry.attributes().set) return Invalid("it is no set of tensors");
+        if (!entry.attributes().set) return Invalid("it is not a set of tensors; use Get()");
         TFMT_ASSIGN_OR_RETURN(const Storage bytes,
                               impl_->payloads().Read(entry.variants[0].payload, Impl::Use::kLend));
         return std::pair(*entry.attributes().set, bytes);

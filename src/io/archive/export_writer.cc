@@ -32,8 +32,8 @@ class ExportWriter final : public FileWriter {
         Layout held, Within(Cat("tensor ", Quoted(name)), ExportedLayout(target_.type, asked)));
     for (const Layout& layout : as.layouts) {
       if (layout.SameStructure(held)) continue;
-      return OnlyInTfmt(
-          Cat("tensor ", Quoted(name), " as ", layout.ToString(), "; the others are row-major"));
+      return OnlyInTfmt(Cat("tensor ", Quoted(name), " as ", layout.ToString(),
+                            "; other types of file are row-major"));
     }
     return Hold(
         {std::string(name), std::move(held), {}, {}, !same_dtype && IsFloat(tensor.dtype())},

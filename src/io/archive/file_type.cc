@@ -82,7 +82,7 @@ absl::Status NameForeignFile(std::string_view start, const std::string& path) {
           std::string_view::npos) {
     return Damaged("the file has only ", start.size(), " bytes; it may be cut off");
   }
-  return Invalid("this is no .tfmt, safetensors, GGUF, npy or npz file; it starts with ",
+  return Invalid("this is not a .tfmt, safetensors, GGUF, npy or npz file; it starts with ",
                  Quoted(start.substr(0, 24)));
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "io/catalog.h"
+#include "tfmt/internal/files.h"
 
 namespace tfmt {
 

@@ -50,6 +50,15 @@ absl::Status ForEachInParallel(int64_t count, int64_t bytes,
   return first;
 }
 
+// "offset 64", or "offset 64 of the shard 'NAME'" if there are shards.
+std::string PlaceText(const std::vector<Source::File>& shards, int64_t offset) {
+  for (const Source::File& shard : shards) {
+    if (offset < shard.size) return Cat("offset ", offset, " of the shard ", Quoted(shard.path));
+    offset -= shard.size;
+  }
+  return Cat("offset ", offset);
+}
+
 }  // namespace
 
 int64_t PayloadReader::ChunkBytes() const {
@@ -69,8 +78,8 @@ absl::Status PayloadReader::FillChunk(const Catalog::Payload& payload, int64_t c
   // Bytes that are read again are checked again.
   verified_[number] = whole && source.mapped();
   if (whole) return absl::OkStatus();
-  return Damaged("it is damaged: the checksum of the ", length, " bytes at offset ", offset,
-                 " does not match");
+  return Damaged("it is damaged: the checksum of the ", length, " bytes at ",
+                 PlaceText(catalog_.shards, offset), " does not match");
 }
 
 absl::Status PayloadReader::FillChunks(size_t payload, const std::vector<int64_t>& chunks,

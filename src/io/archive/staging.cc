@@ -2,6 +2,7 @@
 
 #include "core/status.h"
 #include "io/tfmt/tfmt_file.h"
+#include "tfmt/internal/files.h"
 
 namespace tfmt {
 

@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "formats/encoded/kinds.h"
 #include "io/file_limits.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/gguf/gguf.h"
@@ -42,8 +43,8 @@ absl::StatusOr<Layout> ExportedLayout(FileType type, const Layout& layout) {
     return Invalid("this type of file cannot hold ", format->name(),
                    "; decode it (--dtype f32), or write a .tfmt file, a .gguf file or a folder/");
   } else if (format = GgmlFormatOf(*format); !format) {
-    return Invalid("GGUF has no type for ", layout.format().name(),
-                   "; convert it to one of ggml's (--format q4_0), decode it (--dtype f16), or ",
+    return Invalid("GGUF has no type for ", UnambiguousName(layout.format()),
+                   "; convert it to one of ggml's (--format q4_0), decode it (--dtype f32), or ",
                    "write a .tfmt file");
   }
   return Layout::Create(DType::kF32, layout.shape(), *format);

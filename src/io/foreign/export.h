@@ -1,4 +1,12 @@
-// Writing the types of file that hold each tensor in one layout of their own choice.
+// Writing the types of file that hold each tensor in one layout of their own choice: safetensors,
+// npy, npz, GGUF and model folders. Their readers only fill in a Catalog, which io/catalog.h
+// explains.
+//
+// Such a file starts with a header that gives every tensor's size, so writing takes two rounds.
+// Take an f32 tensor of shape (2, 17, 5, 3) in nChw16c that goes to safetensors. First
+// ExportedLayout says that it will be row-major, so the header can give it 2,040 bytes before any
+// value is read. When its turn comes, `load` returns the tensor, which is reordered and written a
+// few megabytes at a time.
 
 #ifndef TFMT_IO_FOREIGN_EXPORT_H_
 #define TFMT_IO_FOREIGN_EXPORT_H_

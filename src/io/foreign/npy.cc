@@ -188,7 +188,7 @@ absl::StatusOr<NpyHeader> ReadNpyHeader(
     return read(bytes);
   };
   TFMT_ASSIGN_OR_RETURN(const std::string start, next(kNpyMagic.size() + 2));
-  if (!start.starts_with(kNpyMagic)) return Invalid("this is no npy file");
+  if (!start.starts_with(kNpyMagic)) return Invalid("this is not an npy file");
   const int version = static_cast<uint8_t>(start[kNpyMagic.size()]);
   if (version < 1 || version > 3) {
     return absl::UnimplementedError(Cat("this is npy version ", version, "; tfmt reads 1 to 3"));

@@ -103,7 +103,7 @@ absl::StatusOr<JsonTensor> ReadJsonTensor(std::string_view name, simdjson::dom::
   if (known == kSafetensorsTypes.end()) {
     TFMT_RETURN_IF_ERROR(CheckNameLength(type.size()));
     if (offsets.size() != 2 || offsets[1] < offsets[0])
-      return Invalid("its data_offsets are no range");
+      return Invalid("its data_offsets are not a start and an end");
     TFMT_ASSIGN_OR_RETURN(Layout bytes, Layout::Create(DType::kU8, {offsets[1] - offsets[0]}));
     return JsonTensor{std::string(name), std::make_shared<Layout>(std::move(bytes)), offsets[0],
                       offsets[1], UnknownArray{FileType::kSafetensors, std::string(type), shape}};

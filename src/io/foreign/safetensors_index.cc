@@ -29,7 +29,7 @@ absl::StatusOr<WeightMap> ParseWeightMap(std::string_view json) {
   }
   simdjson::dom::object map;
   if (root["weight_map"].get(map) != simdjson::SUCCESS) {
-    return Invalid("this is JSON, but no index of safetensors files: it has no 'weight_map'");
+    return Invalid("this is JSON, but not an index of safetensors files: it has no 'weight_map'");
   }
   WeightMap files;
   for (const auto [name, value] : map) {
@@ -48,7 +48,8 @@ absl::StatusOr<Catalog> ReadPart(const std::string& path, Source::Access access,
                                  CatalogReader read) {
   TFMT_ASSIGN_OR_RETURN(const std::shared_ptr<const Source> file, Source::Open({{path}}, access));
   TFMT_ASSIGN_OR_RETURN(Catalog part, Within(Quoted(path), read(file)));
-  if (part.type != FileType::kSafetensors) return Invalid(Quoted(path), " is no safetensors file");
+  if (part.type != FileType::kSafetensors)
+    return Invalid(Quoted(path), " is not a safetensors file");
   const std::unordered_set<std::string_view> present(part.names.begin(), part.names.end());
   for (const std::string_view name : expected) {
     if (!present.contains(name)) return Damaged(Quoted(path), " lacks its tensor ", Quoted(name));

@@ -43,7 +43,9 @@ class IndexDecoder {
   // An index could name one long string or list many times, to take far more memory than it has.
   absl::Status Spend(uint64_t bytes) {
     budget_ -= static_cast<int64_t>(bytes);
-    return budget_ >= 0 ? absl::OkStatus() : Damaged("the index holds more than it has room for");
+    return budget_ >= 0
+               ? absl::OkStatus()
+               : Damaged("the index refers to more data than an index of its size can hold");
   }
 
   absl::StatusOr<std::string> ReadName(const flatbuffers::String& name) {

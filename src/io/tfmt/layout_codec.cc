@@ -161,9 +161,9 @@ absl::StatusOr<Layout> NameLayout(const fbs::Layout& table, const IndexMap& map)
       own.digits == map.digits && own.offset == map.offset) {
     return layout;
   }
-  return absl::FailedPreconditionError(Cat(
-      "format ", Quoted(format->name()),
-      " places elements otherwise than when this was written; use that version of its plug-in"));
+  return absl::FailedPreconditionError(Cat("format ", Quoted(format->name()),
+                                           " no longer places elements as it did when this file "
+                                           "was written; use that version of its plug-in"));
 }
 
 }  // namespace

@@ -33,6 +33,9 @@ std::optional<TypedMetadata> ToTypedMetadata(nb::handle pairs);
 // The buffer protocol, which a class must have from the start.
 const PyType_Slot* BufferSlots();
 
+// Registers `kind` and returns its format. It warns if the name hides a built-in encoding.
+Format Register(const FormatKind& kind);
+
 // Without a format, the tensor keeps its own where that can hold the result.
 Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> dtype);
 

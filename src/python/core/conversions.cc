@@ -4,6 +4,7 @@
 
 #include "python/core/bindings.h"
 #include "python/long_call.h"
+#include "tfmt/internal/converted_archive.h"
 
 namespace tfmt::python {
 namespace {

@@ -16,8 +16,7 @@ Format RegisterEncoding(const std::string& name, const std::string& description,
                         const std::string& summary) {
   const FormatKind kind = EncodedKind(name, summary, description);
   Unwrap(kind.factory({}).status());
-  Unwrap(RegisterFormatKind(kind));
-  return Unwrap(ParseFormat(name));
+  return Register(kind);
 }
 
 nb::object InfoOf(const Format& format) {

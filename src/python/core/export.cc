@@ -1,6 +1,8 @@
 // Handing a tensor's memory to other libraries: the buffer protocol, __array__ and DLPack.
 
 #include "python/core/bindings.h"
+#include "tfmt/internal/dlpack.h"
+#include "tfmt/internal/plain.h"
 
 namespace tfmt::python {
 namespace {
@@ -16,7 +18,9 @@ const char* StructCode(DType dtype) {
 int RefuseBuffer(Py_buffer* view, const Tensor& tensor, std::string_view why) {
   view->obj = nullptr;
   PyErr_SetString(PyExc_BufferError,
-                  Printable(Cat(tensor.layout().ToString(), " is no such buffer: ", why)).c_str());
+                  Printable(Cat(tensor.layout().ToString(),
+                                " cannot be given as the buffer that was asked for: ", why))
+                      .c_str());
   return -1;
 }
 

@@ -1,5 +1,7 @@
 // Archives. tfmt/_files.py gives them their Python form.
 
+#include "tfmt/internal/files.h"
+
 #include <mutex>
 
 #include "python/core/bindings.h"

@@ -1,6 +1,8 @@
 // DType, Format and Layout.
 
 #include "python/core/bindings.h"
+#include "tfmt/internal/drawing.h"
+#include "tfmt/internal/registry.h"
 
 namespace tfmt::python {
 namespace {
@@ -51,8 +53,9 @@ DigitRule ToDigitRule(nb::handle digit) {
   const nb::tuple parts =
       PySequence_Check(digit.ptr()) != 0 ? nb::tuple(digit) : nb::make_tuple(digit);
   if (parts.empty() || parts.size() > 3) {
-    Raise(PyExc_ValueError, Cat("a digit is an axis, (axis, size) or (axis, size, alignment), not ",
-                                nb::repr(digit).c_str()));
+    Raise(PyExc_ValueError,
+          Cat("a digit must be an axis, (axis, size) or (axis, size, alignment), not ",
+              nb::repr(digit).c_str()));
   }
   DigitRule rule = {.axis = ToAxis(ToInteger(parts[0]))};
   if (parts.size() > 1 && !parts[1].is_none()) rule.size = ToInteger(parts[1]);
@@ -63,8 +66,7 @@ DigitRule ToDigitRule(nb::handle digit) {
 Format RegisterFormat(const std::string& name, nb::handle digits, const std::string& summary) {
   std::vector<DigitRule> rules;
   for (const nb::handle digit : digits) rules.push_back(ToDigitRule(digit));
-  Unwrap(RegisterFormatKind(Unwrap(DigitKind(name, summary, std::move(rules)))));
-  return Unwrap(ParseFormat(name));
+  return Register(Unwrap(DigitKind(name, summary, std::move(rules))));
 }
 
 void BindFormat(Module& module) {
@@ -135,6 +137,14 @@ nb::bytes Serialized(const Layout& layout) {
 }
 
 }  // namespace
+
+Format Register(const FormatKind& kind) {
+  if (HidesBuiltInEncoding(kind.name)) {
+    Warn({Cat("the name ", Quoted(kind.name), " now hides the built-in encoding of that name")});
+  }
+  Unwrap(RegisterFormatKind(kind));
+  return Unwrap(ParseFormat(kind.name));
+}
 
 void BindLayouts(Module& module) {
   BindDType(module);

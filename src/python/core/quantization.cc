@@ -15,7 +15,7 @@ QuantizeOptions OptionsOf(std::optional<int> axis, std::optional<int64_t> group_
     options.scale = ScaleRule::kPowerOfTwo;
   } else if (scale != "symmetric") {
     Raise(PyExc_ValueError,
-          Cat("scale is 'symmetric', 'asymmetric' or 'power_of_two', not ", Quoted(scale)));
+          Cat("scale must be 'symmetric', 'asymmetric' or 'power_of_two', not ", Quoted(scale)));
   }
   return options;
 }

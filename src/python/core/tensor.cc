@@ -2,13 +2,15 @@
 
 #include "python/core/bindings.h"
 #include "tfmt/encoding.h"
+#include "tfmt/internal/converted_archive.h"
 
 namespace tfmt::python {
 namespace {
 
 Tensor InLayout(const Tensor& tensor, nb::handle format, std::optional<DType> dtype) {
   if (const Layout* layout = Held<Layout>(format)) {
-    if (dtype) Raise(PyExc_TypeError, "a Layout has its own dtype");
+    if (dtype)
+      Raise(PyExc_TypeError, "a Layout already has a dtype, so leave out the dtype argument");
     return Unlocked([&] { return To(tensor, *layout); });
   }
   const bool same = !dtype || (*dtype == tensor.dtype() && !tensor.layout().is_encoded());
@@ -99,7 +101,7 @@ Tensor FromDLPackAsAsked(nb::handle object, nb::handle device, std::optional<boo
   const nb::dict requests;
   if (!device.is_none()) {
     if (std::string_view(nb::str(device).c_str()) != "cpu")
-      Raise(PyExc_ValueError, "the only device is 'cpu'");
+      Raise(PyExc_ValueError, "device must be 'cpu'");
     requests["dl_device"] = nb::make_tuple(kCpuDevice, 0);
   }
   if (copy == false) requests["copy"] = false;

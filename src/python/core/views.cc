@@ -102,7 +102,7 @@ Tensor Squeezed(Tensor tensor, nb::handle axis) {
 
 Tensor Reshaped(const Tensor& tensor, const nb::args& shape, std::string_view order,
                 std::optional<bool> copy) {
-  if (order != "C" && order != "F") Raise(PyExc_ValueError, "reshape: the order is 'C' or 'F'");
+  if (order != "C" && order != "F") Raise(PyExc_ValueError, "reshape: order must be 'C' or 'F'");
   Dims extents = Spread(shape);
   if (order == "F") std::reverse(extents.begin(), extents.end());
   Tensor source = order == "F" ? Reversed(tensor) : tensor;

@@ -53,7 +53,8 @@ ValueId IdIn(const Graph& graph, const std::optional<ValueObject>& given) {
   if (!given) return graph::kNoValue;
   if (given->id >= std::ssize(graph.values()) || graph.value(given->id).name != given->value.name ||
       graph.value(given->id).layout != given->value.layout) {
-    Raise(PyExc_ValueError, Cat("the value ", Quoted(given->value.name), " is of another graph"));
+    Raise(PyExc_ValueError,
+          Cat("the value ", Quoted(given->value.name), " belongs to another graph"));
   }
   return given->id;
 }

@@ -716,7 +716,8 @@ def register_format(
 def register_encoding(name: str, description: str, summary: str = "") -> Format:
     """Defines a format of quantized blocks by its description, and returns it.
 
-    docs/encodings.md defines the text. A name can be registered once.
+    docs/encodings.md defines the text. A name can be registered once, and lasts until the process
+    ends. It warns if the name hides a built-in encoding.
     """
 
 def from_planes(planes: Mapping[str, _Operand], shape: _Shape, format: _Format) -> Tensor:

@@ -17,7 +17,7 @@ _CHECKSUMS = ("on_first_access", "at_open", "never")
 
 def checksum_mode(checksums: Checksums) -> int:
     if checksums not in _CHECKSUMS:
-        raise ValueError(f"checksums is one of {_CHECKSUMS}, not {checksums!r}")
+        raise ValueError(f"checksums must be one of {_CHECKSUMS}, not {checksums!r}")
     return _CHECKSUMS.index(checksums)
 
 

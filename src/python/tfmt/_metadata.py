@@ -55,6 +55,6 @@ def to_raw_pairs(metadata: Mapping[str, Any] | None) -> RawPairs | None:
         return None
     for key in metadata:
         if not isinstance(key, str):
-            raise TypeError(f"a key of metadata is a str, not {key!r}")
+            raise TypeError(f"a key of metadata must be a str, not {key!r}")
         key.encode()
     return [(key, _to_raw(key, value)) for key, value in metadata.items()]

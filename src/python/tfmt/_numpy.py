@@ -56,7 +56,7 @@ def dtype_name(dtype: Any) -> str:
         bits = int(dtype[1])
         raise TypeError(f"{dtype!r} may count bits or bytes; write 's{bits}' or 's{bits * 8}'")
     if isinstance(dtype, str) and "(" in dtype:
-        raise TypeError(f"{dtype!r} is no dtype; to choose scales, call tfmt.quantize")
+        raise TypeError(f"{dtype!r} is not a dtype; to choose scales, call tfmt.quantize")
     try:
         return str(np.dtype(dtype).name)
     except TypeError:

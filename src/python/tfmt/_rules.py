@@ -36,7 +36,7 @@ class Output(NamedTuple):
 
 def checked_text(text: Any, what: str = "a glob or a rule") -> str:
     if not isinstance(text, str):
-        raise TypeError(f"{what} is a str, not {text!r}")
+        raise TypeError(f"{what} must be a str, not {text!r}")
     text.encode()  # Raises for half a surrogate pair, and says where it is.
     return text
 
@@ -45,7 +45,7 @@ def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
     for key, value in (metadata or {}).items():
         if not isinstance(key, str) or not isinstance(value, str):
             raise TypeError(
-                f"metadata maps str to str, not {key!r} to {type(value).__name__}; "
+                f"metadata must map str to str, not {key!r} to {type(value).__name__}; "
                 "typed_metadata takes numbers and lists"
             )
         (key + value).encode()
@@ -54,7 +54,7 @@ def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
 
 def checked_size(shard_size: Any) -> int | None:
     if shard_size is not None and not hasattr(shard_size, "__index__"):
-        raise TypeError(f"shard_size is a whole number of bytes, not {shard_size!r}")
+        raise TypeError(f"shard_size must be a whole number of bytes, not {shard_size!r}")
     return None if shard_size is None else operator.index(shard_size)
 
 

@@ -65,7 +65,7 @@ def onednn_target(
     """oneDNN on this CPU, which is what a Model runs on."""
     known = ("fastest", "blocked", "channels_last")
     if activations not in known:
-        raise ValueError(f"activations is one of {known}, not {activations!r}")
+        raise ValueError(f"activations must be one of {known}, not {activations!r}")
     return BuiltIn(_graph.onednn_target(known.index(activations)), runs_models=True)
 
 

@@ -72,7 +72,7 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
         return [dataclasses.replace(plan, storage_data=i) for i, plan in enumerate(plans)]
 
     def write_data(self, plan: dcp.SavePlan, planner: dcp.SavePlanner) -> Future[list[WriteResult]]:
-        """Writes this rank's shard, which is no part of a checkpoint until `finish`."""
+        """Writes this rank's shard, which is not part of a checkpoint until `finish`."""
         # A planner may reuse the plan of an earlier save, so each rank names its part afresh,
         # and tells the coordinator through a last result.
         save_id = secrets.token_hex(16)

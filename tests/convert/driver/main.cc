@@ -3,6 +3,7 @@
 
 #include <iostream>
 
+#include "tfmt/internal/errors.h"
 #include "tfmt/onednn.h"
 #include "tfmt/tfmt.h"
 

@@ -38,7 +38,7 @@ std::set<int64_t> OffsetsOfLane(const TileWalk& walk, const IndexMap& map, int64
   KernelBody body(1);
   std::set<int64_t> offsets;
   for (int item = 0; item < 32; ++item) {
-    Loops loops = walk.lanes;
+    TileLoops loops = walk.lanes;
     loops.insert(loops.end(), walk.items.begin(), walk.items.end());
     const Position at = PositionAfter(body, loops, map.rank(), item * StepsOf(walk.lanes) + lane);
     offsets.insert(OffsetAt(body, map, map.shape, at).constant);
@@ -57,10 +57,10 @@ TEST(KernelWriter, WritesTheExampleOfItsHeader) {
 
   DevicePass pass = ReorderPass(from, to);
   MergeAxes(pass.operands, pass.extents);
-  const TilePlan plan = PlanTiles(pass.operands, pass.extents, GpuTuning(), 16);
+  const KernelPlan plan = PlanTiles(pass.operands, pass.extents, GpuTuning(), 16);
   EXPECT_EQ(plan.tile, (Dims{1, 32, 1, 32}));
   EXPECT_EQ(plan.items, 256);
-  const Staging staging = plan.stagings[1].value();
+  const LocalCopy staging = plan.stagings[1].value();
   for (const TileWalk& walk : {staging.walk, plan.walk}) {
     std::set<int64_t> banks;
     for (const int64_t offset : OffsetsOfLane(walk, staging.array, 1)) banks.insert(offset % 32);
@@ -75,7 +75,7 @@ TEST(KernelWriter, CoalescesReadsAndWrites) {
       const Dims shape = {32, 64, 8, 16};
       DevicePass pass = ReorderPass(L(kF32, shape, from), L(kF32, shape, to));
       MergeAxes(pass.operands, pass.extents);
-      const TilePlan plan = PlanTiles(pass.operands, pass.extents, GpuTuning(), 16);
+      const KernelPlan plan = PlanTiles(pass.operands, pass.extents, GpuTuning(), 16);
       for (int i = 0; i < 2; ++i) {
         const TileWalk& walk = plan.stagings[i] ? plan.stagings[i].value().walk : plan.walk;
         std::set<int64_t> lines;

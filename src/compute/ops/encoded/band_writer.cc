@@ -99,7 +99,7 @@ absl::StatusOr<Cells> BandWriter::Merge(int field, const Rect& region, const Cel
       return absl::FailedPreconditionError(
           Cat("in ", tiles_.format().name(), ", each ", ExtentsText(own.cell),
               " values share one number of field ", own.name,
-              may_set ? ", and these need different ones"
+              may_set ? ", but the values to write need different numbers"
                       : ", so the write would change their neighbours"));
     }
   }

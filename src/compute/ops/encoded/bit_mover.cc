@@ -66,16 +66,16 @@ std::vector<BitTerm> FewestTerms(std::vector<ChunkBit> bits,
 }  // namespace
 
 BitMover::BitMover(std::vector<int64_t> source_bytes, std::vector<int64_t> target_bytes,
-                   const std::vector<Link>& links)
+                   const std::vector<BitRoute>& links)
     : source_bytes_(std::move(source_bytes)), target_bytes_(std::move(target_bytes)) {
   for (const auto* sizes : {&source_bytes_, &target_bytes_}) {
     for (const int64_t bytes : *sizes) fused_ = std::max(fused_, CeilDiv(kChunkBytes, bytes));
   }
   std::vector<int64_t> fused_bytes = source_bytes_;
   for (int64_t& bytes : fused_bytes) bytes *= fused_;
-  std::vector<std::vector<const Link*>> link_to;
+  std::vector<std::vector<const BitRoute*>> link_to;
   for (const int64_t bytes : target_bytes_) link_to.emplace_back(8 * bytes);
-  for (const Link& link : links) link_to[link.to.array][link.to.bit] = &link;
+  for (const BitRoute& link : links) link_to[link.to.array][link.to.bit] = &link;
   for (int target = 0; target < std::ssize(target_bytes_); ++target) {
     const int64_t own = target_bytes_[target];
     for (int64_t start = 0; start < own * fused_; start += kChunkBytes) {
@@ -85,7 +85,7 @@ BitMover::BitMover(std::vector<int64_t> source_bytes, std::vector<int64_t> targe
       std::vector<ChunkBit> bits;
       for (int i = 0; i < 8 * kChunkBytes; ++i) {
         const int64_t byte = chunk.offset + i / 8;
-        const Link* link = link_to[target][byte % own * 8 + i % 8];
+        const BitRoute* link = link_to[target][byte % own * 8 + i % 8];
         if (link == nullptr) continue;
         const auto [source, bit] = link->from;
         bits.push_back({source, static_cast<int>(byte / own * source_bytes_[source] + bit / 8),

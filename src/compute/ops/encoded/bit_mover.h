@@ -17,7 +17,7 @@ class BitMover {
     int array;
     int64_t bit;
   };
-  struct Link {
+  struct BitRoute {
     Bit from;
     Bit to;
     bool inverted;
@@ -25,7 +25,7 @@ class BitMover {
 
   // These are the sizes of each array's records. A target bit without a link becomes 0.
   BitMover(std::vector<int64_t> source_bytes, std::vector<int64_t> target_bytes,
-           const std::vector<Link>& links);
+           const std::vector<BitRoute>& links);
 
   // Touches no byte outside the `count` records of each array.
   void Run(absl::Span<uint8_t* const> sources, absl::Span<uint8_t* const> targets, int64_t count,

@@ -84,12 +84,12 @@ class Arena {
   void Reset() { block_ = used_ = 0; }
 
  private:
-  struct Block {
+  struct Allocation {
     std::unique_ptr<uint8_t[]> memory;
     int64_t size;
   };
 
-  std::vector<Block> blocks_;
+  std::vector<Allocation> blocks_;
   int64_t block_ = 0;
   int64_t used_ = 0;
 };

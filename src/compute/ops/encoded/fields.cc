@@ -240,7 +240,8 @@ absl::StatusOr<Tensor> AsEncoded(const Tensor& quantized) {
   const Quantization& quantization = *quantized.quantization();
   const DType dtype = quantized.dtype();
   if (BitWidth(dtype) > 16 || quantized.rank() == 0) {
-    return absl::FailedPreconditionError("an encoding has codes of at most 16 bits, along an axis");
+    return absl::FailedPreconditionError(
+        "an encoding needs a tensor of rank 1 or more whose codes have at most 16 bits");
   }
   // Along the last axis, this many neighbours share their parameters.
   const std::optional<Groups>& groups = quantization.groups;

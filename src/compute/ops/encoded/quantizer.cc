@@ -33,10 +33,11 @@ absl::StatusOr<Quantizer> Quantizer::Create(Format format) {
   }
   std::optional<Dials> dials = Dials::For(encoding);
   if (!dials || dials->code.levels().lowest == dials->code.levels().highest) {
-    return absl::UnimplementedError(Cat("cannot quantize to ", format.name(),
-                                        ": its code must depend on one field that each value has,",
-                                        " and its zero, scale and offset must be products of "
-                                        "factors that depend on one other field each"));
+    return absl::UnimplementedError(
+        Cat("cannot quantize to ", format.name(),
+            ": each value needs a code of its own in one field, so that field needs k(...), and "
+            "n(...) if its tile has several rows. The zero, scale and offset must be products "
+            "whose factors each read one other field"));
   }
   return Quantizer(format, *std::move(dials));
 }
@@ -65,7 +66,7 @@ Quantizer::Quantizer(Format format, Dials dials)
   if (rule_ == kRange && offset != nullptr) {
     // Offsets that share a sign must be able to reach the negative values.
     const bool one_sign = dials_.offset.has_two_levels() && offset->levels().lowest >= 0;
-    offsets_ = one_sign ? ScaleSearch::Offsets::kNotPositive : ScaleSearch::Offsets::kAny;
+    offsets_ = one_sign ? ScaleSearch::OffsetRule::kNotPositive : ScaleSearch::OffsetRule::kAny;
   }
 }
 
@@ -120,14 +121,14 @@ AffineTerms Quantizer::Cover(const Cells& values, const Ranges& ranges, Arena& a
   float* scales = terms.scale.floats();
   if (rule_ == kRange) {
     // A zero must be one of the codes, so its range takes in 0.
-    const float most_low = offsets_ == ScaleSearch::Offsets::kAny ? INFINITY : 0;
-    const float least_high = offsets_ == ScaleSearch::Offsets::kNone ? 0 : -INFINITY;
+    const float most_low = offsets_ == ScaleSearch::OffsetRule::kAny ? INFINITY : 0;
+    const float least_high = offsets_ == ScaleSearch::OffsetRule::kNone ? 0 : -INFINITY;
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) {
       lows[i] = lows[i] < most_low ? lows[i] : most_low;
       scales[i] = ((highs[i] > least_high ? highs[i] : least_high) - lows[i]) / (top - bottom);
     }
-    if (offsets_ != ScaleSearch::Offsets::kNone) {
+    if (offsets_ != ScaleSearch::OffsetRule::kNone) {
       terms.offset = Combine(
           Encoding::Instruction::kSubtract, ranges.lows,
           Combine(Encoding::Instruction::kMultiply, terms.scale, arena.Constant(bottom), arena),
@@ -228,7 +229,7 @@ absl::StatusOr<FieldCells> Quantizer::Run(const Cells& values, Prefetcher prefet
   FieldCells fields(encoding_.fields.size());
   bool fits = dials_.scale.Approach(wanted.scale, values.count, fields, arena) &&
               dials_.offset.Approach(wanted.offset, values.count, fields, arena);
-  if (fits && rule_ == Encoding::Rule::kRange && offsets_ == ScaleSearch::Offsets::kNone) {
+  if (fits && rule_ == Encoding::Rule::kRange && offsets_ == ScaleSearch::OffsetRule::kNone) {
     const Cells steps =
         Quotient(ranges.lows, EvaluateTerm(encoding_, kScale, fields, arena), arena);
     wanted.zero = Combine(Encoding::Instruction::kSubtract,

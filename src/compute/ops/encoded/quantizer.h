@@ -41,7 +41,7 @@ class Quantizer {
   Dials dials_;
   Encoding::Rule rule_;  // For a search, the one that it starts from.
   bool searches_;
-  ScaleSearch::Offsets offsets_ = ScaleSearch::Offsets::kNone;
+  ScaleSearch::OffsetRule offsets_ = ScaleSearch::OffsetRule::kNone;
   float zero_;                 // The constant one, or the middle of the codes.
   std::vector<float> listed_;  // The values of code - zero, if the code lists them.
 };

@@ -55,7 +55,7 @@ absl::Status RecodeRect(const Recoder& recoder, const Tiles& from, const Rect& f
         if (width > 1 && (piece.first.columns % width != 0 ||
                           fields[node.field].count.columns * width != piece.size.columns)) {
           return absl::FailedPreconditionError(
-              Cat("it cuts the ", width, " values of a table's entry apart"));
+              Cat("it separates the ", width, " values that one entry of a table gives"));
         }
       }
       TFMT_ASSIGN_OR_RETURN(fields, recoder.Run(fields, piece.size, arena));

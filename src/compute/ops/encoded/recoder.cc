@@ -48,7 +48,8 @@ absl::StatusOr<Recoder> Recoder::Create(Format from, Format to) {
   TFMT_ASSIGN_OR_RETURN(recoder.origins_, CarriedOrigins(source, target));
   if (CopyFormulaIfAlike(source, target, recoder.origins_)) return recoder;
   recoder.dials_ = Dials::For(target);
-  if (!recoder.dials_) return Inexact("the destination takes only copies of codes like its own");
+  if (!recoder.dials_)
+    return Inexact("the destination can only take copies of codes that mean the same as its own");
   const std::optional<Dial> codes = Dial::For(source, source.terms[kCode]);
   if (codes && !codes->counts() && !recoder.dials_->code.counts() &&
       codes->levels().count == recoder.dials_->code.levels().count) {
@@ -76,8 +77,8 @@ absl::Status Recoder::ConvertGroups(const FieldCells& in, Extents size, FieldCel
   } else if (std::memcmp(groups.data, GroupsInOrder(from_, size.columns, arena).data,
                          groups.row_bytes()) != 0) {
     return Inexact(
-        "the columns of a group are not neighbours, as after act-order, and the destination cannot "
-        "say so");
+        "the source scatters each group's columns, as GPTQ's act-order does, and the destination "
+        "cannot record that");
   }
   return absl::OkStatus();
 }
@@ -152,7 +153,7 @@ absl::Status Recoder::ShiftCodes(const Cells& codes, const Cells& shift, FieldCe
     outside = int{furthest > room};
   }
   if (outside == 0) return absl::OkStatus();
-  return Inexact("a code less its zero does not fit the ", bits, " bits of the destination");
+  return Inexact("a code minus its zero point does not fit the ", bits, " bits of the destination");
 }
 
 absl::Status Recoder::ConvertByValue(const FieldCells& in, Extents size, FieldCells& out,

@@ -42,7 +42,7 @@ BitMover NewRepacker(const Encoding& from, const Encoding& to, const std::vector
                      Extents unit) {
   const UnitArrays sources(from, unit);
   const UnitArrays targets(to, unit);
-  std::vector<BitMover::Link> links;
+  std::vector<BitMover::BitRoute> links;
   for (size_t i = 0; i < origins.size(); ++i) {
     const Encoding::Field& source = from.fields[origins[i]];
     const Encoding::Field& target = to.fields[i];

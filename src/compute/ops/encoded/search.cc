@@ -48,7 +48,7 @@ void ScaleSearch::Measure(const float* scales, const float* offsets) {
                                 count);
 }
 
-void ScaleSearch::Improve(const Cells& scales, const Cells& offsets, Offsets kind) {
+void ScaleSearch::Improve(const Cells& scales, const Cells& offsets, OffsetRule kind) {
   // The range is stretched by up to about a level, and shrunk by a little less.
   constexpr int kTries = 12;
   constexpr float kFirstStretch = -0.8F;
@@ -64,12 +64,13 @@ void ScaleSearch::Improve(const Cells& scales, const Cells& offsets, Offsets kin
   std::copy_n(offsets.floats(), count, first_offsets);
   const float range = levels_.highest - levels_.lowest;
   const float level = range / static_cast<float>(levels_.count - 1);
-  const float reach = kind == Offsets::kNone ? std::max(-levels_.lowest, levels_.highest) : range;
+  const float reach =
+      kind == OffsetRule::kNone ? std::max(-levels_.lowest, levels_.highest) : range;
   // With an offset, the middle of the levels stays where it is.
-  const float middle = kind == Offsets::kNone ? 0 : levels_.lowest + range / 2;
-  const float most_offset = kind == Offsets::kAny    ? INFINITY
-                            : kind == Offsets::kNone ? -INFINITY
-                                                     : 0;
+  const float middle = kind == OffsetRule::kNone ? 0 : levels_.lowest + range / 2;
+  const float most_offset = kind == OffsetRule::kAny    ? INFINITY
+                            : kind == OffsetRule::kNone ? -INFINITY
+                                                        : 0;
   const auto fit_lines = [&] {
     CurrentArrayKernels().fit_lines(moments_, sums_, group_size_, most_offset,
                                     {scales.floats(), offsets.floats(), errors}, count);

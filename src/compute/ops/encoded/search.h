@@ -13,13 +13,13 @@ namespace tfmt {
 
 class ScaleSearch {
  public:
-  enum class Offsets { kNone, kAny, kNotPositive };
+  enum class OffsetRule { kNone, kAny, kNotPositive };
 
   // `levels` are the values of code - zero.
   ScaleSearch(const Cells& values, Extents groups, const Levels& levels, Arena& arena);
 
   // Improves `scales` and `offsets`, with which the levels just cover each group.
-  void Improve(const Cells& scales, const Cells& offsets, Offsets kind);
+  void Improve(const Cells& scales, const Cells& offsets, OffsetRule kind);
 
   // For each group, its squared error with these, less a constant of its own.
   Cells Errors(const Cells& scales, const Cells& offsets);

@@ -17,7 +17,7 @@ namespace {
 // Links each bit of `field` in its tile, which is array 0, to its place in the field's cells. Each
 // row of a tile's cells is an array of its own, and these are added to `row_bytes`.
 void LinkField(const Encoding& encoding, const Encoding::Field& field,
-               std::vector<int64_t>& row_bytes, std::vector<BitMover::Link>& links) {
+               std::vector<int64_t>& row_bytes, std::vector<BitMover::BitRoute>& links) {
   const Extents cells = encoding.CellsPerTile(field);
   for (int64_t row = 0; row < cells.rows; ++row) {
     const auto array = static_cast<int>(row_bytes.size());
@@ -39,18 +39,18 @@ void LinkField(const Encoding& encoding, const Encoding::Field& field,
 
 BitMover NewReader(const Encoding& encoding, const Encoding::Field& field) {
   std::vector<int64_t> row_bytes;
-  std::vector<BitMover::Link> links;
+  std::vector<BitMover::BitRoute> links;
   LinkField(encoding, field, row_bytes, links);
   return {{encoding.tiles[field.tile].bytes}, row_bytes, links};
 }
 
 BitMover NewWriter(const Encoding& encoding, int tile) {
   std::vector<int64_t> row_bytes;
-  std::vector<BitMover::Link> links;
+  std::vector<BitMover::BitRoute> links;
   for (const Encoding::Field& field : encoding.fields) {
     if (field.tile == tile) LinkField(encoding, field, row_bytes, links);
   }
-  for (BitMover::Link& link : links) std::swap(link.from, link.to);
+  for (BitMover::BitRoute& link : links) std::swap(link.from, link.to);
   return {row_bytes, {encoding.tiles[tile].bytes}, links};
 }
 

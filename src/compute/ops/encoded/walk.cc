@@ -22,8 +22,7 @@ absl::StatusOr<int64_t> CutInRow(absl::Span<const EncodedView> views) {
     const AxisMap axis = AxisMap::Of(map, last, map.shape[last]);
     if (axis.stride() != 1 || axis.window.step != 1) {
       return absl::FailedPreconditionError(
-          Cat("its values do not follow each other as they do in the blocks of ",
-              tiles->format().name()));
+          Cat("its values are not in the order of the blocks of ", tiles->format().name()));
     }
     const int64_t columns = tiles->size().columns;
     cut = std::min(cut, columns - map.OffsetOf(Dims(map.rank())) % columns);

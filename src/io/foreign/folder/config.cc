@@ -33,7 +33,7 @@ Config::Config(const Members& members) {
 absl::StatusOr<Config> Config::Parse(std::string_view json) {
   if (json.starts_with("\xEF\xBB\xBF")) json.remove_prefix(3);
   std::string_view rest = Trim(json);
-  if (!rest.starts_with('{')) return Damaged("this is no JSON object");
+  if (!rest.starts_with('{')) return Damaged("this is not a JSON object");
   Config config;
   // `rest` starts at the brace or the comma before a member.
   while (rest != "}" && Trim(rest.substr(1)) != "}") {

@@ -171,7 +171,9 @@ FoundLayer CompressedLayer(const RawArrays& arrays, const Config& config, const 
     const int64_t bits = std::clamp<int64_t>(each.Integer("num_bits").value_or(0), 0, 32);
     return CeilDiv(shape.back() * bits, 32) == codes->shape().back();
   });
-  if (scheme == schemes.end()) return Invalid("no group of the config has the bits of its codes");
+  if (scheme == schemes.end())
+    return Invalid(
+        "no group in the config has a number of bits that fits the shape of its packed weights");
   const bool has_zeros = arrays.Has(name + "_zero_point");
   Layer layer = {name,
                  "compressed_tensors",

@@ -141,7 +141,7 @@ absl::Status CheckFolderFormat(Format format) {
     return Invalid("MLX loads only groups of 32, 64 or 128, not ", format.name());
   }
   if (kind == "compressed_tensors" || kind == "gptq" || kind == "awq") return absl::OkStatus();
-  return Invalid("a folder cannot hold ", format.name(),
+  return Invalid("a folder cannot hold ", UnambiguousName(format),
                  "; convert it to compressed_tensors, awq, gptq or mlx (--format), decode it ",
                  "(--dtype bf16), or write a .tfmt file");
 }

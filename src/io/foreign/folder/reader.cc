@@ -177,7 +177,7 @@ absl::StatusOr<Catalog> ReadFolderCatalog(const std::string& path, Source::Acces
   TFMT_ASSIGN_OR_RETURN(const auto file, Source::Open({{weights}}, access));
   TFMT_ASSIGN_OR_RETURN(Catalog catalog, Within(Quoted(name), read(file, weights)));
   if (catalog.type != FileType::kSafetensors)
-    return Invalid(Quoted(name), " is no safetensors file");
+    return Invalid(Quoted(name), " is not a safetensors file");
   std::error_code ignored;
   auto folder = std::make_shared<ModelFolder>();
   folder->path = std::filesystem::absolute(place, ignored);

@@ -1,5 +1,11 @@
 // GGUF: typed metadata, a record for each tensor, and then the tensors' bytes, each aligned. A
 // large model may be split into several such files.
+//
+// A record lists its extents from the innermost axis outwards, and gives its type as a number. So
+// the extents (576, 1536) with the type 2 become a tensor of shape (1536, 576) in the encoding
+// q4_0. The record does not give a size. That follows from the encoding: 1,536 rows of 18 blocks of
+// 18 bytes. The reader checks that those end before the next tensor starts, and they are then used
+// as they lie.
 
 #ifndef TFMT_IO_FOREIGN_GGUF_GGUF_H_
 #define TFMT_IO_FOREIGN_GGUF_GGUF_H_

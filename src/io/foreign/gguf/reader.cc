@@ -51,7 +51,7 @@ absl::StatusOr<GgufHeader> ReadGgufHeader(const Source& file) {
   const bool is_gguf = reader.Take(kGgufMagic.size()) == kGgufMagic;
   const auto version = reader.Number<uint32_t>();
   TFMT_RETURN_IF_ERROR(reader.status());
-  if (!is_gguf) return Invalid("this is no GGUF file");
+  if (!is_gguf) return Invalid("this is not a GGUF file");
   if (version != 0 && version % (1 << 24) == 0) {
     return absl::UnimplementedError(
         "this GGUF file is big-endian; 'gguf-convert-endian FILE little', from the gguf package, "

@@ -1,11 +1,9 @@
-// Reading what users type, and showing their text safely. This is for programs and plug-ins that
-// want to treat names and options as tfmt does. Safe to call from many threads.
+// Reading what users type, and showing their text safely. Safe to call from many threads.
 
-#ifndef TFMT_TEXT_H_
-#define TFMT_TEXT_H_
+#ifndef TFMT_INTERNAL_TEXT_H_
+#define TFMT_INTERNAL_TEXT_H_
 
 #include <cstdint>
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -43,15 +41,7 @@ struct NameWithParams {
 // The brackets may be left out, spaces are ignored, and a value may hold brackets of its own.
 absl::StatusOr<NameWithParams> ParseNameWithParams(std::string_view text);
 
-// Refuses a parameter that is not among `known`. The message starts with `kind`.
-absl::Status CheckParamNames(std::string_view kind, const FormatParams& params,
-                             std::initializer_list<std::string> known);
-
-// The parameter `key`, which must be a whole number from `low` to `high`.
-absl::StatusOr<int64_t> IntegerParam(std::string_view kind, const FormatParams& params,
-                                     const std::string& key, int64_t low, int64_t high);
-
 }  // namespace tfmt
 #pragma GCC visibility pop
 
-#endif  // TFMT_TEXT_H_
+#endif  // TFMT_INTERNAL_TEXT_H_

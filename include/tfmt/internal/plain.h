@@ -1,8 +1,8 @@
-// Tensors as libraries that know only strides see them, for bindings to such libraries. Strides
+// Tensors as libraries that know only strides see them, for the Python bindings. Strides
 // count elements. Safe to call from many threads.
 
-#ifndef TFMT_PLAIN_H_
-#define TFMT_PLAIN_H_
+#ifndef TFMT_INTERNAL_PLAIN_H_
+#define TFMT_INTERNAL_PLAIN_H_
 
 #include <optional>
 
@@ -24,4 +24,4 @@ absl::StatusOr<Tensor> WrapStrided(DType dtype, DimSpan shape, DimSpan strides, 
 }  // namespace tfmt
 #pragma GCC visibility pop
 
-#endif  // TFMT_PLAIN_H_
+#endif  // TFMT_INTERNAL_PLAIN_H_

@@ -1,7 +1,7 @@
 // What an error from tfmt says besides its code and its message.
 
-#ifndef TFMT_ERRORS_H_
-#define TFMT_ERRORS_H_
+#ifndef TFMT_INTERNAL_ERRORS_H_
+#define TFMT_INTERNAL_ERRORS_H_
 
 #include "absl/status/status.h"
 #include "tfmt/abseil.h"
@@ -19,4 +19,4 @@ int SystemErrorNumber(const absl::Status& status);
 }  // namespace tfmt
 #pragma GCC visibility pop
 
-#endif  // TFMT_ERRORS_H_
+#endif  // TFMT_INTERNAL_ERRORS_H_
