@@ -116,7 +116,7 @@ def manual_files(model, onnx_model):
 
     layer = {"blk.0.ffn_up.weight": np.resize(model["fc.weight"], (16, 256))}
     package.save(
-        "model-BF16.gguf", layer | {"output_norm.weight": model["conv2.bias"]}, dtype="bf16"
+        "model-BF16.gguf", layer | {"output_norm.weight": model["conv2.bias"]}, dtype="blk.*=bf16"
     )
     os.mkdir("smol")
     smol = {"model.layers.0.mlp.up_proj.weight": layer["blk.0.ffn_up.weight"]}

@@ -1,9 +1,9 @@
 // Rules bound to an archive: what becomes of each of its tensors.
 //
 // Take --dtype bf16 --dtype 'norm.*=keep' --format nhwc. For the f32 tensor "conv.weight" of rank
-// 4, no glob matches, so the rules without one apply and its choice is bf16 in nhwc. For the vector
+// 4, no glob matches, so the rules without one apply and ask for bf16 in nhwc. For the vector
 // "norm.weight" the glob wins and keeps f32, and nhwc does not suit its rank. write.h then carries
-// out each choice, one tensor at a time.
+// out each request, one tensor at a time.
 
 #ifndef TFMT_CONVERT_CONVERSION_H_
 #define TFMT_CONVERT_CONVERSION_H_
@@ -16,8 +16,8 @@
 
 namespace tfmt {
 
-// Tensors are numbered by their place in the selection. Their fates are worked out again each time
-// that they are needed, since a million of them would take a gigabyte.
+// Tensors are numbered by their place in the selection. Their requests are worked out again each
+// time that they are needed, since a million of them would take a gigabyte.
 class Conversion {
  public:
   // Who asks, which decides how strict the rules are.
@@ -52,7 +52,7 @@ class Conversion {
   // `stored` is Describe(tensor).
   Request Choose(size_t tensor, const StoredTensor& stored) const;
 
-  // Of the dtype and format rules that do less than they seem to.
+  // Warns of the dtype and format rules that do less than they seem to.
   Warnings RuleWarnings() const;
 
  private:

@@ -17,7 +17,7 @@ namespace tfmt {
 // "the dtype rule 'fc.*=f16'", where `kind` is "dtype".
 std::string RuleText(std::string_view kind, const Rule& rule);
 
-// Parses the value of each rule. An error is one of usage.
+// Parses the value of each rule. Any error is marked as a usage error.
 template <typename T>
 absl::StatusOr<std::vector<T>> ParseValues(std::string_view kind, const std::vector<Rule>& rules,
                                            absl::StatusOr<T> (*parse)(std::string_view)) {

@@ -15,7 +15,7 @@ constexpr int64_t CeilDiv(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 
 constexpr int64_t RoundUp(int64_t a, int64_t multiple) { return CeilDiv(a, multiple) * multiple; }
 constexpr bool InLimit(int64_t a) { return a >= -kMaxElements && a <= kMaxElements; }
 
-// The size of a * b, or kMaxElements + 1 if that is past the limit.
+// The magnitude of a * b, or kMaxElements + 1 if that is past the limit.
 constexpr int64_t CappedProduct(int64_t a, int64_t b) {
   int64_t product = 0;
   if (__builtin_mul_overflow(a, b, &product) || !InLimit(product)) return kMaxElements + 1;

@@ -1,6 +1,7 @@
 #include "tfmt/index_map.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "core/arithmetic.h"
 #include "core/encoding/placement.h"
@@ -51,6 +52,7 @@ Dims IndexMap::Strides() const {
 }
 
 int64_t IndexMap::OffsetOf(DimSpan index) const {
+  assert(std::ssize(index) == rank());
   Dims position(shape.size());
   for (int axis = 0; axis < rank(); ++axis) {
     position[axis] = windows[axis].origin + windows[axis].step * index[axis];

@@ -1,6 +1,7 @@
 #include "core/map_edit.h"
 
 #include <algorithm>
+#include <cassert>
 #include <numeric>
 
 #include "core/arithmetic.h"
@@ -135,6 +136,7 @@ std::optional<IndexMap> Refactor(const IndexMap& map, DimSpan shape, bool keep_p
 
 IndexRange ResolveSlice(int64_t extent, std::optional<int64_t> start, std::optional<int64_t> stop,
                         int64_t step) {
+  assert(step != 0);
   step = std::clamp(step, -kMaxElements, kMaxElements);
   const int64_t shift = step < 0 ? 1 : 0;
   const auto clamped = [&](int64_t bound) {
@@ -147,6 +149,7 @@ IndexRange ResolveSlice(int64_t extent, std::optional<int64_t> start, std::optio
 }
 
 void SliceAxis(IndexMap& map, int axis, int64_t start, int64_t count, int64_t step) {
+  assert(axis >= 0 && axis < map.rank() && count >= 0 && step != 0);
   Window& window = map.windows[axis];
   window.origin = count == 0 ? 0 : window.origin + window.step * start;
   window.step = count <= 1 ? 1 : window.step * step;
@@ -167,6 +170,7 @@ void SliceAxis(IndexMap& map, int axis, int64_t start, int64_t count, int64_t st
 }
 
 void RemoveAxis(IndexMap& map, int axis, int64_t index) {
+  assert(axis >= 0 && axis < map.rank());
   map.offset += AxisMap::Of(map, axis, map.shape[axis]).At(index);
   EraseDigits(map, axis);
   for (Digit& digit : map.digits) digit.axis -= digit.axis > axis ? 1 : 0;
@@ -175,6 +179,7 @@ void RemoveAxis(IndexMap& map, int axis, int64_t index) {
 }
 
 void InsertAxis(IndexMap& map, int axis, int64_t extent) {
+  assert(axis >= 0 && axis <= map.rank());
   // Listed where a row-major layout would have it, which keeps a tag's spelling natural.
   const auto at = axis == 0 ? 0 : &OutermostDigit(map, axis - 1) - map.digits.data() + 1;
   for (Digit& digit : map.digits) digit.axis += digit.axis >= axis ? 1 : 0;
@@ -184,6 +189,7 @@ void InsertAxis(IndexMap& map, int axis, int64_t extent) {
 }
 
 IndexMap PermuteAxes(const IndexMap& map, absl::Span<const int> order) {
+  assert(std::ssize(order) == map.rank());
   IndexMap result = map;
   absl::InlinedVector<int, 8> new_axis(order.size());
   for (int axis = 0; axis < map.rank(); ++axis) {

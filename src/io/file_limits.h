@@ -17,7 +17,8 @@ inline constexpr int64_t kMaxShards = 10'000;
 inline constexpr int64_t kMaxPieces = 10'000;       // Of one tensor.
 inline constexpr int64_t kMaxSetMembers = 100'000;  // In all sets of a file.
 inline constexpr int64_t kMaxEncodings = 256;       // Different ones in a file.
-// Half of what a FlatBuffer may take, so that one more tensor never passes that.
+// Half of what a FlatBuffer may take, so that adding one more tensor never exceeds a FlatBuffer's
+// limit.
 inline constexpr int64_t kMaxIndexBytes = int64_t{1} << 30;
 inline constexpr int64_t kMaxJsonBytes = 100'000'000;  // The limit of the safetensors library.
 // For the formats of all files that a process reads. Past it, a new format loses its name.

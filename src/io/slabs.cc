@@ -1,6 +1,7 @@
 #include "io/slabs.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 #include <numeric>
 
@@ -48,6 +49,7 @@ Slabs::Slabs(const Tensor& source, Layout stored, const Quantization* quantizati
                   ? source.WithoutQuantization()
                   : source),
       stored_(std::move(stored)) {
+  assert(stored_.shape() == source_.shape());
   if (quantization != nullptr) quantization_ = *quantization;
   if (stored_.size_bytes() > SlabBytes() && stored_.map().swizzle == nullptr) {
     stored_.is_encoded() ? ChooseEncodedCut() : ChooseCuts();

@@ -8,7 +8,7 @@
 
 namespace tfmt {
 
-// Checks `count` pairs and passes over them. The result has only the values that are no arrays, so
+// Checks `count` pairs and passes over them. The result has only the values that are not arrays, so
 // that opening a model does not copy its tokenizer.
 TypedMetadata SkimPairs(ByteReader& reader, uint64_t count);
 

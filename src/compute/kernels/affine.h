@@ -36,8 +36,8 @@ struct AffineGroups {
 };
 
 // out = scale * (code - zero) + offset, each operation rounded to f32. `out` needs no alignment,
-// unless the kernel is to `stream`: then it needs kStreamAlignment. The kernel reports the
-// number of values to the prefetcher.
+// unless `stream` is true. Then it needs kStreamAlignment. The kernel reports the number of values
+// to the prefetcher.
 using DecodeKernel = void (*)(const void* codes, const AffineGroups& groups, uint8_t* out,
                               int64_t count, bool stream, Prefetcher& prefetcher);
 
@@ -48,8 +48,8 @@ using EncodeKernel = void (*)(const float* values, const AffineGroups& groups, f
 
 // These give the kernels of the current SIMD target.
 
-// `codes` is u8 or f32, and `out` is f32, f16 or bf16. The offsets are read only if it `offsets`.
-// From u8 codes to bf16, no term may be NaN.
+// `codes` is u8 or f32, and `out` is f32, f16 or bf16. The offsets are read only if `offsets` is
+// true. From u8 codes to bf16, no term may be NaN.
 DecodeKernel AffineDecodeKernel(DType codes, DType out, int64_t group_size, bool offsets);
 // A quicker one for u8 codes below 16, in groups that are multiples of kAffineStep. Null if the
 // target has none for `out`.

@@ -1,5 +1,7 @@
 // The kernels of affine.h that turn codes into values.
 
+#include <cassert>
+
 #include "compute/kernels/affine.h"
 #include "compute/kernels/dispatch.h"
 
@@ -215,6 +217,8 @@ HWY_AFTER_NAMESPACE();
 namespace tfmt {
 
 DecodeKernel AffineDecodeKernel(DType codes, DType out, int64_t group_size, bool offsets) {
+  assert(IsAffineGroup(group_size) && (codes == DType::kU8 || codes == DType::kF32));
+  assert(out == DType::kF32 || out == DType::kF16 || out == DType::kBF16);
   return TFMT_DISPATCH(PickDecode)(codes, out, group_size, offsets);
 }
 

@@ -1,5 +1,7 @@
 // The kernels of affine.h that turn values into codes.
 
+#include <cassert>
+
 #include "compute/kernels/affine.h"
 #include "compute/kernels/dispatch.h"
 
@@ -78,6 +80,7 @@ HWY_AFTER_NAMESPACE();
 namespace tfmt {
 
 EncodeKernel AffineEncodeKernel(Encoding::Rounding rounding, int64_t group_size) {
+  assert(IsAffineGroup(group_size));
   return TFMT_DISPATCH(PickEncode)(rounding, group_size);
 }
 

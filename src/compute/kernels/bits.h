@@ -28,8 +28,8 @@ struct Records {
 struct BitTerm {
   ChunkBytes shuffle = {};
   ChunkBytes mask = {};
-  // A term that tests gives all of its mask where the one bit in `tested` is set. That serves bits
-  // that would each need another shift.
+  // If a term has a bit in `tested`, it gives its whole mask wherever that bit is set. That serves
+  // bits that would each need another shift.
   ChunkBytes tested = {};
   bool tests = false;
   int shift = 0;   // To the right; a negative one is to the left.

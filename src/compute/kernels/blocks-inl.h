@@ -47,7 +47,7 @@ HWY_INLINE Vector<1> BlockOf(Vector<kBlocks> vector, int block) {
 
 // A perfect shuffle of the elements in kCount blocks, done until it has interleaved them kWays
 // ways. With kWays == kCount this interleaves the blocks; with kWays the elements of a block, it
-// takes a interleave of kCount apart. A transpose is both.
+// separates kCount interleaved streams. A transpose is both.
 template <int kBytes, int kWays, int kBlocks, int kCount>
 HWY_INLINE void Zip(Vector<kBlocks> (&v)[kCount]) {
   if constexpr (kWays > 1) {

@@ -97,10 +97,11 @@ struct Move {
 struct MatrixShape {
   int64_t rows;
   int64_t columns;
-  // Whether they are a constant stride apart. A kernel that needs tables clears these.
+  // Whether the rows, and the columns, are a constant stride apart. A kernel that needs tables
+  // clears these.
   bool even_rows;
   bool even_columns;
-  // Where they are even.
+  // Each of these is valid only if its side is evenly spaced.
   int64_t row_stride;
   int64_t column_stride;
 };

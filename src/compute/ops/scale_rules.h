@@ -15,7 +15,7 @@ class ScaleChooser {
   bool needs_both_ends() const { return rule_ == ScaleRule::kAsymmetric; }
 
   // `highs` become the scales, and `lows` the zero points if there are any. Unless both ends are
-  // needed, `highs` are the largest sizes and `lows` are not read. Refuses a range that is not
+  // needed, `highs` are the largest magnitudes and `lows` are not read. Refuses a range that is not
   // finite, or is too large for the dtype of the scales.
   absl::Status Choose(float* lows, float* highs, int64_t count) const;
 

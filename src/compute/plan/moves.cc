@@ -36,6 +36,7 @@ bool IsPowerOfTwo(int64_t number) { return std::has_single_bit(static_cast<uint6
 
 // Removes and returns the first `size` steps of the first loop; `size` divides it.
 Loop TakeSteps(Loops& loops, int64_t size) {
+  assert(loops[0].size % size == 0);
   const Loop taken = {size, loops[0].from, loops[0].to};
   loops[0] = {loops[0].size / size, taken.from * size, taken.to * size};
   if (loops[0].size == 1) loops.erase(loops.begin());

@@ -19,9 +19,9 @@ struct PanelBuffer {
   Nest to_destination;                   // In buffer order, and not simplified.
 };
 
-// In the order of operand `pivot`. Loops along which that does not move, as in a reduction, go
-// outermost, or with `zero_stride_first` innermost. Nothing if an input's blocks cut the panel
-// unevenly.
+// Lays out the buffer in the order of operand `pivot`. That operand has zero-stride loops in a
+// reduction. They go outermost, or innermost with `zero_stride_first`. Returns nothing if an
+// input's blocks cut the panel unevenly.
 std::optional<PanelBuffer> ArrangeBuffer(const Space& space, const Box& box, int pivot,
                                          bool zero_stride_first = false);
 

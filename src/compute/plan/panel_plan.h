@@ -1,4 +1,4 @@
-// How one kind of panel is worked.
+// The plan for one kind of panel: how its operands are loaded, computed and stored.
 
 #ifndef TFMT_COMPUTE_PLAN_PANEL_PLAN_H_
 #define TFMT_COMPUTE_PLAN_PANEL_PLAN_H_

@@ -23,7 +23,7 @@
 
 namespace tfmt {
 
-// How one kind of tile is worked.
+// The plan for one kind of tile.
 struct TilePlan {
   // For each panel, the number of its plan, and then per operand its offset from the tile's.
   std::vector<int64_t> panels;

@@ -1,12 +1,14 @@
 #include "compute/plan/shuffle.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "absl/container/inlined_vector.h"
 
 namespace tfmt {
 
 std::optional<Move> ShufflingMove(absl::Span<const int64_t> sources) {
+  assert(!sources.empty() && sources.size() % kBlockBytes == 0);
   // No load goes outside the bytes that the pattern spans.
   const auto [lowest, highest] = std::minmax_element(sources.begin(), sources.end());
   const int64_t last_load = *highest + 1 - kBlockBytes;

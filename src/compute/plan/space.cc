@@ -1,5 +1,8 @@
 #include "compute/plan/space.h"
 
+#include <algorithm>
+#include <cassert>
+
 #include "core/arithmetic.h"
 
 namespace tfmt {
@@ -50,6 +53,10 @@ bool Space::IsSmall(int operand) const {
 }
 
 Space MakeSpace(absl::Span<const Operand> operands, DimSpan padded) {
+  assert(std::all_of(operands.begin(), operands.end(), [&](const Operand& operand) {
+    return operand.map->shape == operands[0].map->shape;
+  }));
+  assert(std::count(operands[0].map->shape.begin(), operands[0].map->shape.end(), 0) == 0);
   Space space;
   for (const Operand& operand : operands) {
     space.first.push_back(operand.map->offset);

@@ -1,6 +1,7 @@
 #include "compute/plan/swizzled_move.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -75,6 +76,7 @@ absl::Span<const int32_t> PatternOf(const Space& space, int operand) {
 }
 
 Move PatternMove(const Nest& nest, absl::Span<const int32_t> pattern, int64_t bytes, bool store) {
+  assert(!pattern.empty() && RunLength(nest) % std::ssize(pattern) == 0);
   const int64_t period = std::ssize(pattern) * bytes;
   std::vector<int64_t> sources(period);
   for (int64_t plain = 0; plain < period; ++plain) {

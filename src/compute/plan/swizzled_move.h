@@ -21,11 +21,11 @@ inline constexpr int64_t kLongestPeriod = 4096;
 // no pattern, or too little work to pay for finding one.
 absl::Span<const int32_t> PatternOf(const Space& space, int operand);
 
-// Each of these two moves from elements that lie through a function, or with `store` to them.
+// The next two read an operand that has an offset function. With `store`, they write it instead.
 
 // Calls the function for each element. The other side has whole bytes.
 Move SwizzledMove(Nest nest, const Swizzle& swizzle, bool store);
-// The runs of `nest` are whole periods.
+// Shuffles by the pattern. Requires that each run of `nest` is a whole number of periods.
 Move PatternMove(const Nest& nest, absl::Span<const int32_t> pattern, int64_t bytes, bool store);
 
 }  // namespace tfmt

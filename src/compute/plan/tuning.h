@@ -1,4 +1,4 @@
-// The sizes at which a pass changes its ways. docs/performance.md says how they were chosen.
+// The sizes at which a pass changes its strategy. docs/performance.md says how they were chosen.
 
 #ifndef TFMT_COMPUTE_PLAN_TUNING_H_
 #define TFMT_COMPUTE_PLAN_TUNING_H_

@@ -1,4 +1,5 @@
-// A program bound to layouts: its pass, the gaps to clear, and the care that overlap needs.
+// A program bound to layouts: its pass, the gaps to clear, and the copies that overlapping operands
+// need.
 
 #ifndef TFMT_COMPUTE_RUN_OPERATION_H_
 #define TFMT_COMPUTE_RUN_OPERATION_H_

@@ -1,6 +1,7 @@
 #include "core/encoding/placement.h"
 
 #include <algorithm>
+#include <cassert>
 
 #include "core/arithmetic.h"
 #include "core/axis_map.h"
@@ -37,6 +38,7 @@ bool IsRowMajor(const IndexMap& map) {
 }  // namespace
 
 absl::StatusOr<PlanePlacement> PlanePlacement::Contiguous(Format format, DimSpan shape) {
+  assert(format.is_encoded());
   if (shape.empty()) return Invalid(format.name(), " needs rank 1 or more");
   const Encoding& encoding = *EncodingOf(format);
   PlanePlacement placement;

@@ -32,7 +32,7 @@ bool IsBuiltInEncoding(Format format);
 // The format's name for a message. It says so if the format only shares a built-in encoding's name.
 std::string UnambiguousName(Format format);
 
-// "q4_0" for "q4_0_8x8", and nothing for a kind that is no repack.
+// "q4_0" for "q4_0_8x8", and nothing for a kind that is not a repack.
 std::optional<std::string> GgmlTypeOfRepack(std::string_view kind);
 
 // The formula and the fit rule of ggml's type `name`, which its repacks share.

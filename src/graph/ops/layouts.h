@@ -35,7 +35,7 @@ inline Format FormatOf(const Value& value) {
   return value.layout ? value.layout->format() : Format();
 }
 
-// Whether memory that lies as one also lies as the other, padding included.
+// Whether the two layouts put every element, and all padding, at the same addresses.
 bool SameBytes(const Layout& a, const Layout& b);
 bool IsRowMajor(const Layout& layout);
 

@@ -49,7 +49,8 @@ absl::StatusOr<Graph> WithoutUnused(Graph graph);
 // layouts.
 absl::Status WhyForeign(const Graph& graph, const Node& node);
 
-// For each value, the one node that uses it if it is used just once and is no output; else -1.
+// For each value, the one node that uses it if it is used just once and is not an output. Otherwise
+// it is -1.
 std::vector<int> OnlyUsers(const Graph& graph);
 
 inline bool IsConstant(const Value& value) { return value.data && value.producer < 0; }

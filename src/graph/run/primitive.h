@@ -51,7 +51,8 @@ bool HasWeights(const Node& node);
 // Equal for nodes that differ at most in their formats and in their values' elements.
 std::string SignatureOf(const Graph& graph, const Node& node);
 
-// Its scratchpad is the caller's to give. With `careful`, it takes all values or is refused.
+// The caller must supply the primitive's scratchpad. With `careful`, a kernel is refused unless it
+// is right for all values.
 absl::StatusOr<Primitive> MakePrimitive(const Graph& graph, const Node& node,
                                         const PrimitiveFormats& formats, bool careful = false);
 

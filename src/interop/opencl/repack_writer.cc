@@ -159,7 +159,7 @@ class RepackWriter {
     runs = std::move(joined);
   }
 
-  int64_t WordsPerPiece() const { return padded_ ? 3 : 2; }
+  int64_t WordsPerRoute() const { return padded_ ? 3 : 2; }
 
   // Every byte gets as many runs as any has, and the spare ones have no bits.
   void AddTable() {
@@ -185,12 +185,12 @@ class RepackWriter {
     const auto [unit_column, column] = Divide(body_, byte.column, tiles_.columns);
     const ValuePlace unit = {byte.matrix, unit_row * unit_.rows, unit_column * unit_.columns};
     const Index entry = (row * tiles_.columns + column) * own_.bytes + byte.in_tile;
-    const int64_t count = depth_ * WordsPerPiece();
+    const int64_t count = depth_ * WordsPerRoute();
     LaneOffsets places;
     for (int64_t i = 0; i < count; ++i) places.push_back(entry * count + i);
     const auto words = ArrayCode{"constants", dialect::kGlobal, "uint", true}.Load(body_, places);
     std::string value = "0";
-    for (int64_t i = 0; i < count; i += WordsPerPiece()) {
+    for (int64_t i = 0; i < count; i += WordsPerRoute()) {
       const std::string& run = words[i + 1];
       std::string start;
       for (const int kind : kinds_) {

@@ -2,8 +2,8 @@
 //
 // Work-items make neighbouring bytes of the destination, so writes are coalesced and need no
 // atomics. The two encodings repeat together in a unit, such as 8 rows of 32 values for q4_0 and
-// q4_0_8x8. A table lists the pieces of each byte of a unit. Here each byte is one piece, such as
-// "the 8 bits of byte 3 in the block of row 5, with bits 3 and 7 inverted".
+// q4_0_8x8. A table lists the routes by which bits reach each byte of a unit. Here each byte has
+// one route, such as "the 8 bits of byte 3 in the block of row 5, with bits 3 and 7 inverted".
 
 #ifndef TFMT_INTEROP_OPENCL_REPACK_WRITER_H_
 #define TFMT_INTEROP_OPENCL_REPACK_WRITER_H_

@@ -1,9 +1,9 @@
 // An open archive: its catalog, and reading tensors from it.
 //
-// Take Get("w", nChw16c) for a tensor with the variants nchw and nChw16c. With finds its entry, and
-// Choose picks the second variant, because that has the wanted addresses. Load asks the
-// PayloadReader for its bytes, which verifies their checksums the first time, and wraps them in a
-// tensor. If no variant had those addresses, Get would load the first and reorder it.
+// Take Get("w", nChw16c) for a tensor with the variants nchw and nChw16c. The method With() finds
+// its entry, and Choose() picks the second variant, because that has the wanted addresses. Load()
+// asks the PayloadReader for its bytes, which verifies their checksums the first time, and wraps
+// them in a tensor. If no variant had those addresses, Get would load the first and reorder it.
 
 #ifndef TFMT_IO_ARCHIVE_ARCHIVE_IMPL_H_
 #define TFMT_IO_ARCHIVE_ARCHIVE_IMPL_H_

@@ -16,8 +16,8 @@ bool Injected(std::string_view call);
 // Whether `path` is a name of the open file.
 bool IsNamed(const Descriptor& file, const std::string& path);
 
-// Is called with the size of each write before it happens, and with 0 while the disk catches up. An
-// error from it ends the save.
+// It is called with the size of each write before it happens, and with 0 while the disk catches up.
+// An error from it ends the save.
 using WriteWatcher = std::function<absl::Status(int64_t bytes)>;
 
 // What a file and its shards share.

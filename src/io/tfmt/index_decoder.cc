@@ -1,3 +1,4 @@
+#include <cassert>
 #include <unordered_map>
 
 #include "archive_generated.h"
@@ -224,6 +225,7 @@ absl::StatusOr<Catalog::MetadataDecoder> ReadTypedMetadata(const fbs::TypedMetad
 }  // namespace
 
 absl::StatusOr<Catalog> DecodeIndex(const Storage& bytes, std::optional<uint64_t> payloads_end) {
+  assert(reinterpret_cast<uintptr_t>(bytes.data) % 8 == 0);
   const auto* index = VerifiedRoot<fbs::Index>(bytes.data, bytes.size_bytes);
   if (index == nullptr) return Damaged("the index is not a valid FlatBuffer");
   TFMT_ASSIGN_OR_RETURN(Catalog catalog,

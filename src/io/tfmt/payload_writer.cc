@@ -1,5 +1,7 @@
 #include "io/tfmt/payload_writer.h"
 
+#include <cassert>
+
 #include "core/arithmetic.h"
 #include "io/file_limits.h"
 #include "io/tfmt/tfmt_file.h"
@@ -33,6 +35,7 @@ absl::StatusOr<int64_t> PayloadStream::Align() {
 }
 
 absl::Status PayloadStream::Append(const std::byte* data, int64_t bytes) {
+  assert(shard_bytes_.value_or(0) % kShardGranule == 0);
   while (bytes > 0) {
     int64_t length = bytes;
     TemporaryFile* target = &file_;

@@ -25,7 +25,7 @@ Cells SumsOf(const Encoding::Field& sum, const Encoding::Field& addend, const Ce
   return sums;
 }
 
-// How one row or column of a piece's cells meets the cells of the tensor.
+// How one row or column of a patch's cells meets the cells of the tensor.
 struct Meeting {
   int64_t cell;  // Counted in the region.
   bool first;    // It is at the start of that cell.
@@ -47,7 +47,7 @@ BandWriter::BandWriter(const Tiles& tiles, const Rect& rect, const Rect& area, O
 absl::Status BandWriter::Begin() const {
   const std::vector<Encoding::Field>& fields = tiles_.encoding().fields;
   const bool reads =
-      options_.keeps_fields || PieceOf(area_) != area_ || tiles_.Spans(&Extents::rows) ||
+      options_.keeps_fields || PatchOf(area_) != area_ || tiles_.Spans(&Extents::rows) ||
       tiles_.Spans(&Extents::columns) ||
       std::any_of(fields.begin(), fields.end(), std::mem_fn(&Encoding::Field::carried));
   return reads ? band_.Load() : absl::OkStatus();
@@ -56,19 +56,19 @@ absl::Status BandWriter::Begin() const {
 absl::StatusOr<Cells> BandWriter::Merge(int field, const Rect& region, const Cells& numbers,
                                         Arena& arena) const {
   const Encoding::Field& own = tiles_.encoding().fields[field];
-  const Rect piece = PieceOf(region);
+  const Rect patch = PatchOf(region);
   const Extents count = CellCount(own, region.size);
   Extents cell;  // Small enough that none crosses a cell of `numbers`, or one of the field.
   for (const auto axis : kBothAxes) {
-    cell.*axis = std::gcd(piece.size.*axis / numbers.count.*axis, own.cell.*axis);
-    if (own.cell.*axis != kWholeAxis) cell.*axis = std::gcd(cell.*axis, piece.first.*axis);
+    cell.*axis = std::gcd(patch.size.*axis / numbers.count.*axis, own.cell.*axis);
+    if (own.cell.*axis != kWholeAxis) cell.*axis = std::gcd(cell.*axis, patch.first.*axis);
   }
   const Cells fine =
-      Spread(numbers, {piece.size.rows / cell.rows, piece.size.columns / cell.columns}, arena);
-  if (piece == region && cell == own.cell) return fine;
+      Spread(numbers, {patch.size.rows / cell.rows, patch.size.columns / cell.columns}, arena);
+  if (patch == region && cell == own.cell) return fine;
   const Cells cells = band_.Read(field, region, arena);
   const auto meeting = [&](int64_t Extents::*axis, int64_t i) -> Meeting {
-    const int64_t position = piece.first.*axis + i * cell.*axis;
+    const int64_t position = patch.first.*axis + i * cell.*axis;
     const int64_t size = own.cell.*axis == kWholeAxis ? tiles_.size().*axis : own.cell.*axis;
     const int64_t start = own.cell.*axis == kWholeAxis ? 0 : position - position % size;
     return {own.cell.*axis == kWholeAxis ? 0 : (start - region.first.*axis) / size,
@@ -78,7 +78,7 @@ absl::StatusOr<Cells> BandWriter::Merge(int field, const Rect& region, const Cel
   const bool same_columns = cell.columns == own.cell.columns;
   // Padding has no numbers to disagree about.
   const auto real = [&](int64_t Extents::*axis) {
-    return std::min(fine.count.*axis, CeilDiv(tiles_.size().*axis - piece.first.*axis, cell.*axis));
+    return std::min(fine.count.*axis, CeilDiv(tiles_.size().*axis - patch.first.*axis, cell.*axis));
   };
   for (int64_t i = 0; i < real(&Extents::rows); ++i) {
     const Meeting row = meeting(&Extents::rows, i);

@@ -22,16 +22,17 @@ class BandWriter {
   absl::Status Begin() const;
   absl::Status End() const { return band_.Store(); }
 
-  // The part of the rectangle in `region`. At the tensor's edges it takes in the padding.
-  Rect PieceOf(const Rect& region) const { return Intersection(region, padded_rect_); }
+  // A patch is the part of the rectangle that lies in `region`. At the tensor's edges it takes in
+  // the padding.
+  Rect PatchOf(const Rect& region) const { return Intersection(region, padded_rect_); }
 
-  // `fields` are those of PieceOf(region), in cells of any size. Those left out keep their numbers,
+  // `fields` are those of PatchOf(region), in cells of any size. Those left out keep their numbers,
   // and sums are computed. Fails with kFailedPrecondition if values that share a number in the
   // tensor would need different ones.
   absl::Status Put(const Rect& region, FieldCells fields, Arena& arena) const;
 
  private:
-  // The cells of `field` for all of `region`, with `numbers` in those of its piece.
+  // The cells of `field` for all of `region`, with `numbers` in those of its patch.
   absl::StatusOr<Cells> Merge(int field, const Rect& region, const Cells& numbers,
                               Arena& arena) const;
   void ClearPadding(const Encoding::Field& field, const Rect& region, const Cells& cells) const;

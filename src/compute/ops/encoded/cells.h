@@ -1,4 +1,4 @@
-// The arrays that work on a region passes around, and their memory.
+// The arrays that hold a region's fields while it is converted, and their memory.
 
 #ifndef TFMT_COMPUTE_OPS_ENCODED_CELLS_H_
 #define TFMT_COMPUTE_OPS_ENCODED_CELLS_H_
@@ -72,7 +72,7 @@ inline void SetNumber(const Cells& cells, int64_t i, uint32_t number) {
   if (cells.bytes == 4) std::memcpy(cells.data + 4 * i, &number, 4);
 }
 
-// Memory that is handed out in pieces, and taken back all at once.
+// Memory that is handed out in parts, and taken back all at once.
 class Arena {
  public:
   // Uninitialized, and followed by kArraySlack bytes.
@@ -97,8 +97,9 @@ class Arena {
 // The same numbers in `count` smaller cells.
 Cells Spread(const Cells& cells, Extents count, Arena& arena);
 
-// `cells` are those of `from`. This gives those of `to`, in smaller cells if it cuts some. Only the
-// part `known` of `to` must lie inside `from`, and the rest repeats that part's edge.
+// Given the `cells` of the rectangle `from`, returns the cells of the rectangle `to`. They are
+// smaller if `to` cuts through some. Only the part `known` of `to` must lie inside `from`, and the
+// rest repeats that part's edge.
 Cells Crop(const Cells& cells, const Rect& from, const Rect& to, const Rect& known, Arena& arena);
 
 // a op b, in the finest cells of the two.

@@ -2,6 +2,7 @@
 // is halved until its values fit a buffer, from which the engine then reorders them.
 
 #include <algorithm>
+#include <cassert>
 
 #include "compute/kernels/move.h"
 #include "compute/ops/encoded/encoded.h"
@@ -145,6 +146,7 @@ class ViewDecoder {
 }  // namespace
 
 absl::Status DecodeTensor(const Tensor& source, const Tensor& destination) {
+  assert(source.shape() == destination.shape() && source.layout().element_count() > 0);
   const Layout& layout = destination.layout();
   // A slice does not own the padding around it.
   if (layout.owns_padding() && (layout.padded_element_count() != layout.element_count() ||

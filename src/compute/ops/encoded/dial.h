@@ -10,7 +10,8 @@
 
 namespace tfmt {
 
-// An expression of one field, such as `d`, `s - 32` or `T[q]`.
+// A dial is an expression of one field, which can be set by choosing that field's number. Examples
+// are `d`, `s - 32` and `T[q]`.
 class Dial {
  public:
   // Nothing if `nodes` read several fields or none, or cannot be run backwards.
@@ -22,7 +23,7 @@ class Dial {
   Levels levels() const;
   // Whether its value is the number that the field holds, plus a constant.
   bool counts() const { return counts_; }
-  // The value of the greatest size. Of two, it is the positive one.
+  // The value of the greatest magnitude. If two tie, it is the positive one.
   float extreme() const { return -lowest_ > highest_ ? lowest_ : highest_; }
 
   // The numbers whose values are nearest to `wanted`.

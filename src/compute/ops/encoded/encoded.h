@@ -25,8 +25,8 @@ namespace tfmt {
 // number that it shares with later parts, which must agree with it.
 absl::Status ReorderEncoded(const Tensor& source, const Tensor& destination, bool filling = false);
 
-// Its three cases, for tensors that have elements and do not overlap. An encoded destination has
-// its axes in memory order.
+// These are the three cases of ReorderEncoded. They require tensors that have elements and do not
+// overlap. An encoded destination has its axes in memory order.
 absl::Status DecodeTensor(const Tensor& source, const Tensor& destination);
 absl::Status QuantizeTensor(const Tensor& source, const Tensor& destination, bool filling);
 absl::Status RecodeTensor(const Tensor& source, const Tensor& destination, bool filling);

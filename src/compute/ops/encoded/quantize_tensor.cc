@@ -1,6 +1,7 @@
 // Quantizing a tensor into any view that is made of whole cells.
 
 #include <algorithm>
+#include <cassert>
 
 #include "compute/kernels/one_element.h"
 #include "compute/ops/encoded/band_writer.h"
@@ -61,16 +62,16 @@ absl::Status QuantizeRect(const Quantizer& quantizer, const uint8_t* values, DTy
     };
     for (const Rect& region : regions) {
       scratch.region.Reset();
-      const Rect piece = writer.PieceOf(region);
-      const Rect known = Intersection(piece, rect);
+      const Rect patch = writer.PatchOf(region);
+      const Rect known = Intersection(patch, rect);
       const uint8_t* first = address(known);
       const bool one_run = known.size.rows == 1 || known.size.columns == rect.size.columns;
-      Cells own = {const_cast<uint8_t*>(first), piece.size};
-      if (dtype != DType::kF32 || known != piece || !one_run || own.size() % kAffineStep != 0 ||
+      Cells own = {const_cast<uint8_t*>(first), patch.size};
+      if (dtype != DType::kF32 || known != patch || !one_run || own.size() % kAffineStep != 0 ||
           reinterpret_cast<uintptr_t>(first) % sizeof(float) != 0) {
-        own = scratch.region.New(piece.size);
-        if (known != piece) std::fill_n(own.floats(), own.size(), 0.F);
-        const Extents runs = one_run && known.size.columns == piece.size.columns
+        own = scratch.region.New(patch.size);
+        if (known != patch) std::fill_n(own.floats(), own.size(), 0.F);
+        const Extents runs = one_run && known.size.columns == patch.size.columns
                                  ? Extents{1, Area(known.size)}
                                  : known.size;
         for (int64_t row = 0; row < runs.rows; ++row) {
@@ -91,6 +92,7 @@ absl::Status QuantizeRect(const Quantizer& quantizer, const uint8_t* values, DTy
 }  // namespace
 
 absl::Status QuantizeTensor(const Tensor& source, const Tensor& destination, bool filling) {
+  assert(source.shape() == destination.shape() && source.layout().element_count() > 0);
   TFMT_ASSIGN_OR_RETURN(const Quantizer quantizer, Quantizer::Create(destination.format()));
   const Tiles tiles(destination);
   const EncodedView view = {destination.layout().map(), &tiles};

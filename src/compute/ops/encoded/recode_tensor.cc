@@ -1,5 +1,7 @@
 // Converting one encoded view exactly into another.
 
+#include <cassert>
+
 #include "compute/ops/encoded/band_writer.h"
 #include "compute/ops/encoded/encoded.h"
 #include "compute/ops/encoded/recoder.h"
@@ -40,25 +42,25 @@ absl::Status RecodeRect(const Recoder& recoder, const Tiles& from, const Rect& f
     for (const Rect& region : regions) {
       Arena& arena = scratch.region;
       arena.Reset();
-      const Rect piece = in_source(writer.PieceOf(region));
-      const Rect known = Intersection(piece, from_rect);
+      const Rect patch = in_source(writer.PatchOf(region));
+      const Rect known = Intersection(patch, from_rect);
       const Rect cover = Cover(known, source.unit);
       Upcoming upcoming;
       upcoming.Add(band, cover);
       Prefetcher prefetcher = upcoming.During(Area(cover.size) / kChunkBytes);
       FieldCells fields = band.ReadAll(cover, false, prefetcher, arena);
       for (size_t i = 0; i < fields.size(); ++i)
-        fields[i] = Crop(fields[i], cover, piece, known, arena);
+        fields[i] = Crop(fields[i], cover, patch, known, arena);
       for (const Encoding::Node& node : source.terms[kCode]) {
         const int64_t width =
             node.op == Encoding::Instruction::kLookUp ? source.tables[node.table].width : 1;
-        if (width > 1 && (piece.first.columns % width != 0 ||
-                          fields[node.field].count.columns * width != piece.size.columns)) {
+        if (width > 1 && (patch.first.columns % width != 0 ||
+                          fields[node.field].count.columns * width != patch.size.columns)) {
           return absl::FailedPreconditionError(
               Cat("it separates the ", width, " values that one entry of a table gives"));
         }
       }
-      TFMT_ASSIGN_OR_RETURN(fields, recoder.Run(fields, piece.size, arena));
+      TFMT_ASSIGN_OR_RETURN(fields, recoder.Run(fields, patch.size, arena));
       TFMT_RETURN_IF_ERROR(writer.Put(region, std::move(fields), arena));
     }
     return writer.End();
@@ -68,6 +70,7 @@ absl::Status RecodeRect(const Recoder& recoder, const Tiles& from, const Rect& f
 }  // namespace
 
 absl::Status RecodeTensor(const Tensor& source, const Tensor& destination, bool filling) {
+  assert(source.shape() == destination.shape() && source.layout().element_count() > 0);
   TFMT_ASSIGN_OR_RETURN(const Recoder recoder,
                         Recoder::Create(source.format(), destination.format()));
   const Tiles from(source);

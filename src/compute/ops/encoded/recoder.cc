@@ -1,6 +1,7 @@
 #include "compute/ops/encoded/recoder.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 #include <cstring>
 
@@ -42,6 +43,7 @@ absl::Status TermDoesNotFit(const Encoding& encoding, int term) {
 }  // namespace
 
 absl::StatusOr<Recoder> Recoder::Create(Format from, Format to) {
+  assert(from.is_encoded() && to.is_encoded());
   Recoder recoder(*EncodingOf(from), *EncodingOf(to));
   const Encoding& source = recoder.from_;
   const Encoding& target = recoder.to_;

@@ -23,8 +23,8 @@ class Recoder {
   // destination.
   absl::StatusOr<FieldCells> Run(const FieldCells& fields, Extents size, Arena& arena) const;
 
-  // If each field of the destination is a copy of one of the source, this gives that one, and else
-  // nothing. A copy has the same numbers as Cells hold them, with their bias.
+  // If every field of the destination is a copy of a field of the source, this says which.
+  // Otherwise it gives nothing. A copy has the same numbers as Cells hold them, with their bias.
   std::optional<std::vector<int>> Copies() const;
 
  private:

@@ -21,7 +21,8 @@ class ScaleSearch {
   // Improves `scales` and `offsets`, with which the levels just cover each group.
   void Improve(const Cells& scales, const Cells& offsets, OffsetRule kind);
 
-  // For each group, its squared error with these, less a constant of its own.
+  // Returns each group's squared error with these scales and offsets, minus a constant that depends
+  // only on the group's values.
   Cells Errors(const Cells& scales, const Cells& offsets);
 
  private:

@@ -20,7 +20,7 @@ class Tiles {
 
   const Encoding& encoding() const { return placement_.encoding(); }
   Format format() const { return placement_.format; }
-  // Of a matrix. A batch whose tiles lie as those of one tall matrix is taken as that.
+  // The size of one matrix. A batch counts as one tall matrix if its tiles lie in the same way.
   Extents size() const { return placement_.size; }
   int64_t matrices() const { return placement_.matrices; }
   bool has_column_major_plane() const;

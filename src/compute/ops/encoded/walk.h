@@ -42,7 +42,7 @@ class Walk {
   // By default, regions are sized for arrays with a byte for each value.
   void SetBytesPerValue(int64_t bytes) { bytes_per_value_ = bytes; }
 
-  // Calls `work` on each band with its regions, on as many threads as pay.
+  // Calls `work` on each band with its regions, on as many threads as the work is worth.
   absl::Status Run(
       absl::FunctionRef<absl::Status(const Rect& band, absl::Span<const Rect> regions, Scratch&)>
           work) const;
