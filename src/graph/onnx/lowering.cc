@@ -28,7 +28,8 @@ bool CanLower(std::string_view op) { return RuleFor(op).has_value(); }
 
 std::vector<ValueId> ParametersOf(std::string_view op, const Node& node) {
   std::vector<ValueId> parameters;
-  for (const char digit : RuleFor(op).value_or(LoweringRule{}).parameters) {
+  const LoweringRule rule = RuleFor(op).value_or(LoweringRule{});
+  for (const char digit : rule.parameters) {
     const size_t input = digit - '0';
     if (input < node.inputs.size() && node.inputs[input] != kNoValue)
       parameters.push_back(node.inputs[input]);
