@@ -89,7 +89,12 @@ def test_it_builds_with_add_subdirectory_and_with_the_static_libraries_installed
     assert_it_maps_packed_weights("second/build/packed_weights", tfmt, model)
 
     (module,) = static.glob("lib*/pkgconfig/tfmt-onednn.pc")
-    flags = subprocess.check_output(["pkg-config", "--libs", module], text=True).split()
+    search = f"{module.parent}:{os.environ.get('PKG_CONFIG_PATH', '')}"
+    flags = subprocess.check_output(
+        ["pkg-config", "--libs", module.stem],
+        text=True,
+        env=os.environ | {"PKG_CONFIG_PATH": search},
+    ).split()
     subprocess.run([CXX, *Path("second").rglob("main.cc.o"), *flags, "-o", "third"], check=True)
 
 

@@ -110,10 +110,14 @@ class Grammar {
         ->required();
   }
 
-  // One value per use of the flag, so that it never takes the paths after it.
+  // One value per use of the flag, so that it never takes the paths after it. CLI11 does not get
+  // the vector itself, because it would then read a glob such as "[ab]" as a list.
   static void AddRepeated(CLI::App* sub, const std::string& flag, std::vector<std::string>& values,
                           const std::string& form, const std::string& help) {
-    sub->add_option(flag, values, help)->allow_extra_args(false)->type_name(form);
+    const auto append = [&values](const std::string& value) { values.push_back(value); };
+    sub->add_option_function<std::string>(flag, append, help)
+        ->trigger_on_parse()
+        ->type_name(form + " ...");
   }
 
   void AddLayout() {

@@ -48,7 +48,11 @@ HWY_INLINE void CopyEnds(const uint8_t* from, uint8_t* to, int64_t length) {
 template <class Run, int kGroup = 1>
 void EachRun(const Move& move, const MoveArgs& move_args) {
   const MoveArgs args = move_args;
-  const auto [length, group, inner, outer] = std::get<RunWork>(move.work);
+  const auto& runs = std::get<RunWork>(move.work);
+  const Loop group = runs.group;
+  const Loop inner = runs.inner;
+  const Loop outer = runs.outer;
+  const int64_t length = runs.length;
   Prefetcher prefetcher = *args.prefetcher;
   const int64_t work = length * group.size;
   for (Offsets row : move.starts) {
