@@ -88,12 +88,14 @@ def test_a_default_export_matches_onnx_runtime_at_any_batch(name, tmp_path):
 def test_the_quantized_minilm_matches_within_its_own_rounding(tmp_path):
     """One activation that rounds the other way changes all later ones.
 
-    ONNX Runtime differs from itself in that way when its optimizations are turned on.
+    ONNX Runtime differs from itself in that way when its optimizations are turned on. Which
+    inputs meet such an activation depends on the CPU and on oneDNN's version, and short ones meet
+    fewer. A wrong computation would show in all of them.
     """
     model, reference = packed("minilm_quantized", tmp_path)
     unquantized = reference_of(exports.export("minilm", tmp_path))
     errors = []
-    for batch, length in ((1, 64), (3, 21), (1, 5), (1, 7), (1, 9), (2, 6), (2, 11)):
+    for batch, length in ((1, 64), (3, 21), *((b, n) for b in (1, 2) for n in range(3, 12))):
         inputs = exports.inputs_of("minilm", batch, length)
         ours, theirs, exact = (
             np.asarray(run(inputs)["last_hidden_state"])
@@ -101,4 +103,4 @@ def test_the_quantized_minilm_matches_within_its_own_rounding(tmp_path):
         )
         errors.append(np.linalg.norm(ours - theirs) / np.linalg.norm(exact - theirs))
     assert max(errors) < 1
-    assert np.median(errors) < 1e-3
+    assert np.median(errors) < 1e-3, errors
