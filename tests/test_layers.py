@@ -14,7 +14,7 @@ LAYERS = [
 ]
 PUBLIC_HEADERS = {
     "core": "dtype index_map format layout tensor quantization tensor_set encoding abseil "
-    "abseil_check internal/text internal/errors internal/drawing",
+    "abseil_check loss internal/text internal/errors internal/drawing",
     "formats": "image2d digit_format internal/registry",
     "compute/kernels": "runtime",
     "compute/expr": "expr",

@@ -15,6 +15,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tfmt/loss.h"
 #include "tfmt/metadata.h"
 #include "tfmt/quantization.h"
 #include "tfmt/sequence.h"
@@ -49,6 +50,8 @@ struct OpenOptions {
   // write shows in every tensor that this archive gives for the same variant. FromBytes ignores
   // this option.
   bool writable = false;
+  // What Get and ReadInto may lose when they cast, quantize or decode.
+  AllowedLosses allow = {};
 };
 
 struct StoredVariant {
@@ -190,7 +193,8 @@ class ArchiveWriter {
   // With `shard_size` (64 KiB or more), the tensors go into files of at most that size beside the
   // path, which holds only the index. GGUF files and folders are cut between tensors.
   static absl::StatusOr<ArchiveWriter> Create(const std::string& path, Metadata metadata = {},
-                                              std::optional<int64_t> shard_size = {});
+                                              std::optional<int64_t> shard_size = {},
+                                              const AllowedLosses& allow = {});
   // Starts part `number` of an archive that several processes write. The part is a file beside
   // `path`. All parts of one save must give the same `save_id`, which no earlier save had. See
   // JoinParts.
@@ -242,7 +246,7 @@ absl::Status JoinParts(const std::string& path, std::string_view save_id, int co
 // any other gives a .tfmt archive. Scales, or a dtype that the type lacks, are refused. npy and npz
 // have no place for metadata.
 absl::Status Save(const std::string& path, const NamedTensors& tensors,
-                  const Metadata& metadata = {});
+                  const Metadata& metadata = {}, const AllowedLosses& allow = {});
 
 // 32 hex digits that depend on the dtype, shape, quantization and stored numbers, and not on the
 // layout. It detects accidents; it is not a cryptographic hash.

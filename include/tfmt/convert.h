@@ -67,6 +67,7 @@ struct ConvertOptions {
   std::optional<int64_t> shard_size = {};  // As for ArchiveWriter::Create.
   ProgressCallback progress = {};
   std::optional<TypedMetadata> typed_metadata = {};  // In place of `metadata`.
+  AllowedLosses allow = {};
 };
 
 // Sentences for the user, about values that were lost or results that are likely unintended.

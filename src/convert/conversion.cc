@@ -35,6 +35,9 @@ absl::StatusOr<Conversion> Conversion::Create(const Archive& input, const Rules&
   for (const std::string& name : names)
     self.has_encoded_ |= ArchiveInternals::EntryOf(input, name).variants[0].layout->is_encoded();
   self.PassOverMisfits();
+  if (const std::string& why = ArchiveInternals::CatalogOf(input).raw_because;
+      !why.empty() && rules.formats.size() + rules.dtypes.size() > 0)
+    return Invalid("the input has raw arrays, whose values no rule may change: ", why);
   if (purpose != Purpose::kLoad) TFMT_RETURN_IF_ERROR(self.CheckBareRules());
   return self;
 }

@@ -29,7 +29,15 @@ class ConversionWriter {
         file_{.path = output,
               .type = type,
               .shard_size = options.shard_size,
-              .source_folder = ArchiveInternals::CatalogOf(input_).folder} {}
+              .allow = options.allow,
+              .source_folder = ArchiveInternals::CatalogOf(input_).folder} {
+    for (const auto& source : ArchiveInternals::CatalogOf(input_).sources) {
+      for (const Source::File& file : source->files()) file_.input_files.push_back(file.id);
+    }
+    for (size_t tensor = 0; tensor < conversion.size(); ++tensor) {
+      if (NameOf(tensor) != NewNameOf(tensor)) file_.old_names[NewNameOf(tensor)] = NameOf(tensor);
+    }
+  }
 
   absl::StatusOr<Warnings> Run() && {
     TFMT_ASSIGN_OR_RETURN(notes_, ChooseMetadata(input_, options_, file_));

@@ -98,6 +98,9 @@ struct Catalog {
   Metadata metadata;
   MetadataDecoder typed_metadata;  // If set, it takes the place of `metadata`.
   std::vector<std::string> notes;
+  // If not empty, the arrays are the codes and scales of a quantization that tfmt cannot decode,
+  // and this says why. They can be copied, but not changed.
+  std::string raw_because;
   std::shared_ptr<const ModelFolder> folder;
 };
 

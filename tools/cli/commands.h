@@ -30,6 +30,7 @@ struct Arguments {
   std::vector<std::string> rename_rules;
   std::vector<std::string> only;
   std::vector<std::string> exclude;
+  std::vector<std::string> allow;
   bool requantize = false;
   bool drop_attributes = false;
   std::optional<std::string> shard_size;

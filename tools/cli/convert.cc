@@ -14,9 +14,10 @@ void ConvertFile(const Arguments& arguments) {
                        .only = arguments.only,
                        .exclude = arguments.exclude,
                        .requantize = arguments.requantize};
-  const ConvertOptions options = {.drop_attributes = arguments.drop_attributes,
-                                  .shard_size = ParseShardSize(arguments.shard_size),
-                                  .progress = ProgressBar("converting")};
+  ConvertOptions options = {.drop_attributes = arguments.drop_attributes,
+                            .shard_size = ParseShardSize(arguments.shard_size),
+                            .progress = ProgressBar("converting")};
+  for (const std::string& kind : arguments.allow) options.allow.insert(Unwrap(ParseLoss(kind)));
   const Warnings warnings =
       Unwrap(Convert(OpenInput(arguments.input, arguments), arguments.output, rules, options));
   for (const std::string& warning : warnings) PrintNote(warning);

@@ -172,6 +172,8 @@ class Grammar {
     sub->add_flag("--drop-attributes", arguments_.drop_attributes,
                   "Leave out the axis names, compute dtypes, and structure of sequences and "
                   "sets\nif OUT cannot hold them");
+    AddRepeated(sub, "--allow", arguments_.allow, "KIND",
+                "Accept one kind of loss: overwrite, values, attributes, metadata or unloadable");
     AddShardSize(sub);
   }
 

@@ -24,12 +24,14 @@ ArchiveWriter& ArchiveWriter::operator=(ArchiveWriter&&) noexcept = default;
 ArchiveWriter::~ArchiveWriter() = default;
 
 absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Metadata metadata,
-                                                    std::optional<int64_t> shard_size) {
+                                                    std::optional<int64_t> shard_size,
+                                                    const AllowedLosses& allow) {
   if (shard_size) TFMT_RETURN_IF_ERROR(CheckShardedOutput(path));
   TFMT_ASSIGN_OR_RETURN(const FileType type, OutputType(path));
-  return Impl::Wrap(type == FileType::kTfmt
-                        ? CreateTfmtWriter(path, std::move(metadata), shard_size, false)
-                        : CreateExportWriter({path, type, std::move(metadata), {}, shard_size}));
+  return Impl::Wrap(
+      type == FileType::kTfmt
+          ? CreateTfmtWriter(path, std::move(metadata), shard_size, false)
+          : CreateExportWriter({path, type, std::move(metadata), {}, shard_size, allow}));
 }
 
 absl::StatusOr<ArchiveWriter> ArchiveWriter::CreatePart(const std::string& path,
@@ -82,7 +84,8 @@ absl::Status ArchiveWriter::SetTypedMetadata(TypedMetadata metadata) {
 
 absl::Status ArchiveWriter::Commit() { return impl_->writer->Commit(); }
 
-absl::Status Save(const std::string& path, const NamedTensors& tensors, const Metadata& metadata) {
+absl::Status Save(const std::string& path, const NamedTensors& tensors, const Metadata& metadata,
+                  const AllowedLosses& allow) {
   TFMT_ASSIGN_OR_RETURN(const FileType type, OutputType(path));
   if (type == FileType::kTfmt) {
     TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, ArchiveWriter::Create(path, metadata));
@@ -97,7 +100,8 @@ absl::Status Save(const std::string& path, const NamedTensors& tensors, const Me
                                                 ExportedLayout(type, tensor.layout())));
     exports.push_back({named.first, std::move(layout), [&tensor] { return tensor; }});
   }
-  return SaveExports({path, type, metadata}, exports).status();
+  return SaveExports({.path = path, .type = type, .metadata = metadata, .allow = allow}, exports)
+      .status();
 }
 
 }  // namespace tfmt

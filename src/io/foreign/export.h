@@ -12,6 +12,7 @@
 #define TFMT_IO_FOREIGN_EXPORT_H_
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -47,7 +48,11 @@ struct ExportTarget {
   Metadata metadata = {};
   std::optional<TypedMetadata> typed_metadata = {};  // If set, it takes the place of `metadata`.
   std::optional<int64_t> shard_size = {};
+  AllowedLosses allow = {};
   std::shared_ptr<const ModelFolder> source_folder = {};  // Gives a folder its other files.
+  std::vector<FileId> input_files = {};  // The files that the tensors are read from.
+  // The input's name of each tensor that was renamed, by its new name.
+  std::map<std::string, std::string> old_names = {};
   std::shared_ptr<AtomicFile> file = {};
 };
 
