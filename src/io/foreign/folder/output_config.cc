@@ -123,6 +123,47 @@ bool ShareAConfig(Format a, Format b) {
          ParamOf(a, "group_size") == ParamOf(b, "group_size");
 }
 
+// Replaces what `config` says about quantization.
+void SetQuantization(Config& config, const std::string& method, const std::vector<Export>& tensors,
+                     bool centered) {
+  config.Erase("quantization");
+  config.Erase("quantization_config");
+  if (method.empty()) return;
+  const NamedLayers layers(tensors);
+  const Config own = method == "gptq"  ? GptqConfig(layers, centered)
+                     : method == "awq" ? AwqConfig(layers)
+                     : method == "mlx" ? MlxConfig(layers)
+                                       : CompressedTensorsConfig(layers);
+  if (method == "mlx") config.Set("quantization", own.ToString(1));
+  config.Set("quantization_config", own.ToString(1));
+}
+
+// Makes the config's dtype that of most plain weights.
+void SetModelDType(Config& config, const std::vector<Export>& tensors) {
+  const std::map<DType, std::string> names = {
+      {DType::kF16, "float16"}, {DType::kBF16, "bfloat16"}, {DType::kF32, "float32"}};
+  std::map<DType, int64_t> weights;
+  for (const Export& tensor : tensors) {
+    if (!tensor.layout.is_encoded() && names.contains(tensor.layout.dtype()))
+      weights[tensor.layout.dtype()] += tensor.layout.element_count();
+  }
+  const auto most = std::max_element(weights.begin(), weights.end(),
+                                     [](auto& a, auto& b) { return a.second < b.second; });
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (most != weights.end() && !config.Text(key).empty())
+      config.Set(key, JsonString(names.at(most->first)));
+  }
+}
+
+// Only a config that was there before can describe such arrays, so it must stay as it is.
+bool WritesRawArrays(const ModelFolder* source, const std::vector<Export>& tensors,
+                     const std::string& method) {
+  if (source != nullptr && !source->config.empty()) return source->raw;
+  return method.empty() && std::any_of(tensors.begin(), tensors.end(), [](const Export& tensor) {
+           return IsRawQuantizedArray(tensor.name);
+         });
+}
+
 }  // namespace
 
 absl::Status CheckWholeGroups(Format format, DimSpan shape) {
@@ -171,34 +212,34 @@ absl::StatusOr<std::string> FolderMethodOf(const std::vector<Export>& tensors) {
   return first == nullptr ? "" : first->layout.format()->kind();
 }
 
-void SetQuantization(Config& config, const std::string& method, const std::vector<Export>& tensors,
-                     bool centered) {
-  config.Erase("quantization");
-  config.Erase("quantization_config");
-  if (method.empty()) return;
-  const NamedLayers layers(tensors);
-  const Config own = method == "gptq"  ? GptqConfig(layers, centered)
-                     : method == "awq" ? AwqConfig(layers)
-                     : method == "mlx" ? MlxConfig(layers)
-                                       : CompressedTensorsConfig(layers);
-  if (method == "mlx") config.Set("quantization", own.ToString(1));
-  config.Set("quantization_config", own.ToString(1));
-}
-
-void SetModelDType(Config& config, const std::vector<Export>& tensors) {
-  const std::map<DType, std::string> names = {
-      {DType::kF16, "float16"}, {DType::kBF16, "bfloat16"}, {DType::kF32, "float32"}};
-  std::map<DType, int64_t> weights;
+absl::StatusOr<std::map<std::string, std::string>> ConfigFilesOf(const ExportTarget& target,
+                                                                 const std::vector<Export>& tensors,
+                                                                 const std::string& method,
+                                                                 Config base, bool centered) {
+  const ModelFolder* source = target.source_folder.get();
+  if (source != nullptr && source->raw && !method.empty()) {
+    return Invalid("the input has raw arrays of another quantization, so no config could also ",
+                   "describe ", method);
+  }
+  const bool raw = WritesRawArrays(source, tensors, method);
+  if (!raw && (source == nullptr || source->config.empty()))
+    SetQuantization(base, "", tensors, true);
+  std::map<std::string, Format> encoded;
   for (const Export& tensor : tensors) {
-    if (!tensor.layout.is_encoded() && names.contains(tensor.layout.dtype()))
-      weights[tensor.layout.dtype()] += tensor.layout.element_count();
+    if (tensor.layout.is_encoded()) encoded[tensor.name] = tensor.layout.format();
   }
-  const auto most = std::max_element(weights.begin(), weights.end(),
-                                     [](auto& a, auto& b) { return a.second < b.second; });
-  for (const char* key : {"dtype", "torch_dtype"}) {
-    if (most != weights.end() && !config.Text(key).empty())
-      config.Set(key, JsonString(names.at(most->first)));
+  std::map<std::string, std::string> files;
+  // The input's config may say more than the formats do, as about activations.
+  if (raw || (source != nullptr && source->joined == encoded)) {
+    const std::string& place = source != nullptr ? source->path : target.path;
+    TFMT_ASSIGN_OR_RETURN(const Config older, Config::Read(Cat(place, "/", kQuantizeConfigFile)));
+    if (!older.empty()) files[kQuantizeConfigFile] = older.ToString();
+  } else {
+    SetQuantization(base, method, tensors, centered);
   }
+  if (!raw) SetModelDType(base, tensors);
+  if (!base.empty()) files[kConfigFile] = base.ToString();
+  return files;
 }
 
 }  // namespace tfmt

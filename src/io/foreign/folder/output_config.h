@@ -3,6 +3,7 @@
 #ifndef TFMT_IO_FOREIGN_FOLDER_OUTPUT_CONFIG_H_
 #define TFMT_IO_FOREIGN_FOLDER_OUTPUT_CONFIG_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -15,13 +16,14 @@ namespace tfmt {
 // set of tensors that no config can describe.
 absl::StatusOr<std::string> FolderMethodOf(const std::vector<Export>& tensors);
 
-// Replaces what `config` says about quantization. `centered` is whether all zeros of GPTQ's layers
-// lie in the middle of the codes' range, as some kernels take on trust.
-void SetQuantization(Config& config, const std::string& method, const std::vector<Export>& tensors,
-                     bool centered);
-
-// Makes the config's dtype that of most plain weights.
-void SetModelDType(Config& config, const std::vector<Export>& tensors);
+// The text of config.json and of the quantization's side files, by name. `base` is the input's
+// config, or the output folder's if the input has none. `centered` is whether all zeros of GPTQ's
+// layers lie in the middle of the codes' range, as some kernels take on trust. A save calls this
+// before it writes, to check and to count, and again after the weights; the names must not change.
+absl::StatusOr<std::map<std::string, std::string>> ConfigFilesOf(const ExportTarget& target,
+                                                                 const std::vector<Export>& tensors,
+                                                                 const std::string& method,
+                                                                 Config base, bool centered);
 
 }  // namespace tfmt
 

@@ -1,35 +1,22 @@
 // Writing a model's folder.
 
+#include "io/foreign/folder/writer.h"
+
 #include <algorithm>
 #include <filesystem>
 #include <set>
 
 #include "absl/strings/str_format.h"
-#include "core/encoding/placement.h"
 #include "core/status.h"
+#include "io/foreign/folder/arrays.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/output_config.h"
 #include "io/foreign/folder/side_files.h"
-#include "tfmt/encoding.h"
-#include "tfmt/reorder.h"
-#include "tfmt/view.h"
 
 namespace tfmt {
 namespace {
 
 constexpr int64_t kUsualShardBytes = 5'000'000'000;
-
-template <typename T>
-Export ExportOfNumbers(std::string name, DType dtype, int64_t count,
-                       std::function<T(int64_t)> number) {
-  const Layout layout = *Layout::Create(dtype, {count});
-  return {std::move(name), layout, [=]() -> absl::StatusOr<Tensor> {
-            TFMT_ASSIGN_OR_RETURN(Tensor array, Tensor::Zeros(layout));
-            for (int64_t i = 0; i < count; ++i)
-              reinterpret_cast<T*>(array.storage().data)[i] = number(i);
-            return array;
-          }};
-}
 
 // The files that hold or describe the weights of the model in a folder. A save drops those.
 std::set<std::string> WeightFilesIn(const std::string& folder) {
@@ -60,10 +47,6 @@ class FolderWriter {
 
   absl::StatusOr<std::vector<std::string>> Write() && {
     const ModelFolder* source = target_.source_folder.get();
-    if (source != nullptr && source->raw && !method_.empty()) {
-      return Invalid("the input has raw arrays of another quantization, so no config could also ",
-                     "describe ", method_);
-    }
     TFMT_ASSIGN_OR_RETURN(Config config, BaseConfig());
     if (source != nullptr)
       TFMT_RETURN_IF_ERROR(CopySideFiles(source->path, replaces_model(), folder_, notes_));
@@ -76,15 +59,6 @@ class FolderWriter {
  private:
   bool replaces_model() const { return !old_weights_.empty(); }
 
-  // Only a config that was there before can describe such arrays, so it must stay as it is.
-  bool WritesRawArrays() const {
-    const ModelFolder* source = target_.source_folder.get();
-    if (source != nullptr && !source->config.empty()) return source->raw;
-    return method_.empty() &&
-           std::any_of(tensors_.begin(), tensors_.end(),
-                       [](const Export& tensor) { return IsRawQuantizedArray(tensor.name); });
-  }
-
   // The input's config, or else the one that the output has.
   absl::StatusOr<Config> BaseConfig() {
     const ModelFolder* source = target_.source_folder.get();
@@ -95,7 +69,6 @@ class FolderWriter {
             "the input has no config.json, so add the model's own settings to the "
             "folder before a runtime loads it");
       }
-      if (!WritesRawArrays()) SetQuantization(own, "", tensors_, true);
       return own;
     }
     if (own.members() != source->config.members())
@@ -108,27 +81,15 @@ class FolderWriter {
         name, [&](TemporaryFile& file) { return file.Append(text.data(), std::ssize(text)); });
   }
 
-  absl::Status WriteConfig(Config config) {
-    std::map<std::string, Format> encoded;
-    for (const Export& tensor : tensors_) {
-      if (tensor.layout.is_encoded()) encoded[tensor.name] = tensor.layout.format();
+  absl::Status WriteConfig(Config base) {
+    TFMT_ASSIGN_OR_RETURN(const auto files, ConfigFilesOf(target_, tensors_, method_,
+                                                          std::move(base), arrays_.centered()));
+    for (const auto& [name, text] : files) {
+      if (name != kConfigFile)
+        TFMT_RETURN_IF_ERROR(CheckReplaceable(folder_, name, replaces_model()));
+      TFMT_RETURN_IF_ERROR(AddText(name, text));
     }
-    // The input's config may say more than the formats do, as about activations.
-    const ModelFolder* source = target_.source_folder.get();
-    Config older;
-    const bool raw = WritesRawArrays();
-    if (raw || (source != nullptr && source->joined == encoded)) {
-      const std::string& place = source != nullptr ? source->path : folder_.target();
-      TFMT_ASSIGN_OR_RETURN(older, Config::Read(Cat(place, "/", kQuantizeConfigFile)));
-    } else {
-      SetQuantization(config, method_, tensors_, centered_);
-    }
-    if (!raw) SetModelDType(config, tensors_);
-    if (!older.empty()) {
-      TFMT_RETURN_IF_ERROR(CheckReplaceable(folder_, kQuantizeConfigFile, replaces_model()));
-      TFMT_RETURN_IF_ERROR(AddText(kQuantizeConfigFile, older.ToString()));
-    }
-    return config.empty() ? absl::OkStatus() : AddText(kConfigFile, config.ToString());
+    return absl::OkStatus();
   }
 
   absl::Status WriteWeights() {
@@ -145,7 +106,7 @@ class FolderWriter {
               : absl::StrFormat("model-%05d-of-%05d.safetensors", shard + 1, shards.size());
       TFMT_RETURN_IF_ERROR(CheckReplaceable(folder_, name, old_weights_.contains(name)));
       std::vector<Export> arrays;
-      for (const Export& tensor : shards[shard]) AddArrays(tensor, arrays);
+      for (const Export& tensor : shards[shard]) arrays_.Add(tensor, arrays);
       for (const Export& array : arrays) {
         const std::string key = JsonString(array.name);
         const size_t before = weight_map.members().size();
@@ -162,67 +123,24 @@ class FolderWriter {
     return AddText(kWeightsIndexFile, index.ToString());
   }
 
-  // The arrays are loaded in the order in which they are added.
-  void AddArrays(const Export& tensor, std::vector<Export>& arrays) {
-    if (!tensor.layout.is_encoded()) return arrays.push_back(tensor);
-    const std::string stem = tensor.name.substr(0, tensor.name.rfind('.') + 1);
-    const PlanePlacement& placement = *tensor.layout.map().placement;
-    for (int plane = 0; plane < std::ssize(placement.planes); ++plane) {
-      const Encoding::Plane& own = placement.encoding().planes[plane];
-      Dims shape = placement.PlaneShape(plane);
-      if (own.name == "g_idx") shape = {shape.back()};
-      const Layout layout = *Layout::Create(own.dtype, shape);
-      arrays.push_back({stem + own.name, layout, [=, this, &tensor]() -> absl::StatusOr<Tensor> {
-                          if (plane == 0) TFMT_RETURN_IF_ERROR(Encode(tensor));
-                          TFMT_ASSIGN_OR_RETURN(const Tensor array, GetPlane(*encoded_, own.name));
-                          return Reshape(array, shape);
-                        }});
-    }
-    const DimSpan shape = tensor.layout.shape();
-    const FormatParams params = tensor.layout.format()->params();
-    if (method_ == "compressed_tensors") {
-      arrays.push_back(ExportOfNumbers<int64_t>(stem + "weight_shape", DType::kS64, 2,
-                                                [=](int64_t axis) { return shape[axis]; }));
-    } else if (method_ == "gptq" && !params.contains("act_order")) {
-      const int64_t size = *ParseInteger(params.at("group_size"));
-      arrays.push_back(ExportOfNumbers<int32_t>(
-          stem + "g_idx", DType::kS32, shape[1],
-          [=](int64_t i) { return static_cast<int32_t>(size > 0 ? i / size : 0); }));
-    }
-  }
-
-  absl::Status Encode(const Export& tensor) {
-    encoded_.reset();
-    TFMT_ASSIGN_OR_RETURN(const Tensor values, tensor.load());
-    const bool lies =
-        values.format() == tensor.layout.format() && IsWholeTensor(values.layout().map());
-    TFMT_ASSIGN_OR_RETURN(
-        encoded_, Within(Cat("tensor ", Quoted(tensor.name)),
-                         lies ? absl::StatusOr<Tensor>(values) : To(values, tensor.layout)));
-    if (method_ != "gptq" || !centered_) return absl::OkStatus();
-    const FormatParams params = tensor.layout.format()->params();
-    // Version 1 stores each zero less 1.
-    const int middle =
-        (1 << (*ParseInteger(params.at("bits")) - 1)) - (params.contains("version") ? 0 : 1);
-    TFMT_ASSIGN_OR_RETURN(const Tensor field, GetField(*encoded_, "z"));
-    TFMT_ASSIGN_OR_RETURN(const Tensor zeros, To(field, Format(), DType::kU8));
-    const auto* first = static_cast<const uint8_t*>(static_cast<const void*>(zeros.data()));
-    centered_ = std::all_of(first, first + zeros.layout().element_count(),
-                            [&](uint8_t zero) { return zero == middle; });
-    return absl::OkStatus();
-  }
-
   const ExportTarget& target_;
   const std::vector<Export>& tensors_;
   std::string method_;
   AtomicFolder& folder_;
   std::set<std::string> old_weights_;
-  std::optional<Tensor> encoded_;  // The layer whose arrays are being written.
-  bool centered_ = true;
+  FolderArrays arrays_{method_};
   std::vector<std::string> notes_;
 };
 
 }  // namespace
+
+absl::StatusOr<int64_t> CheckFolderSave(const ExportTarget& /*target*/,
+                                        const std::vector<Export>& tensors) {
+  TFMT_RETURN_IF_ERROR(FolderMethodOf(tensors).status());
+  int64_t bytes = 0;
+  for (const Export& tensor : tensors) bytes += tensor.layout.size_bytes();
+  return bytes;
+}
 
 absl::StatusOr<std::vector<std::string>> SaveFolder(const ExportTarget& target,
                                                     const std::vector<Export>& tensors) {

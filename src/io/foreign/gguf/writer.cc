@@ -1,11 +1,9 @@
 // Writing GGUF files and their splits, with the bytes that ggml and the gguf package would write.
 
-#include <filesystem>
-
 #include "core/arithmetic.h"
 #include "io/file_limits.h"
 #include "io/foreign/gguf/gguf.h"
-#include "io/tfmt/tfmt_file.h"
+#include "io/foreign/gguf/splits.h"
 #include "io/typed_metadata.h"
 
 namespace tfmt {
@@ -65,41 +63,6 @@ absl::StatusOr<TypedMetadata> GgufMetadataOf(const ExportTarget& target) {
   return metadata;
 }
 
-// The later splits are the shards of the first. Their number stands in the name of the first.
-std::string LaterSplitName(const std::string& first, const std::string& /*token*/, int64_t shard) {
-  constexpr size_t kDigits = 5;
-  const size_t end = first.rfind('.');
-  return SplitPath(first, shard + 1, *ParseInteger(first.substr(end - kDigits, kDigits)));
-}
-
-constexpr ShardScheme kGgufSplits = {LaterSplitName, ManifestOfShard, ShardsListedIn};
-
-absl::Status SaveSplits(const std::string& path, const TypedMetadata& metadata,
-                        const std::vector<absl::Span<const Export>>& splits, int32_t tensor_count) {
-  const int64_t count = std::ssize(splits);
-  const std::string first = SplitPath(path, 0, count);
-  // The first file comes last, so a model exists only when it is whole.
-  std::error_code ignored;
-  if (std::filesystem::exists(std::filesystem::symlink_status(first, ignored))) {
-    return absl::AlreadyExistsError(
-        Cat(Quoted(first), " exists, and the files of a split model cannot all be replaced at ",
-            "once; delete it, or choose another name"));
-  }
-  TFMT_ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path, kGgufSplits, first));
-  for (int64_t number = 0; number < count; ++number) {
-    TypedMetadata own = number == 0 ? metadata : TypedMetadata{{}, metadata.gguf_version};
-    if (const MetadataValue* alignment = FindValue(metadata, kAlignmentKey))
-      SetValue(own, kAlignmentKey, *alignment);
-    SetValue(own, kSplitNumberKey, {std::vector{static_cast<uint16_t>(number)}});
-    SetValue(own, kSplitCountKey, {std::vector{static_cast<uint16_t>(count)}});
-    SetValue(own, kSplitTensorsKey, {std::vector{tensor_count}});
-    if (number > 0) TFMT_RETURN_IF_ERROR(file->AddShard());
-    TemporaryFile& part = number == 0 ? *file : *file->shards().back();
-    TFMT_RETURN_IF_ERROR(WriteGgufFile(part, own, splits[number]));
-  }
-  return file->Commit();
-}
-
 }  // namespace
 
 absl::StatusOr<uint32_t> GgufTypeOf(const Export& tensor) {
@@ -132,16 +95,7 @@ absl::StatusOr<std::vector<std::string>> SaveGguf(const ExportTarget& target,
                                                   const std::vector<Export>& tensors) {
   TFMT_ASSIGN_OR_RETURN(const TypedMetadata metadata, GgufMetadataOf(target));
   TFMT_ASSIGN_OR_RETURN(const auto splits, CutIntoShards(tensors, target.shard_size));
-  if (splits.size() > 1) {
-    TFMT_RETURN_IF_ERROR(
-        SaveSplits(target.path, metadata, splits, static_cast<int32_t>(tensors.size())));
-    return std::vector{Cat("the model is split into ", splits.size(), " files; open ",
-                           Quoted(SplitPath(target.path, 0, std::ssize(splits))))};
-  }
-  TFMT_ASSIGN_OR_RETURN(const auto file, target.OpenFile());
-  TFMT_RETURN_IF_ERROR(WriteGgufFile(*file, metadata, tensors));
-  TFMT_RETURN_IF_ERROR(file->Commit());
-  return std::vector<std::string>();
+  return SaveGgufFiles(target, metadata, splits, WriteGgufFile);
 }
 
 }  // namespace tfmt
