@@ -10,6 +10,7 @@
 #define TFMT_IO_CATALOG_H_
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,6 +23,18 @@
 namespace tfmt {
 
 struct ModelFolder;
+
+// An array of a safetensors file that became part of an encoded tensor.
+struct OriginalArray {
+  std::string name;
+  std::shared_ptr<const Layout> layout;           // Row-major, with the file's dtype and shape.
+  std::function<absl::StatusOr<Storage>()> load;  // The file's bytes. It may outlive the archive.
+};
+
+// For each encoded tensor that was joined from several arrays, all those arrays, the codes first.
+// Writing them in the tensor's place gives the layer exactly as it was read. Some are no planes of
+// its format, such as weight_shape, so they cannot be made from the tensor.
+using OriginalArrays = std::map<std::string, std::vector<OriginalArray>>;
 
 struct Catalog {
   using MetadataDecoder = std::function<absl::StatusOr<TypedMetadata>()>;
@@ -101,6 +114,12 @@ struct Catalog {
   // If not empty, the arrays are the codes and scales of a quantization that tfmt cannot decode,
   // and this says why. They can be copied, but not changed.
   std::string raw_because;
+  // The arrays that belong to the quantization and stay tensors of their own, such as input_scale.
+  // Each has the name of its encoded tensor, and is dropped when that is decoded or changes its
+  // encoding. One with an empty name, such as k_scale, is dropped when any encoded tensor does so,
+  // since the description that explains it is then replaced.
+  std::map<std::string, std::string> quantization_arrays;
+  std::shared_ptr<const OriginalArrays> original_arrays;  // Null if nothing was joined.
   std::shared_ptr<const ModelFolder> folder;
 };
 

@@ -82,7 +82,9 @@ std::optional<bool> Config::Flag(const std::string& key) const {
   return Json(key) == "true";
 }
 
-Config Config::Object(const std::string& key) const { return Parse(Json(key)).value_or(Config()); }
+Config Config::Object(const std::string& key) const {
+  return Json(key).starts_with('{') ? Parse(Json(key)).value_or(Config()) : Config();
+}
 
 void Config::Set(const std::string& key, std::string json) {
   const auto [place, is_new] = places_.try_emplace(key, members_.size());
@@ -101,6 +103,25 @@ std::string Config::ToString(int depth) const {
   for (const auto& [key, value] : members_)
     json += Cat(json.size() > 1 ? "," : "", line, "  \"", key, "\": ", value);
   return Cat(json, line, depth == 0 ? "}\n" : "}");
+}
+
+bool SaysNothing(std::string_view json) {
+  if (json.starts_with('[') || json.starts_with('{')) return Trim(json.substr(1)).size() == 1;
+  return json.empty() || json == "null" || json == "false" || json == R"("")";
+}
+
+std::vector<std::string_view> JsonItems(std::string_view json) {
+  std::vector<std::string_view> items;
+  if (!json.starts_with('[') || SaysNothing(json)) return items;
+  // `json` starts at the bracket or the comma before an item.
+  while (!json.starts_with(']')) {
+    json.remove_prefix(1);
+    const size_t end = FindOutside(json, ",]");
+    if (end == std::string_view::npos) break;
+    items.push_back(Trim(json.substr(0, end)));
+    json.remove_prefix(end);
+  }
+  return items;
 }
 
 }  // namespace tfmt

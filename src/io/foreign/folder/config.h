@@ -48,6 +48,12 @@ class Config {
   std::map<std::string, size_t> places_;
 };
 
+// Whether a JSON value is absent, null, false, or an empty string, list or object.
+bool SaysNothing(std::string_view json);
+
+// The items of a JSON list, as JSON. Any other value has none.
+std::vector<std::string_view> JsonItems(std::string_view json);
+
 }  // namespace tfmt
 
 #endif  // TFMT_IO_FOREIGN_FOLDER_CONFIG_H_

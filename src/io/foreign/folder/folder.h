@@ -15,13 +15,12 @@
 #include <vector>
 
 #include "io/foreign/folder/config.h"
+#include "io/foreign/folder/descriptions.h"
 #include "io/foreign/safetensors.h"
 
 namespace tfmt {
 
 inline constexpr char kConfigFile[] = "config.json";
-// Older GPTQ models have their quantization_config in a file of its own.
-inline constexpr char kQuantizeConfigFile[] = "quantize_config.json";
 inline constexpr char kWeightsFile[] = "model.safetensors";
 inline constexpr char kWeightsIndexFile[] = "model.safetensors.index.json";
 inline constexpr std::string_view kWeightSuffix = ".weight";
@@ -30,8 +29,11 @@ inline constexpr std::string_view kWeightSuffix = ".weight";
 struct ModelFolder {
   std::string path;  // Absolute.
   Config config;
-  std::map<std::string, Format> joined = {};  // The encoded tensors, by name.
-  bool raw = false;  // Whether it is quantized, and its arrays could not be joined.
+  std::map<std::string, Format> joined = {};                   // The encoded tensors, by name.
+  std::shared_ptr<const OriginalArrays> original_arrays = {};  // As in the catalog.
+  // Those of kQuantizationFiles that the folder has. They describe the layers as they were read.
+  std::map<std::string, Config> quantization_files = {};
+  bool raw = false;  // Whether the catalog has a `raw_because`.
 };
 
 // `read` reads a safetensors file or an index of them, given its source and its path.

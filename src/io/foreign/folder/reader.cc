@@ -133,7 +133,19 @@ absl::StatusOr<Catalog> JoinLayers(const Catalog& raw, const Config& quantizatio
     for (const std::string& name : layer.planes) layer_of[name] = &layer;
     for (const std::string& name : layer.implied) layer_of[name] = &layer;
   }
+  auto originals = std::make_shared<OriginalArrays>();
+  for (const Layer& layer : layers) {
+    for (const auto* names : {&layer.planes, &layer.implied}) {
+      for (const std::string& name : *names) {
+        if (!arrays.Has(name)) continue;
+        TFMT_ASSIGN_OR_RETURN(const Layout* layout, arrays.Get(name));
+        (*originals)[layer.name].push_back(
+            {name, std::make_shared<Layout>(*layout), arrays.Loader(name)});
+      }
+    }
+  }
   Catalog joined;
+  joined.original_arrays = std::move(originals);
   joined.sources = raw.sources;
   joined.metadata = raw.metadata;
   std::map<std::pair<std::string, FormatParams>, Format> formats;
@@ -189,6 +201,7 @@ absl::StatusOr<Catalog> ReadFolderCatalog(const std::string& path, Source::Acces
     if (joined.ok()) {
       catalog = *std::move(joined);
     } else {
+      catalog.raw_because = std::string(joined.status().message());
       catalog.notes.push_back(
           Cat("the quantized weights of ", Quoted(place),
               " are given as raw arrays: ", std::string(joined.status().message())));
@@ -203,6 +216,11 @@ absl::StatusOr<Catalog> ReadFolderCatalog(const std::string& path, Source::Acces
     const Layout& layout = *catalog.entries[i].variants[0].layout;
     if (layout.is_encoded()) folder->joined[catalog.names[i]] = layout.format();
   }
+  for (const char* file_name : kQuantizationFiles) {
+    TFMT_ASSIGN_OR_RETURN(Config own, Config::Read(Cat(place, "/", file_name)));
+    if (!own.empty()) folder->quantization_files[file_name] = std::move(own);
+  }
+  folder->original_arrays = catalog.original_arrays;
   catalog.type = FileType::kFolder;
   catalog.folder = std::move(folder);
   return catalog;
