@@ -10,46 +10,10 @@
 #include "formats/encoded/kinds.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/layers.h"
+#include "io/foreign/folder/weight_files.h"
 
 namespace tfmt {
 namespace {
-
-absl::StatusOr<std::string> FindWeights(const std::string& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (std::string name = entry->path().filename(); name[0] != '.')
-      names.push_back(std::move(name));
-  }
-  if (error) return SystemError("open", folder, error.value());
-  std::sort(names.begin(), names.end());
-  const auto ending_in = [&](std::string_view end) {
-    std::vector<std::string> found;
-    std::copy_if(names.begin(), names.end(), std::back_inserter(found),
-                 [&](const std::string& name) { return name.ends_with(end); });
-    return found;
-  };
-  // This is the order in which transformers looks.
-  for (const char* usual : {kWeightsFile, kWeightsIndexFile}) {
-    if (std::binary_search(names.begin(), names.end(), usual)) return usual;
-  }
-  for (const char* end : {".safetensors.index.json", ".safetensors"}) {
-    const std::vector<std::string> found = ending_in(end);
-    if (found.size() == 1 && found[0].find("-of-0") == std::string::npos) return found[0];
-    if (found.empty()) continue;
-    return Invalid("this folder has ", Quoted(found[0]), " and no ", kWeightsIndexFile,
-                   " to say which files make up the model; fetch that, or open one file");
-  }
-  if (const auto found = ending_in(".gguf"); !found.empty())
-    return Invalid("this folder has no safetensors file; open ", Quoted(found[0]), " itself");
-  for (const char* end : {".bin", ".pt", ".pth"}) {
-    if (const auto found = ending_in(end); !found.empty())
-      return PickleIsRefused(Cat("this folder has only a PyTorch checkpoint, ", Quoted(found[0])));
-  }
-  return WithErrno(absl::FailedPreconditionError("it is a directory with no safetensors file"),
-                   EISDIR);
-}
 
 // A model's top folder in a download cache has the files of each revision in a folder of their own.
 std::string CurrentRevision(const std::string& folder) {
