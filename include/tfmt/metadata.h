@@ -40,7 +40,8 @@ struct MetadataValue {
 
 struct TypedMetadata {
   std::vector<std::pair<std::string, MetadataValue>> pairs;  // No key may come twice.
-  uint32_t gguf_version = 3;  // What the header of a GGUF file says: 2 or 3.
+  uint32_t gguf_version = 3;   // What the header of a GGUF file says: 2 or 3.
+  bool gguf_unpadded = false;  // Whether a GGUF file with no tensors ends right after its pairs.
 };
 
 }  // namespace tfmt

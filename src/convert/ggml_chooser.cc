@@ -42,6 +42,28 @@ std::string GgmlIsaOfThisCpu() {
 #endif
 }
 
+// llama.cpp repacks only the operands of its matrix products: matrices, and stacks of experts. It
+// reads other stacks, such as attn_k_b with one matrix for each head, as GGUF has them.
+bool IsMatrixOrExperts(std::string_view name, DimSpan shape) {
+  // ggml does not count outer axes of extent 1.
+  while (shape.size() > 1 && shape.front() == 1) shape.remove_prefix(1);
+  return shape.size() == (name.ends_with("exps.weight") ? 3 : 2);
+}
+
+// Whether this is GGUF's name for a table whose rows are looked up.
+bool IsLookedUp(std::string_view name) {
+  constexpr std::string_view kEndings[] = {"embd.weight",
+                                           "embed_tokens.weight",
+                                           "token_types.weight",
+                                           "attn_rel_b.weight",
+                                           "_ape.weight",
+                                           "markov_w1.weight",
+                                           "selector_predecessor.weight",
+                                           "selector_successor.weight"};
+  return std::any_of(std::begin(kEndings), std::end(kEndings),
+                     [&](auto ending) { return name.ends_with(ending); });
+}
+
 class GgmlChooser final : public LayoutChooser {
  public:
   explicit GgmlChooser(GgmlPlatform platform) : platform_(std::move(platform)) {}
@@ -65,14 +87,13 @@ class GgmlChooser final : public LayoutChooser {
     };
     if (repack == platform_.repacks.end())
       return stays("which ggml does not repack for this instruction set");
-    // These are GGUF's names for the tables whose rows are looked up.
-    const bool is_table = name.ends_with("embd.weight") || name == "token_types.weight";
     const bool is_output = name == "token_embd.weight" && !input.Contains("output.weight");
-    if (is_table && !is_output) return stays("for looking up rows");
+    if (IsLookedUp(name) && !is_output) return stays("for looking up rows");
+    if (!IsMatrixOrExperts(name, shape))
+      return stays("since ggml repacks only matrices and stacks of experts");
     const absl::StatusOr<Layout> packed =
         Layout::Create(DType::kF32, shape, *BuiltInEncoding(*repack));
-    if (!packed.ok() || shape.size() > 3)
-      return stays(Cat("in a shape that ", *repack, " does not fit"));
+    if (!packed.ok()) return stays(Cat("in a shape that ", *repack, " does not fit"));
     if (!is_output) return Packing{.layout = *packed, .note = "packed as " + *repack};
     return Packing{.layout = *packed,
                    .note = Cat("packed as ", *repack, " for the output layer, and kept as ",

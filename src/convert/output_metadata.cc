@@ -5,6 +5,7 @@
 
 #include "core/status.h"
 #include "io/archive/internals.h"
+#include "io/foreign/gguf/gguf.h"
 #include "io/typed_metadata.h"
 
 namespace tfmt {
@@ -20,6 +21,8 @@ absl::StatusOr<Warnings> ChooseMetadata(const Archive& input, const ConvertOptio
     if (options.metadata)
       target.typed_metadata = AsTyped(*options.metadata, *target.typed_metadata);
   }
+  target.input_metadata = ArchiveInternals::CatalogOf(input).typed_metadata;
+  RenameOriginalShapes(target);
   if (!target.typed_metadata)
     target.metadata = options.metadata ? *options.metadata : input.metadata();
   const bool given = options.metadata || options.typed_metadata;

@@ -164,13 +164,16 @@ TypedMetadata SkimPairs(ByteReader& reader, uint64_t count) {
   return PairReader(reader, false).ReadPairs(count);
 }
 
-Catalog::MetadataDecoder PairsDecoder(Storage bytes, uint64_t count, uint32_t gguf_version) {
-  return [bytes = std::move(bytes), count, gguf_version]() -> absl::StatusOr<TypedMetadata> {
+Catalog::MetadataDecoder PairsDecoder(Storage bytes, uint64_t count, uint32_t gguf_version,
+                                      bool gguf_unpadded) {
+  return [bytes = std::move(bytes), count, gguf_version,
+          gguf_unpadded]() -> absl::StatusOr<TypedMetadata> {
     const std::shared_ptr<const Source> source = Source::InMemory(bytes);
     ByteReader reader(*source, kMaxGgufHeaderBytes);
     TypedMetadata metadata = PairReader(reader, true).ReadPairs(count);
     TFMT_RETURN_IF_ERROR(reader.status());
     metadata.gguf_version = gguf_version;
+    metadata.gguf_unpadded = gguf_unpadded;
     return metadata;
   };
 }
@@ -225,7 +228,7 @@ Metadata AsText(const TypedMetadata& metadata) {
 }
 
 TypedMetadata AsTyped(const Metadata& text, const TypedMetadata& before) {
-  TypedMetadata typed = {{}, before.gguf_version};
+  TypedMetadata typed = {{}, before.gguf_version, before.gguf_unpadded};
   Metadata rest = text;
   for (const auto& [key, value] : before.pairs) {
     const auto kept = rest.extract(key);

@@ -13,7 +13,8 @@ namespace tfmt {
 TypedMetadata SkimPairs(ByteReader& reader, uint64_t count);
 
 // A function that decodes the `count` pairs at the start of `bytes`.
-Catalog::MetadataDecoder PairsDecoder(Storage bytes, uint64_t count, uint32_t gguf_version);
+Catalog::MetadataDecoder PairsDecoder(Storage bytes, uint64_t count, uint32_t gguf_version,
+                                      bool gguf_unpadded);
 
 // The pairs without their count. Refuses what no reader would take.
 absl::StatusOr<std::string> EncodeTypedPairs(const TypedMetadata& metadata);

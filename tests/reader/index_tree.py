@@ -15,7 +15,7 @@ STRUCTS = {"Axis": "qqq", "Digit": "qqi4x", "Tile": "iiii", "BitDigit": "ii", "N
 FIELDS = {
     "Index": "chunk_bytes:u64 tensors:[Tensor] metadata:[KeyValue] shards:[Shard] "
     "typed_metadata:TypedMetadata",
-    "TypedMetadata": "gguf_version:u32 count:u64 pairs:[u8]",
+    "TypedMetadata": "gguf_version:u32 count:u64 pairs:[u8] gguf_unpadded:bool",
     "Tensor": "name:string variants:[Array] axis_names:string compute_dtype:i16 "
     "quantization:Quantization opaque:[Opaque] sequences:Sequences set:TensorSet pieces:[Piece] "
     "unknown:UnknownArray",

@@ -35,11 +35,47 @@ constexpr auto kForeignFiles = std::to_array<std::pair<std::string_view, std::st
 });
 
 // Extensions that promise a type of file which tfmt does not write.
-constexpr std::string_view kRefusedExtensions[] = {
-    ".onnx",        ".pt",     ".pth",
-    ".h5",          ".hdf5",   ".pkl",
-    ".pickle",      ".tflite", ".safetensors.index.json",
-    kShardExtension};
+constexpr std::string_view kRefusedExtensions[] = {".onnx",
+                                                   ".pt",
+                                                   ".pth",
+                                                   ".h5",
+                                                   ".hdf5",
+                                                   ".pkl",
+                                                   ".ggml",
+                                                   ".sft",
+                                                   ".pickle",
+                                                   ".tflite",
+                                                   ".safetensors.index.json",
+                                                   kShardExtension};
+
+// The files that ggml's programs read before GGUF start with one of these numbers, in either order
+// of bytes.
+constexpr std::string_view kOldGgmlMagics[] = {"lmgg", "fmgg", "tjgg", "algg",
+                                               "ggml", "ggmf", "ggjt", "ggla"};
+
+// Whether one letter that is added, left out, replaced or swapped with the next makes them equal.
+bool DiffersByOneSlip(std::string_view a, std::string_view b) {
+  while (!a.empty() && !b.empty() && a.front() == b.front()) {
+    a.remove_prefix(1);
+    b.remove_prefix(1);
+  }
+  while (!a.empty() && !b.empty() && a.back() == b.back()) {
+    a.remove_suffix(1);
+    b.remove_suffix(1);
+  }
+  if (a.size() == 2 && b.size() == 2) return a[0] == b[1] && a[1] == b[0];
+  return a.size() <= 1 && b.size() <= 1;
+}
+
+// The known extension that `extension` was probably meant to be. Neither has its dot.
+std::optional<std::string_view> MeantExtension(std::string_view extension) {
+  for (const std::string_view known : {"tfmt", "gguf", "npy", "npz"}) {
+    if (DiffersByOneSlip(extension, known)) return known;
+  }
+  // A long word can be told through several slips, or from its start.
+  if (!Suggestion(extension, {"safetensors"}).empty()) return "safetensors";
+  return std::nullopt;
+}
 
 // An ONNX model starts with its IR version as field 1, and goes on with another of its fields.
 bool LooksLikeOnnx(std::string_view start) {
@@ -58,6 +94,12 @@ absl::Status NameForeignFile(std::string_view start, const std::string& path) {
   const std::string text = LowerCase(Trim(WithoutByteOrderMark(start)));
   for (const auto& [magic, what] : kForeignFiles) {
     if (start.starts_with(magic) || text.starts_with(magic)) return Invalid("this is ", what);
+  }
+  for (const std::string_view magic : kOldGgmlMagics) {
+    if (!start.starts_with(magic)) continue;
+    return Invalid("this is in ggml's old format (GGML, GGMF, GGJT or GGLA), which GGUF replaced ",
+                   "and tfmt does not read; get the model as GGUF, or convert it with llama.cpp's ",
+                   "convert_llama_ggml_to_gguf.py");
   }
   if (LooksLikeOnnx(start)) {
     return Invalid("this is an ONNX model, not a file of tensors; 'tfmt optimize' reads it");
@@ -148,7 +190,12 @@ absl::StatusOr<FileType> OutputType(const std::string& path) {
     return AsUsageError(Invalid("tfmt does not write ", extension, " files, so ", Quoted(path),
                                 " must end in ", kOutputEndings));
   }
-  return TypeOfPath(path).value_or(FileType::kTfmt);
+  if (const std::optional<FileType> type = TypeOfPath(path)) return *type;
+  const std::string extension = std::filesystem::path(lower).extension();
+  const auto meant = extension.empty() ? std::nullopt : MeantExtension(extension.substr(1));
+  if (!meant) return FileType::kTfmt;
+  return AsUsageError(Invalid("the output ", Quoted(path), " must end in ", kOutputEndings,
+                              "; did you mean '.", *meant, "'?"));
 }
 
 absl::Status CheckShardedOutput(const std::string& path) {

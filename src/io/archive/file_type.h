@@ -18,7 +18,7 @@ inline constexpr char kOutputEndings[] =
     ".tfmt, .safetensors, .npy, .npz or .gguf, or in / for a folder";
 
 // The type of file that a save to `path` writes. Refuses the extension of a type that tfmt knows
-// and does not write.
+// and does not write, and one that is a near miss of a type that it writes.
 absl::StatusOr<FileType> OutputType(const std::string& path);
 
 // Refuses a path that would not give a .tfmt file. `content` is what needs one, such as "parts".

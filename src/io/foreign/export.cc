@@ -15,7 +15,9 @@ namespace tfmt {
 
 absl::StatusOr<Slabs> Export::Open() const {
   TFMT_ASSIGN_OR_RETURN(const Tensor tensor, load());
-  return Slabs(tensor, layout);
+  if (tensor.shape() == layout.shape()) return Slabs(tensor, layout);
+  TFMT_ASSIGN_OR_RETURN(Layout same_bytes, Layout::Create(layout.dtype(), tensor.shape()));
+  return Slabs(tensor, std::move(same_bytes));
 }
 
 absl::Status Export::WriteAt(TemporaryFile& file, int64_t offset) const {
@@ -41,7 +43,9 @@ absl::StatusOr<Layout> ExportedLayout(FileType type, const Layout& layout) {
     TFMT_RETURN_IF_ERROR(CheckFolderFormat(*format));
   } else if (type != FileType::kGguf) {
     return Invalid("this type of file cannot hold ", format->name(),
-                   "; decode it (--dtype f32), or write a .tfmt file, a .gguf file or a folder/");
+                   "; decode it (--dtype f32), or write a .tfmt file",
+                   GgmlFormatOf(*format) ? " or a .gguf file" : "",
+                   CheckFolderFormat(*format).ok() ? " or a folder/" : "");
   } else if (format = GgmlFormatOf(*format); !format) {
     return Invalid("GGUF has no type for ", UnambiguousName(layout.format()),
                    "; convert it to one of ggml's (--format q4_0), decode it (--dtype f32), or ",
@@ -106,8 +110,9 @@ absl::Status CheckExportMetadata(FileType type, const Metadata& metadata) {
 }
 
 absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,
-                                                     const std::vector<Export>& tensors) {
+                                                     std::vector<Export> tensors) {
   const FileType type = target.type;
+  TFMT_RETURN_IF_ERROR(RestoreOriginalShapes(target, tensors));
   if (target.typed_metadata && type != FileType::kGguf)
     target.metadata = AsText(*target.typed_metadata);
   TFMT_RETURN_IF_ERROR(CheckExportMetadata(type, target.metadata));

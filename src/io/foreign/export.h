@@ -31,7 +31,7 @@ struct Export {
   absl::Status WriteAt(TemporaryFile& file, int64_t offset) const;
 
   std::string name;
-  Layout layout;  // As ExportedLayout gives it.
+  Layout layout;  // As ExportedLayout gives it. If it is row-major, it may reshape the tensor.
   std::function<absl::StatusOr<Tensor>()> load;
   std::shared_ptr<const UnknownArray> unknown = {};  // If set, the tensor is its bytes.
   bool cast = false;  // Whether the layout's dtype is the result of a cast from floats.
@@ -53,6 +53,8 @@ struct ExportTarget {
   std::vector<FileId> input_files = {};  // The files that the tensors are read from.
   // The input's name of each tensor that was renamed, by its new name.
   std::map<std::string, std::string> old_names = {};
+  // Gives the input's typed metadata, if it has any.
+  std::function<absl::StatusOr<TypedMetadata>()> input_metadata = {};
   std::shared_ptr<AtomicFile> file = {};
 };
 
@@ -75,7 +77,7 @@ absl::Status CheckExportMetadata(FileType type, const Metadata& metadata);
 
 // Saves atomically, straight from the tensors. Returns notes for the user.
 absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,
-                                                     const std::vector<Export>& tensors);
+                                                     std::vector<Export> tensors);
 
 }  // namespace tfmt
 

@@ -34,6 +34,17 @@ constexpr auto kNpyTypes = std::to_array<NpyType>({
     {DType::kF64, "f8", " d float64 double float float_ "},
 });
 
+// The names that the ml_dtypes package adds to NumPy. NumPy reads them, but never writes them.
+constexpr std::string_view kMlDTypeNames[] = {"bfloat16",
+                                              "float8_e4m3fn",
+                                              "float8_e5m2",
+                                              "float8_e4m3fnuz",
+                                              "float8_e5m2fnuz",
+                                              "float8_e8m0fnu",
+                                              "float4_e2m1fn",
+                                              "int4",
+                                              "uint4"};
+
 std::string_view WithoutByteOrder(std::string_view descr) {
   return descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
 }
@@ -130,6 +141,9 @@ std::optional<DType> NpyDType(std::string_view descr) {
     if (code == type.code || (listed && code.find(' ') == std::string_view::npos))
       return type.dtype;
   }
+  for (const std::string_view name : kMlDTypeNames) {
+    if (code == name) return *ParseDType(name);
+  }
   return std::nullopt;
 }
 
@@ -173,7 +187,18 @@ absl::Status RefuseUnknownNpy(const UnknownArray& array) {
   return absl::UnimplementedError(Cat("this is ", what, " (dtype ", Quoted(array.dtype), ")"));
 }
 
-void NpyHeader::SwapIfNeeded(const Storage& bytes) const {
+int64_t NpyHeader::StoredBytes() const {
+  return BitWidth(layout->dtype()) < 8 ? layout->element_count() : layout->size_bytes();
+}
+
+void NpyHeader::Decode(Storage& bytes) const {
+  if (BitWidth(layout->dtype()) < 8) {
+    for (int64_t at = 0; at < bytes.size_bytes; ++at) {
+      const std::byte value = bytes.data[at] & std::byte{15};
+      bytes.data[at / 2] = at % 2 == 0 ? value : bytes.data[at / 2] | value << 4;
+    }
+    bytes.size_bytes = layout->size_bytes();
+  }
   const int64_t width = BitWidth(layout->dtype()) / 8;
   for (int64_t at = 0; big_endian && at < bytes.size_bytes; at += width) {
     std::reverse(bytes.data + at, bytes.data + at + width);
@@ -208,13 +233,12 @@ absl::StatusOr<NpyHeader> ReadNpyHeader(
         UnknownArray{FileType::kNpy, std::string(*dict.descr), *dict.shape, *dict.fortran_order}};
   }
   TFMT_ASSIGN_OR_RETURN(Layout layout, NpyLayout(dict, *dtype));
-  if (const absl::Status status = CheckFileSize(file_size, used + layout.size_bytes());
-      !status.ok()) {
-    if (file_size < used + layout.size_bytes()) return status;
-    return Damaged(std::string(status.message()), "; if it holds several arrays, save them as npz");
-  }
   const bool big_endian = dict.descr->starts_with('>') && BitWidth(layout.dtype()) > 8;
-  return NpyHeader{std::make_shared<Layout>(std::move(layout)), used, big_endian};
+  NpyHeader header = {std::make_shared<Layout>(std::move(layout)), used, big_endian};
+  const absl::Status status = CheckFileSize(file_size, used + header.StoredBytes());
+  if (status.ok()) return header;
+  if (file_size < used + header.StoredBytes()) return status;
+  return Damaged(std::string(status.message()), "; if it holds several arrays, save them as npz");
 }
 
 absl::StatusOr<std::string> EncodeNpyHeader(const Export& tensor) {
@@ -247,14 +271,13 @@ absl::StatusOr<Catalog> ReadNpyCatalog(const std::shared_ptr<const Source>& file
   TFMT_ASSIGN_OR_RETURN(const NpyHeader header, ReadNpyHeader(file->size(), read));
   if (header.unknown) return RefuseUnknownNpy(*header.unknown);
   Catalog::Payload payload = {header.size, header.layout->size_bytes()};
-  if (header.big_endian) {
+  if (header.NeedsDecoding()) {
     payload.decode = [file, header]() -> absl::StatusOr<Storage> {
-      TFMT_ASSIGN_OR_RETURN(const Storage stored,
-                            file->Read(header.size, header.layout->size_bytes()));
-      TFMT_ASSIGN_OR_RETURN(Storage swapped, Storage::Allocate(stored.size_bytes));
-      std::copy_n(stored.data, stored.size_bytes, swapped.data);
-      header.SwapIfNeeded(swapped);
-      return swapped;
+      TFMT_ASSIGN_OR_RETURN(const Storage stored, file->Read(header.size, header.StoredBytes()));
+      TFMT_ASSIGN_OR_RETURN(Storage array, Storage::Allocate(stored.size_bytes));
+      std::copy_n(stored.data, stored.size_bytes, array.data);
+      header.Decode(array);
+      return array;
     };
   }
   Catalog catalog;

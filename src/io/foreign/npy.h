@@ -15,8 +15,11 @@ namespace tfmt {
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 struct NpyHeader {
-  // Puts the array's bytes into this machine's order, in place.
-  void SwapIfNeeded(const Storage& bytes) const;
+  // The size of the array in the file, where even a value of 4 bits takes a byte.
+  int64_t StoredBytes() const;
+  bool NeedsDecoding() const { return big_endian || BitWidth(layout->dtype()) < 8; }
+  // Turns the stored bytes into those of the layout, in place.
+  void Decode(Storage& bytes) const;
 
   std::shared_ptr<const Layout> layout;
   int64_t size;  // Of the header, after which the array starts.

@@ -25,7 +25,7 @@ class NpzFile final : public ZipStream {
   zip_t* zip() const { return zip_.get(); }
 
   // Reads the header of a member, and with `array` the rest, which checks its CRC.
-  absl::StatusOr<NpyHeader> ReadMember(zip_uint64_t index, int64_t size, const Storage* array) {
+  absl::StatusOr<NpyHeader> ReadMember(zip_uint64_t index, int64_t size, Storage* array) {
     const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(
         zip_fopen_index(zip(), index, 0), zip_fclose);
     if (member == nullptr) return Damaged("it cannot be unpacked (", zip_strerror(zip()), ")");
@@ -49,7 +49,7 @@ class NpzFile final : public ZipStream {
     }
     char past_the_end = 0;
     TFMT_RETURN_IF_ERROR(read(&past_the_end, 1, 0));
-    header.SwapIfNeeded(*array);
+    header.Decode(*array);
     return header;
   }
 
@@ -174,7 +174,7 @@ absl::StatusOr<Catalog> ReadNpzCatalog(const std::shared_ptr<const Source>& file
                                  npz->ReadMember(member.index, member.size, nullptr)));
     Catalog::Payload payload = {0, header.layout->size_bytes()};
     payload.decode = [readers, index = member.index, size = member.size,
-                      bytes = payload.size]() -> absl::StatusOr<Storage> {
+                      bytes = header.StoredBytes()]() -> absl::StatusOr<Storage> {
       TFMT_ASSIGN_OR_RETURN(Storage array, Storage::Allocate(bytes));
       TFMT_ASSIGN_OR_RETURN(std::unique_ptr<NpzFile> reader, readers->Take());
       TFMT_RETURN_IF_ERROR(reader->ReadMember(index, size, &array).status());

@@ -219,7 +219,7 @@ absl::StatusOr<Catalog::MetadataDecoder> ReadTypedMetadata(const fbs::TypedMetad
   ByteReader reader(*source, kMaxGgufHeaderBytes);
   SkimPairs(reader, table.count());
   TFMT_RETURN_IF_ERROR(reader.status());
-  return PairsDecoder(pairs, table.count(), table.gguf_version());
+  return PairsDecoder(pairs, table.count(), table.gguf_version(), table.gguf_unpadded());
 }
 
 }  // namespace

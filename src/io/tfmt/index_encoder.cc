@@ -63,7 +63,8 @@ class IndexEncoder {
     TFMT_ASSIGN_OR_RETURN(const std::string bytes, EncodeTypedPairs(metadata));
     const auto pairs =
         builder_.CreateVector(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
-    return fbs::CreateTypedMetadata(builder_, metadata.gguf_version, metadata.pairs.size(), pairs);
+    return fbs::CreateTypedMetadata(builder_, metadata.gguf_version, metadata.pairs.size(), pairs,
+                                    metadata.gguf_unpadded);
   }
 
   Offset<fbs::Array> EncodeArray(const Catalog::Array& array) {

@@ -20,8 +20,6 @@
 namespace tfmt {
 
 inline constexpr std::string_view kGgufMagic = "GGUF";
-inline constexpr int kMaxGgufRank = 4;
-inline constexpr int kMaxGgufNameBytes = 63;
 
 // `path` is empty for bytes in memory. The first file of a split model gives the whole model.
 absl::StatusOr<Catalog> ReadGgufCatalog(const std::shared_ptr<const Source>& file,
@@ -30,9 +28,31 @@ absl::StatusOr<Catalog> ReadGgufCatalog(const std::shared_ptr<const Source>& fil
 // The number that GGUF has for the tensor's type. Refuses a tensor that GGUF cannot hold.
 absl::StatusOr<uint32_t> GgufTypeOf(const Export& tensor);
 
+// Makes every refusal that SaveGguf makes before it writes, and writes nothing. Returns the bytes
+// of the file, or of all its splits.
+absl::StatusOr<int64_t> CheckGgufSave(const ExportTarget& target,
+                                      const std::vector<Export>& tensors);
+
 // Returns notes for the user.
 absl::StatusOr<std::vector<std::string>> SaveGguf(const ExportTarget& target,
                                                   const std::vector<Export>& tensors);
+
+// Whether the metadata is that of a model for llama.cpp. Other programs, such as the runtimes of
+// diffusion models, also name an architecture, but do not count its blocks.
+bool IsLlamaCppModel(const TypedMetadata& metadata);
+
+// Refuses the names, ranks and metadata that llama.cpp would not read, unless the input had them
+// already. `metadata` is what the file will have.
+absl::Status CheckGgmlReads(const ExportTarget& target, const TypedMetadata& metadata,
+                            const std::vector<Export>& tensors);
+
+// ComfyUI's files store some tensors in a shape that blocks fit, and keep the original shape under
+// the key "comfy.gguf.orig_shape.NAME".
+
+// Gives the tensors of an output that is not GGUF their original shapes, and removes those keys.
+absl::Status RestoreOriginalShapes(ExportTarget& target, std::vector<Export>& tensors);
+// Renames those keys with their tensors.
+void RenameOriginalShapes(ExportTarget& target);
 
 // The types of tensors.
 
@@ -40,26 +60,30 @@ absl::StatusOr<std::vector<std::string>> SaveGguf(const ExportTarget& target,
 std::optional<uint32_t> GgmlTypeNumber(const Layout& layout);
 // The encoding that `format` is, or is a repack of, if GGUF has that.
 std::optional<Format> GgmlFormatOf(Format format);
-// The dtype and the format of a type, unless tfmt lacks it.
+// The dtype and the format of a type, unless tfmt lacks it. Old files also have repacks.
 std::optional<std::pair<DType, Format>> GgmlTypeOfNumber(uint32_t number);
 // What an UnknownArray calls such a type, and back.
 std::string UnknownGgmlTypeName(uint32_t number);
 std::optional<uint32_t> UnknownGgmlTypeNumber(std::string_view name);
 
-// Keeps the key general.file_type true while tensors change their types.
+// Keeps the keys general.file_type and general.quantization_version true while tensors change their
+// types.
 class GgufFileType {
  public:
   void Count(const Layout& before, const Layout& after);
-  // If a type changed, the key then names the type that most weights have.
+  // If a type changed, the file type then names the type that most weights have. A quantized model
+  // gets both keys if it lacks them.
   void Update(TypedMetadata& metadata) const;
 
  private:
   bool changed_ = false;
+  bool quantized_ = false;
   std::map<std::optional<uint32_t>, int64_t> weights_;  // By the number of their type.
 };
 
 // The keys that readers and writers act on.
 
+inline constexpr char kArchitectureKey[] = "general.architecture";
 inline constexpr char kAlignmentKey[] = "general.alignment";
 inline constexpr char kSplitNumberKey[] = "split.no";
 inline constexpr char kSplitCountKey[] = "split.count";

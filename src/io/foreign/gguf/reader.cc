@@ -34,9 +34,9 @@ absl::StatusOr<GgufRecord> ReadGgufRecord(ByteReader& reader) {
   TFMT_RETURN_IF_ERROR(CheckName(name));
   record.name = name;
   const auto rank = reader.Number<uint32_t>();
-  if (rank > kMaxGgufRank) {
-    return Damaged("tensor ", Quoted(record.name), " has ", rank, " axes, and GGUF allows ",
-                   kMaxGgufRank);
+  if (rank > kMaxRank) {
+    return Damaged("tensor ", Quoted(record.name), " has ", rank, " axes, and tfmt allows ",
+                   kMaxRank);
   }
   record.shape.resize(rank);
   for (size_t axis = rank; axis-- > 0;) record.shape[axis] = reader.Number<int64_t>();
@@ -65,10 +65,11 @@ absl::StatusOr<GgufHeader> ReadGgufHeader(const Source& file) {
   GgufHeader header;
   header.scalars = SkimPairs(reader, pair_count);
   TFMT_RETURN_IF_ERROR(reader.status());
+  TFMT_ASSIGN_OR_RETURN(header.alignment, GgufAlignment(header.scalars));
+  const bool unpadded = tensor_count == 0 && file.size() == reader.position();
   header.metadata = PairsDecoder({reader.bytes().data + pairs_start,
                                   reader.position() - pairs_start, false, reader.bytes().owner},
-                                 pair_count, version);
-  TFMT_ASSIGN_OR_RETURN(header.alignment, GgufAlignment(header.scalars));
+                                 pair_count, version, unpadded);
   for (uint64_t i = 0; i < tensor_count; ++i) {
     TFMT_ASSIGN_OR_RETURN(header.records.emplace_back(), ReadGgufRecord(reader));
   }

@@ -20,25 +20,12 @@ constexpr ShardScheme kGgufSplits = {LaterSplitName, ManifestOfShard, ShardsList
 
 absl::Status SaveSplits(const std::string& path, const TypedMetadata& metadata,
                         const std::vector<absl::Span<const Export>>& splits, GgufFileWriter write) {
-  int32_t tensor_count = 0;
-  for (const auto& split : splits) tensor_count += static_cast<int32_t>(split.size());
   const int64_t count = std::ssize(splits);
-  const std::string first = SplitPath(path, 0, count);
   // The first file comes last, so a model exists only when it is whole.
-  std::error_code ignored;
-  if (std::filesystem::exists(std::filesystem::symlink_status(first, ignored))) {
-    return absl::AlreadyExistsError(
-        Cat(Quoted(first), " exists, and the files of a split model cannot all be replaced at ",
-            "once; delete it, or choose another name"));
-  }
+  const std::string first = SplitPath(path, 0, count);
   TFMT_ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path, kGgufSplits, first));
   for (int64_t number = 0; number < count; ++number) {
-    TypedMetadata own = number == 0 ? metadata : TypedMetadata{{}, metadata.gguf_version};
-    if (const MetadataValue* alignment = FindValue(metadata, kAlignmentKey))
-      SetValue(own, kAlignmentKey, *alignment);
-    SetValue(own, kSplitNumberKey, {std::vector{static_cast<uint16_t>(number)}});
-    SetValue(own, kSplitCountKey, {std::vector{static_cast<uint16_t>(count)}});
-    SetValue(own, kSplitTensorsKey, {std::vector{tensor_count}});
+    const TypedMetadata own = MetadataOfSplit(metadata, splits, number);
     if (number > 0) TFMT_RETURN_IF_ERROR(file->AddShard());
     TemporaryFile& part = number == 0 ? *file : *file->shards().back();
     TFMT_RETURN_IF_ERROR(write(part, own, splits[number]));
@@ -48,10 +35,33 @@ absl::Status SaveSplits(const std::string& path, const TypedMetadata& metadata,
 
 }  // namespace
 
+TypedMetadata MetadataOfSplit(const TypedMetadata& metadata,
+                              const std::vector<absl::Span<const Export>>& splits, int64_t number) {
+  const auto tensor_count = static_cast<int32_t>(splits.back().end() - splits.front().begin());
+  TypedMetadata own = number == 0 ? metadata : TypedMetadata{{}, metadata.gguf_version};
+  if (const MetadataValue* alignment = FindValue(metadata, kAlignmentKey))
+    SetValue(own, kAlignmentKey, *alignment);
+  SetValue(own, kSplitNumberKey, {std::vector{static_cast<uint16_t>(number)}});
+  SetValue(own, kSplitCountKey, {std::vector{static_cast<uint16_t>(splits.size())}});
+  SetValue(own, kSplitTensorsKey, {std::vector{tensor_count}});
+  return own;
+}
+
+absl::Status CheckSplitsTarget(const ExportTarget& target, int64_t count) {
+  const std::string first = SplitPath(target.path, 0, count);
+  std::error_code ignored;
+  if (!std::filesystem::exists(std::filesystem::symlink_status(first, ignored)))
+    return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      Cat(Quoted(first), " exists, and the files of a split model cannot all be replaced at ",
+          "once; delete it, or choose another name"));
+}
+
 absl::StatusOr<std::vector<std::string>> SaveGgufFiles(
     const ExportTarget& target, const TypedMetadata& metadata,
     const std::vector<absl::Span<const Export>>& splits, GgufFileWriter write) {
   if (splits.size() > 1) {
+    TFMT_RETURN_IF_ERROR(CheckSplitsTarget(target, std::ssize(splits)));
     TFMT_RETURN_IF_ERROR(SaveSplits(target.path, metadata, splits, write));
     return std::vector{Cat("the model is split into ", splits.size(), " files; open ",
                            Quoted(SplitPath(target.path, 0, std::ssize(splits))))};

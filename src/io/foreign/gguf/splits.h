@@ -14,6 +14,13 @@ namespace tfmt {
 using GgufFileWriter =
     absl::FunctionRef<absl::Status(TemporaryFile&, const TypedMetadata&, absl::Span<const Export>)>;
 
+// The keys that the split `number` has. The `splits` are as CutIntoShards gives them.
+TypedMetadata MetadataOfSplit(const TypedMetadata& metadata,
+                              const std::vector<absl::Span<const Export>>& splits, int64_t number);
+
+// Refuses a target that cannot take a model in `count` splits. It writes nothing.
+absl::Status CheckSplitsTarget(const ExportTarget& target, int64_t count);
+
 // Calls `write` for each of the `splits`, of which there is at least one. Returns notes for the
 // user.
 absl::StatusOr<std::vector<std::string>> SaveGgufFiles(

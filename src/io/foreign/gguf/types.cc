@@ -25,7 +25,14 @@ constexpr NumberedType kNumberedTypes[] = {
     {22, "iq2_s", 28},   {23, "iq4_xs", 30}, {24, "s8"},          {25, "s16"},
     {26, "s32"},         {27, "s64"},        {28, "f64"},         {29, "iq1_m", 31},
     {30, "bf16", 32},    {34, "tq1_0", 36},  {35, "tq2_0", 37},   {39, "mxfp4", 38},
-    {40, "nvfp4", 39},   {41, "q1_0", 40},   {42, "q2_0"}};
+    {40, "nvfp4", 39},   {41, "q1_0", 40},   {42, "q2_0", 41}};
+
+// ggml has removed these types, and no longer loads a file that has them. So they are read, and
+// written as the types that they repack.
+constexpr NumberedType kRemovedTypes[] = {
+    {31, "q4_0_4x4", 33}, {32, "q4_0_4x8", 34}, {33, "q4_0_8x8", 35}, {36, "iq4_nl_4x4"}};
+
+constexpr uint32_t kQuantizationVersion = 2;
 
 constexpr std::string_view kUnnamedType = "ggml type ";
 
@@ -53,6 +60,9 @@ std::optional<uint32_t> GgmlTypeNumber(const Layout& layout) {
 }
 
 std::optional<std::pair<DType, Format>> GgmlTypeOfNumber(uint32_t number) {
+  for (const NumberedType& removed : kRemovedTypes) {
+    if (removed.number == number) return std::pair(DType::kF32, *BuiltInEncoding(removed.name));
+  }
   const NumberedType* type = FindType(&NumberedType::number, number);
   if (type == nullptr) return std::nullopt;
   if (const auto format = BuiltInEncoding(type->name); format.ok())
@@ -73,19 +83,30 @@ std::optional<uint32_t> UnknownGgmlTypeNumber(std::string_view name) {
       type != nullptr
           ? type->number
           : ParseInteger(name.substr(std::min(name.size(), kUnnamedType.size()))).value_or(0));
-  if (UnknownGgmlTypeName(number) != name || GgmlTypeOfNumber(number)) return std::nullopt;
+  if (UnknownGgmlTypeName(number) != name || (type != nullptr && GgmlTypeOfNumber(number)))
+    return std::nullopt;
   return number;
 }
 
 void GgufFileType::Count(const Layout& before, const Layout& after) {
   const std::optional<uint32_t> number = GgmlTypeNumber(after);
   changed_ = changed_ || number != GgmlTypeNumber(before);
+  quantized_ = quantized_ || (number && after.is_encoded());
   weights_[number] += after.element_count();
 }
 
 void GgufFileType::Update(TypedMetadata& metadata) const {
   constexpr char kKey[] = "general.file_type";
-  if (!changed_ || FindValue(metadata, kKey) == nullptr) return;
+  const std::optional<int64_t> old_type = FindInteger(metadata, kKey);
+  const bool was_removed = std::any_of(
+      std::begin(kRemovedTypes), std::end(kRemovedTypes),
+      [&](const NumberedType& type) { return type.file_type >= 0 && type.file_type == old_type; });
+  if (weights_.empty() || (!changed_ && !was_removed)) return;
+  if (quantized_) {
+    SetValue(metadata, "general.quantization_version", {std::vector{kQuantizationVersion}});
+  } else if (FindValue(metadata, kKey) == nullptr) {
+    return;
+  }
   const auto most = std::max_element(weights_.begin(), weights_.end(),
                                      [](auto& a, auto& b) { return a.second < b.second; });
   const int file_type = most->first ? FindType(&NumberedType::number, *most->first)->file_type : -1;

@@ -36,6 +36,16 @@ absl::StatusOr<std::string> EncodeGgufHeader(const TypedMetadata& metadata,
   return header;
 }
 
+absl::StatusOr<int64_t> GgufFileBytes(const TypedMetadata& metadata,
+                                      absl::Span<const Export> tensors) {
+  TFMT_ASSIGN_OR_RETURN(const int64_t alignment, GgufAlignment(metadata));
+  TFMT_ASSIGN_OR_RETURN(const std::string header, EncodeGgufHeader(metadata, tensors, alignment));
+  if (tensors.empty() && metadata.gguf_unpadded) return std::ssize(header);
+  int64_t bytes = RoundUp(std::ssize(header), alignment);
+  for (const Export& tensor : tensors) bytes += RoundUp(tensor.layout.size_bytes(), alignment);
+  return bytes;
+}
+
 absl::Status WriteGgufFile(TemporaryFile& file, const TypedMetadata& metadata,
                            absl::Span<const Export> tensors) {
   TFMT_ASSIGN_OR_RETURN(const int64_t alignment, GgufAlignment(metadata));
@@ -49,32 +59,32 @@ absl::Status WriteGgufFile(TemporaryFile& file, const TypedMetadata& metadata,
     TFMT_RETURN_IF_ERROR(align());
     TFMT_RETURN_IF_ERROR(tensor.WriteAt(file, file.size()));
   }
-  return align();
+  return tensors.empty() && metadata.gguf_unpadded ? absl::OkStatus() : align();
 }
 
 // ggml takes the alignment only as a u32, and keys of another split would make the file unreadable.
-absl::StatusOr<TypedMetadata> GgufMetadataOf(const ExportTarget& target) {
+absl::StatusOr<TypedMetadata> GgufMetadataOf(const ExportTarget& target,
+                                             const std::vector<Export>& tensors) {
   TypedMetadata metadata = target.typed_metadata.value_or(AsTyped(target.metadata));
+  if (!target.typed_metadata) {
+    // Text never describes the types of tensors, so all of them count as new.
+    TFMT_ASSIGN_OR_RETURN(const Layout no_type, Layout::Create(DType::kBool, {}));
+    GgufFileType file_type;
+    for (const Export& tensor : tensors) file_type.Count(no_type, tensor.layout);
+    file_type.Update(metadata);
+  }
   TFMT_ASSIGN_OR_RETURN(const int64_t alignment, GgufAlignment(metadata));
   if (FindValue(metadata, kAlignmentKey) != nullptr)
     SetValue(metadata, kAlignmentKey, {std::vector{static_cast<uint32_t>(alignment)}});
   if (FindInteger(metadata, kSplitCountKey) > 1)
     return Invalid("the key ", kSplitCountKey, " belongs to the writer; give a shard size instead");
+  TFMT_RETURN_IF_ERROR(CheckGgmlReads(target, metadata, tensors));
   return metadata;
 }
 
 }  // namespace
 
 absl::StatusOr<uint32_t> GgufTypeOf(const Export& tensor) {
-  if (tensor.name.size() > kMaxGgufNameBytes) {
-    return Invalid("the name ", Quoted(tensor.name), " has ", tensor.name.size(),
-                   " bytes, and GGUF allows ", kMaxGgufNameBytes, "; shorten it (--rename)");
-  }
-  if (GgufShapeOf(tensor).size() > kMaxGgufRank) {
-    return Invalid("tensor ", Quoted(tensor.name), " has ", GgufShapeOf(tensor).size(),
-                   " axes, and GGUF allows ", kMaxGgufRank,
-                   "; write a .tfmt file, or leave it out (--exclude ", Quoted(tensor.name), ")");
-  }
   const UnknownArray* unknown = tensor.unknown.get();
   const std::optional<uint32_t> number = unknown == nullptr ? GgmlTypeNumber(tensor.layout)
                                          : unknown->origin == FileType::kGguf
@@ -91,9 +101,24 @@ absl::StatusOr<uint32_t> GgufTypeOf(const Export& tensor) {
                  ")");
 }
 
+absl::StatusOr<int64_t> CheckGgufSave(const ExportTarget& target,
+                                      const std::vector<Export>& tensors) {
+  TFMT_ASSIGN_OR_RETURN(const TypedMetadata metadata, GgufMetadataOf(target, tensors));
+  TFMT_ASSIGN_OR_RETURN(const auto splits, CutIntoShards(tensors, target.shard_size));
+  if (splits.size() == 1) return GgufFileBytes(metadata, tensors);
+  TFMT_RETURN_IF_ERROR(CheckSplitsTarget(target, std::ssize(splits)));
+  int64_t total = 0;
+  for (int64_t number = 0; number < std::ssize(splits); ++number) {
+    TFMT_ASSIGN_OR_RETURN(const int64_t bytes,
+                          GgufFileBytes(MetadataOfSplit(metadata, splits, number), splits[number]));
+    total += bytes;
+  }
+  return total;
+}
+
 absl::StatusOr<std::vector<std::string>> SaveGguf(const ExportTarget& target,
                                                   const std::vector<Export>& tensors) {
-  TFMT_ASSIGN_OR_RETURN(const TypedMetadata metadata, GgufMetadataOf(target));
+  TFMT_ASSIGN_OR_RETURN(const TypedMetadata metadata, GgufMetadataOf(target, tensors));
   TFMT_ASSIGN_OR_RETURN(const auto splits, CutIntoShards(tensors, target.shard_size));
   return SaveGgufFiles(target, metadata, splits, WriteGgufFile);
 }
