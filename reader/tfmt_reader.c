@@ -30,6 +30,11 @@ int memcmp(const void* a, const void* b, size_t size);
 #error "tfmt_reader.c needs float and double to be the 32-bit and 64-bit types of IEEE 754."
 #endif
 
+#ifdef __FAST_MATH__
+#error \
+    "-ffast-math changes the values that tfmt_reader.c decodes; add -fno-fast-math for this file."
+#endif
+
 // Keeps the many checks of the index from each getting a copy of a small function.
 #if defined(__GNUC__)
 #define NOINLINE __attribute__((noinline))
@@ -2131,9 +2136,10 @@ static tfmt_status no_variant(Call* c, const tfmt_tensor* tensor, const char* wh
   return c->status;
 }
 
-COMPACT tfmt_status tfmt_find_layout(const tfmt_tensor* tensor, tfmt_dtype dtype,
-                                     const tfmt_digit* digits, size_t digit_count,
-                                     tfmt_tensor* variant, tfmt_error* error) {
+COMPACT static tfmt_status find_layout(const tfmt_tensor* tensor, bool with_scales,
+                                       tfmt_dtype dtype, const tfmt_digit* digits,
+                                       size_t digit_count, tfmt_tensor* variant,
+                                       tfmt_error* error) {
   Call c = call_on_tensor(tensor, error);
   tfmt_tensor result;
   Array array;
@@ -2144,6 +2150,13 @@ COMPACT tfmt_status tfmt_find_layout(const tfmt_tensor* tensor, tfmt_dtype dtype
   }
   if (digit_count > kMaxDigits) {
     fail(&c, TFMT_BAD_ARGUMENT, "# digits are past the limit of #", shown(digit_count), kMaxDigits);
+  }
+  if (tensor->quantization.present != with_scales) {
+    fail(&c, TFMT_NOT_FOUND,
+         with_scales
+             ? "it has no scales; call tfmt_find_layout"
+             : "it has scales; decode it, or call tfmt_find_quantized_layout and apply them",
+         0, 0);
   }
   for (size_t i = 0; i < tensor->variant_count && ok(&c); ++i) {
     int64_t slots;
@@ -2156,6 +2169,17 @@ COMPACT tfmt_status tfmt_find_layout(const tfmt_tensor* tensor, tfmt_dtype dtype
     }
   }
   return no_variant(&c, tensor, "dtype and layout");
+}
+
+tfmt_status tfmt_find_layout(const tfmt_tensor* tensor, tfmt_dtype dtype, const tfmt_digit* digits,
+                             size_t digit_count, tfmt_tensor* variant, tfmt_error* error) {
+  return find_layout(tensor, false, dtype, digits, digit_count, variant, error);
+}
+
+tfmt_status tfmt_find_quantized_layout(const tfmt_tensor* tensor, tfmt_dtype dtype,
+                                       const tfmt_digit* digits, size_t digit_count,
+                                       tfmt_tensor* variant, tfmt_error* error) {
+  return find_layout(tensor, true, dtype, digits, digit_count, variant, error);
 }
 
 // Comparing encodings -----------------------------------------------------------------------------

@@ -19,6 +19,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// Checksums need "xxhash.h", of version 0.8 or later, which is used if the compiler finds it.
+// TFMT_READER_XXHASH insists on it, and TFMT_READER_NO_CHECKSUMS does without it. Define either for
+// your own code and for tfmt_reader.c alike.
+#if !defined(TFMT_READER_XXHASH) && !defined(TFMT_READER_NO_CHECKSUMS) && defined(__has_include)
+#if __has_include("xxhash.h")
+#define TFMT_READER_XXHASH
+#endif
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -247,8 +256,15 @@ tfmt_status tfmt_get_part(const tfmt_tensor* tensor, tfmt_part kind, size_t numb
 // is long enough for all of them, padding included.
 //
 // List the digits of each axis outermost first. Their sizes must multiply to at least its extent.
+// A tensor that has scales does not match, since its stored numbers are not its values.
 tfmt_status tfmt_find_layout(const tfmt_tensor* tensor, tfmt_dtype dtype, const tfmt_digit* digits,
                              size_t digit_count, tfmt_tensor* variant, tfmt_error* error);
+
+// Does the same for a kernel that applies scales: only a tensor that has them matches. The variant
+// gives them, and any zero points, through tfmt_get_part.
+tfmt_status tfmt_find_quantized_layout(const tfmt_tensor* tensor, tfmt_dtype dtype,
+                                       const tfmt_digit* digits, size_t digit_count,
+                                       tfmt_tensor* variant, tfmt_error* error);
 
 // Finds a variant whose planes have every bit where this description puts it, and whose formula is
 // the same. If there is none, it returns TFMT_NOT_FOUND. `tfmt layout NAME --draw` prints such
@@ -270,8 +286,8 @@ tfmt_status tfmt_decode(const tfmt_tensor* tensor, uint64_t first, size_t count,
 tfmt_status tfmt_decode_exact(const tfmt_tensor* tensor, uint64_t first, size_t count,
                               tfmt_number* values, tfmt_error* error);
 
-// These exist only if you define TFMT_READER_XXHASH, for your own code and for tfmt_reader.c. That
-// file then includes "xxhash.h", of version 0.8 or later. No other call verifies a checksum.
+// Call these before you use a file and a tensor, since no other call verifies a checksum. They
+// exist only with xxHash.
 #ifdef TFMT_READER_XXHASH
 
 // Verifies the checksums of the header and the index, and of no payload.

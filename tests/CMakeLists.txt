@@ -45,7 +45,7 @@ if(TFMT_WITH_OPENCL)
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/interop/opencl/leaks.supp)
   # interop/opencl/driver.cc stands between tfmt and these functions.
   foreach(name GetDeviceInfo CreateImage GetMemObjectInfo EnqueueMapImage EnqueueUnmapMemObject
-               EnqueueWriteBuffer EnqueueReadBuffer)
+               EnqueueWriteBuffer EnqueueReadBuffer Flush)
     target_link_options(opencl_tests PRIVATE LINKER:--wrap=cl${name})
   endforeach()
 endif()

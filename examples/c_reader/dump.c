@@ -3,8 +3,8 @@
 //
 //   cc -std=c99 -Ireader examples/c_reader/dump.c reader/tfmt_reader.c -lm
 //
-// Integers are printed in full, and floats with 17 digits, so every value reads back exactly. Add
-// -DTFMT_READER_XXHASH to verify checksums too.
+// Integers are printed in full, and floats with 17 digits, so every value reads back exactly. It
+// verifies checksums, which needs xxhash.h. Add -DTFMT_READER_NO_CHECKSUMS to do without them.
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,6 +13,10 @@
 #include <string.h>
 
 #include "tfmt_reader.h"
+
+#if !defined(TFMT_READER_XXHASH) && !defined(TFMT_READER_NO_CHECKSUMS)
+#error "Put xxhash.h on the include path, or define TFMT_READER_NO_CHECKSUMS to skip the checksums."
+#endif
 
 static tfmt_error error;
 
@@ -129,7 +133,7 @@ static void print_tensor(const char* path, const tfmt_file* file, const char* na
   tfmt_number values[kBatch];
   tfmt_tensor tensor;
   require(path, tfmt_find_tensor(file, name, &tensor, &error));
-#ifdef TFMT_READER_XXHASH
+#ifndef TFMT_READER_NO_CHECKSUMS
   require(path, tfmt_verify_tensor(&tensor, &error));
 #endif
   for (uint64_t first = 0; first < tensor.element_count && !ferror(stdout); first += kBatch) {
@@ -153,7 +157,7 @@ int main(int argc, char** argv) {
   void* bytes = read_file(path, &size);
   tfmt_file file;
   require(path, tfmt_open(bytes, size, &file, &error));
-#ifdef TFMT_READER_XXHASH
+#ifndef TFMT_READER_NO_CHECKSUMS
   require(path, tfmt_verify_index(&file, &error));
 #endif
   if (argc == 2) {

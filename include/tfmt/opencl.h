@@ -44,7 +44,7 @@ struct DeviceInfo {
 absl::StatusOr<std::vector<DeviceInfo>> ListDevices();
 
 // Work starts after the events in `wait`. If `done` is not null, it gets an event for the end of
-// the work, which the caller releases.
+// the work, which the caller releases. The queue is then flushed.
 struct Events {
   absl::Span<const cl_event> wait = {};
   cl_event* done = nullptr;
@@ -56,11 +56,12 @@ enum class Placement {
 };
 
 // The image or buffer that holds `tensor`, for as long as that lives; null for a host tensor. A
-// view's offsets count from its start. See ImageOver for an image over host memory.
+// view's offsets count from its start. For an image over host memory, the first call sends the
+// host's bytes and waits for that, and gives null if it fails; see ImageOver.
 cl_mem MemoryOf(const Tensor& tensor);
 
 // A command queue, in order or not, and the kernels built for it. Copies share both, and many
-// threads may use one.
+// threads may use one. Destroying the last copy waits for the work that tfmt enqueued.
 //
 //   absl::StatusOr<Queue> queue = Queue::Wrap(my_queue);
 //   absl::StatusOr<Tensor> image = queue->Upload(x, *queue->ImageFormat("layout=activation"));
@@ -93,7 +94,7 @@ class Queue {
   //
   // A device may keep a copy of host memory, so calls map and unmap such an image. Each reads what
   // the host has written, and the host has a call's results once that has ended. After MemoryOf,
-  // your own kernels may have written the image, so send the host's changes with Reorder.
+  // a call reads what your own kernels wrote, unless the host has written since the last call.
   absl::StatusOr<Tensor> ImageOver(const Tensor& tensor) const;
 
   // As tfmt::Reorder, where either side or both are on the device. A copy to the host has ended

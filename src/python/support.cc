@@ -16,7 +16,8 @@ nb::object ExceptionFor(absl::StatusCode code, About about) {
     if (code == kNotFound) return nb::borrow(PyExc_FileNotFoundError);
     if (code == kPermissionDenied) return nb::borrow(PyExc_PermissionError);
     if (code == kDataLoss) return Imported("tfmt._core", "DamagedFileError");
-    const bool about_content = code == kInvalidArgument || code == kUnimplemented;
+    const bool about_content =
+        code == kInvalidArgument || code == kUnimplemented || code == kFailedPrecondition;
     return nb::borrow(about_content ? PyExc_ValueError : PyExc_OSError);
   }
   if (code == kResourceExhausted) return nb::borrow(PyExc_MemoryError);

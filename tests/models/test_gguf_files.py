@@ -24,7 +24,7 @@ def blocks(kind, rows=16):
     return RANDOM.integers(0, 256, (rows, 256 // size * block_bytes), np.uint8)
 
 
-def write(path, tensors, alignment=None, **options):
+def write(path, tensors, alignment=None, nested=True, **options):
     writer = gguf.GGUFWriter(path, "llama", **options)
     if alignment:
         writer.add_custom_alignment(alignment)
@@ -33,7 +33,8 @@ def write(path, tensors, alignment=None, **options):
         writer.add_key_value(f"z.{kind.name}", 1, kind)
         writer.add_key_value(f"a.{kind.name}", [1, 0, 1], Value.ARRAY, kind)
     writer.add_array("tokens", [f"tök\x1b{number}" for number in range(5000)])
-    writer.add_array("nested", [[1, 2], ["x"]])
+    if nested:
+        writer.add_array("nested", [[1, 2], ["x"]])
     for name, tensor in tensors.items():
         array, kind = tensor if isinstance(tensor, tuple) else (tensor, None)
         writer.add_tensor(name, array, raw_dtype=kind)
@@ -113,7 +114,7 @@ def test_a_round_trip_gives_the_same_bytes(tfmt, alignment, version, target):
 
 
 def test_python_writes_what_it_read(tfmt):
-    write("a.gguf", floats())
+    write("a.gguf", floats(), nested=False)
     archive = package.load("a.gguf")
     package.save("b.gguf", dict(archive), typed_metadata=archive.typed_metadata)
     with package.ArchiveWriter("c.gguf", typed_metadata=archive.typed_metadata) as writer:

@@ -149,3 +149,24 @@ def test_a_checkpoint_loads_on_other_ranks_and_outlasts_a_killed_save():
 def test_a_planner_may_cache_its_plans():
     assert run_ranks(2, "cache", "5") == [0, 0]
     assert run_ranks(1, "load", "5") == [0]
+
+
+class MakesAFolder:
+    def __reduce__(self):
+        return os.mkdir, ("made",)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_checkpoint_runs_no_code_unless_it_is_trusted():
+    import torch.distributed.checkpoint as dcp
+
+    from tfmt.distributed import StorageReader, StorageWriter
+
+    dcp.save({"w": torch.ones(2), "x": MakesAFolder()}, storage_writer=StorageWriter("a.tfmt"))
+    state = {"w": torch.zeros(2), "x": None}
+    with pytest.raises(dcp.CheckpointException, match="'x' holds more.*weights_only=False"):
+        dcp.load(state, storage_reader=StorageReader("a.tfmt"))
+    assert not os.path.exists("made")
+    assert state["w"].tolist() == [0, 0]
+    dcp.load(state, storage_reader=StorageReader("a.tfmt", weights_only=False))
+    assert os.path.isdir("made")

@@ -4,6 +4,7 @@
 //   open PATH                                everything that the reader says about a file
 //   join PATH                                the same, with its shards adjacent in memory
 //   layout TENSOR DTYPE [AXIS SIZE STRIDE]…  tfmt_find_layout on the last file
+//   quantized TENSOR DTYPE […]               tfmt_find_quantized_layout, likewise
 //   encoding TENSOR DESCRIPTION              tfmt_find_encoding; a form feed stands for a new line
 //   misuse                                   wrong calls on the last file and its first tensor
 
@@ -245,10 +246,10 @@ static void print_file(const char* path, bool join) {
   printf("]},");
 }
 
-static void find_variant(char* arguments, bool encoded) {
+static void find_variant(char* arguments, char command) {
   tfmt_tensor tensor;
   if (failed(tfmt_get_tensor(&file, strtoul(arguments, &arguments, 10), &tensor, &error))) return;
-  if (encoded) {
+  if (command == 'e') {
     for (char* at = arguments; (at = strchr(at, '\f')) != NULL;) *at = '\n';
     const size_t size = strlen(++arguments) + 1;
     char* copy = memcpy(malloc(size), arguments, size);
@@ -264,7 +265,10 @@ static void find_variant(char* arguments, bool encoded) {
       digits[count].size = strtoll(arguments, &arguments, 10);
       digits[count].stride = strtoll(arguments, &arguments, 10);
     }
-    if (failed(tfmt_find_layout(&tensor, dtype, digits, count, &tensor, &error))) return;
+    const tfmt_status status =
+        command == 'q' ? tfmt_find_quantized_layout(&tensor, dtype, digits, count, &tensor, &error)
+                       : tfmt_find_layout(&tensor, dtype, digits, count, &tensor, &error);
+    if (failed(status)) return;
   }
   putchar('{');
   print_text("format_kind", tensor.format_kind);
@@ -306,7 +310,7 @@ int main(void) {
     line[strcspn(line, "\r\n")] = 0;
     char* arguments = line + strcspn(line, " ");
     if (line[0] == 'o' || line[0] == 'j') print_file(arguments + 1, line[0] == 'j');
-    if (line[0] == 'l' || line[0] == 'e') find_variant(arguments, line[0] == 'e');
+    if (line[0] == 'l' || line[0] == 'q' || line[0] == 'e') find_variant(arguments, line[0]);
     if (line[0] == 'm') misuse();
     putchar('\n');
   }

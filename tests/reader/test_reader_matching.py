@@ -274,3 +274,12 @@ def test_a_wrong_question_is_not_taken_for_a_missing_variant(platform, tmp_path)
         for (_, words), answer in zip(cases, answers, strict=True):
             assert answer["status"] == BAD_ARGUMENT
             assert words in answer["message"]
+
+
+def test_scales_match_only_if_they_are_asked_for(platform, tmp_path):
+    codes = np.ones((2, 4), "int8")
+    file = saved({"plain": codes, "scaled": tfmt.quantize(codes.astype("f4"), "s8", axis=0)})
+    plain = [layout(tensor, "s8", [(0, 2, 4), (1, 4, 1)]) for tensor in (0, 1)]
+    scaled = [question.replace("layout", "quantized") for question in plain]
+    answers = ask(platform, tmp_path, file, plain + scaled)
+    assert found(answers) == [True, False, False, True]

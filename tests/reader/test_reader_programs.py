@@ -86,7 +86,7 @@ def test_dump_says_why_it_fails(dump, tmp_path):
         ([*dump, GOLDEN / "layout.fbs", "w"], 1, "not a .tfmt file"),
         ([*dump, GOLDEN / "tensors.tfmt", "w"], 1, "tensor 'w': none of the file's 37 tensors"),
         ([*dump, "shards.tfmt", "long"], 1, "00000.tfmtshard: No such file"),
-        ([*build("native", DUMP), "changed.tfmt", "scalar"], 1, "checksum does not match"),
+        ([*dump, "changed.tfmt", "scalar"], 1, "checksum does not match"),
     ]:
         result = run(command, cwd=tmp_path)
         assert (result.returncode, result.stdout) == (status, "")
@@ -103,6 +103,10 @@ def test_the_manuals_example(tmp_path):
     compile, start = map(shlex.split, snippets(MANUAL, "sh")[0].splitlines())
     subprocess.run([*compile, *WARNINGS], cwd=tmp_path, check=True)
     assert run(start, cwd=tmp_path).stdout == snippets(MANUAL, "text")[0]
+    changed = bytearray((tmp_path / "model.tfmt").read_bytes())
+    changed[70] ^= 1
+    (tmp_path / "model.tfmt").write_bytes(changed)
+    assert "checksum does not match" in run(start, cwd=tmp_path).stderr
 
     # The page's other C goes before the example's last statement, with a tensor that it fits.
     before, last, after = snippets(MANUAL, "c")[0].rpartition("  return 0;")
@@ -110,6 +114,17 @@ def test_the_manuals_example(tmp_path):
     tfmt.save(tmp_path / "model.tfmt", {"w": weights}, format="Ab8a")
     subprocess.run([*compile, *WARNINGS], cwd=tmp_path, check=True)
     assert run(start, cwd=tmp_path).stdout.endswith("panels of 8 rows\n")
+
+
+def test_skipping_checksums_takes_a_macro_and_fast_math_is_refused(tmp_path):
+    check = ["cc", "-std=c99", f"-I{READER.parent}", "-fsyntax-only"]
+    assert "-fno-fast-math" in run([*check, "-ffast-math", READER]).stderr
+    # This header stands for a machine that has no xxHash.
+    hidden = READER.with_suffix(".h").read_text().replace('"xxhash.h")', '"absent.h")')
+    (tmp_path / "tfmt_reader.h").write_text(hidden)
+    check.insert(1, f"-I{tmp_path}")
+    assert "TFMT_READER_NO_CHECKSUMS" in run([*check, DUMP]).stderr
+    assert run([*check, *WARNINGS, "-DTFMT_READER_NO_CHECKSUMS", DUMP]).returncode == 0
 
 
 def test_the_manual_names_every_call_and_only_those():

@@ -39,6 +39,11 @@ T InfoOf(Get get, Object object, cl_uint key) {
   return get(object, key, sizeof(T), &value, nullptr) == CL_SUCCESS ? value : T{};
 }
 
+// Whether the event's command has completed or failed.
+inline bool HasEnded(cl_event event) {
+  return InfoOf<cl_int>(clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS) <= CL_COMPLETE;
+}
+
 absl::StatusOr<DeviceInfo> DescribeDevice(cl_device_id device);
 
 }  // namespace tfmt::opencl

@@ -117,7 +117,7 @@ bool Memory::Overlaps(const Memory& other) const {
 cl_mem MemoryOf(const Tensor& tensor) {
   const Memory* memory = OpenCLMemory(tensor);
   if (memory == nullptr) return nullptr;
-  memory->host_is_current = false;
+  if (memory->mirror && !memory->mirror->Share().ok()) return nullptr;
   return memory->handle.get();
 }
 
@@ -209,13 +209,7 @@ absl::StatusOr<Tensor> NewImageOver(const QueueState& state, const Tensor& tenso
   if (storage.device == nullptr) {
     TFMT_ASSIGN_OR_RETURN(
         handle, NewImage(state, layout, access | CL_MEM_USE_HOST_PTR, storage.data, nullptr));
-    // Commands may still use the image after its last tensor is gone.
-    auto* kept = new Storage(storage);
-    const cl_int code = clSetMemObjectDestructorCallback(
-        handle.get(), [](cl_mem /*image*/, void* held) { delete static_cast<Storage*>(held); },
-        kept);
-    if (code != CL_SUCCESS) delete kept;
-    TFMT_RETURN_IF_ERROR(Check(code, "keep host memory alive"));
+    TFMT_RETURN_IF_ERROR(KeepWhileInUse(handle.get(), storage));
   } else {
     TFMT_ASSIGN_OR_RETURN(const Memory* memory, MemoryIn(state, tensor));
     if (memory->is_image()) return tensor;
@@ -232,7 +226,11 @@ absl::StatusOr<Tensor> NewImageOver(const QueueState& state, const Tensor& tenso
     TFMT_ASSIGN_OR_RETURN(handle, NewImage(state, layout, access, nullptr, memory->handle.get()));
   }
   TFMT_ASSIGN_OR_RETURN(const Tensor bare, AdoptMemory(state, std::move(handle), layout));
-  OpenCLMemory(bare)->host_is_current = storage.device == nullptr;
+  if (storage.device == nullptr) {
+    const Memory& memory = *OpenCLMemory(bare);
+    memory.mirror = std::make_unique<HostMirror>(
+        memory, state.queue(), memory.addressing.row * BitWidth(layout.dtype()) / 8);
+  }
   return tensor.Rebind(bare.storage());
 }
 

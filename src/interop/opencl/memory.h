@@ -4,8 +4,8 @@
 #define TFMT_INTEROP_OPENCL_MEMORY_H_
 
 #include <array>
-#include <atomic>
 
+#include "interop/opencl/host_mirror.h"
 #include "interop/opencl/queue_state.h"
 
 namespace tfmt::opencl {
@@ -32,14 +32,16 @@ struct Memory final : DeviceMemory {
   int64_t height = 0;
   cl_mem_flags flags = 0;
   const std::byte* host = nullptr;  // The host memory that it lies over, if any.
-  // Whether `host` has the latest bytes between two calls. That is unknown once the caller has the
-  // handle, since its own kernels may write.
-  mutable std::atomic<bool> host_is_current = false;
+  // Set if tfmt made it over `host`. The caller keeps adopted memory in step itself.
+  mutable std::unique_ptr<HostMirror> mirror;
 };
 
+// Mapping is what makes OpenCL exchange bytes with the host memory under an image or a buffer.
+absl::Status MapAndUnmap(const Memory& memory, cl_map_flags flags, Commands& commands);
+
 // A device may keep a copy of host memory that it was told to use. Before a command uses such
-// memory, TakeFromHost brings that copy up to date if the host is current. After a command has
-// written it, GiveToHost brings the host up to date.
+// memory, TakeFromHost brings that copy up to date if it has a mirror. After a command has written
+// it, GiveToHost brings the host up to date.
 absl::Status TakeFromHost(const Memory& memory, Commands& commands);
 absl::Status GiveToHost(const Memory& memory, Commands& commands);
 

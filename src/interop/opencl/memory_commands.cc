@@ -3,9 +3,7 @@
 #include "interop/opencl/memory.h"
 
 namespace tfmt::opencl {
-namespace {
 
-// Mapping is what makes OpenCL exchange bytes with the host memory under an image or a buffer.
 absl::Status MapAndUnmap(const Memory& memory, cl_map_flags flags, Commands& commands) {
   cl_mem handle = memory.handle.get();
   void* mapped = nullptr;
@@ -24,15 +22,12 @@ absl::Status MapAndUnmap(const Memory& memory, cl_map_flags flags, Commands& com
   });
 }
 
-}  // namespace
-
 absl::Status TakeFromHost(const Memory& memory, Commands& commands) {
-  if (!memory.host_is_current) return absl::OkStatus();
-  // Mapping for a plain write would first put the device's stale copy over the host's bytes.
-  return MapAndUnmap(memory, CL_MAP_WRITE_INVALIDATE_REGION, commands);
+  return memory.mirror ? memory.mirror->Take(commands) : absl::OkStatus();
 }
 
 absl::Status GiveToHost(const Memory& memory, Commands& commands) {
+  if (memory.mirror) return memory.mirror->Give(commands);
   const bool host_reads = (memory.flags & (CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_WRITE_ONLY)) == 0;
   if (memory.host == nullptr || !host_reads) return absl::OkStatus();
   return MapAndUnmap(memory, CL_MAP_READ, commands);

@@ -21,7 +21,7 @@ absl::StatusOr<Tensor> Uploaded(QueueState& state, const Tensor& source, const L
   TFMT_ASSIGN_OR_RETURN(const Tensor bare, NewTensor(state, layout, Placement::kByFormat));
   // The stored numbers go as they are, and so with no copy on the host if the layouts agree.
   Tensor sent = source.dtype() == layout.dtype() ? source.WithoutQuantization() : source;
-  Commands commands(state.queue(), events);
+  Commands commands = state.NewCommands(events);
   if (source.storage().device == nullptr) {
     if (layout.is_encoded()) {
       TFMT_ASSIGN_OR_RETURN(sent, To(sent, layout));
@@ -135,7 +135,7 @@ absl::Status Queue::Reorder(const Tensor& source, const Tensor& destination,
     return Invalid("Reorder: source shape ", source.shape(), " differs from destination shape ",
                    destination.shape());
   }
-  Commands commands(get(), events);
+  Commands commands = state_->NewCommands(events);
   TFMT_RETURN_IF_ERROR(source.storage().device == nullptr
                            ? CopyToDevice(*state_, source, destination, commands)
                        : destination.storage().device == nullptr
@@ -146,7 +146,7 @@ absl::Status Queue::Reorder(const Tensor& source, const Tensor& destination,
 
 absl::Status Queue::Evaluate(const Expr& expression, const Tensor& out,
                              const Events& events) const {
-  Commands commands(get(), events);
+  Commands commands = state_->NewCommands(events);
   TFMT_RETURN_IF_ERROR(EvaluateOnDevice(*state_, expression, out, commands));
   return commands.Finish();
 }
@@ -160,7 +160,7 @@ absl::StatusOr<Tensor> Queue::Upload(const Tensor& source, Format format,
 absl::StatusOr<Tensor> Queue::Download(const Tensor& source, Format format,
                                        std::optional<DType> dtype, const Events& events) const {
   TFMT_ASSIGN_OR_RETURN(const Layout layout, LayoutLike(source, format, dtype));
-  Commands commands(get(), events);
+  Commands commands = state_->NewCommands(events);
   TFMT_ASSIGN_OR_RETURN(const Tensor fetched, Fetch(*state_, source, commands));
   TFMT_ASSIGN_OR_RETURN(Tensor result, Like(fetched, Tensor::Empty(layout)));
   TFMT_RETURN_IF_ERROR(tfmt::Reorder(fetched, result));

@@ -4,6 +4,31 @@
 
 namespace tfmt::opencl {
 
+PendingWork::~PendingWork() {
+  for (const EventHandle& event : events_) {
+    cl_event own = event.get();
+    clWaitForEvents(1, &own);
+  }
+}
+
+void PendingWork::Add(EventHandle event) {
+  const std::lock_guard lock(mutex_);
+  if (events_.size() >= prune_at_) {
+    std::erase_if(events_, [](const EventHandle& own) { return HasEnded(own.get()); });
+    prune_at_ = 2 * events_.size();
+  }
+  events_.push_back(std::move(event));
+}
+
+Commands::~Commands() {
+  if (pending_ != nullptr && last_ && !HasEnded(last_.get())) pending_->Add(std::move(last_));
+}
+
+EventHandle Commands::LastEvent() const {
+  clRetainEvent(last_.get());
+  return EventHandle(last_.get());
+}
+
 absl::Status Commands::Add(std::string_view action, Enqueue enqueue) {
   cl_event before = last_.get();
   const absl::Span<const cl_event> wait = last_ ? absl::MakeConstSpan(&before, 1) : events_.wait;
@@ -34,7 +59,8 @@ absl::Status Commands::Keep(const Storage& memory) {
 absl::Status Commands::Finish() {
   if (events_.done == nullptr) return absl::OkStatus();
   if (!last_) TFMT_RETURN_IF_ERROR(Add("enqueue a marker", clEnqueueMarkerWithWaitList));
-  *events_.done = last_.release();
+  TFMT_RETURN_IF_ERROR(Check(clFlush(queue_), "flush the queue"));
+  *events_.done = LastEvent().release();
   return absl::OkStatus();
 }
 

@@ -72,6 +72,7 @@ std::optional<std::string_view> MeantExtension(std::string_view extension) {
   for (const std::string_view known : {"tfmt", "gguf", "npy", "npz"}) {
     if (DiffersByOneSlip(extension, known)) return known;
   }
+  if (extension == "guff") return "gguf";
   // A long word can be told through several slips, or from its start.
   if (!Suggestion(extension, {"safetensors"}).empty()) return "safetensors";
   return std::nullopt;

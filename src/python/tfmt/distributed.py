@@ -9,6 +9,7 @@ import dataclasses
 import io
 import json
 import os
+import pickle
 import secrets
 from typing import Any
 
@@ -114,11 +115,14 @@ class StorageWriter(dcp.StorageWriter):  # type: ignore[misc]
 class StorageReader(dcp.StorageReader):  # type: ignore[misc]
     """Reads a checkpoint on any number of ranks, or any file that `tfmt.load` opens.
 
-    Each rank reads only the parts that it needs. PyTorch unpickles the entries that are no tensors.
+    Each rank reads only the parts that it needs. The entries that are no tensors are pickles, which
+    are held to what `torch.load(weights_only=True)` takes. With `weights_only=False` they may be
+    anything, and a checkpoint can then run any code.
     """
 
-    def __init__(self, path: Path, *, map: bool = True) -> None:
+    def __init__(self, path: Path, *, map: bool = True, weights_only: bool = True) -> None:
         self.path = path
+        self._weights_only = weights_only
         self._map = map
         self._archive: tfmt.Archive | None = None
 
@@ -172,10 +176,16 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
         archive = self._archive
         if archive is None:
             raise RuntimeError("read_metadata must come before read_data")
+        # A pickle that is refused must leave the state as it was, so all are checked first.
+        pickles = {
+            item.storage_index.fqn: self._read_pickle(archive, item.storage_index.fqn)
+            for item in plan.items
+            if item.type == LoadItemType.BYTE_IO
+        }
         for item in plan.items:
             name = item.storage_index.fqn
             if item.type == LoadItemType.BYTE_IO:
-                planner.load_bytes(item, io.BytesIO(archive[name].raw()))
+                planner.load_bytes(item, io.BytesIO(pickles[name]))
                 continue
             box = (
                 slice(at, at + n) for at, n in zip(item.storage_offsets, item.lengths, strict=True)
@@ -184,3 +194,21 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
             target.copy_(_to_torch(archive.get_slice(name)[(*box, ...)]))
             planner.commit_tensor(item, target)
         return _done(None)
+
+    def _read_pickle(self, archive: tfmt.Archive, name: str) -> bytes:
+        """Bytes that are safe for the planner, which unpickles anything that it is given."""
+        stored = bytes(archive[name].raw())
+        if not self._weights_only:
+            return stored
+        try:
+            value = torch.load(io.BytesIO(stored), weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise pickle.UnpicklingError(
+                f"the entry {name!r} holds more than plain values and tensors, so loading it could "
+                "run code; allow its classes with torch.serialization.safe_globals, or pass "
+                "weights_only=False to StorageReader if you trust the checkpoint"
+            ) from error
+        # The planner gets a new pickle, in case the two unpicklers read the stored one differently.
+        safe = io.BytesIO()
+        torch.save(value, safe)
+        return safe.getvalue()

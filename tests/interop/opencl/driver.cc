@@ -48,6 +48,12 @@ cl_int OurGetDeviceInfo(cl_device_id device, cl_device_info key, size_t size, vo
   return code;
 }
 
+TFMT_INTERCEPT(Flush);
+cl_int OurFlush(cl_command_queue queue) {
+  ++driver.flushes;
+  return RealFlush(queue);
+}
+
 TFMT_INTERCEPT(CreateImage);
 cl_mem OurCreateImage(cl_context context, cl_mem_flags flags, const cl_image_format* format,
                       const cl_image_desc* size, void* host, cl_int* code) {

@@ -12,6 +12,7 @@ struct Driver {
   // An image that is made over host memory gets its own copy, as OpenCL allows. Only mapping and
   // unmapping carry bytes between the two.
   bool caches_host_memory = false;
+  int64_t flushes = 0;
   // Of buffers.
   int64_t bytes_written = 0;
   int64_t bytes_read = 0;

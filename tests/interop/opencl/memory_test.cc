@@ -1,5 +1,7 @@
 // Memory that the caller made: its access flags, and host memory under it.
 
+#include <thread>
+
 #include "device.h"
 
 namespace tfmt::opencl {
@@ -102,6 +104,20 @@ void ExpectNeitherSideStale(int pitch) {
   Must(Reorder(from(600), host));
   Must(queue.Reorder(host, image));
   EXPECT_EQ(ValuesOf(Must(queue.Download(image))), ValuesOf(from(600)));
+
+  // The host's changes still arrive by themselves, also at the caller's first use of a handle.
+  Must(Reorder(from(700), host));
+  Must(queue.Evaluate(image + 1, image));
+  EXPECT_EQ(on_host(), ValuesOf(from(701)));
+  Must(Reorder(from(800), host));
+  EXPECT_EQ(ValuesOf(Must(queue.Download(image))), ValuesOf(from(800)));
+  const Tensor second = Must(queue.ImageOver(host));
+  Must(Reorder(from(900), host));
+  const Tensor read = from(0);
+  Must(Check(clEnqueueReadImage(queue.get(), MemoryOf(second), CL_TRUE, first, all, 0, 0,
+                                read.data(), 0, nullptr, nullptr),
+             "read"));
+  EXPECT_EQ(ValuesOf(read), ValuesOf(from(900)));
 }
 
 TEST(ImageOverHostMemory, LeavesNeitherSideStale) { ExpectNeitherSideStale(32); }
@@ -113,6 +129,25 @@ TEST(ImageOverHostMemory, LeavesNeitherSideStaleWithAnOversizedPitch) {
 TEST(ImageOverHostMemory, LeavesNeitherSideStaleOnADeviceThatCachesIt) {
   const Pretending caching(driver.caches_host_memory);
   ExpectNeitherSideStale(32);
+}
+
+TEST(Queue, FlushesAnEventThatItHandsOutAndWaitsWhenDestroyed) {
+  const Tensor x = Must(TestQueue().Upload(Iota(L(kF32, {8})), {}));
+  const EventHandle gate(clCreateUserEvent(TestQueue().context(), nullptr));
+  cl_event done = nullptr;
+  std::jthread opener;
+  {
+    const Queue queue = Must(Queue::Wrap(TestQueue().get()));
+    const int64_t flushes = driver.flushes;
+    Must(queue.Evaluate(x + 1, x, {.wait = {gate.get()}, .done = &done}));
+    EXPECT_EQ(driver.flushes, flushes + 1);
+    EXPECT_FALSE(HasEnded(done));
+    opener = std::jthread([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      clSetUserEventStatus(gate.get(), CL_COMPLETE);
+    });
+  }
+  EXPECT_TRUE(HasEnded(EventHandle(done).get()));
 }
 
 TEST(ImageOverHostMemory, MayBeAMappedFile) {
