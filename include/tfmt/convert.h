@@ -57,25 +57,38 @@ struct Progress {
 // file is replaced. If it returns an error, the work stops with that error and no file changes.
 using ProgressCallback = std::function<absl::Status(const Progress&)>;
 
+// A new value for one key of the metadata.
+struct MetadataEdit {
+  // Reads "KEY=VALUE", "KEY:TYPE=VALUE" or "KEY=@FILE". A value that starts with "@@" loses one
+  // '@'.
+  static absl::StatusOr<MetadataEdit> Parse(std::string_view text);
+
+  std::string key;
+  std::string value;  // An array is written as JSON.
+  // Such as "u32" or "text[]". Without one, an existing key keeps its type.
+  std::string type = {};
+};
+
 struct ConvertOptions {
-  // The output's metadata. By default it is the input's. A value whose text is the same as in the
-  // input keeps its type.
+  // The output's metadata. By default it is the input's. A key that the input has keeps its type.
   std::optional<Metadata> metadata = {};
-  // Allows an output other than .tfmt to lose axis names, compute dtypes, and the structure of
-  // sequences and sets.
+  // The same as allowing Loss::kAttributes.
   bool drop_attributes = false;
   std::optional<int64_t> shard_size = {};  // As for ArchiveWriter::Create.
   ProgressCallback progress = {};
   std::optional<TypedMetadata> typed_metadata = {};  // In place of `metadata`.
   AllowedLosses allow = {};
+  // Edits of the metadata. The keys in `unset` are removed first.
+  std::vector<MetadataEdit> set = {};
+  std::vector<std::string> unset = {};
 };
 
-// Sentences for the user, about values that were lost or results that are likely unintended.
+// Sentences for the user, about tensors that the rules skipped and results that are likely
+// unintended.
 using Warnings = std::vector<std::string>;
 
 // Writes `input` to `output`, whose extension gives its type, one tensor at a time and atomically.
-// If `output` is the input's own file and something would be lost, that file is kept beside it, and
-// a warning gives its name.
+// A loss that `options` does not allow is an error, and then no file changes.
 //
 //   absl::StatusOr<Warnings> warnings =
 //       Convert(*Archive::Open("model.safetensors"), "model.tfmt",
@@ -83,10 +96,37 @@ using Warnings = std::vector<std::string>;
 absl::StatusOr<Warnings> Convert(const Archive& input, const std::string& output,
                                  const Rules& rules = {}, const ConvertOptions& options = {});
 
-// The same for tensors in memory. Like Save, it takes any extension, and drops the attributes that
-// the type of file cannot hold.
+// The same for tensors in memory. Like Save, it takes any extension.
 absl::StatusOr<Warnings> Convert(const NamedTensors& input, const std::string& output,
                                  const Rules& rules = {}, const ConvertOptions& options = {});
+
+// What a conversion would do.
+struct ConversionPlan {
+  struct Tensor {
+    std::string name;
+    std::string source;  // Its name in the input.
+    std::string dtype;   // Or the name of a dtype that tfmt lacks.
+    Dims shape;
+    Format format;       // Of the first variant.
+    int64_t size_bytes;  // With its scales and its other variants.
+    std::string reason;  // The rule that chose its form, or why it does not follow one.
+  };
+  struct LeftOut {
+    std::string name;
+    std::string reason;
+  };
+
+  std::vector<Tensor> tensors = {};
+  std::vector<LeftOut> left_out = {};
+  int64_t total_bytes = 0;  // Of all files that would be written.
+  Warnings notes = {};
+};
+
+// A dry run. It reads no values and writes nothing, and refuses all that Convert refuses but for
+// the losses that depend on values.
+absl::StatusOr<ConversionPlan> PlanConversion(const Archive& input, const std::string& output,
+                                              const Rules& rules = {},
+                                              const ConvertOptions& options = {});
 
 }  // namespace tfmt
 #pragma GCC visibility pop

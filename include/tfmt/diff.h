@@ -30,6 +30,7 @@ struct ValueDifference {
 struct Difference {
   std::string name;
   // "only_in_a", "only_in_b", "shape", "structure", "values", or "dtype" if only that differs.
+  // For a key it is "metadata" or "config", and `name` is the key.
   std::string reason;
   std::string text;  // For people to read.
   std::optional<ValueDifference> values = {};
@@ -44,17 +45,19 @@ struct DiffOptions {
   std::vector<Rule> renames = {};
   std::vector<std::string> only = {};
   std::vector<std::string> exclude = {};
+  bool tensors_only = false;  // Leaves out the keys of the metadata and of folders' configs.
 };
 
 // Both lists are in the order of the files.
 struct DiffReport {
   std::vector<Difference> differences = {};  // The files are equal if this is empty.
   std::vector<Difference> tolerated = {};
-  bool metadata_equal = true;
-  int64_t equal_count = 0;  // The tensors that are in neither list.
+  bool metadata_equal = true;  // Whether both have the same keys with the same texts.
+  int64_t equal_count = 0;     // The tensors that are in neither list.
 };
 
 // Compares every variant of every tensor, and reports the worst pair of each. A is the reference.
+// It also compares the keys that both have, but for those that a conversion updates itself.
 absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b,
                                 const DiffOptions& options = {});
 

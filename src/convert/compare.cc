@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "convert/blocks.h"
 #include "core/quantization.h"
+#include "io/values/blocks.h"
 #include "tfmt/element.h"
 
 namespace tfmt {

@@ -6,12 +6,15 @@
 
 #include "absl/strings/str_format.h"
 #include "convert/compare.h"
+#include "convert/diff_keys.h"
 #include "convert/output.h"
 #include "convert/progress_meter.h"
 #include "convert/selection.h"
+#include "core/encoding/encoding.h"
 #include "core/status.h"
 #include "core/swizzle.h"
 #include "io/archive/internals.h"
+#include "tfmt/encoding.h"
 
 namespace tfmt {
 namespace {
@@ -35,7 +38,7 @@ std::string NumberText(const ValueDifference::Number& number, const Tensor& tens
   return absl::StrFormat("%.*g", tensor.dtype() == DType::kF64 ? 17 : 9, *real);
 }
 
-absl::StatusOr<Found> CompareTensors(const Tensor& a, const Tensor& b) {
+absl::StatusOr<Found> CompareElements(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape())
     return Because("shape", Cat("shape ", a.shape(), " against ", b.shape()));
   const std::string dtypes =
@@ -59,6 +62,37 @@ void KeepWorse(Found& worst, Found found, std::string_view where) {
   if (!found || (worst && Severity(*worst) >= Severity(*found))) return;
   worst = std::move(found);
   worst->text.insert(0, where);
+}
+
+// The fields of an encoded tensor that its values do not depend on, such as a bias.
+absl::StatusOr<std::map<std::string, Tensor>> CarriedFieldsOf(const Tensor& tensor) {
+  std::map<std::string, Tensor> fields;
+  if (!tensor.layout().is_encoded()) return fields;
+  for (const Encoding::Field& field : EncodingOf(tensor.format())->fields) {
+    if (!field.carried) continue;
+    TFMT_ASSIGN_OR_RETURN(Tensor numbers, GetField(tensor, field.name));
+    fields.emplace(field.name, std::move(numbers));
+  }
+  return fields;
+}
+
+// A carried field that one side lacks counts as zeros there.
+absl::StatusOr<Found> CompareTensors(const Tensor& a, const Tensor& b) {
+  TFMT_ASSIGN_OR_RETURN(Found worst, CompareElements(a, b));
+  TFMT_ASSIGN_OR_RETURN(auto ours, CarriedFieldsOf(a));
+  TFMT_ASSIGN_OR_RETURN(auto theirs, CarriedFieldsOf(b));
+  for (const auto& [from, to] : {std::pair(&ours, &theirs), {&theirs, &ours}}) {
+    for (const auto& [name, numbers] : *from) {
+      if (to->contains(name)) continue;
+      TFMT_ASSIGN_OR_RETURN(Tensor zeros, Tensor::Zeros(numbers.layout()));
+      to->emplace(name, std::move(zeros));
+    }
+  }
+  for (const auto& [name, numbers] : ours) {
+    TFMT_ASSIGN_OR_RETURN(Found found, CompareElements(numbers, theirs.at(name)));
+    KeepWorse(worst, std::move(found), Cat("field ", name, ": "));
+  }
+  return worst;
 }
 
 absl::StatusOr<Found> CompareSets(const Side& a, const Side& b) {
@@ -174,6 +208,22 @@ absl::StatusOr<Found> CompareEntries(const Side& a, const Side& b) {
   return found ? found : CompareOpaqueForms(a, b);
 }
 
+// Whether the array belongs to a quantization of `own` that `other` does not have, so that a
+// conversion from one to the other leaves it out.
+bool BelongsToOtherQuantization(const std::string& name, const Archive& own, const Archive& other) {
+  const auto& owners = ArchiveInternals::CatalogOf(own).quantization_arrays;
+  const auto owner = owners.find(name);
+  if (owner == owners.end()) return false;
+  const auto is_recoded = [&](const std::string& layer) {
+    const auto format_in = [&](const Archive& archive) {
+      return ArchiveInternals::EntryOf(archive, layer).variants[0].layout->format();
+    };
+    return other.Contains(layer) && format_in(own) != format_in(other);
+  };
+  if (!owner->second.empty()) return is_recoded(owner->second);
+  return std::any_of(own.names().begin(), own.names().end(), is_recoded);
+}
+
 }  // namespace
 
 absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b, const DiffOptions& options) {
@@ -199,7 +249,8 @@ absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b, const DiffOp
     const Side ours = {a, selection.input_names[i]};
     done_bytes += ours.stored.total_bytes;
     if (!nameless && !b.Contains(name)) {
-      report.differences.push_back({name, "only_in_a", "only in the first file"});
+      if (!BelongsToOtherQuantization(ours.name, a, b))
+        report.differences.push_back({name, "only_in_a", "only in the first file"});
       continue;
     }
     const Side theirs = {b, nameless ? b.names()[0] : name};
@@ -217,8 +268,11 @@ absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b, const DiffOp
   for (const std::string& name : selection.input_names) expected.erase(name);
   expected.insert(selection.output_names.begin(), selection.output_names.end());
   for (const std::string& name : b.names()) {
-    if (!nameless && !expected.contains(name))
+    if (!nameless && !expected.contains(name) && !BelongsToOtherQuantization(name, b, a))
       report.differences.push_back({name, "only_in_b", "only in the second file"});
+  }
+  if (!options.tensors_only) {
+    for (Difference& key : DiffKeys(a, b)) report.differences.push_back(std::move(key));
   }
   TFMT_RETURN_IF_ERROR(meter.Finish());
   return report;

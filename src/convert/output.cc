@@ -14,43 +14,6 @@
 namespace tfmt {
 namespace {
 
-absl::Status CheckIsNoShard(const Archive& input, const std::string& path) {
-  const std::optional<FileId> output = FileId::Of(path);
-  if (!output || output == ArchiveInternals::FileOf(input)) return absl::OkStatus();
-  for (const auto& source : ArchiveInternals::CatalogOf(input).sources) {
-    for (const Source::File& file : source->files()) {
-      if (file.id != *output) continue;
-      return AsUsageError(Invalid("writing ", Quoted(path), " would replace ", Quoted(file.path),
-                                  ", which is part of the input"));
-    }
-  }
-  return absl::OkStatus();
-}
-
-// Whether `path` is the input, or is a folder whose weights the input is.
-bool ReplacesInput(const Archive& input, const std::string& path) {
-  const std::optional<FileId> output = FileId::Of(path);
-  if (!output || output == ArchiveInternals::FileOf(input)) return output.has_value();
-  const Catalog& catalog = ArchiveInternals::CatalogOf(input);
-  if (catalog.type != FileType::kSafetensors && catalog.type != FileType::kFolder) return false;
-  for (const auto& source : catalog.sources) {
-    for (const Source::File& file : source->files()) {
-      if (FileId::Of(DirectoryOf(FollowLinks(file.path))) == output ||
-          FileId::Of(DirectoryOf(file.path)) == output)
-        return true;
-    }
-  }
-  return false;
-}
-
-std::string FreeNameForOriginal(const std::string& path) {
-  std::error_code ignored;
-  for (int number = 1;; ++number) {
-    std::string name = Cat(SaveTarget(path), ".original", number == 1 ? "" : Cat(".", number));
-    if (!std::filesystem::exists(std::filesystem::symlink_status(name, ignored))) return name;
-  }
-}
-
 size_t FirstPayloadOf(const Archive& archive, const std::string& name) {
   return ArchiveInternals::EntryOf(archive, name).variants[0].payload;
 }
@@ -62,33 +25,37 @@ absl::StatusOr<FileType> StrictOutputType(const std::string& path) {
   return AsUsageError(Invalid("the output ", Quoted(path), " must end in ", kOutputEndings));
 }
 
-absl::StatusOr<Warnings> WriteOutput(const Archive& input, const std::string& path,
-                                     const OutputPlan& plan, const ProgressCallback& progress,
-                                     absl::FunctionRef<absl::Status()> write) {
-  TFMT_RETURN_IF_ERROR(CheckIsNoShard(input, path));
-  const std::string original =
-      plan.lossy && ReplacesInput(input, path) ? FreeNameForOriginal(path) : "";
-  ProgressMeter meter(progress, plan.input_bytes);
+absl::Status WriteOutput(const std::string& path, OutputSize size, const ProgressCallback& progress,
+                         absl::FunctionRef<absl::Status()> write) {
+  ProgressMeter meter(progress, size.input_bytes);
   TFMT_RETURN_IF_ERROR(meter.Report(0));
   double written = 0;
   const double input_per_output =
-      static_cast<double>(plan.input_bytes) / static_cast<double>(plan.output_bytes + 1);
+      static_cast<double>(size.input_bytes) / static_cast<double>(size.output_bytes + 1);
   const WriteWatcher watcher = [&](int64_t bytes) {
     written += static_cast<double>(bytes);
     return meter.Report(static_cast<int64_t>(std::min(written * input_per_output, 1e18)));
   };
-  const SaveSettings settings(path, progress ? watcher : nullptr, original);
+  const SaveSettings settings(path, progress ? watcher : nullptr, "");
   const LargeAllocations on_disk([folder = DirectoryOf(SaveTarget(path))](int64_t bytes) {
     return AllocateOnDisk(folder, bytes);
   });
   StagedSaves staged;
   TFMT_RETURN_IF_ERROR(write());
   TFMT_RETURN_IF_ERROR(meter.Finish());
-  TFMT_RETURN_IF_ERROR(staged.Commit());
-  if (original.empty()) return Warnings();
-  return Warnings{
-      Cat("the output replaces the input and does not hold all of it, so the original is kept as ",
-          Quoted(original))};
+  return staged.Commit();
+}
+
+std::vector<std::string> KeptOpaqueForms(const Archive& input, const Decision& decision) {
+  const Catalog::Entry& entry = ArchiveInternals::EntryOf(input, decision.source);
+  const Layout& old = *entry.variants[0].layout;
+  const Layout& now = decision.layout();
+  const bool is_same = now.dtype() == old.dtype() && !decision.quantize && !decision.load &&
+                       (now.format() == old.format() || (!now.is_encoded() && !old.is_encoded()));
+  std::vector<std::string> keys;
+  if (!is_same || ArchiveInternals::IsWritable(input)) return keys;
+  for (const auto& [key, payload] : entry.attributes().opaque) keys.push_back(key);
+  return keys;
 }
 
 std::vector<Layout> LayoutsOf(const StoredTensor& stored) {

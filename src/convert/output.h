@@ -7,14 +7,14 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
+#include "convert/decision.h"
 #include "tfmt/convert.h"
 
 namespace tfmt {
 
-struct OutputPlan {
+struct OutputSize {
   int64_t input_bytes = 0;
   int64_t output_bytes = 0;  // An estimate, from which progress is worked out.
-  bool lossy = false;        // Whether the input cannot be made again from the output.
 };
 
 // Refuses an extension that names no type that tfmt writes. A path with none gives a .tfmt file.
@@ -22,11 +22,12 @@ absl::StatusOr<FileType> StrictOutputType(const std::string& path);
 
 // Runs `write`, which saves to `path`. Meanwhile it reports progress, and backs large buffers by
 // files in the output's folder, so that private memory stays small whatever the size of a tensor.
-// It protects the files of `input`: it refuses to replace a shard, and keeps the original if the
-// plan is lossy.
-absl::StatusOr<Warnings> WriteOutput(const Archive& input, const std::string& path,
-                                     const OutputPlan& plan, const ProgressCallback& progress,
-                                     absl::FunctionRef<absl::Status()> write);
+absl::Status WriteOutput(const std::string& path, OutputSize size, const ProgressCallback& progress,
+                         absl::FunctionRef<absl::Status()> write);
+
+// The opaque forms that the output keeps. One would be out of date if the values changed, as those
+// of a writable input may have.
+std::vector<std::string> KeptOpaqueForms(const Archive& input, const Decision& decision);
 
 // The layouts of all variants.
 std::vector<Layout> LayoutsOf(const StoredTensor& stored);

@@ -3,51 +3,104 @@
 #include <algorithm>
 #include <set>
 
-#include "core/status.h"
+#include "convert/metadata_edits.h"
+#include "core/loss.h"
 #include "io/archive/internals.h"
 #include "io/foreign/gguf/gguf.h"
+#include "io/foreign/metadata_text.h"
 #include "io/typed_metadata.h"
 
 namespace tfmt {
+namespace {
 
-absl::StatusOr<Warnings> ChooseMetadata(const Archive& input, const ConvertOptions& options,
-                                        ExportTarget& target) {
+// The pairs of `text`. Those that `before` has keep their places and their types.
+absl::StatusOr<TypedMetadata> WithTypesOf(const Metadata& text, const TypedMetadata& before) {
+  TypedMetadata typed = AsTyped(text, before);
+  for (auto& [key, value] : typed.pairs) {
+    const MetadataValue* old = FindValue(before, key);
+    if (old == nullptr || old->TypeName() == value.TypeName()) continue;
+    TFMT_ASSIGN_OR_RETURN(value, Within("metadata " + Quoted(key), ParseLike(text.at(key), *old)));
+  }
+  return typed;
+}
+
+void UpdateFileType(const Archive& input, const std::vector<Decision>& decisions,
+                    TypedMetadata& metadata) {
+  GgufFileType file_type;
+  for (const Decision& decision : decisions) {
+    const Catalog::Entry& entry = ArchiveInternals::EntryOf(input, decision.source);
+    if (!decision.is_left_out() && !entry.attributes().unknown)
+      file_type.Count(*entry.variants[0].layout, decision.layout());
+  }
+  file_type.Update(metadata);
+}
+
+// The first key of the model's in `before` that `after` lacks and `unset` does not name.
+std::optional<std::string> FirstDroppedKey(const TypedMetadata& before, const TypedMetadata& after,
+                                           const std::vector<std::string>& unset) {
+  std::set<std::string_view> kept(unset.begin(), unset.end());
+  for (const auto& [key, value] : after.pairs) kept.insert(key);
+  for (const auto& [key, value] : before.pairs) {
+    if (!kept.contains(key) && !IsFileKey(key)) return key;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool IsFileKey(std::string_view key) {
+  constexpr std::string_view kKeys[] = {"format", "general.file_type", kAlignmentKey,
+                                        "general.quantization_version", "_quantization_metadata"};
+  return std::ranges::count(kKeys, key) > 0 || key.starts_with("split.") ||
+         key.starts_with("quantize.");
+}
+
+absl::StatusOr<bool> ChooseMetadata(const Archive& input, const std::vector<Decision>& decisions,
+                                    const ConvertOptions& options, ExportTarget& target) {
   if (options.metadata && options.typed_metadata)
     return AsUsageError(Invalid("give metadata or typed metadata, not both"));
-  target.typed_metadata = options.typed_metadata;
-  const bool clears = options.metadata && options.metadata->empty();
-  if (!options.typed_metadata && !clears && ArchiveInternals::CatalogOf(input).typed_metadata) {
-    TFMT_ASSIGN_OR_RETURN(target.typed_metadata, input.typed_metadata());
-    if (options.metadata)
-      target.typed_metadata = AsTyped(*options.metadata, *target.typed_metadata);
+  TFMT_ASSIGN_OR_RETURN(const TypedMetadata before, input.typed_metadata());
+  const bool was_typed = ArchiveInternals::CatalogOf(input).typed_metadata != nullptr;
+  TypedMetadata metadata;
+  if (options.metadata) {
+    TFMT_ASSIGN_OR_RETURN(metadata, WithTypesOf(*options.metadata, before));
+  } else {
+    metadata = options.typed_metadata.value_or(before);
+  }
+  const bool holds_types = target.type == FileType::kTfmt || target.type == FileType::kGguf;
+  if (was_typed || options.typed_metadata) UpdateFileType(input, decisions, metadata);
+  TFMT_RETURN_IF_ERROR(ApplyEdits(options, metadata, target));
+
+  const bool is_given = options.metadata || options.typed_metadata || !options.set.empty();
+  if ((target.type == FileType::kNpy || target.type == FileType::kNpz) && !is_given) {
+    if (const std::optional<std::string> key = FirstDroppedKey(metadata, {}, {})) {
+      TFMT_RETURN_IF_ERROR(CheckAllowed(target.allow, Loss::kMetadata,
+                                        "npy and npz files have no place for metadata such as ",
+                                        Quoted(*key)));
+    }
+    metadata = {};
+  }
+  const bool has_types =
+      std::any_of(metadata.pairs.begin(), metadata.pairs.end(),
+                  [](const auto& pair) { return pair.second.TypeName() != "text"; });
+  const bool drops =
+      FirstDroppedKey(before, metadata, options.unset) || (has_types && !holds_types);
+  if (options.typed_metadata || has_types ||
+      (was_typed && !(options.metadata && metadata.pairs.empty()))) {
+    target.typed_metadata = std::move(metadata);
+  } else {
+    target.metadata = AsText(metadata);
   }
   target.input_metadata = ArchiveInternals::CatalogOf(input).typed_metadata;
   RenameOriginalShapes(target);
-  if (!target.typed_metadata)
-    target.metadata = options.metadata ? *options.metadata : input.metadata();
-  const bool given = options.metadata || options.typed_metadata;
-  const bool has_some =
-      target.typed_metadata ? !target.typed_metadata->pairs.empty() : !target.metadata.empty();
-  if (given || !has_some || (target.type != FileType::kNpy && target.type != FileType::kNpz))
-    return Warnings();
-  target.metadata.clear();
-  target.typed_metadata.reset();
-  return Warnings{"npy and npz files have no place for metadata, so it was left out"};
-}
-
-bool DropsMetadata(const Archive& input, const ExportTarget& target) {
-  if (!ArchiveInternals::CatalogOf(input).typed_metadata) return false;
-  const absl::StatusOr<TypedMetadata> before = input.typed_metadata();
-  if (!before.ok() || !target.typed_metadata) return true;
-  std::set<std::string_view> keys;
-  for (const auto& [key, value] : target.typed_metadata->pairs) keys.insert(key);
-  return std::any_of(before->pairs.begin(), before->pairs.end(),
-                     [&](const auto& pair) { return !keys.contains(pair.first); });
+  return drops;
 }
 
 absl::StatusOr<ArchiveWriter> CreateWriter(const ExportTarget& target) {
-  TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer,
-                        ArchiveWriter::Create(target.path, target.metadata, target.shard_size));
+  AllowedLosses allow = target.allow;
+  allow.insert({Loss::kValues, Loss::kAttributes});
+  TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, ArchiveWriter::Create(target.path, target.metadata,
+                                                                    target.shard_size, allow));
   if (target.typed_metadata) TFMT_RETURN_IF_ERROR(writer.SetTypedMetadata(*target.typed_metadata));
   return writer;
 }

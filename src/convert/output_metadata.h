@@ -3,20 +3,23 @@
 #ifndef TFMT_CONVERT_OUTPUT_METADATA_H_
 #define TFMT_CONVERT_OUTPUT_METADATA_H_
 
+#include "convert/decision.h"
 #include "io/foreign/export.h"
 #include "tfmt/convert.h"
 
 namespace tfmt {
 
-// Sets the metadata of `target`, whose type is set: that of the options, or else the input's. It is
-// typed if either is and the type of file can hold that. Returns a warning if it is left out.
-absl::StatusOr<Warnings> ChooseMetadata(const Archive& input, const ConvertOptions& options,
-                                        ExportTarget& target);
+// Sets the metadata of `target`, whose type and allowed losses are set: that of the options, or
+// else the input's, with the options' edits. It is typed if either is. Returns whether it lacks
+// something of the input's that the user did not name.
+absl::StatusOr<bool> ChooseMetadata(const Archive& input, const std::vector<Decision>& decisions,
+                                    const ConvertOptions& options, ExportTarget& target);
 
-// Whether the input has typed metadata with a key that `target` lacks.
-bool DropsMetadata(const Archive& input, const ExportTarget& target);
+// Whether a key of metadata describes the file and not the model, so that conversions update it.
+bool IsFileKey(std::string_view key);
 
-// A writer with the path, the shard size and the metadata of `target`.
+// A writer with the path, the shard size and the metadata of `target`. It checks no values, since a
+// conversion has done that.
 absl::StatusOr<ArchiveWriter> CreateWriter(const ExportTarget& target);
 
 }  // namespace tfmt

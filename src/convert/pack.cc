@@ -3,8 +3,10 @@
 #include <map>
 #include <set>
 
+#include "convert/graph_text.h"
 #include "convert/output.h"
 #include "convert/output_metadata.h"
+#include "convert/own_input.h"
 #include "core/status.h"
 #include "io/archive/file_type.h"
 
@@ -89,17 +91,20 @@ absl::StatusOr<std::vector<PackedTarget>> Pack(const Archive& input, const std::
     return AsUsageError(
         Invalid("only a .tfmt file has packed weights, so end ", Quoted(output), " in .tfmt"));
   }
-  OutputPlan plan;
+  TFMT_RETURN_IF_ERROR(CheckIsNoShard(input, output));
+  // A graph's text names the layouts that its constants have now, so those must stay.
+  const bool add = options.add || input.Contains(kGraphTextTensor);
+  OutputSize size;
   for (const std::string& name : input.names())
-    plan.input_bytes += input.Describe(name)->total_bytes;
-  plan.output_bytes = plan.input_bytes * (std::ssize(choosers) + (options.add ? 1 : 0));
+    size.input_bytes += input.Describe(name)->total_bytes;
+  size.output_bytes = size.input_bytes * (std::ssize(choosers) + (add ? 1 : 0));
   ExportTarget target = {.path = output, .type = FileType::kTfmt, .shard_size = options.shard_size};
-  TFMT_RETURN_IF_ERROR(ChooseMetadata(input, {}, target).status());
-  Packer packer(input, choosers, options.add);
-  TFMT_RETURN_IF_ERROR(WriteOutput(input, output, plan, options.progress, [&]() -> absl::Status {
-                         TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, CreateWriter(target));
-                         return packer.Write(std::move(writer));
-                       }).status());
+  TFMT_RETURN_IF_ERROR(ChooseMetadata(input, {}, {}, target).status());
+  Packer packer(input, choosers, add);
+  TFMT_RETURN_IF_ERROR(WriteOutput(output, size, options.progress, [&]() -> absl::Status {
+    TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, CreateWriter(target));
+    return packer.Write(std::move(writer));
+  }));
   return packer.Report();
 }
 

@@ -42,29 +42,19 @@ class RuleIndex {
 
   // The last rule whose glob matches, or else the last bare rule that suits the tensor.
   std::optional<size_t> Winner(size_t tensor, Suits suits) const;
-  // All rules that apply, in their order.
-  std::vector<size_t> All(size_t tensor, Suits suits) const;
-
-  // Makes each rule with a glob pass over the tensors that cannot take its value. If none can, it
-  // is left as it is, so that the conversion says why.
-  void PassOver(absl::FunctionRef<bool(size_t rule, size_t tensor)> takes);
-  // The last rule that passed over a tensor.
-  std::optional<size_t> PassedOver(size_t tensor) const;
+  // The rules whose globs match, and the bare rules. Both are in the order of the list.
+  absl::Span<const size_t> GlobsFor(size_t tensor) const;
+  const std::vector<size_t>& bare() const { return bare_; }
 
   // Refuses a bare rule that suits no tensor. `scope` says which tensors such a rule is for.
   absl::Status CheckBareRules(absl::FunctionRef<bool(size_t rule, size_t tensor)> suits,
                               std::string_view scope) const;
-
-  // Warns of each rule that is the Winner of no tensor.
-  void WarnOfOverridden(absl::FunctionRef<bool(size_t rule, size_t tensor)> suits,
-                        Warnings& warnings) const;
 
  private:
   size_t tensor_count_ = 0;
   std::vector<std::string> texts_;  // The RuleText of each rule.
   std::vector<size_t> bare_;
   std::unordered_map<size_t, std::vector<size_t>> matches_;  // The rules with globs, by tensor.
-  std::unordered_map<size_t, size_t> passed_over_;
 };
 
 }  // namespace tfmt

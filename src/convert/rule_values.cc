@@ -73,14 +73,19 @@ absl::StatusOr<DTypeRule> ParseDTypeRule(std::string_view text) {
   return DTypeRule{dtype, options};
 }
 
-absl::StatusOr<std::optional<Format>> ParseFormatRule(std::string_view text) {
-  if (IsKeep(text)) return std::nullopt;
-  absl::StatusOr<Format> format = ParseFormat(text);
-  if (!format.ok() && ParseDType(Trim(text)).ok())
+absl::StatusOr<FormatRule> ParseFormatRule(std::string_view text) {
+  return IsKeep(text) ? FormatRule() : ParseVariantRule(text);
+}
+
+absl::StatusOr<FormatRule> ParseVariantRule(std::string_view text) {
+  const absl::StatusOr<Format> format = ParseFormat(text);
+  if (format.ok())
+    return FormatRule{*format, ParseNameWithParams(text).value_or(NameWithParams()).params};
+  if (ParseDType(Trim(text)).ok())
     return Invalid("that is a dtype and not a format; give it as the dtype (--dtype)");
   const std::string lower = LowerCase(Trim(text));
   const std::string type = lower.substr(0, lower.rfind('_'));
-  if (format.ok() || !type.ends_with("_k") || !ParseFormat(type).ok()) return format;
+  if (!type.ends_with("_k") || !ParseFormat(type).ok()) return format.status();
   return Invalid("that is not one type, but llama.cpp's name for a mixture of types; use ", type,
                  ", and globs for the tensors that need more bits");
 }

@@ -17,8 +17,14 @@ struct DTypeRule {
 // "keep", "bf16", or with quantization "s4(group_size=32,axis=1,scale=asymmetric)".
 absl::StatusOr<DTypeRule> ParseDTypeRule(std::string_view text);
 
-// A format, or nothing for "keep".
-absl::StatusOr<std::optional<Format>> ParseFormatRule(std::string_view text);
+struct FormatRule {
+  std::optional<Format> format = {};  // Absent for "keep".
+  FormatParams stated = {};           // The parameters that the text gives.
+};
+
+absl::StatusOr<FormatRule> ParseFormatRule(std::string_view text);
+// The same, without "keep".
+absl::StatusOr<FormatRule> ParseVariantRule(std::string_view text);
 
 }  // namespace tfmt
 

@@ -66,6 +66,14 @@ bool IsSigned(DType dtype) { return InfoOf(dtype).family != Family::kUnsigned; }
 absl::StatusOr<DType> ParseDType(std::string_view name) {
   std::string key = LowerCase(Trim(name));
   if (key.starts_with("torch.")) key.erase(0, key.find('.') + 1);
+  // NumPy's short names count bytes. Those that could count bits, such as "i8", are left out.
+  constexpr std::pair<std::string_view, DType> kNumPyNames[] = {
+      {"f2", DType::kF16},   {"f4", DType::kF32},     {"f8", DType::kF64},    {"i1", DType::kS8},
+      {"i2", DType::kS16},   {"u1", DType::kU8},      {"u2", DType::kU16},    {"b1", DType::kBool},
+      {"half", DType::kF16}, {"single", DType::kF32}, {"double", DType::kF64}};
+  for (const auto& [own, dtype] : kNumPyNames) {
+    if (key == own) return dtype;
+  }
   std::vector<std::string> names;
   std::string list;
   for (const DType dtype : AllDTypes()) {

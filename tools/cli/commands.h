@@ -31,6 +31,10 @@ struct Arguments {
   std::vector<std::string> only;
   std::vector<std::string> exclude;
   std::vector<std::string> allow;
+  std::vector<std::string> set;
+  std::vector<std::string> unset;
+  bool dry_run = false;
+  bool tensors_only = false;
   bool requantize = false;
   bool drop_attributes = false;
   std::optional<std::string> shard_size;

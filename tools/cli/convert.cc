@@ -5,6 +5,53 @@
 #include "cli/terminal.h"
 
 namespace tfmt::cli {
+namespace {
+
+Json WarningsAsJson(const Warnings& warnings) {
+  for (const std::string& warning : warnings) PrintNote(warning);
+  return Json::List({warnings.begin(), warnings.end()});
+}
+
+void PrintPlanAsJson(const ConversionPlan& plan, const std::string& output) {
+  std::vector<Json> tensors;
+  for (const ConversionPlan::Tensor& tensor : plan.tensors) {
+    tensors.push_back(Json::Object({{"name", tensor.name},
+                                    {"source", tensor.source},
+                                    {"dtype", tensor.dtype},
+                                    {"shape", tensor.shape},
+                                    {"format", tensor.format.name()},
+                                    {"size_bytes", tensor.size_bytes},
+                                    {"reason", tensor.reason}}));
+  }
+  std::vector<Json> left_out;
+  for (const auto& [name, reason] : plan.left_out)
+    left_out.push_back(Json::Object({{"name", name}, {"reason", reason}}));
+  PrintJson({{"output", output},
+             {"total_bytes", plan.total_bytes},
+             {"tensors", Json::List(tensors)},
+             {"left_out", Json::List(left_out)},
+             {"warnings", WarningsAsJson(plan.notes)}});
+}
+
+void PrintPlan(const ConversionPlan& plan, const std::string& output) {
+  std::vector<std::vector<std::string>> rows = {{"name", "shape", "becomes", "size", "why"}};
+  for (const ConversionPlan::Tensor& tensor : plan.tensors) {
+    const std::string& format = tensor.format.name();
+    const std::string form = tensor.format.is_encoded()  ? format
+                             : tensor.format == Format() ? tensor.dtype
+                                                         : Cat(tensor.dtype, " ", format);
+    rows.push_back({Printable(tensor.name), Cat(tensor.shape), Printable(form),
+                    SizeText(tensor.size_bytes), tensor.reason});
+  }
+  for (const auto& [name, reason] : plan.left_out)
+    rows.push_back({Printable(name), "", "left out", "", reason});
+  PrintTable(rows);
+  for (const std::string& note : plan.notes) PrintNote(note);
+  PrintLine(Cat("would write ", Quoted(output), ": ", Counted(plan.tensors.size(), "tensor"), ", ",
+                SizeText(plan.total_bytes)));
+}
+
+}  // namespace
 
 void ConvertFile(const Arguments& arguments) {
   const Rules rules = {.formats = ParseRules(arguments.format_rules),
@@ -16,12 +63,18 @@ void ConvertFile(const Arguments& arguments) {
                        .requantize = arguments.requantize};
   ConvertOptions options = {.drop_attributes = arguments.drop_attributes,
                             .shard_size = ParseShardSize(arguments.shard_size),
-                            .progress = ProgressBar("converting")};
+                            .progress = ProgressBar("converting"),
+                            .unset = arguments.unset};
   for (const std::string& kind : arguments.allow) options.allow.insert(Unwrap(ParseLoss(kind)));
-  const Warnings warnings =
-      Unwrap(Convert(OpenInput(arguments.input, arguments), arguments.output, rules, options));
-  for (const std::string& warning : warnings) PrintNote(warning);
-  ReportWritten(arguments, {{"warnings", Json::List({warnings.begin(), warnings.end()})}});
+  for (const std::string& edit : arguments.set)
+    options.set.push_back(Unwrap(MetadataEdit::Parse(edit)));
+  const Archive input = OpenInput(arguments.input, arguments);
+  if (arguments.dry_run) {
+    const ConversionPlan plan = Unwrap(PlanConversion(input, arguments.output, rules, options));
+    return (arguments.json ? PrintPlanAsJson : PrintPlan)(plan, arguments.output);
+  }
+  const Warnings warnings = Unwrap(Convert(input, arguments.output, rules, options));
+  ReportWritten(arguments, {{"warnings", WarningsAsJson(warnings)}});
 }
 
 }  // namespace tfmt::cli

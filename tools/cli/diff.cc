@@ -73,7 +73,8 @@ void DiffFiles(const Arguments& arguments) {
                                          .progress = ProgressBar("comparing"),
                                          .renames = ParseRules(arguments.rename_rules),
                                          .only = arguments.only,
-                                         .exclude = arguments.exclude}));
+                                         .exclude = arguments.exclude,
+                                         .tensors_only = arguments.tensors_only}));
   const std::vector<Difference>& differences = report.differences;
   const auto worst_rms = [](const std::vector<Difference>& list) {
     return Worst(list, "relative RMS error", &ValueDifference::relative_rms);
@@ -92,17 +93,27 @@ void DiffFiles(const Arguments& arguments) {
     if (differences.empty() && (report.equal_count > 0 || report.tolerated.empty())) {
       PrintLine("equal: " + Counted(report.equal_count, "tensor"));
     }
-    if (!report.metadata_equal) PrintLine("the metadata differs, but only tensors are compared");
+    if (!report.metadata_equal && differences.empty()) {
+      PrintLine(
+          arguments.tensors_only
+              ? "the metadata differs, but only tensors are compared"
+              : "the metadata differs only in keys that one side lacks or a conversion updates");
+    }
   }
   if (differences.empty()) return;
   const bool only_dtypes =
       std::all_of(differences.begin(), differences.end(),
                   [](const Difference& each) { return each.reason == "dtype"; });
-  throw Failure(
-      Failure::kBadData,
-      Cat("the files differ in ", Counted(differences.size(), "tensor"), worst_rms(differences),
-          Worst(differences, "error", &ValueDifference::max_error),
-          only_dtypes ? ", but only in dtype; --tolerance 0 accepts that" : ""));
+  const size_t keys = std::count_if(
+      differences.begin(), differences.end(),
+      [](const Difference& each) { return each.reason == "metadata" || each.reason == "config"; });
+  const size_t tensors = differences.size() - keys;
+  throw Failure(Failure::kBadData,
+                Cat("the files differ in ", tensors > 0 ? Counted(tensors, "tensor") : "",
+                    tensors > 0 && keys > 0 ? " and " : "", keys > 0 ? Counted(keys, "key") : "",
+                    tensors == 0 ? "; --tensors-only leaves keys out" : "", worst_rms(differences),
+                    Worst(differences, "error", &ValueDifference::max_error),
+                    only_dtypes ? ", but only in dtype; --tolerance 0 accepts that" : ""));
 }
 
 }  // namespace tfmt::cli

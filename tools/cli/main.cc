@@ -37,7 +37,7 @@ class Grammar {
         Add("verify", "Check a file's structure and checksums", Verify, "tfmt verify model.tfmt"),
         "FILE");
     CLI::App* diff =
-        Add("diff", "Compare two files' tensors by value, whatever their layouts", DiffFiles,
+        Add("diff", "Compare two models by value, whatever their layouts", DiffFiles,
             "tfmt diff model.safetensors packed.tfmt\n"
             "  tfmt diff model.safetensors int8.tfmt --tolerance 0.05\n"
             "Repeat the --only, --exclude and --rename of the conversion that made B.");
@@ -46,6 +46,8 @@ class Grammar {
     diff->add_option("--tolerance", arguments_.tolerance,
                      "Accept tensors whose relative RMS error is at most this, in any dtype")
         ->type_name("ERROR");
+    diff->add_flag("--tensors-only", arguments_.tensors_only,
+                   "Do not compare the keys of the metadata and of folders' configs");
     AddSelection(diff);
     AddOptimize();
     AddRun();
@@ -146,6 +148,7 @@ class Grammar {
             "      --dtype 'w?e.weight=keep' --exclude '*.attn.bias' --rename 'h.*=layers.*'\n"
             "  tfmt convert model.tfmt model.safetensors\n"
             "  tfmt convert model-BF16.gguf model-Q4_0.gguf --format 'blk.*.weight=q4_0'\n"
+            "  tfmt convert model-BF16.gguf model-Q4_K.gguf --format q4_k --dry-run\n"
             "  tfmt convert symmetric-gptq/ mlx-model/ --format 'mlx(bits=4,group_size=128)'\n"
             "In a GLOB, * matches any text, ? one character and [a-c] one of a set.\n"
             "The last GLOB that matches a tensor wins. 'tfmt diff' shows what a conversion lost.");
@@ -169,11 +172,17 @@ class Grammar {
     AddSelection(sub);
     sub->add_flag("--requantize", arguments_.requantize,
                   "Allow values to change if the new encoding cannot hold them exactly");
-    sub->add_flag("--drop-attributes", arguments_.drop_attributes,
-                  "Leave out the axis names, compute dtypes, and structure of sequences and "
-                  "sets\nif OUT cannot hold them");
     AddRepeated(sub, "--allow", arguments_.allow, "KIND",
-                "Accept one kind of loss: overwrite, values, attributes, metadata or unloadable");
+                "Accept one kind of loss, which is otherwise an error: overwrite, values,\n"
+                "attributes, metadata or unloadable. Each refusal names its kind.");
+    sub->add_flag("--drop-attributes", arguments_.drop_attributes,
+                  "The same as --allow attributes");
+    AddRepeated(sub, "--set", arguments_.set, "KEY=VALUE",
+                "Set a key of the metadata. An existing key keeps its type. KEY=@FILE reads the\n"
+                "value from a file, and KEY:u32=VALUE gives a type.");
+    AddRepeated(sub, "--unset", arguments_.unset, "KEY", "Remove a key of the metadata");
+    sub->add_flag("--dry-run", arguments_.dry_run,
+                  "Write nothing, and show what becomes of each tensor, why, and the size of OUT");
     AddShardSize(sub);
   }
 

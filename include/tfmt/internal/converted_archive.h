@@ -16,9 +16,7 @@
 namespace tfmt {
 
 // An archive as rules would convert it, for loading. Each tensor is converted when it is asked for.
-// Since nothing is overwritten, it is more lenient than Convert: a bare rule may suit no tensor,
-// and a cast that loses a tensor's scales only warns. Copies share it, and many threads may read
-// it.
+// It may lose what the input's OpenOptions allow. Copies share it, and many threads may read it.
 class ConvertedArchive {
  public:
   static absl::StatusOr<ConvertedArchive> Create(const Archive& input, const Rules& rules);
@@ -28,16 +26,17 @@ class ConvertedArchive {
   // The name that a tensor has in the input, or nothing if `name` is not among names().
   std::optional<std::string> InputName(std::string_view name) const;
 
-  // These append to `warnings`. All results of Get for one name share their memory, and what is
-  // written to them stays.
-  absl::StatusOr<Tensor> Get(std::string_view name, Warnings& warnings) const;
-  // Reads as little as the rules allow. The slice has the dtype that Get would give, in any format.
-  absl::StatusOr<Tensor> GetSlice(std::string_view name, absl::Span<const AxisSlice> slices,
-                                  Warnings& warnings) const;
+  // What tfmt chose for the user, against the rules.
+  const Warnings& notes() const;
 
-  // Writes the tensors as Get would give them, like Convert for tensors in memory.
-  absl::StatusOr<Warnings> Save(const std::string& output,
-                                const ConvertOptions& options = {}) const;
+  // All results of Get for one name share their memory, and what is written to them stays.
+  absl::StatusOr<Tensor> Get(std::string_view name) const;
+  // Reads as little as the rules allow. The slice has the dtype that Get would give, in any format.
+  absl::StatusOr<Tensor> GetSlice(std::string_view name, absl::Span<const AxisSlice> slices) const;
+
+  // Converts the tensors that Get would give, by further rules. Like Save, it takes any extension.
+  absl::StatusOr<Warnings> Save(const std::string& output, const Rules& rules,
+                                const ConvertOptions& options) const;
 
  private:
   struct [[gnu::visibility("hidden")]] Impl;
@@ -45,6 +44,9 @@ class ConvertedArchive {
 
   std::shared_ptr<const Impl> impl_;
 };
+
+// Whether the tensor lies in a mapped file, whichever library mapped it.
+bool IsMappedFromFile(const Tensor& tensor);
 
 // What a plain cast of `source` to `dtype` would destroy: fractions that become whole numbers,
 // values outside the dtype's range, integers that change, or most values becoming 0. Ordinary

@@ -8,6 +8,7 @@
 #include "io/archive/archive_impl.h"
 #include "io/system/pending_save.h"
 #include "io/typed_metadata.h"
+#include "io/values/losses.h"
 
 namespace tfmt {
 
@@ -117,6 +118,9 @@ absl::Status Archive::ReadInto(std::string_view name, const Tensor& destination)
     TFMT_ASSIGN_OR_RETURN(
         const Tensor stored,
         impl_->Load(entry, Impl::Choose(entry, &destination.layout()), Impl::Use::kPeek));
+    TFMT_RETURN_IF_ERROR(destination.quantization() != nullptr
+                             ? CheckCarriedFields(stored, Format(), impl_->allow())
+                             : CheckLosses(stored, destination.layout(), impl_->allow()));
     return Reorder(stored, destination);
   });
 }

@@ -9,6 +9,7 @@
 #include "io/archive/gather.h"
 #include "io/foreign/folder/folder.h"
 #include "io/typed_metadata.h"
+#include "io/values/losses.h"
 
 namespace tfmt {
 namespace {
@@ -119,7 +120,7 @@ int Archive::Impl::AlignmentOf(const Catalog::Array& array) const {
 
 absl::StatusOr<Tensor> Archive::Impl::Load(const Entry& entry, size_t variant, Use use) const {
   TFMT_RETURN_IF_ERROR(CheckKnown(entry));
-  if (!tensors_.empty()) return tensors_[&entry - catalog_.entries.data()];
+  if (loader_) return loader_(&entry - catalog_.entries.data(), variant);
   if (!entry.attributes().pieces.empty()) {
     const auto gather = [&]() -> absl::StatusOr<Tensor> {
       TFMT_ASSIGN_OR_RETURN(const Tensor whole, GatherPieces(payloads_, entry, {}));
@@ -193,6 +194,7 @@ absl::StatusOr<LoadedTensor> Archive::Impl::Get(const Entry& entry, const Layout
     return LoadedTensor{*std::move(shared), in_pieces || misaligned};
   }
   if (strict) return refuse();
+  TFMT_RETURN_IF_ERROR(CheckLosses(stored, wanted, options_.allow));
   TFMT_ASSIGN_OR_RETURN(Tensor copy, CopyAs(stored, wanted));
   return LoadedTensor{std::move(copy), true};
 }
@@ -206,7 +208,7 @@ absl::Status Archive::Impl::Advise(std::string_view name, Source::Advice advice)
   return With(name, [&](const Entry& entry) {
     for (const size_t number : entry.AllPayloads()) {
       const Catalog::Payload& payload = catalog_.payloads[number];
-      if (payload.decode || !tensors_.empty()) continue;
+      if (payload.decode || loader_) continue;
       for (const auto& [offset, size] : catalog_.RangesOf(entry, number))
         catalog_.sources[payload.source]->Advise(offset, size, advice);
     }

@@ -35,6 +35,7 @@ class Archive::Impl {
         payloads_(catalog_, options) {}
 
   const Catalog& catalog() const { return catalog_; }
+  const AllowedLosses& allow() const { return options_.allow; }
   const Metadata& TextMetadata() const;
   const PayloadReader& payloads() const { return payloads_; }
   bool Contains(std::string_view name) const { return by_name_.contains(name); }
@@ -89,7 +90,7 @@ class Archive::Impl {
   PayloadReader payloads_;
   std::unordered_map<std::string_view, const Entry*> by_name_;
   std::optional<FileId> file_;
-  std::vector<Tensor> tensors_;  // One per entry, if no file is behind the archive.
+  ArchiveInternals::Loader loader_;  // If set, tensors come from it and not from the payloads.
   // The text of typed metadata holds a whole tokenizer, so it is made only if it is asked for.
   mutable std::once_flag text_made_;
   mutable Metadata text_;

@@ -5,17 +5,28 @@
 #include "io/file_limits.h"
 #include "io/tfmt/tfmt_file.h"
 #include "io/typed_metadata.h"
+#include "io/values/losses.h"
 
 namespace tfmt {
 
 class ArchiveWriter::Impl {
  public:
-  static absl::StatusOr<ArchiveWriter> Wrap(absl::StatusOr<std::unique_ptr<FileWriter>> made) {
+  static absl::StatusOr<ArchiveWriter> Wrap(absl::StatusOr<std::unique_ptr<FileWriter>> made,
+                                            const AllowedLosses& allow = {}) {
     if (!made.ok()) return made.status();
-    return ArchiveWriter(std::make_unique<Impl>(Impl{*std::move(made)}));
+    return ArchiveWriter(std::make_unique<Impl>(Impl{*std::move(made), allow}));
+  }
+
+  // The other variants hold the values of the first.
+  absl::Status Check(std::string_view name, const Tensor& tensor, const StoreAs& as) const {
+    if (as.layouts.empty()) return absl::OkStatus();
+    const absl::Status lost = as.quantization ? CheckCarriedFields(tensor, Format(), allow)
+                                              : CheckLosses(tensor, as.layouts[0], allow);
+    return lost.ok() ? lost : Within(Cat("tensor ", Quoted(name)), lost);
   }
 
   std::unique_ptr<FileWriter> writer;
+  AllowedLosses allow;
 };
 
 ArchiveWriter::ArchiveWriter(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -31,7 +42,8 @@ absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Met
   return Impl::Wrap(
       type == FileType::kTfmt
           ? CreateTfmtWriter(path, std::move(metadata), shard_size, false)
-          : CreateExportWriter({path, type, std::move(metadata), {}, shard_size, allow}));
+          : CreateExportWriter({path, type, std::move(metadata), {}, shard_size, allow}),
+      allow);
 }
 
 absl::StatusOr<ArchiveWriter> ArchiveWriter::CreatePart(const std::string& path,
@@ -46,11 +58,13 @@ absl::StatusOr<ArchiveWriter> ArchiveWriter::CreatePart(const std::string& path,
 }
 
 absl::Status ArchiveWriter::Add(std::string_view name, const Tensor& tensor, const StoreAs& as) {
+  TFMT_RETURN_IF_ERROR(impl_->Check(name, tensor, as));
   return impl_->writer->Add(name, tensor, as);
 }
 
 absl::Status ArchiveWriter::AddSequences(std::string_view name, const SequenceBatch& batch,
                                          const StoreAs& as) {
+  TFMT_RETURN_IF_ERROR(impl_->Check(name, batch.data, as));
   return impl_->writer->AddSequences(name, batch, as);
 }
 
@@ -96,6 +110,8 @@ absl::Status Save(const std::string& path, const NamedTensors& tensors, const Me
   for (const auto& named : tensors) {
     const Tensor& tensor = named.second;
     if (tensor.quantization() != nullptr) return ScalesWouldBeLost(type, named.first);
+    TFMT_RETURN_IF_ERROR(
+        Within(Cat("tensor ", Quoted(named.first)), CheckDropsAttributes(tensor, allow)));
     TFMT_ASSIGN_OR_RETURN(Layout layout, Within(Cat("tensor ", Quoted(named.first)),
                                                 ExportedLayout(type, tensor.layout())));
     exports.push_back({named.first, std::move(layout), [&tensor] { return tensor; }});

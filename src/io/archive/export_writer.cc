@@ -8,6 +8,7 @@
 #include "io/archive/file_writer.h"
 #include "io/system/atomic_folder.h"
 #include "io/tfmt/tfmt_file.h"
+#include "io/values/losses.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt {
@@ -28,6 +29,8 @@ class ExportWriter final : public FileWriter {
     const bool same_dtype = asked.dtype() == tensor.dtype();
     if (as.quantization || (same_dtype && tensor.quantization() != nullptr && !asked.is_encoded()))
       return ScalesWouldBeLost(target_.type, name);
+    TFMT_RETURN_IF_ERROR(
+        Within(Cat("tensor ", Quoted(name)), CheckDropsAttributes(tensor, target_.allow)));
     TFMT_ASSIGN_OR_RETURN(
         Layout held, Within(Cat("tensor ", Quoted(name)), ExportedLayout(target_.type, asked)));
     for (const Layout& layout : as.layouts) {

@@ -27,9 +27,19 @@ absl::StatusOr<Archive> ArchiveInternals::FromTensors(const NamedTensors& tensor
     }
     held.push_back(tensor);
   }
+  const auto load = [held = std::move(held)](size_t entry, size_t /*variant*/) {
+    return held[entry];
+  };
+  return FromLoader(std::move(catalog), load, nullptr);
+}
+
+absl::StatusOr<Archive> ArchiveInternals::FromLoader(Catalog catalog, Loader load,
+                                                     const Archive* like) {
   auto impl =
-      std::make_shared<Archive::Impl>("the list of tensors", std::move(catalog), OpenOptions());
-  impl->tensors_ = std::move(held);
+      std::make_shared<Archive::Impl>("the list of tensors", std::move(catalog),
+                                      like != nullptr ? like->impl_->options_ : OpenOptions());
+  if (like != nullptr) impl->file_ = like->impl_->file_;
+  impl->loader_ = std::move(load);
   if (const absl::Status status = impl->IndexNames(); !status.ok()) {
     return absl::InvalidArgumentError(status.message());
   }
@@ -51,6 +61,10 @@ const Catalog::Entry& ArchiveInternals::EntryOf(const Archive& archive, std::str
 
 const Catalog& ArchiveInternals::CatalogOf(const Archive& archive) {
   return archive.impl_->catalog_;
+}
+
+const AllowedLosses& ArchiveInternals::Allowed(const Archive& archive) {
+  return archive.impl_->options_.allow;
 }
 
 bool ArchiveInternals::IsWritable(const Archive& archive) {

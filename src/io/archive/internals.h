@@ -12,6 +12,12 @@ class ArchiveInternals {
   // An archive whose tensors are these, with no file behind it. Only Peek reads them.
   static absl::StatusOr<Archive> FromTensors(const NamedTensors& tensors);
 
+  // Gives a variant of the entry with this number.
+  using Loader = std::function<absl::StatusOr<Tensor>(size_t entry, size_t variant)>;
+  // An archive whose tensors come from `load`. It has the file and the options of `like`, if that
+  // is not null.
+  static absl::StatusOr<Archive> FromLoader(Catalog catalog, Loader load, const Archive* like);
+
   // A variant, for reading only: it may be misaligned, and Archive::Release frees its pages even if
   // the archive is writable. By default it is the variant that Get gives.
   static absl::StatusOr<Tensor> Peek(const Archive& archive, std::string_view name,
@@ -20,6 +26,7 @@ class ArchiveInternals {
   // Requires that the archive contains `name`.
   static const Catalog::Entry& EntryOf(const Archive& archive, std::string_view name);
   static const Catalog& CatalogOf(const Archive& archive);
+  static const AllowedLosses& Allowed(const Archive& archive);
   static bool IsWritable(const Archive& archive);
   // The file that was opened. Any shards are among the catalog's sources.
   static std::optional<FileId> FileOf(const Archive& archive);

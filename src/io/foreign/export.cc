@@ -5,6 +5,7 @@
 #include "formats/encoded/kinds.h"
 #include "io/file_limits.h"
 #include "io/foreign/folder/folder.h"
+#include "io/foreign/folder/writer.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/foreign/npy.h"
 #include "io/foreign/safetensors.h"
@@ -109,8 +110,10 @@ absl::Status CheckExportMetadata(FileType type, const Metadata& metadata) {
   return Invalid("npy and npz files have no place for metadata; leave it out");
 }
 
-absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,
-                                                     std::vector<Export> tensors) {
+namespace {
+
+// Gives the target and the tensors the form in which its type of file holds them.
+absl::Status PrepareExports(ExportTarget& target, std::vector<Export>& tensors) {
   const FileType type = target.type;
   TFMT_RETURN_IF_ERROR(RestoreOriginalShapes(target, tensors));
   if (target.typed_metadata && type != FileType::kGguf)
@@ -123,6 +126,31 @@ absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,
     if (!names.insert(tensor.name).second)
       return Invalid("the name ", Quoted(tensor.name), " is taken");
   }
+  if (type != FileType::kNpy || tensors.size() == 1) return absl::OkStatus();
+  return Invalid("an npy file holds one tensor, not ", tensors.size(),
+                 "; write an .npz file, or choose one (--only NAME)");
+}
+
+}  // namespace
+
+absl::StatusOr<int64_t> CheckExports(ExportTarget target, std::vector<Export> tensors) {
+  TFMT_RETURN_IF_ERROR(PrepareExports(target, tensors));
+  if (target.type == FileType::kGguf) return CheckGgufSave(target, tensors);
+  if (target.type == FileType::kFolder) return CheckFolderSave(target, tensors);
+  if (target.type == FileType::kSafetensors) return SafetensorsBytes(tensors, target.metadata);
+  constexpr int64_t kZipEntryBytes = 104;
+  int64_t bytes = 0;
+  for (const Export& tensor : tensors) {
+    bytes += std::ssize(*EncodeNpyHeader(tensor)) + tensor.layout.size_bytes();
+    if (target.type == FileType::kNpz) bytes += kZipEntryBytes + 2 * std::ssize(tensor.name);
+  }
+  return bytes;
+}
+
+absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,
+                                                     std::vector<Export> tensors) {
+  TFMT_RETURN_IF_ERROR(PrepareExports(target, tensors));
+  const FileType type = target.type;
   if (type == FileType::kGguf) return SaveGguf(target, tensors);
   if (type == FileType::kFolder) return SaveFolder(target, tensors);
   TFMT_ASSIGN_OR_RETURN(const auto file, target.OpenFile());

@@ -53,6 +53,8 @@ struct ExportTarget {
   std::vector<FileId> input_files = {};  // The files that the tensors are read from.
   // The input's name of each tensor that was renamed, by its new name.
   std::map<std::string, std::string> old_names = {};
+  // Files that a folder gets in place of the input's, by name.
+  std::map<std::string, std::string> text_files = {};
   // Gives the input's typed metadata, if it has any.
   std::function<absl::StatusOr<TypedMetadata>()> input_metadata = {};
   std::shared_ptr<AtomicFile> file = {};
@@ -74,6 +76,10 @@ absl::Status LacksDType(std::string_view type_name, const Export& tensor);
 // Refuses a tensor that a file of `type` cannot hold.
 absl::Status CheckExport(FileType type, const Export& tensor);
 absl::Status CheckExportMetadata(FileType type, const Metadata& metadata);
+
+// Makes every refusal of SaveExports that does not depend on values, and writes nothing. Returns
+// the bytes that it would write. For an npz file that is an estimate.
+absl::StatusOr<int64_t> CheckExports(ExportTarget target, std::vector<Export> tensors);
 
 // Saves atomically, straight from the tensors. Returns notes for the user.
 absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,

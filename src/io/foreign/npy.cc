@@ -288,10 +288,6 @@ absl::StatusOr<Catalog> ReadNpyCatalog(const std::shared_ptr<const Source>& file
 }
 
 absl::Status WriteNpy(TemporaryFile& file, const std::vector<Export>& tensors) {
-  if (tensors.size() != 1) {
-    return Invalid("an npy file holds one tensor, not ", tensors.size(),
-                   "; write an .npz file, or choose one (--only NAME)");
-  }
   TFMT_ASSIGN_OR_RETURN(const std::string header, EncodeNpyHeader(tensors[0]));
   TFMT_RETURN_IF_ERROR(file.Append(header.data(), std::ssize(header)));
   return tensors[0].WriteAt(file, file.size());

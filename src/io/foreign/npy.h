@@ -46,6 +46,7 @@ absl::StatusOr<std::string> EncodeNpyHeader(const Export& tensor);
 absl::StatusOr<Catalog> ReadNpyCatalog(const std::shared_ptr<const Source>& file, std::string name);
 absl::StatusOr<Catalog> ReadNpzCatalog(const std::shared_ptr<const Source>& file);
 
+// Requires exactly one tensor.
 absl::Status WriteNpy(TemporaryFile& file, const std::vector<Export>& tensors);
 absl::Status WriteNpz(TemporaryFile& file, const std::vector<Export>& tensors);
 

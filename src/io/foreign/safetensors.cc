@@ -191,6 +191,16 @@ absl::StatusOr<std::string> JsonHeader(const std::vector<const Export*>& tensors
   return json;
 }
 
+// There may be no gaps, so putting wide elements first is what aligns every payload.
+std::vector<const Export*> InFileOrder(const std::vector<Export>& tensors) {
+  std::vector<const Export*> order;
+  for (const Export& tensor : tensors) order.push_back(&tensor);
+  std::stable_sort(order.begin(), order.end(), [](const Export* a, const Export* b) {
+    return AlignmentBits(*a) > AlignmentBits(*b);
+  });
+  return order;
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> SafetensorsDType(const Export& tensor) {
@@ -257,14 +267,17 @@ absl::StatusOr<Catalog> ReadSafetensorsCatalog(const std::shared_ptr<const Sourc
   return catalog;
 }
 
+absl::StatusOr<int64_t> SafetensorsBytes(const std::vector<Export>& tensors,
+                                         const Metadata& metadata) {
+  TFMT_ASSIGN_OR_RETURN(const std::string json, JsonHeader(InFileOrder(tensors), metadata));
+  int64_t bytes = kLengthBytes + std::ssize(json);
+  for (const Export& tensor : tensors) bytes += tensor.layout.size_bytes();
+  return bytes;
+}
+
 absl::Status WriteSafetensors(TemporaryFile& file, const std::vector<Export>& tensors,
                               const Metadata& metadata) {
-  std::vector<const Export*> order;
-  for (const Export& tensor : tensors) order.push_back(&tensor);
-  // There may be no gaps, so putting wide elements first is what aligns every payload.
-  std::stable_sort(order.begin(), order.end(), [](const Export* a, const Export* b) {
-    return AlignmentBits(*a) > AlignmentBits(*b);
-  });
+  const std::vector<const Export*> order = InFileOrder(tensors);
   TFMT_ASSIGN_OR_RETURN(const std::string json, JsonHeader(order, metadata));
   const int64_t length = std::ssize(json);
   TFMT_RETURN_IF_ERROR(file.Append(&length, kLengthBytes));

@@ -42,6 +42,9 @@ Format FormatFor(const Tensor& tensor, nb::handle format, std::optional<DType> d
 // Warns of the values that a plain cast of `source` to `dtype` destroys.
 void WarnOfCast(const Tensor& source, DType dtype);
 
+// From the names of the kinds.
+AllowedLosses ToAllowed(nb::handle kinds);
+
 // The bytes that `tensor` touches, as a memoryview.
 nb::object RawBytes(const Tensor& tensor);
 

@@ -33,33 +33,51 @@ Rules ToRules(nb::handle rules) {
           .requantize = nb::cast<bool>(rules.attr("requantize"))};
 }
 
-// Runs `write` with the path, and the options of a tfmt._rules.Output.
-void WriteOutput(
-    nb::handle output,
-    absl::FunctionRef<absl::StatusOr<Warnings>(const std::string&, const ConvertOptions&)> write) {
+// Each edit is "KEY=VALUE", or a key, a value and a type.
+std::vector<MetadataEdit> ToEdits(nb::handle edits) {
+  std::vector<MetadataEdit> list;
+  for (const nb::handle edit : edits) {
+    const auto text = [&](int place) { return nb::cast<std::string>(edit[place]); };
+    list.push_back(nb::isinstance<nb::str>(edit)
+                       ? Unwrap(MetadataEdit::Parse(nb::cast<std::string_view>(edit)), About::kFile)
+                       : MetadataEdit{text(0), text(1), text(2)});
+  }
+  return list;
+}
+
+// Runs `convert(path, rules, options)` for a tfmt._rules.Rules and a tfmt._rules.Output.
+template <typename Function>
+auto RunConversion(nb::handle rules, nb::handle output, Function convert) {
   LongCall call(nb::object(output.attr("progress")));
   const ConvertOptions options = {
       .metadata = nb::cast<std::optional<Metadata>>(output.attr("metadata")),
-      .drop_attributes = nb::cast<bool>(output.attr("drop_attributes")),
       .shard_size = nb::cast<std::optional<int64_t>>(output.attr("shard_size")),
       .progress = call.callback(),
-      .typed_metadata = ToTypedMetadata(nb::object(output.attr("typed_metadata")))};
-  call.Run([&, path = ToPath(output.attr("path"))] { return write(path, options); });
+      .typed_metadata = ToTypedMetadata(nb::object(output.attr("typed_metadata"))),
+      .allow = ToAllowed(nb::object(output.attr("allow"))),
+      .set = ToEdits(nb::object(output.attr("set"))),
+      .unset = nb::cast<std::vector<std::string>>(output.attr("unset"))};
+  return call.Run([&, path = ToPath(output.attr("path")), own = ToRules(rules)] {
+    return convert(path, own, options);
+  });
 }
 
 template <typename Input>
 void ConvertInput(const Input& input, nb::handle rules, nb::handle output) {
-  WriteOutput(output,
-              [&, own = ToRules(rules)](const std::string& path, const ConvertOptions& options) {
-                return Convert(input, path, own, options);
-              });
+  RunConversion(rules, output, [&](const auto&... rest) { return Convert(input, rest...); });
 }
 
-Tensor LoadAndWarn(absl::FunctionRef<absl::StatusOr<Tensor>(Warnings&)> load, About about) {
-  Warnings warnings;
-  Tensor tensor = Unlocked([&] { return load(warnings); }, about);
-  Warn(warnings);
-  return tensor;
+nb::tuple PlanFile(const Archive& input, nb::handle rules, nb::handle output) {
+  const ConversionPlan plan = RunConversion(
+      rules, output, [&](const auto&... rest) { return PlanConversion(input, rest...); });
+  nb::list tensors;
+  for (const ConversionPlan::Tensor& each : plan.tensors) {
+    tensors.append(nb::make_tuple(each.name, each.source, each.dtype, ToTuple(each.shape),
+                                  each.format.name(), each.size_bytes, each.reason));
+  }
+  nb::dict left_out;
+  for (const auto& [name, reason] : plan.left_out) left_out[nb::cast(name)] = reason;
+  return nb::make_tuple(tensors, left_out, plan.total_bytes, plan.notes);
 }
 
 nb::list DifferenceList(const std::vector<Difference>& differences) {
@@ -76,6 +94,13 @@ nb::list DifferenceList(const std::vector<Difference>& differences) {
 
 }  // namespace
 
+AllowedLosses ToAllowed(nb::handle kinds) {
+  AllowedLosses allowed;
+  for (const nb::handle kind : kinds)
+    allowed.insert(Unwrap(ParseLoss(nb::cast<std::string_view>(kind))));
+  return allowed;
+}
+
 void BindConversions(Module& module) {
   nb::class_<ConvertedArchive>(module, "Converted")
       .def_static("create",
@@ -84,24 +109,19 @@ void BindConversions(Module& module) {
                   })
       .def("names", &ConvertedArchive::names)
       .def("input_name", &ConvertedArchive::InputName)
-      .def("get",
-           [](const ConvertedArchive& self, std::string_view name) {
-             return LoadAndWarn([&](Warnings& warnings) { return self.Get(name, warnings); },
-                                About::kValue);
-           })
+      .def("notes", &ConvertedArchive::notes)
+      .def("get", [](const ConvertedArchive& self,
+                     std::string_view name) { return Unlocked([&] { return self.Get(name); }); })
       .def("get_slice",
            [](const ConvertedArchive& self, std::string_view name, const nb::list& slices) {
-             return LoadAndWarn(
-                 [&, all = ToSlices(slices)](Warnings& warnings) {
-                   return self.GetSlice(name, all, warnings);
-                 },
-                 About::kIndex);
+             return Unlocked([&, all = ToSlices(slices)] { return self.GetSlice(name, all); },
+                             About::kIndex);
            })
-      .def("save", [](const ConvertedArchive& self, nb::handle output) {
-        WriteOutput(output, [&](const std::string& path, const ConvertOptions& options) {
-          return self.Save(path, options);
-        });
+      .def("save", [](const ConvertedArchive& self, nb::handle rules, nb::handle output) {
+        RunConversion(rules, output, [&](const auto&... rest) { return self.Save(rest...); });
       });
+  module.def("is_mapped_from_file", IsMappedFromFile);
+  module.def("plan_file", PlanFile);
   module.def("convert_file", ConvertInput<Archive>);
   module.def("convert_tensors", ConvertInput<NamedTensors>);
   module.def("pack_for_ggml",
@@ -111,16 +131,18 @@ void BindConversions(Module& module) {
   module.def(
       "diff_files",
       [](const Archive& a, const Archive& b, nb::handle selection, std::optional<double> tolerance,
-         nb::handle progress) {
+         bool tensors_only, nb::handle progress) {
         LongCall call(progress);
         const Rules rules = ToRules(selection);
         const DiffReport report = call.Run([&] {
-          return Diff(a, b, {tolerance, call.callback(), rules.renames, rules.only, rules.exclude});
+          return Diff(
+              a, b,
+              {tolerance, call.callback(), rules.renames, rules.only, rules.exclude, tensors_only});
         });
         return nb::make_tuple(DifferenceList(report.differences), DifferenceList(report.tolerated),
                               report.metadata_equal);
       },
-      "a"_a, "b"_a, "rules"_a, Any("tolerance"), Any("progress"));
+      "a"_a, "b"_a, "rules"_a, Any("tolerance"), "tensors_only"_a, Any("progress"));
 }
 
 }  // namespace tfmt::python

@@ -30,21 +30,24 @@ struct Writer {
 void BindReader(Module& module) {
   nb::class_<Archive>(module, "Reader")
       .def_static("open",
-                  [](nb::handle path, int checksums, bool map, bool writable) {
+                  [](nb::handle path, int checksums, bool map, bool writable, nb::handle allow) {
                     return Unlocked(
-                        [&, file = ToPath(path)] {
+                        [&, file = ToPath(path), allowed = ToAllowed(allow)] {
                           return Archive::Open(file,
                                                {.checksums = static_cast<Checksums>(checksums),
                                                 .map = map,
-                                                .writable = writable});
+                                                .writable = writable,
+                                                .allow = allowed});
                         },
                         About::kFile);
                   })
       .def_static("from_bytes",
-                  [](nb::handle buffer, int checksums) {
+                  [](nb::handle buffer, int checksums, nb::handle allow) {
                     return Unlocked(
-                        [&, bytes = ToStorage(buffer)] {
-                          return Archive::FromBytes(bytes, {static_cast<Checksums>(checksums)});
+                        [&, bytes = ToStorage(buffer), allowed = ToAllowed(allow)] {
+                          return Archive::FromBytes(
+                              bytes,
+                              {.checksums = static_cast<Checksums>(checksums), .allow = allowed});
                         },
                         About::kFile);
                   })
@@ -88,13 +91,6 @@ void BindReader(Module& module) {
       .def("read_into",
            [](const Archive& self, std::string_view name, nb::handle out) {
              const Tensor destination = ToTensor(out, Copying::kNever);
-             // While it is held, a tensor that is not mapped is read only once.
-             std::optional<Tensor> source;
-             if (destination.quantization() == nullptr &&
-                 destination.dtype() != Unwrap(self.Describe(name)).layout.dtype()) {
-               source = Unlocked([&] { return self.Get(name); });
-               WarnOfCast(*source, destination.dtype());
-             }
              Unlocked([&] { return self.ReadInto(name, destination); });
            })
       .def("prefetch", [](const Archive& self,
@@ -108,11 +104,13 @@ void BindWriter(Module& module) {
   nb::class_<Writer>(module, "Writer")
       .def_static(
           "create",
-          [](nb::handle path, const Metadata& metadata, std::optional<int64_t> shard_size) {
+          [](nb::handle path, const Metadata& metadata, std::optional<int64_t> shard_size,
+             nb::handle allow) {
             return new Writer(
-                Unwrap(ArchiveWriter::Create(ToPath(path), metadata, shard_size), About::kFile));
+                Unwrap(ArchiveWriter::Create(ToPath(path), metadata, shard_size, ToAllowed(allow)),
+                       About::kFile));
           },
-          "path"_a, "metadata"_a, Any("shard_size"))
+          "path"_a, "metadata"_a, Any("shard_size"), "allow"_a)
       .def_static("create_part",
                   [](nb::handle path, std::string_view save_id, int number) {
                     return new Writer(Unwrap(

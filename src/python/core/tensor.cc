@@ -127,8 +127,6 @@ void BindMakers(Module& module) {
       "object"_a, Optional("dtype"), Optional("format"), nb::kw_only(), Optional("copy"));
   module.def("from_dlpack", FromDLPackAsAsked, "object"_a, nb::kw_only(), Optional("device"),
              Optional("copy"));
-  module.def("warn_of_cast",
-             [](const Tensor& source, nb::handle dtype) { WarnOfCast(source, ToDType(dtype)); });
   module.def(
       "frombuffer",
       [](nb::handle buffer, nb::handle shape, nb::handle dtype, nb::handle format,
@@ -204,7 +202,6 @@ TensorClass BindTensor(Module& module) {
             return self.WithComputeDType(ToDType(dtype));
           },
           "dtype"_a)
-      .def("_to_in_silence", Converted, Any("format"), Any("dtype"), Any("copy"))
       .def("to", ConvertedOrRequantized, Optional("format"), Optional("dtype"), nb::kw_only(),
            Optional("copy"), "requantize"_a = false)
       .def(

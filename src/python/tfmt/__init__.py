@@ -78,12 +78,14 @@ from tfmt._core import (
 )
 from tfmt._files import Archive, LazyTensor, load
 from tfmt._records import (
+    ConversionPlan,
     Difference,
     DiffReport,
     Digit,
     Encoding,
     ImageGeometry,
     PackReport,
+    PlannedTensor,
     Span,
     StoredTensor,
     UnknownArray,
@@ -95,6 +97,7 @@ from tfmt._warnings import ConversionWarning
 __all__ = [
     "Archive",
     "ArchiveWriter",
+    "ConversionPlan",
     "ConversionWarning",
     "DType",
     "DamagedFileError",
@@ -109,6 +112,7 @@ __all__ = [
     "LazyTensor",
     "PackReport",
     "Plan",
+    "PlannedTensor",
     "Quantization",
     "Span",
     "StoredTensor",

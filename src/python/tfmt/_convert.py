@@ -1,26 +1,28 @@
 """Converting, comparing and packing whole files, as the command line does."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfmt import _core, _warnings
-from tfmt._metadata import to_raw_pairs
-from tfmt._records import Difference, DiffReport, PackReport
+from tfmt._metadata import edit_list, to_raw_pairs
+from tfmt._records import ConversionPlan, Difference, DiffReport, PackReport, PlannedTensor
 from tfmt._rules import (
+    Allow,
     Globs,
     Output,
     Path,
     ProgressCallback,
+    allowed,
     checked_metadata,
     checked_size,
-    dtype_text,
     make_rules,
     rule_list,
+    text_list,
 )
 
 
 def _open(path: Path, map: bool) -> _core.Reader:
-    reader = _core.Reader.open(path, 0, map, False)
+    reader = _core.Reader.open(path, 0, map, False, [])
     _warnings.warn(reader.notes())
     return reader
 
@@ -37,35 +39,44 @@ def convert(
     rename: Any = None,
     metadata: Mapping[str, str] | None = None,
     typed_metadata: Mapping[str, Any] | None = None,
+    set: str | Sequence[str] | Mapping[str, Any] | None = None,
+    unset: str | Sequence[str] | None = None,
+    allow: Allow = None,
+    dry_run: bool = False,
     requantize: bool = False,
     drop_attributes: bool = False,
     shard_size: int | None = None,
     map: bool = True,
     progress: ProgressCallback | None = None,
-) -> None:
+) -> ConversionPlan | None:
     """Writes the file `input` to `output`, whose extension gives its type, one tensor at a time.
 
     `format`, `dtype`, `variant` and `rename` each take a rule such as "fc.*=s8(axis=0)", a list of
-    rules, or a dict of values by glob. Lost values are reported by a ConversionWarning, before the
-    output is replaced. `progress` is called with the bytes done and the bytes in all.
-    `requantize` lets values change where one encoding cannot hold those of another exactly.
-    `metadata` or `typed_metadata` takes the place of the input's. A str that ends in "/" names a
-    model's folder.
+    rules, or a dict of values by glob. A loss is a ValueError, unless `allow` names its kind. A
+    ConversionWarning counts the tensors that the rules skip. `requantize` lets values change where
+    one encoding cannot hold those of another exactly.
+
+    `metadata` or `typed_metadata` takes the place of the input's, and `set` and `unset` edit it.
+    `progress` is called with the bytes done and the bytes in all. A str that ends in "/" names a
+    model's folder. With `dry_run` nothing is written, and the result says what would be.
     """
-    rules = make_rules(format, dtype, only, exclude, rename, variant, dtype_text, requantize)
-    new_metadata = None if metadata is None else checked_metadata(metadata)
-    _core.convert_file(
-        _open(input, map),
-        rules,
-        Output(
-            output,
-            new_metadata,
-            checked_size(shard_size),
-            progress,
-            bool(drop_attributes),
-            to_raw_pairs(typed_metadata),
-        ),
+    rules = make_rules(format, dtype, only, exclude, rename, variant, requantize)
+    reader = _open(input, map)
+    place = Output(
+        output,
+        None if metadata is None else checked_metadata(metadata),
+        checked_size(shard_size),
+        progress,
+        None if typed_metadata is None else to_raw_pairs(typed_metadata, reader.typed_metadata()),
+        allowed(allow) + ["attributes"] * bool(drop_attributes),
+        edit_list(set),
+        text_list(unset, "a key"),
     )
+    if not dry_run:
+        _core.convert_file(reader, rules, place)
+        return None
+    tensors, left_out, total_bytes, notes = _core.plan_file(reader, rules, place)
+    return ConversionPlan([PlannedTensor(*each) for each in tensors], left_out, total_bytes, notes)
 
 
 def diff(
@@ -73,6 +84,7 @@ def diff(
     b: Path,
     *,
     tolerance: float | None = None,
+    tensors_only: bool = False,
     only: Globs = None,
     exclude: Globs = None,
     rename: Any = None,
@@ -82,11 +94,12 @@ def diff(
     """Compares two files by value, whatever their types and layouts. `a` is the reference.
 
     With `tolerance`, tensors whose relative RMS error is at most that count as equal. Repeat the
-    `only`, `exclude` and `rename` of the conversion that made `b`.
+    `only`, `exclude` and `rename` of the conversion that made `b`. Keys of the metadata and of
+    folders' configs count if both sides have them, unless `tensors_only` is set.
     """
     rules = make_rules(None, None, only, exclude, rename)
     differences, tolerated, metadata_equal = _core.diff_files(
-        _open(a, map), _open(b, map), rules, tolerance, progress
+        _open(a, map), _open(b, map), rules, tolerance, bool(tensors_only), progress
     )
     return DiffReport(
         [Difference(*each) for each in differences],

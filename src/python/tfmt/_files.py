@@ -1,5 +1,6 @@
 """Loading."""
 
+import contextlib
 import operator
 import os
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from tfmt import _core, _warnings
 from tfmt._core import Format, Tensor
 from tfmt._metadata import from_raw_pairs
 from tfmt._records import StoredTensor, UnknownArray
-from tfmt._rules import Globs, Path, Rules, make_rules
+from tfmt._rules import Allow, Globs, Path, Rules, allowed, make_rules
 
 Checksums = Literal["on_first_access", "at_open", "never"]
 _CHECKSUMS = ("on_first_access", "at_open", "never")
@@ -60,18 +61,10 @@ class Archive(Mapping[str, Tensor]):
     again, with the same rules.
     """
 
-    def __init__(
-        self,
-        reader: _core.Reader,
-        format: Any,
-        dtype: Any,
-        *,
-        _rules: Rules | None = None,
-        _source: tuple[Any, ...] = (),
-    ) -> None:
+    def __init__(self, reader: _core.Reader, rules: Rules, source: tuple[Any, ...]) -> None:
         self._reader = reader
-        self._rules = _rules or make_rules(format, dtype, None, None, None)
-        self._source = _source
+        self._rules = rules
+        self._source = source
         self._converted = _core.Converted.create(reader, self._rules)
         self._names = self._converted.names()
 
@@ -148,12 +141,13 @@ class Archive(Mapping[str, Tensor]):
         """
         stored = self.describe(name)
         name = self._known(name)
-        casts = dtype is not None and stored.layout.dtype != _core.DType(dtype)
-        if casts and copy is not False:
-            source = self._reader.get(name)  # While it is held, it is read only once.
-            _core.warn_of_cast(source, dtype)
-        if format is None and not (stored.pieces and copy is False):
-            return self._reader.get(name)._to_in_silence(None, dtype, copy)
+        own = stored.layout
+        casts = dtype is not None and (own.is_encoded or own.dtype != _core.DType(dtype))
+        if format is None and not casts and not (stored.pieces and copy is False):
+            return self._reader.get(name).to(copy=copy)
+        if format is None and not own.is_encoded and own.is_contiguous:
+            with contextlib.suppress(ValueError):
+                format = _core.Layout(own.shape, dtype or own.dtype, own.format).format
         wanted = Format(format or "strided")
         if dtype is None:
             dtype = "f32" if wanted.encoding else stored.layout.dtype
@@ -184,17 +178,22 @@ class Archive(Mapping[str, Tensor]):
 
 
 def _open(
-    file: Path | bytes | bytearray | memoryview, mode: int, map: bool, rules: Rules
+    file: Path | bytes | bytearray | memoryview,
+    mode: int,
+    map: bool,
+    allow: list[str],
+    rules: Rules,
 ) -> Archive:
     if isinstance(file, bytes | bytearray | memoryview):
-        reader = _core.Reader.from_bytes(file, mode)
+        reader = _core.Reader.from_bytes(file, mode, allow)
     else:
-        reader = _core.Reader.open(file, mode, map, True)
+        reader = _core.Reader.open(file, mode, map, True, allow)
         file = os.fsdecode(
             file if os.path.isabs(file) else os.path.join(os.getcwd(), os.fsdecode(file))
         )
-    _warnings.warn(reader.notes())
-    return Archive(reader, None, None, _rules=rules, _source=(file, mode, map))
+    archive = Archive(reader, rules, (file, mode, map, allow))
+    _warnings.warn(reader.notes() + archive._converted.notes())
+    return archive
 
 
 def load(
@@ -208,6 +207,7 @@ def load(
     exclude: Globs = None,
     rename: Any = None,
     requantize: bool = False,
+    allow: Allow = None,
 ) -> Archive:
     """Opens a .tfmt, safetensors, GGUF, npy or npz file, the bytes of one, or a model's folder.
 
@@ -215,11 +215,13 @@ def load(
 
     The rules are those of `tfmt.convert`. A bare `format` applies to the tensors that it can hold,
     and a bare `dtype` to the floating-point and quantized ones. Either may be a dict by name or
-    glob, in which the last match wins.
+    glob, in which the last match wins. A conversion that destroys values or drops a field is a
+    ValueError when the tensor is read, unless `allow` names that kind of loss.
     """
     return _open(
         file,
         checksum_mode(checksums),
         map,
+        allowed(allow),
         make_rules(format, dtype, only, exclude, rename, requantize=requantize),
     )

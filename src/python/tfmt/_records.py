@@ -84,7 +84,9 @@ class Difference(NamedTuple):
     """How the two tensors called `name` differ. `text` says it in words.
 
     `reason` is "only_in_a", "only_in_b", "shape", "structure", "values", or "dtype" if only that
-    differs. For "values", `relative_rms` is the RMS error over the RMS of the reference, `index` is
+    differs. For a key it is "metadata" or "config", and `name` is the key.
+
+    For "values", `relative_rms` is the RMS error over the RMS of the reference, `index` is
     the first element with the error `max_error`, and `a` and `b` are its two values.
     """
 
@@ -110,8 +112,35 @@ class DiffReport(NamedTuple):
 
     @property
     def equal(self) -> bool:
-        """Whether no tensor differs beyond the tolerance. Metadata does not count."""
+        """Whether no key differs, and no tensor does beyond the tolerance."""
         return not self.differences
+
+
+class PlannedTensor(NamedTuple):
+    """What the input's tensor `source` would become. `reason` gives the rule, or an exception.
+
+    `format` is the first variant's, and `size_bytes` also counts scales and other variants.
+    """
+
+    name: str
+    source: str
+    dtype: str
+    shape: tuple[int, ...]
+    format: str
+    size_bytes: int
+    reason: str
+
+
+class ConversionPlan(NamedTuple):
+    """What a conversion would write: its `tensors`, and the `total_bytes` of its files.
+
+    `left_out` gives the reason for each tensor that it would leave out, and `notes` its warnings.
+    """
+
+    tensors: list[PlannedTensor]
+    left_out: dict[str, str]
+    total_bytes: int
+    notes: list[str]
 
 
 class PackReport(NamedTuple):

@@ -2,14 +2,16 @@
 
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfmt._core import DType, Format
-from tfmt._metadata import RawPairs
+from tfmt._metadata import Edit, RawPairs
 
 Path = str | os.PathLike[str]
 Globs = str | Sequence[str] | None
+# The kinds of loss that are accepted, such as "overwrite".
+Allow = str | Collection[str] | None
 # It is given the bytes done and the bytes in all. An exception from it cancels the work.
 ProgressCallback = Callable[[int, int], object]
 RuleList = list[str | tuple[str, str]]
@@ -30,8 +32,10 @@ class Output(NamedTuple):
     metadata: dict[str, str] | None
     shard_size: int | None
     progress: ProgressCallback | None
-    drop_attributes: bool = False
     typed_metadata: RawPairs | None = None
+    allow: Sequence[str] = ()
+    set: Sequence[Edit] = ()
+    unset: Sequence[str] = ()
 
 
 def checked_text(text: Any, what: str = "a glob or a rule") -> str:
@@ -67,25 +71,31 @@ def rule_list(rules: Any, spell: Callable[[Any], str] = checked_text) -> RuleLis
     return [] if rules is None else [spell(rules)]
 
 
-def _glob_list(globs: Globs) -> list[str]:
-    return [checked_text(glob) for glob in ([globs] if isinstance(globs, str) else globs or ())]
+def text_list(texts: str | Collection[str] | None, what: str = "a glob") -> list[str]:
+    """From nothing, one text or several."""
+    if not isinstance(texts, Collection | None):
+        raise TypeError(f"{what} must be a str, not {texts!r}")
+    return [
+        checked_text(text, what) for text in ([texts] if isinstance(texts, str) else texts or ())
+    ]
+
+
+def allowed(allow: Allow) -> list[str]:
+    return text_list(allow, "a kind of loss")
 
 
 def _format_text(format: Any) -> str:
     return checked_text(format) if isinstance(format, str) else Format(format).name
 
 
-def dtype_text(dtype: Any) -> str:
-    """Text is left for the library to read, as on the command line."""
-    return checked_text(dtype) if isinstance(dtype, str) else DType(dtype).name
-
-
-def numpy_dtype_text(dtype: Any) -> str:
-    """The same, but a plain name is read as `tfmt.DType` reads it, which knows NumPy's too."""
-    rule = isinstance(dtype, str) and (
-        "(" in dtype or "=" in dtype[1:] or dtype.strip().lower() == "keep"
-    )
-    return checked_text(dtype) if rule else DType(dtype).name
+def _dtype_text(dtype: Any) -> str:
+    """Text is left for the library to read, but for the spellings that only NumPy knows."""
+    if not isinstance(dtype, str):
+        return DType(dtype).name
+    try:
+        return DType(dtype).name if "(" not in dtype else checked_text(dtype)
+    except (TypeError, ValueError):
+        return checked_text(dtype)
 
 
 def make_rules(
@@ -95,17 +105,16 @@ def make_rules(
     exclude: Globs,
     rename: Any,
     variant: Any = None,
-    spell_dtype: Callable[[Any], str] = numpy_dtype_text,
     requantize: bool = False,
 ) -> Rules:
     if only is not None and not only:
         raise ValueError("'only' is empty, which would select no tensor")
     return Rules(
         rule_list(format, _format_text),
-        rule_list(dtype, spell_dtype),
+        rule_list(dtype, _dtype_text),
         rule_list(variant, _format_text),
         rule_list(rename),
-        _glob_list(only),
-        _glob_list(exclude),
+        text_list(only),
+        text_list(exclude),
         bool(requantize),
     )

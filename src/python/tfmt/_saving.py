@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,10 +12,13 @@ from tfmt._core import Format, Layout, Quantization, Tensor
 from tfmt._files import Archive, load
 from tfmt._metadata import to_raw_pairs
 from tfmt._rules import (
+    Allow,
     Globs,
     Output,
     Path,
     ProgressCallback,
+    Rules,
+    allowed,
     checked_metadata,
     checked_size,
     checked_text,
@@ -44,11 +47,12 @@ class ArchiveWriter:
         *,
         shard_size: int | None = None,
         typed_metadata: Mapping[str, Any] | None = None,
+        allow: Allow = None,
     ) -> None:
         if metadata and typed_metadata is not None:
             raise ValueError("give metadata or typed metadata, not both")
         self._writer = _core.Writer.create(
-            path, checked_metadata(metadata), checked_size(shard_size)
+            path, checked_metadata(metadata), checked_size(shard_size), allowed(allow)
         )
         if (pairs := to_raw_pairs(typed_metadata)) is not None:
             self._writer.set_typed_metadata(pairs)
@@ -74,8 +78,6 @@ class ArchiveWriter:
                 self._holds_layouts and source.layout.is_contiguous and not source.layout.is_encoded
             )
             formats = [source.format if keeps_format else "strided"]
-        if dtype is not None and quantization is None:
-            _core.warn_of_cast(source, dtype)
         if dtype is None:
             dtype = "f32" if any(Format(f).encoding for f in formats) else source.dtype
         layouts = [Layout(source.shape, dtype, f) for f in formats]
@@ -102,7 +104,11 @@ class ArchiveWriter:
             self._writer.close()
 
 
-def _write_one_by_one(writer: ArchiveWriter, tensors: Mapping[str, Any]) -> None:
+def _write_one_by_one(
+    writer: ArchiveWriter,
+    tensors: Mapping[str, Any],
+    wanted: Callable[[str, Tensor], bool] = lambda *_: True,
+) -> None:
     """Saves a mapping that may make each value when it is asked for it, and holds one at a time."""
     held = []
     with writer:
@@ -110,10 +116,31 @@ def _write_one_by_one(writer: ArchiveWriter, tensors: Mapping[str, Any]) -> None
             value, fresh = tensors[name], object()
             stays_in_memory = sys.getrefcount(value) > sys.getrefcount(fresh)
             tensor = _named_tensor(name, value)[1]
-            writer.add(name, tensor)
+            if wanted(name, tensor):
+                writer.add(name, tensor)
             if stays_in_memory:
                 held.append(tensor)  # Only a tensor that is still held is tied to later ones.
             del value, tensor
+
+
+def _save_by_way_of_a_file(tensors: Mapping[str, Any], rules: Rules, output: Output) -> None:
+    """Rules need to know all tensors first, so those of a lazy mapping wait in a file.
+
+    A tensor that is mapped from a file already is used as it is, since the output may be that file.
+    """
+    mapped: dict[str, Tensor] = {}
+
+    def waits(name: str, tensor: Tensor) -> bool:
+        if os.path.exists(output.path) and _core.is_mapped_from_file(tensor):
+            mapped[name] = tensor
+        return name not in mapped
+
+    beside = os.path.dirname(os.path.abspath(output.path))
+    with tempfile.TemporaryDirectory(".tfmt", ".", beside) as folder:
+        path = os.path.join(folder, "tensors.tfmt")
+        _write_one_by_one(ArchiveWriter(path), tensors, waits)
+        ready = dict(load(path)) | mapped
+        _core.convert_tensors([(name, ready[name]) for name in tensors], rules, output)
 
 
 def save(
@@ -129,35 +156,42 @@ def save(
     exclude: Globs = None,
     rename: Any = None,
     requantize: bool = False,
+    allow: Allow = None,
     progress: ProgressCallback | None = None,
 ) -> None:
     """Saves atomically and one tensor at a time, keeping layouts and storing tied tensors once.
 
     A path that ends in .safetensors, .npy, .npz or .gguf gives that type of file, and a str that
     ends in "/" a model's folder. `typed_metadata` takes the place of `metadata`, and may also hold
-    numbers and lists. The rules and `progress` are those of `tfmt.convert`.
+    numbers and lists. With neither, an archive from `load` keeps its own. The rules, `allow` and
+    `progress` are those of `tfmt.convert`.
     """
     if not isinstance(tensors, Mapping):
         raise TypeError(
             f"save takes a path and then a dict of tensors, not {type(tensors).__name__}"
         )
     rules = make_rules(format, dtype, only, exclude, rename, requantize=requantize)
-    text = checked_metadata(metadata) if metadata or typed_metadata is None else None
-    pairs = to_raw_pairs(typed_metadata)
-    output = Output(path, text, checked_size(shard_size), progress, typed_metadata=pairs)
-    if isinstance(tensors, dict):
+    archive = tensors if type(tensors) is Archive else None
+    before = archive._reader.typed_metadata() if archive and typed_metadata is not None else []
+    output = Output(
+        path,
+        checked_metadata(metadata)
+        if metadata or (metadata is not None and typed_metadata is None)
+        else None,
+        checked_size(shard_size),
+        progress,
+        to_raw_pairs(typed_metadata, before),
+        allowed(allow),
+    )
+    if archive is not None:
+        archive._converted.save(rules, output)
+    elif isinstance(tensors, dict):
         named = [_named_tensor(name, value) for name, value in tensors.items()]
         _core.convert_tensors(named, rules, output)
-    elif type(tensors) is Archive and not any(rules):
-        tensors._converted.save(output)
     elif progress is None and not any(rules):
-        writer = ArchiveWriter(path, metadata, shard_size=shard_size, typed_metadata=typed_metadata)
+        writer = ArchiveWriter(
+            path, metadata, shard_size=shard_size, typed_metadata=typed_metadata, allow=allow
+        )
         _write_one_by_one(writer, tensors)
     else:
-        # Rules need to know all tensors first, so these wait in a file.
-        with tempfile.TemporaryDirectory(
-            ".tfmt", ".", os.path.dirname(os.path.abspath(path))
-        ) as folder:
-            waiting = os.path.join(folder, "tensors.tfmt")
-            save(waiting, tensors)
-            _core.convert_tensors(list(load(waiting).items()), rules, output)
+        _save_by_way_of_a_file(tensors, rules, output)

@@ -1,11 +1,11 @@
-"""Telling the user that values were lost."""
+"""Telling the user of results that are likely unintended."""
 
 import sys
 import warnings
 
 
 class ConversionWarning(UserWarning):
-    """A cast or a save lost values, or did something that is likely unintended."""
+    """A cast in memory lost values, or a rule did something that is likely unintended."""
 
     __module__ = "tfmt"
 

@@ -1,14 +1,12 @@
-#include "convert/cast_loss.h"
+#include "io/values/cast_loss.h"
 
 #include <cmath>
 #include <limits>
 
 #include "compute/expr/promotion.h"
 #include "compute/kernels/one_element.h"
-#include "convert/blocks.h"
-#include "core/encoding/encoding.h"
+#include "io/values/blocks.h"
 #include "tfmt/element.h"
-#include "tfmt/internal/converted_archive.h"
 #include "tfmt/reduce.h"
 
 namespace tfmt {
@@ -19,6 +17,7 @@ struct LossCounts {
   int64_t outside = 0;    // Values that the dtype cannot come near.
   int64_t nonzero = 0;
   int64_t vanished = 0;  // Nonzero values that become 0.
+  int64_t large = 0;     // Values well above the dtype's smallest, which keep some digits.
   int64_t changed = 0;   // Integers that a float has too few digits for.
 };
 
@@ -62,8 +61,9 @@ LossCounts CountLosses(absl::Span<const T> values, const CastBounds& bounds) {
   const auto high = static_cast<T>(bounds.high);
   const auto tiny = static_cast<T>(bounds.tiny);
   const T* data = values.data();
-  Count inside = 0, infinite = 0, nans = 0, zeros = 0, small = 0, fractions = 0;  // NOLINT
-#pragma omp simd reduction(+ : inside, infinite, nans, zeros, small, fractions)
+  Count inside = 0, infinite = 0, nans = 0, zeros = 0, small = 0, large = 0,
+        fractions = 0;  // NOLINT
+#pragma omp simd reduction(+ : inside, infinite, nans, zeros, small, large, fractions)
   for (size_t i = 0; i < values.size(); ++i) {
     const T value = data[i];
     const T size = std::abs(value);
@@ -72,6 +72,7 @@ LossCounts CountLosses(absl::Span<const T> values, const CastBounds& bounds) {
     nans += static_cast<Count>(value != value);
     zeros += static_cast<Count>(size == 0);
     small += static_cast<Count>(size <= tiny);
+    large += static_cast<Count>(size > 16 * tiny);
     if constexpr (kInteger) {
       fractions +=
           static_cast<Count>(size < kWhole) & static_cast<Count>(size + kWhole - kWhole != size);
@@ -82,7 +83,8 @@ LossCounts CountLosses(absl::Span<const T> values, const CastBounds& bounds) {
           .outside =
               count - inside - (bounds.has_infinity ? infinite : 0) - (bounds.has_nan ? nans : 0),
           .nonzero = count - zeros,
-          .vanished = small - zeros};
+          .vanished = small - zeros,
+          .large = large};
 }
 
 template <typename T>
@@ -106,6 +108,7 @@ absl::StatusOr<LossCounts> CountAllLosses(const Tensor& source, CastBounds bound
     total.outside += each.outside;
     total.nonzero += each.nonzero;
     total.vanished += each.vanished;
+    total.large += each.large;
   }
   return total;
 }
@@ -125,12 +128,16 @@ absl::StatusOr<LossCounts> MeasureCast(const Tensor& source, DType dtype) {
   return counts;
 }
 
-// A rule that quantizes to `dtype`, or to s8 if scales do not go with it.
-std::string HowToQuantize(DType dtype) {
-  const bool scalable = BitWidth(dtype) <= 8 && dtype != DType::kBool && dtype != DType::kF8E8M0;
-  const DType advised = scalable ? dtype : DType::kS8;
-  return Cat("to quantize, write the dtype of a rule as in '", advised,
-             BitWidth(advised) < 8 ? "(group_size=32)" : "(axis=0)", "', or call tfmt.quantize");
+// Whether the values lie so near 0 that `dtype` rounds them far more coarsely than it rounds
+// others.
+absl::StatusOr<bool> RoundsCoarsely(const Tensor& source, DType dtype, const LossCounts& counts) {
+  if (counts.large >= counts.nonzero / 10 + int64_t{counts.nonzero > 0}) return false;
+  const Expr exact = Cast(source, DType::kF64);
+  const Expr error = Cast(Cast(source, dtype), DType::kF64) - exact;
+  TFMT_ASSIGN_OR_RETURN(const Tensor errors, Sum(error * error));
+  TFMT_ASSIGN_OR_RETURN(const Tensor values, Sum(exact * exact));
+  const double ordinary = std::max(0.05, std::ldexp(1.0, -ValuesIn(dtype).digits));
+  return *GetElement<double>(errors, {}) > ordinary * ordinary * *GetElement<double>(values, {});
 }
 
 }  // namespace
@@ -139,62 +146,41 @@ bool CastIsExact(DType from, bool quantized, DType to) {
   return from == to || HoldsAll(to, quantized ? DType::kF32 : from);
 }
 
-void CastLosses::Victims::Add(std::string subject, DType cast_to) {
-  if (count++ > 0) return;
-  first = std::move(subject);
-  dtype = cast_to;
+std::string HowToQuantize(DType dtype) {
+  const bool scalable = BitWidth(dtype) <= 8 && dtype != DType::kBool && dtype != DType::kF8E8M0;
+  const DType advised = scalable ? dtype : DType::kS8;
+  return Cat("to quantize, write the dtype of a rule as in '", advised,
+             BitWidth(advised) < 8 ? "(group_size=32)" : "(axis=0)", "', or call tfmt.quantize");
 }
 
-std::string CastLosses::Victims::Text() const {
-  return count == 1 ? first : Cat(first, " and ", CountText(count - 1, "more tensor"));
-}
-
-absl::Status CastLosses::Add(std::optional<std::string_view> name, const Tensor& source,
-                             DType dtype) {
-  if (CastIsExact(source.dtype(), source.quantization() != nullptr, dtype)) return absl::OkStatus();
+absl::StatusOr<std::vector<std::string>> CastLosses(const Tensor& source, DType dtype) {
+  std::vector<std::string> losses;
+  if (CastIsExact(source.dtype(), source.quantization() != nullptr, dtype)) return losses;
   TFMT_ASSIGN_OR_RETURN(const LossCounts counts, MeasureCast(source, dtype));
-  const std::string subject = name ? "tensor " + Quoted(*name) : "the tensor";
-  if (counts.fractions > 0) rounded_.Add(subject, dtype);
-  if (IsFloat(dtype) && counts.vanished > counts.nonzero / 2) vanished_.Add(subject, dtype);
+  if (counts.fractions > 0) {
+    losses.push_back(Cat("has fractions, which ", dtype, " rounds to whole numbers with no scale; ",
+                         HowToQuantize(dtype)));
+  }
+  if (IsFloat(dtype)) {
+    TFMT_ASSIGN_OR_RETURN(const bool coarse, RoundsCoarsely(source, dtype, counts));
+    const bool vanishes = counts.vanished > counts.nonzero / 2;
+    if (vanishes || coarse) {
+      losses.push_back(Cat("has values too small for ", dtype, ", so most of them ",
+                           vanishes ? "become 0" : "lose their digits", "; ",
+                           BitWidth(dtype) > 8 ? "use bf16 or f32" : HowToQuantize(dtype)));
+    }
+  }
   if (counts.changed > 0) {
-    by_tensor_.push_back(Cat(subject, " has ", CountText(counts.changed, "integer"), " that ",
-                             dtype, " cannot hold exactly; such values are rounded"));
+    losses.push_back(Cat("has ", CountText(counts.changed, "integer"), " that ", dtype,
+                         " cannot hold exactly; such values are rounded"));
   }
   if (counts.outside > 0) {
-    by_tensor_.push_back(Cat(subject, " has ", CountText(counts.outside, "value"),
-                             " outside the range of ", dtype,
-                             IsNotFiniteIn(dtype, 1e300) ? "; such values become infinite"
-                                                         : "; such values are clamped"));
+    losses.push_back(Cat("has ", CountText(counts.outside, "value"), " outside the range of ",
+                         dtype,
+                         IsNotFiniteIn(dtype, 1e300) ? "; such values become infinite"
+                                                     : "; such values are clamped"));
   }
-  return absl::OkStatus();
-}
-
-void CastLosses::AddCarriedFields(std::string_view name, const Tensor& source) {
-  for (const Encoding::Field& field : EncodingOf(source.format())->fields) {
-    if (!field.carried) continue;
-    by_tensor_.push_back(Cat("tensor ", Quoted(name), " has the field ", field.name,
-                             ", which is not part of its values, so decoding leaves it out"));
-  }
-}
-
-void CastLosses::AppendTo(Warnings& warnings) const {
-  if (rounded_.count > 0) {
-    warnings.push_back(Cat("rounded ", rounded_.Text(), " to whole numbers with no scale; ",
-                           HowToQuantize(rounded_.dtype)));
-  }
-  if (vanished_.count > 0) {
-    warnings.push_back(Cat("most values of ", vanished_.Text(), " are too small for ",
-                           vanished_.dtype, " and became 0; ", HowToQuantize(vanished_.dtype)));
-  }
-  warnings.insert(warnings.end(), by_tensor_.begin(), by_tensor_.end());
-}
-
-absl::StatusOr<Warnings> CastWarnings(const Tensor& source, DType dtype) {
-  CastLosses losses;
-  TFMT_RETURN_IF_ERROR(losses.Add({}, source, dtype));
-  Warnings warnings;
-  losses.AppendTo(warnings);
-  return warnings;
+  return losses;
 }
 
 }  // namespace tfmt

@@ -1,4 +1,4 @@
-#include "convert/blocks.h"
+#include "io/values/blocks.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,7 +1,7 @@
 // Reading a tensor's values in blocks that fit the cache, whatever its layout.
 
-#ifndef TFMT_CONVERT_BLOCKS_H_
-#define TFMT_CONVERT_BLOCKS_H_
+#ifndef TFMT_IO_VALUES_BLOCKS_H_
+#define TFMT_IO_VALUES_BLOCKS_H_
 
 #include <vector>
 
@@ -56,4 +56,4 @@ bool FitsDouble(const Tensor& tensor);
 
 }  // namespace tfmt
 
-#endif  // TFMT_CONVERT_BLOCKS_H_
+#endif  // TFMT_IO_VALUES_BLOCKS_H_

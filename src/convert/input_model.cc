@@ -1,0 +1,103 @@
+#include "convert/input_model.h"
+
+#include <algorithm>
+#include <map>
+
+#include "io/archive/internals.h"
+#include "io/foreign/folder/folder.h"
+#include "io/typed_metadata.h"
+
+namespace tfmt {
+namespace {
+
+// "embed_tokens" for "model.embed_tokens.weight", and "" for a name with another suffix.
+std::string_view ModuleOfWeight(std::string_view name) {
+  if (!name.ends_with(kWeightSuffix)) return "";
+  name.remove_suffix(kWeightSuffix.size());
+  return name.substr(name.rfind('.') + 1);
+}
+
+// A config says whether the embedding is tied. Otherwise it is, unless an output layer has bytes of
+// its own.
+bool TiesEmbedding(const Catalog& catalog, const Config& config) {
+  constexpr char kKey[] = "tie_word_embeddings";
+  const std::optional<bool> outer = config.Flag(kKey);
+  const std::optional<bool> inner = config.Object("text_config").Flag(kKey);
+  if (outer || inner) return outer == true || inner == true;
+  std::vector<size_t> embeddings;
+  std::vector<size_t> outputs;
+  for (size_t i = 0; i < catalog.names.size(); ++i) {
+    const size_t payload = catalog.entries[i].variants[0].payload;
+    if (IsTokenEmbedding(catalog.names[i])) embeddings.push_back(payload);
+    if (IsOutputLayer(catalog.names[i])) outputs.push_back(payload);
+  }
+  return !embeddings.empty() &&
+         (outputs.empty() || std::count(embeddings.begin(), embeddings.end(), outputs[0]) > 0);
+}
+
+}  // namespace
+
+bool IsTokenEmbedding(std::string_view name) {
+  constexpr std::string_view kModules[] = {"token_embd",
+                                           "embed_tokens",
+                                           "tok_embeddings",
+                                           "tok_emb",
+                                           "token_embedding",
+                                           "word_embeddings",
+                                           "token_embeddings",
+                                           "wte",
+                                           "embed_in",
+                                           "shared",
+                                           "embeddings",
+                                           "embedding",
+                                           "embed"};
+  return std::ranges::count(kModules, ModuleOfWeight(name)) > 0;
+}
+
+bool IsOutputLayer(std::string_view name) {
+  constexpr std::string_view kModules[] = {"lm_head", "embed_out"};
+  return name == "output.weight" || name == "head.weight" || name == "proj_out.weight" ||
+         std::ranges::count(kModules, ModuleOfWeight(name)) > 0;
+}
+
+InputModel::InputModel(Archive archive) : archive_(std::move(archive)) {
+  int64_t narrow_bytes = 0;
+  int64_t wide_bytes = 0;
+  std::map<DType, int64_t> weights;
+  for (const Catalog::Entry& entry : catalog().entries) {
+    const Layout& layout = *entry.variants[0].layout;
+    const bool has_codes = layout.is_encoded() || !entry.attributes().parameters.empty();
+    if (!has_codes && !IsFloat(layout.dtype())) continue;
+    const int bits = BitWidth(layout.dtype());
+    (has_codes || bits < 32 ? narrow_bytes : wide_bytes) += layout.size_bytes();
+    if (!has_codes && (bits == 16 || bits == 32)) weights[layout.dtype()] += layout.element_count();
+  }
+  mostly_narrow_ = narrow_bytes > wide_bytes;
+  const auto most = std::max_element(weights.begin(), weights.end(),
+                                     [](auto& a, auto& b) { return a.second < b.second; });
+  if (most != weights.end()) float_dtype_ = most->first;
+  ties_embedding_ = TiesEmbedding(catalog(), config());
+}
+
+std::string InputModel::ReadArchitecture() const {
+  const TypedMetadata metadata = archive_.typed_metadata().value_or(TypedMetadata());
+  const MetadataValue* value = FindValue(metadata, "general.architecture");
+  return value != nullptr ? value->ToString() : "";
+}
+
+const Catalog& InputModel::catalog() const { return ArchiveInternals::CatalogOf(archive_); }
+
+const Config& InputModel::config() const {
+  static const auto& kNone = *new Config;
+  return catalog().folder != nullptr ? catalog().folder->config : kNone;
+}
+
+bool InputModel::IsDeliberateF32(const StoredTensor& stored) const {
+  return mostly_narrow_ && stored.layout.dtype() == DType::kF32 && !stored.layout.is_encoded();
+}
+
+bool InputModel::IsTiedEmbedding(std::string_view name) const {
+  return ties_embedding_ && (IsTokenEmbedding(name) || IsOutputLayer(name));
+}
+
+}  // namespace tfmt
