@@ -140,7 +140,11 @@ def test_an_export_that_would_lose_something_names_its_flag(tfmt, model):
     assert "--dtype f32" in tfmt.error(1, "convert", "b.tfmt", "out.npz")
     assert "--only" in tfmt.error(1, "convert", "model.safetensors", "out.npy")
     assert "must end in" in tfmt.error(2, "convert", "model.safetensors", "out.onnx")
-    assert "metadata" in tfmt.run("convert", "b.tfmt", "out.npz", "--dtype", "f32").stderr
+    tfmt("convert", "b.tfmt", "out.npz", "--dtype", "f32")
+    tfmt("convert", "model.safetensors", "b.tfmt", "--set", "licence=MIT")
+    assert "--allow metadata" in tfmt.error(1, "convert", "b.tfmt", "out.npz")
+    tfmt("convert", "b.tfmt", "out.npz", "--allow", "metadata")
+    tfmt("convert", "b.tfmt", "out.npz", "--unset", "licence")
 
 
 def test_files_past_a_limit_are_refused_under_a_memory_cap(tfmt):

@@ -50,7 +50,7 @@ def test_convert_keeps_ties_sets_and_sequences(tfmt):
     assert (tensors["s"]["kind"], tensors["set"]["kind"]) == ("sequences", "set")
     assert tensors["tied"]["offset"] == tensors["s"]["offset"]
     tfmt("diff", "copy.tfmt", "seeds/archive/2")
-    assert "--drop-attributes" in tfmt.error(1, "convert", "copy.tfmt", "bare.npz")
+    assert "--allow attributes" in tfmt.error(1, "convert", "copy.tfmt", "bare.npz")
     tfmt("convert", "copy.tfmt", "bare.npz", "--drop-attributes")
     found = json.loads(tfmt.run("diff", "copy.tfmt", "bare.npz", "--json").stdout)["differences"]
     assert {each["name"]: each["reason"] for each in found} == dict.fromkeys(

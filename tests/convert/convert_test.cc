@@ -88,17 +88,39 @@ TEST(Convert, ProgressRunsFromStartToEndAndAnyCallCanCancel) {
   EXPECT_EQ(folder.List().size(), 3U);
 }
 
-TEST(Convert, AShardedOriginalIsKeptWhole) {
+TEST(Convert, ALossySaveOverTheShardsThatItsTensorsAreMappedFromIsRefused) {
   const Folder folder;
-  const Tensor weights = Iota(L(kF32, {200, 200}), 0.5);
-  Must(Convert({{"w", weights}}, folder / "m.tfmt", {}, {.shard_size = 1 << 16}));
-  for (const char* dtype : {"f16", "u16"}) {
-    Must(Convert(Must(Archive::Open(folder / "m.tfmt")), folder / "m.tfmt",
-                 {.dtypes = {Rule::Parse(dtype)}}));
+  const std::string path = folder / "m.tfmt";
+  Must(Convert({{"w", Iota(L(kF32, {200, 200}), 0.5)}}, path, {}, {.shard_size = 1 << 16}));
+  const NamedTensors mapped = {{"w", Must(Must(Archive::Open(path)).Get("w"))}};
+  const Rules half = {.dtypes = {Rule::Parse("f16")}};
+  EXPECT_TRUE(Fails(Convert(mapped, path, half), "--allow overwrite"));
+  EXPECT_EQ(Must(Must(Archive::Open(path)).Get("w")).dtype(), kF32);
+  Must(Convert(mapped, path, half, {.allow = {Loss::kOverwrite}}));
+  EXPECT_EQ(Must(Must(Archive::Open(path)).Get("w")).dtype(), kF16);
+}
+
+TEST(Losses, EachWayInAndOutOfAFileRefusesACastThatDestroysValues) {
+  const Folder folder;
+  const Tensor weights = Make(L(kF32, {2}), {0.25, 70000});
+  Must(Save(folder / "m.tfmt", {{"w", weights}}));
+  for (const DType dtype : {kS8, kF16}) {
+    for (const AllowedLosses& allow : {AllowedLosses(), AllowedLosses{Loss::kValues}}) {
+      const Archive archive = Must(Archive::Open(folder / "m.tfmt", {.allow = allow}));
+      ArchiveWriter writer = Must(ArchiveWriter::Create(folder / "o.tfmt", {}, {}, allow));
+      for (const absl::Status& status :
+           {archive.Get("w", Format(), dtype).status(), archive.Get("w", L(dtype, {2})).status(),
+            archive.ReadInto("w", Must(Tensor::Zeros(L(dtype, {2})))),
+            writer.Add("w", weights, {{L(dtype, {2})}})}) {
+        EXPECT_TRUE(allow.empty() ? static_cast<bool>(Fails(status, "--allow values"))
+                                  : status.ok())
+            << status;
+      }
+    }
   }
-  EXPECT_EQ(ValuesOf(Must(Must(Archive::Open(folder / "m.tfmt.original")).Get("w"))),
-            ValuesOf(weights));
-  EXPECT_EQ(Must(Must(Archive::Open(folder / "m.tfmt.original.2")).Get("w")).dtype(), kF16);
+  const NamedTensors named = {{"w", Must(weights.WithAxisNames("C"))}};
+  EXPECT_TRUE(Fails(Save(folder / "o.npz", named), "--allow attributes"));
+  Must(Save(folder / "o.npz", named, {}, {Loss::kAttributes}));
 }
 
 TEST(Pack, TakesAnyChooser) {

@@ -59,7 +59,7 @@ def perplexity(tmp_path_factory):
 
 def test_each_recipe_keeps_the_perplexity_within_a_quarter(perplexity):
     original = perplexity()
-    assert perplexity("s4(group_size=32)") > 5 * original  # It quantizes the tied embedding.
+    assert perplexity("s4(group_size=32)", "wte.*=s4(group_size=32)") > 5 * original
     ratios = {rules: perplexity(*rules) / original for rules in recipes()}
     print(original, ratios)
     assert len(ratios) >= 3

@@ -70,10 +70,10 @@ def test_a_format_and_a_dtype_in_each_others_place_are_explained(tfmt, model):
     assert "(--dtype)" in tfmt.error(2, "convert", "model.safetensors", "a.tfmt", "--format", "f32")
 
 
-def test_casting_the_vectors_of_a_gguf_file_warns(tfmt):
+def test_casting_the_vectors_of_a_gguf_file_is_skipped(tfmt):
     package.save("a.gguf", {"w": weights(2, 32), "a_norm": weights(32)})
     cast = ("convert", "a.gguf", "b.gguf", "--dtype", "f16")
-    assert "1 f32 vector, such as 'a_norm'" in tfmt.run(*cast).stderr
+    assert "'a_norm' stays f32" in tfmt.run(*cast).stderr
     assert tfmt.run(*cast, "--dtype", "*norm*=keep").stderr == ""
     tfmt("convert", "b.gguf", "c.gguf", "--dtype", "f32")
     assert "only in dtype" in tfmt.run("diff", "b.gguf", "c.gguf").stderr
@@ -118,8 +118,7 @@ def matrices(tfmt):
 
 def test_convert_quantizes_matrices_and_says_what_it_left(tfmt, matrices):
     result = tfmt.run("convert", "m.safetensors", "q.tfmt", "--format", "q4_k", "--dtype", "f16")
-    assert "the blocks do not fit 1 tensor" in result.stderr
-    assert "'odd'" in result.stderr
+    assert "'odd' gets f16, because the blocks of q4_k do not fit" in result.stderr
     found = {name: (t["format"], t["dtype"]) for name, t in tfmt.tensors("q.tfmt").items()}
     plain, encoded = ("strided", "f16"), ("q4_k", "f32")
     assert found == {"a": encoded, "b": encoded, "odd": plain, "bias": plain}
@@ -139,13 +138,8 @@ def test_convert_loses_nothing_unless_it_is_allowed(tfmt, matrices):
     assert "--dtype f32" in tfmt.error(1, "convert", "q.tfmt", "s.safetensors")
     assert "--requantize" in tfmt.error(1, "convert", "q.tfmt", "k.tfmt", "--format", "q4_k")
     tfmt("convert", "q.tfmt", "k.tfmt", "--format", "q4_k", "--requantize")
-    assert (
-        "kept as" in tfmt.run("convert", "s.safetensors", "s.safetensors", "--dtype", "f16").stderr
-    )
-    assert (
-        "kept as"
-        in tfmt.run("convert", "k.tfmt", "k.tfmt", "--format", "q2_k", "--requantize").stderr
-    )
+    in_place = ("convert", "k.tfmt", "k.tfmt", "--format", "q2_k", "--requantize")
+    assert "--allow overwrite" in tfmt.error(1, *in_place)
     tfmt("pack", "q.tfmt", "p.tfmt", "--for", "onednn")
     assert tfmt.tensors("p.tfmt")["a"]["format"] == "q4_0"
 

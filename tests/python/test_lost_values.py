@@ -20,26 +20,16 @@ def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def add_to_a_writer(x, dtype):
-    with tfmt.ArchiveWriter("b.tfmt") as writer:
-        writer.add("w", x, dtype=dtype)
-
-
 CASTS = {
     "astype": lambda x, dtype: x.astype(dtype),
     "to": lambda x, dtype: x.to("ba", dtype=dtype),
-    "load": lambda _, dtype: tfmt.load("a.tfmt", dtype=dtype)["w"],
-    "slice": lambda _, dtype: tfmt.load("a.tfmt", dtype=dtype).get_slice("w")[1:],
-    "read": lambda _, dtype: tfmt.load("a.tfmt").read("w", dtype=dtype),
-    "add": add_to_a_writer,
 }
 
 
 @pytest.mark.parametrize("cast", CASTS.values(), ids=CASTS)
 @pytest.mark.parametrize("quantized", [False, True])
-def test_a_cast_that_destroys_weights_says_how_to_quantize(cast, quantized):
+def test_a_cast_in_memory_that_destroys_weights_says_how_to_quantize(cast, quantized):
     x = tfmt.quantize(WEIGHTS, "u4", group_size=32) if quantized else tfmt.asarray(WEIGHTS)
-    tfmt.save("a.tfmt", {"w": x})
     for dtype in ("s8", "s4"):
         with pytest.warns(tfmt.ConversionWarning, match="quantize"):
             cast(x, dtype)
@@ -52,8 +42,8 @@ def test_whole_numbers_are_cast_in_silence():
 
 def test_a_warning_that_is_an_error_leaves_the_old_file():
     Path("a.tfmt").write_text("old")
-    with pytest.raises(tfmt.ConversionWarning, match="'w' has 2 values outside"):
-        tfmt.save("a.tfmt", {"w": np.array([1, 7e4, -1e5], "f4")}, dtype="f16")
+    with pytest.raises(tfmt.ConversionWarning, match="'b' stays f32"):
+        tfmt.save("a.tfmt", {"w": WEIGHTS, "b": WEIGHTS[0]}, format="q8_0")
     assert Path("a.tfmt").read_text() == "old"
 
 

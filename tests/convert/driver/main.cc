@@ -26,6 +26,9 @@ absl::StatusOr<Lines> Run(const Lines& words) {
     if (words[i] == "--only") rules.only.push_back(value);
     if (words[i] == "--exclude") rules.exclude.push_back(value);
     if (words[i] == "--shard-size") options.shard_size = std::stoll(value);
+    if (words[i] == "--allow") options.allow.insert(tfmt::ParseLoss(value).value());
+    if (words[i] == "--set") options.set.push_back(tfmt::MetadataEdit::Parse(value).value());
+    if (words[i] == "--unset") options.unset.push_back(value);
     if (words[i] == "--tolerance") diff_options.tolerance = std::stod(value);
   }
   const absl::StatusOr<tfmt::Archive> input = tfmt::Archive::Open(words[1]);
