@@ -8,6 +8,7 @@
 #include "convert/conversion.h"
 #include "convert/output.h"
 #include "io/archive/file_type.h"
+#include "io/archive/input_watch.h"
 #include "io/archive/internals.h"
 #include "io/archive/tensor_cache.h"
 #include "io/values/cast_loss.h"
@@ -170,9 +171,11 @@ absl::StatusOr<Warnings> ConvertedArchive::Save(const std::string& output, const
   TFMT_ASSIGN_OR_RETURN(const Archive loaded,
                         ArchiveInternals::FromLoader(std::move(catalog), load, &impl_->input()));
   TFMT_ASSIGN_OR_RETURN(const FileType type, OutputType(output));
-  TFMT_ASSIGN_OR_RETURN(const auto conversion,
-                        Conversion::Create(loaded, output, type, rules, options, history));
-  return conversion->Write(options.progress);
+  return WithWatchedInputs({&loaded}, [&]() -> absl::StatusOr<Warnings> {
+    TFMT_ASSIGN_OR_RETURN(const auto conversion,
+                          Conversion::Create(loaded, output, type, rules, options, history));
+    return conversion->Write(options.progress);
+  });
 }
 
 absl::StatusOr<Warnings> CastWarnings(const Tensor& source, DType dtype) {

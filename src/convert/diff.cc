@@ -13,6 +13,7 @@
 #include "core/encoding/encoding.h"
 #include "core/status.h"
 #include "core/swizzle.h"
+#include "io/archive/input_watch.h"
 #include "io/archive/internals.h"
 #include "tfmt/encoding.h"
 
@@ -224,9 +225,8 @@ bool BelongsToOtherQuantization(const std::string& name, const Archive& own, con
   return std::any_of(own.names().begin(), own.names().end(), is_recoded);
 }
 
-}  // namespace
-
-absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b, const DiffOptions& options) {
+absl::StatusOr<DiffReport> CompareArchives(const Archive& a, const Archive& b,
+                                           const DiffOptions& options) {
   if (!(options.tolerance.value_or(0) >= 0 && std::isfinite(options.tolerance.value_or(0)))) {
     return AsUsageError(Invalid("the tolerance must be a relative RMS error of 0 or more, not ",
                                 *options.tolerance));
@@ -276,6 +276,12 @@ absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b, const DiffOp
   }
   TFMT_RETURN_IF_ERROR(meter.Finish());
   return report;
+}
+
+}  // namespace
+
+absl::StatusOr<DiffReport> Diff(const Archive& a, const Archive& b, const DiffOptions& options) {
+  return WithWatchedInputs({&a, &b}, [&] { return CompareArchives(a, b, options); });
 }
 
 }  // namespace tfmt

@@ -36,10 +36,9 @@ absl::Status WriteOutput(const std::string& path, OutputSize size, const Progres
     written += static_cast<double>(bytes);
     return meter.Report(static_cast<int64_t>(std::min(written * input_per_output, 1e18)));
   };
-  const SaveSettings settings(path, progress ? watcher : nullptr, "");
-  const LargeAllocations on_disk([folder = DirectoryOf(SaveTarget(path))](int64_t bytes) {
-    return AllocateOnDisk(folder, bytes);
-  });
+  const SaveSettings settings(path, progress ? watcher : nullptr);
+  const LargeAllocations on_disk(
+      [folder = ScratchFolderFor(path)](int64_t bytes) { return AllocateOnDisk(folder, bytes); });
   StagedSaves staged;
   TFMT_RETURN_IF_ERROR(write());
   TFMT_RETURN_IF_ERROR(meter.Finish());

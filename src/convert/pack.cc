@@ -9,6 +9,7 @@
 #include "convert/own_input.h"
 #include "core/status.h"
 #include "io/archive/file_type.h"
+#include "io/archive/input_watch.h"
 
 namespace tfmt {
 namespace {
@@ -99,12 +100,14 @@ absl::StatusOr<std::vector<PackedTarget>> Pack(const Archive& input, const std::
     size.input_bytes += input.Describe(name)->total_bytes;
   size.output_bytes = size.input_bytes * (std::ssize(choosers) + (add ? 1 : 0));
   ExportTarget target = {.path = output, .type = FileType::kTfmt, .shard_size = options.shard_size};
-  TFMT_RETURN_IF_ERROR(ChooseMetadata(input, {}, {}, target).status());
   Packer packer(input, choosers, add);
-  TFMT_RETURN_IF_ERROR(WriteOutput(output, size, options.progress, [&]() -> absl::Status {
+  const auto write = [&]() -> absl::Status {
+    TFMT_RETURN_IF_ERROR(ChooseMetadata(input, {}, {}, target).status());
     TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, CreateWriter(target));
     return packer.Write(std::move(writer));
-  }));
+  };
+  TFMT_RETURN_IF_ERROR(
+      WatchInputs({&input}, [&] { return WriteOutput(output, size, options.progress, write); }));
   return packer.Report();
 }
 

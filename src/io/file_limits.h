@@ -29,8 +29,7 @@ inline constexpr int64_t kMaxMetadataKeys = 65'536;      // If they are typed.
 inline constexpr int64_t kMaxMetadataItems = 8'000'000;  // In all arrays together.
 inline constexpr int64_t kMaxMetadataDepth = 8;          // Of arrays in arrays.
 inline constexpr int64_t kMaxConfigBytes = 32 << 20;     // For each JSON file that a folder edits.
-inline constexpr int64_t kMaxSideFileBytes =
-    64'000'000;  // A larger file of a folder is not copied.
+inline constexpr int64_t kMaxSideFiles = 10'000;         // In a folder that is converted.
 inline constexpr int64_t kMaxNpyHeaderBytes = 1 << 20;
 // An npz file may expand to this size, or to this many times its own if that is more.
 inline constexpr int64_t kFreeExpansionBytes = int64_t{1} << 30;

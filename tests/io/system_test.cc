@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -149,6 +150,22 @@ TEST(System, VerifyLooksAgainAndIgnoresWritesToTheMapping) {
     std::fstream(folder / "a.tfmt", std::ios::in | std::ios::out).seekp(5000).put(9);
     EXPECT_TRUE(Fails(archive.Verify("w"), "damaged"));
   }
+}
+
+TEST(System, AProgramsOwnReadOfACutOffFileNeverGivesZeros) {
+  const Folder folder;
+  Must(Save(folder / "a.safetensors", {{"w", Filled(L(kU8, {900'000}), 1)}}));
+  const Tensor tensor = Must(Must(Archive::Open(folder / "a.safetensors")).Get("w"));
+  std::filesystem::resize_file(folder / "a.safetensors", 5000);
+  for (int time = 0; time < 2; ++time) EXPECT_TRUE(Fails(ContentHash(tensor), "cut off"));
+  const pid_t child = fork();
+  if (child == 0) {
+    std::signal(SIGBUS, [](int) { _exit(7); });
+    _exit(static_cast<int>(tensor.storage().data[800'000]));
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(WEXITSTATUS(status), 7);
 }
 
 TEST(System, AChildReadsAnNpzThatAThreadWasReadingAtTheFork) {

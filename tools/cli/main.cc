@@ -68,12 +68,15 @@ class Grammar {
       std::fputs(app_.help().c_str(), stderr);
       return 2;
     }
-    // Files are replaced last, so that a command that fails changes none.
+    // Files are replaced last, so that a command that fails changes none. It reports them only
+    // when they are in place.
     StagedSaves saves;
+    if (command_ != DiffFiles && !arguments_.output.empty()) HoldOutput();
     for (const std::string& plugin : arguments_.plugins) Unwrap(LoadPlugin(plugin));
     command_(arguments_);
-    FlushOutput();
+    CheckOutput();
     Unwrap(saves.Commit());
+    FlushOutput();
     return 0;
   }
 

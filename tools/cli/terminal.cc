@@ -6,6 +6,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <optional>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 
@@ -13,6 +15,7 @@ namespace tfmt::cli {
 namespace {
 
 int output_error = 0;  // The errno of the first write to stdout that failed.
+std::optional<std::vector<std::string>> held_lines;
 
 void NoteOutput(bool written) {
   if (!written && output_error == 0) output_error = errno;
@@ -34,12 +37,23 @@ size_t CharacterCount(std::string_view text) {
 }  // namespace
 
 void PrintLine(std::string_view line) {
+  if (held_lines) return held_lines->push_back(std::string(line));
   NoteOutput(std::fwrite(line.data(), 1, line.size(), stdout) == line.size() &&
              std::fputc('\n', stdout) != EOF);
 }
 
+void HoldOutput() { held_lines.emplace(); }
+
 void FlushOutput() {
+  if (const auto lines = std::exchange(held_lines, std::nullopt)) {
+    for (const std::string& line : *lines) PrintLine(line);
+  }
   NoteOutput(std::fflush(stdout) == 0);
+  CheckOutput();
+}
+
+void CheckOutput() {
+  NoteOutput(write(STDOUT_FILENO, "", 0) == 0);
   if (output_error == 0 || output_error == EPIPE) return;
   throw Failure(Failure::kBadData,
                 Cat("cannot write to standard output: ", std::strerror(output_error)));

@@ -17,6 +17,10 @@ void PrintJson(const Json::Members& members);
 // To stderr, clearing any progress bar.
 void PrintNote(std::string_view line);
 
+// From now on, printed lines wait for FlushOutput, and are dropped if that is never called.
+void HoldOutput();
+// Throws if standard output is closed, or is a device that takes nothing.
+void CheckOutput();
 // Throws if something printed so far could not be written. A reader that has gone away is no error.
 void FlushOutput();
 

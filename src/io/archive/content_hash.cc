@@ -4,6 +4,7 @@
 #include "core/quantization.h"
 #include "core/status.h"
 #include "io/slabs.h"
+#include "io/system/mapping.h"
 #include "tfmt/archive.h"
 
 namespace tfmt {
@@ -20,10 +21,14 @@ absl::StatusOr<std::string> ContentHash(const Tensor& tensor) {
   for (const Tensor* part : PartsOf(tensor)) {
     add(Cat(part->dtype(), part->shape(), "\n"));
     TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(part->dtype(), part->shape()));
+    const MappingGuard guard;
     TFMT_RETURN_IF_ERROR(Slabs(*part, plain).ForEach([&](const Storage& slab) {
       XXH3_128bits_update(state.get(), slab.data, slab.size_bytes);
       return absl::OkStatus();
     }));
+    if (const auto mapping = Mapping::Holding(part->storage().data))
+      TFMT_RETURN_IF_ERROR(
+          mapping->CheckWhole(part->storage().data - mapping->data(), part->storage().size_bytes));
   }
   if (const Quantization* q = tensor.quantization(); q != nullptr && q->groups) {
     const Groups& g = *q->groups;

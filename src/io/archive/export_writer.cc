@@ -21,8 +21,7 @@ class ExportWriter final : public FileWriter {
  public:
   explicit ExportWriter(ExportTarget target)
       : target_(std::move(target)),
-        scratch_folder_(
-            DirectoryOf(target_.file ? target_.file->target() : SaveTarget(target_.path))) {}
+        scratch_folder_(ScratchFolderFor(target_.file ? target_.file->target() : target_.path)) {}
 
   absl::Status Add(std::string_view name, const Tensor& tensor, const StoreAs& as) override {
     const Layout& asked = as.layouts.empty() ? tensor.layout() : as.layouts[0];
@@ -126,7 +125,7 @@ absl::StatusOr<std::unique_ptr<FileWriter>> CreateExportWriter(ExportTarget targ
   TFMT_RETURN_IF_ERROR(CheckExportMetadata(target.type, target.metadata));
   // A path that cannot be written is refused now, and not after all the work.
   if (target.type == FileType::kFolder) {
-    TFMT_RETURN_IF_ERROR(AtomicFolder::Create(target.path).status());
+    TFMT_RETURN_IF_ERROR(AtomicFolder::Locate(target.path).status());
   } else {
     TFMT_ASSIGN_OR_RETURN(target.file, target.OpenFile());
   }

@@ -65,6 +65,20 @@ int64_t PayloadReader::ChunkBytes() const {
   return catalog_.chunk_bytes > 0 ? catalog_.chunk_bytes : int64_t{256} << 10;
 }
 
+absl::Status PayloadReader::Guarded(const Catalog::Payload& payload,
+                                    absl::FunctionRef<absl::Status()> read) const {
+  const MappingGuard guard;
+  absl::Status status = read();
+  if (payload.decode) {
+    // Its bytes may come from any of the files. An empty range asks only about missing pages.
+    for (const auto& source : catalog_.sources) TFMT_RETURN_IF_ERROR(source->CheckWhole(0, 0));
+  } else {
+    TFMT_RETURN_IF_ERROR(
+        catalog_.sources[payload.source]->CheckWhole(payload.offset, payload.size));
+  }
+  return status;
+}
+
 absl::Status PayloadReader::FillChunk(const Catalog::Payload& payload, int64_t chunk,
                                       std::byte* place, bool check) const {
   const Source& source = *catalog_.sources[payload.source];
@@ -85,10 +99,12 @@ absl::Status PayloadReader::FillChunk(const Catalog::Payload& payload, int64_t c
 absl::Status PayloadReader::FillChunks(size_t payload, const std::vector<int64_t>& chunks,
                                        std::byte* bytes) const {
   const Catalog::Payload& own = catalog_.payloads[payload];
-  return ForEachInParallel(std::ssize(chunks), std::ssize(chunks) * ChunkBytes(), [&](int64_t i) {
-    const bool check =
-        verify_ && catalog_.chunk_bytes > 0 && !verified_[own.first_checksum + chunks[i]];
-    return FillChunk(own, chunks[i], bytes + chunks[i] * ChunkBytes(), check);
+  return Guarded(own, [&] {
+    return ForEachInParallel(std::ssize(chunks), std::ssize(chunks) * ChunkBytes(), [&](int64_t i) {
+      const bool check =
+          verify_ && catalog_.chunk_bytes > 0 && !verified_[own.first_checksum + chunks[i]];
+      return FillChunk(own, chunks[i], bytes + chunks[i] * ChunkBytes(), check);
+    });
   });
 }
 
@@ -116,12 +132,18 @@ absl::StatusOr<PayloadReader::Room> PayloadReader::Reserve(size_t payload, Use u
 
 absl::StatusOr<Storage> PayloadReader::ReadFresh(size_t payload, const Source& source) const {
   const Catalog::Payload& own = catalog_.payloads[payload];
-  if (own.decode) return own.decode();
+  if (own.decode) {
+    absl::StatusOr<Storage> decoded;
+    TFMT_RETURN_IF_ERROR(Guarded(own, [&] { return (decoded = own.decode()).status(); }));
+    return decoded;
+  }
   TFMT_ASSIGN_OR_RETURN(Storage bytes, source.Reserve(own.offset, own.size));
   if (!source.mapped() || (verify_ && catalog_.chunk_bytes > 0)) {
     std::vector<int64_t> all(CeilDiv(own.size, ChunkBytes()));
     std::iota(all.begin(), all.end(), 0);
     TFMT_RETURN_IF_ERROR(FillChunks(payload, all, bytes.data));
+  } else {
+    TFMT_RETURN_IF_ERROR(source.CheckWhole(own.offset, own.size));
   }
   return bytes;
 }
@@ -168,16 +190,18 @@ absl::Status PayloadReader::Fill(size_t payload, const Room& room, const Tensor&
 
 absl::Status PayloadReader::Verify(size_t payload) const {
   const Catalog::Payload& own = catalog_.payloads[payload];
-  if (own.decode) return own.decode().status();
-  if (catalog_.chunk_bytes == 0) return absl::OkStatus();
-  return ForEachInParallel(
-      CeilDiv(own.size, ChunkBytes()), own.size, [&](int64_t chunk) -> absl::Status {
-        const int64_t start = chunk * ChunkBytes();
-        TFMT_ASSIGN_OR_RETURN(const Storage room,
-                              catalog_.sources[own.source]->pristine().Reserve(
-                                  own.offset + start, std::min(ChunkBytes(), own.size - start)));
-        return FillChunk(own, chunk, room.data, true);
-      });
+  const Source& source = catalog_.sources[own.source]->pristine();
+  if (own.decode) return ReadFresh(payload, source).status();
+  if (catalog_.chunk_bytes == 0) return source.CheckWhole(own.offset, own.size);
+  const auto check = [&](int64_t chunk) -> absl::Status {
+    const int64_t start = chunk * ChunkBytes();
+    TFMT_ASSIGN_OR_RETURN(
+        const Storage room,
+        source.Reserve(own.offset + start, std::min(ChunkBytes(), own.size - start)));
+    return FillChunk(own, chunk, room.data, true);
+  };
+  return Guarded(
+      own, [&] { return ForEachInParallel(CeilDiv(own.size, ChunkBytes()), own.size, check); });
 }
 
 }  // namespace tfmt

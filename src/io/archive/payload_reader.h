@@ -50,6 +50,9 @@ class PayloadReader {
 
  private:
   int64_t ChunkBytes() const;
+  // Runs `read`, which touches the payload's bytes. A file that is cut off gives an error.
+  absl::Status Guarded(const Catalog::Payload& payload,
+                       absl::FunctionRef<absl::Status()> read) const;
   const Source& SourceFor(size_t payload, Use use) const;
   absl::StatusOr<Storage> ReadFresh(size_t payload, const Source& source) const;
   // Reads and checks `chunks` into `bytes`, which stands for the whole payload.

@@ -18,6 +18,7 @@ StagedSaves::StagedSaves() : impl_(std::make_unique<Impl>()) {
 StagedSaves::~StagedSaves() { PendingSave::StagedOnThisThread() = impl_->outer; }
 
 absl::Status StagedSaves::Commit() {
+  const Uninterrupted step;
   for (const auto& file : std::exchange(impl_->files, {})) {
     if (impl_->outer != nullptr) {
       impl_->outer->push_back(file);

@@ -3,10 +3,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <random>
+#include <set>
 
 #include "absl/strings/str_format.h"
 #include "core/status.h"
@@ -14,12 +14,10 @@
 namespace tfmt {
 
 absl::StatusOr<std::shared_ptr<AtomicFile>> AtomicFile::Create(const std::string& path,
-                                                               const ShardScheme& scheme,
-                                                               const std::string& written) {
+                                                               const ShardScheme& scheme) {
   TFMT_RETURN_IF_ERROR(CheckPath(path));
   std::error_code error;
-  const std::filesystem::path target =
-      std::filesystem::absolute(SaveTarget(written.empty() ? path : written), error);
+  const std::filesystem::path target = std::filesystem::absolute(SaveTarget(path), error);
   if (error || path.ends_with('/'))
     return SystemError("write", path, error ? error.value() : EISDIR);
   struct stat old = {};
@@ -27,36 +25,46 @@ absl::StatusOr<std::shared_ptr<AtomicFile>> AtomicFile::Create(const std::string
   if (!exists && errno != ENOENT) return SystemError("write", path, errno);
   if (exists) TFMT_RETURN_IF_ERROR(CheckRegular("write", path, old.st_mode));
   std::shared_ptr<AtomicFile> file(new AtomicFile(path, target, scheme));
-  file->ForEachLeftover([&](const std::string& slot) { file->RemoveLeftover(slot); });
+  file->ForEachLeftover([&](const std::string& slot) {
+    if (const std::vector<std::string> shards = scheme.listed_in(slot); !shards.empty())
+      file->RemoveUnlistedShards(shards, slot);
+    unlink(slot.c_str());
+  });
   TFMT_RETURN_IF_ERROR(file->Open(target));
   return file;
 }
 
-AtomicFile::~AtomicFile() {
-  for (const auto& shard : shards_) {
-    if (!in_place() && shard->in_place()) unlink(shard->target().c_str());
-  }
-}
-
-std::vector<std::string> AtomicFile::OwnShardsListedIn(const std::string& path) const {
-  std::vector<std::string> shards;
-  // A manifest with a second name still needs its shards, and so does the original of a copy.
-  if (struct stat info = {}; lstat(path.c_str(), &info) != 0 || info.st_nlink != 1) return shards;
-  for (const std::string& name : scheme_.listed_in(path)) {
-    if (scheme_.manifest_of(name) == file_name())
-      shards.push_back(Cat(DirectoryOf(target()), "/", name));
-  }
-  return shards;
-}
-
-void AtomicFile::RemoveLeftover(const std::string& slot) const {
-  // A copy of the folder may have turned a link to the live manifest into a file of its own.
-  const std::vector<std::string> live = scheme_.listed_in(target());
-  for (const std::string& shard : OwnShardsListedIn(slot)) {
-    if (std::count(live.begin(), live.end(), shard.substr(shard.rfind('/') + 1)) == 0)
-      unlink(shard.c_str());
-  }
-  unlink(slot.c_str());
+void AtomicFile::RemoveUnlistedShards(const std::vector<std::string>& shards,
+                                      const std::string& former) const {
+  const std::string folder = DirectoryOf(target());
+  std::error_code error;
+  const auto for_each_file = [&](auto visit) {
+    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      if (std::error_code ignored; entry->is_regular_file(ignored)) visit(entry->path());
+    }
+  };
+  const std::set<std::string> listed(shards.begin(), shards.end());
+  std::set<std::string> unlisted;
+  for_each_file([&](const std::filesystem::path& file) {
+    const std::string name = file.filename();
+    const std::string_view manifest = scheme_.manifest_of(name);
+    if (manifest == file_name() || (!manifest.empty() && listed.contains(name)))
+      unlisted.insert(name);
+  });
+  const auto keep_shards_of = [&](const std::filesystem::path& file) {
+    if (unlisted.empty() || file == former ||
+        !scheme_.manifest_of(file.filename().native()).empty())
+      return;
+    for (const std::string& name : scheme_.listed_in(file)) unlisted.erase(name);
+  };
+  // A running save names its manifest before its shards, so this second listing finds it, unless it
+  // has become the target in the meantime.
+  keep_shards_of(target());
+  if (!error) for_each_file(keep_shards_of);
+  keep_shards_of(target());
+  if (error) return;
+  for (const std::string& name : unlisted) unlink(Cat(folder, "/", name).c_str());
 }
 
 TemporaryFile& AtomicFile::NewShard() {
@@ -84,34 +92,32 @@ absl::Status AtomicFile::Commit() {
   // Last to first, so that the temporary names in use have no gaps.
   for (auto shard = shards_.rbegin(); shard != shards_.rend(); ++shard) {
     TFMT_RETURN_IF_ERROR(Remember((*shard)->Seal()));
+    const Uninterrupted step;
     TFMT_RETURN_IF_ERROR(Remember((*shard)->Rename(true)));
+    placed_shards_.emplace_back().Own((*shard)->target());
   }
   if (!shards_.empty()) SyncDirectory(DirectoryOf(target()));
   return ReplaceOrStage();
 }
 
-absl::Status AtomicFile::Replace() {
-  absl::Status status = FileId::Of(target()) ? absl::AlreadyExistsError("") : Rename(false);
-  if (status.ok()) SyncDirectory(DirectoryOf(target()));
-  if (!absl::IsAlreadyExists(status)) return status;
-  const Descriptor old = LockForReplacing(target());
-  return keep_replaced_as_.empty() ? ReplaceAndClean() : ReplaceAndKeep();
+absl::Status AtomicFile::PutInPlace(bool replace) {
+  TFMT_RETURN_IF_ERROR(Rename(replace));
+  for (TemporaryName& shard : placed_shards_) shard.Release();
+  SyncDirectory(DirectoryOf(target()));
+  return absl::OkStatus();
 }
 
-absl::Status AtomicFile::ReplaceAndKeep() {
-  std::error_code error;
-  std::filesystem::create_hard_link(target(), keep_replaced_as_, error);
-  const bool taken = error == std::errc::file_exists;
-  if (error && !taken) std::filesystem::copy_file(target(), keep_replaced_as_, error);
-  absl::Status status =
-      error ? SystemError("keep the original as", keep_replaced_as_, error.value()) : Rename(true);
-  if (status.ok()) SyncDirectory(DirectoryOf(target()));
-  if (!status.ok() && !taken) unlink(keep_replaced_as_.c_str());
-  return status;
+absl::Status AtomicFile::Replace() {
+  const Uninterrupted step;
+  absl::Status status = FileId::Of(target()) ? absl::AlreadyExistsError("") : PutInPlace(false);
+  if (status.ok() && !shards_.empty()) RemoveUnlistedShards({}, "");
+  if (!absl::IsAlreadyExists(status)) return status;
+  const Descriptor old = LockForReplacing(target());
+  return ReplaceAndClean();
 }
 
 absl::Status AtomicFile::ReplaceAndClean() {
-  const std::vector<std::string> old_shards = OwnShardsListedIn(target());
+  const std::vector<std::string> old_shards = scheme_.listed_in(target());
   // The old manifest gets a temporary name too, for the shards that a kill keeps from being
   // removed.
   std::string old_manifest;
@@ -121,11 +127,9 @@ absl::Status AtomicFile::ReplaceAndClean() {
     if (old_manifest.empty() && errno != EEXIST) break;
   }
   const Descriptor old = OpenToLock(old_manifest);
-  absl::Status status = Rename(true);
-  if (status.ok()) {
-    SyncDirectory(DirectoryOf(target()));
-    for (const std::string& shard : old_shards) unlink(shard.c_str());
-  }
+  absl::Status status = PutInPlace(true);
+  if (status.ok() && !(old_shards.empty() && shards_.empty()))
+    RemoveUnlistedShards(old_shards, old_manifest);
   if (old.valid() && IsNamed(old, old_manifest)) unlink(old_manifest.c_str());
   return status;
 }

@@ -17,10 +17,9 @@ thread_local const SaveSettings* innermost_settings = nullptr;
 
 }  // namespace
 
-SaveSettings::SaveSettings(std::string path, WriteWatcher watcher, std::string keep_replaced_as)
+SaveSettings::SaveSettings(std::string path, WriteWatcher watcher)
     : path_(std::move(path)),
       watcher_(std::move(watcher)),
-      keep_replaced_as_(std::move(keep_replaced_as)),
       outer_(std::exchange(innermost_settings, this)) {}
 
 SaveSettings::~SaveSettings() { innermost_settings = outer_; }
@@ -30,10 +29,8 @@ PendingSave::PendingSave(const std::string& path, const std::string& target) {
   save_place_.label = path;
   save_place_.slot_prefix = absl::StrFormat("%s/.tfmt-%016x-", DirectoryOf(target),
                                             Checksum(name.data(), std::ssize(name)));
-  if (innermost_settings != nullptr && innermost_settings->path_ == path) {
+  if (innermost_settings != nullptr && innermost_settings->path_ == path)
     save_place_.watcher = innermost_settings->watcher_;
-    keep_replaced_as_ = innermost_settings->keep_replaced_as_;
-  }
 }
 
 absl::Status PendingSave::ReplaceOrStage() {
@@ -66,7 +63,8 @@ std::string PendingSave::CurrentName(const std::string& path) {
   std::string name = path;
   if (StagedOnThisThread() == nullptr) return name;
   for (const auto& save : *StagedOnThisThread()) {
-    if (save->save_place_.label == path && !save->PendingName().empty()) name = save->PendingName();
+    if (std::string pending = save->PendingNameOf(path); !pending.empty())
+      name = std::move(pending);
   }
   return name;
 }

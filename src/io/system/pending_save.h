@@ -16,8 +16,7 @@ namespace tfmt {
 // While one lives, it applies to the saves that its thread starts for `path`.
 class SaveSettings {
  public:
-  // If `keep_replaced_as` is not empty, what is replaced stays under that name.
-  SaveSettings(std::string path, WriteWatcher watcher, std::string keep_replaced_as);
+  SaveSettings(std::string path, WriteWatcher watcher);
   SaveSettings(const SaveSettings&) = delete;
   SaveSettings& operator=(const SaveSettings&) = delete;
   ~SaveSettings();
@@ -27,7 +26,6 @@ class SaveSettings {
 
   std::string path_;
   WriteWatcher watcher_;
-  std::string keep_replaced_as_;
   const SaveSettings* outer_;
 };
 
@@ -58,11 +56,10 @@ class PendingSave : public std::enable_shared_from_this<PendingSave> {
   void ForEachLeftover(absl::FunctionRef<void(const std::string& slot)> remove) const;
 
   SavePlace save_place_;
-  std::string keep_replaced_as_;
 
  private:
-  // Empty once the work is in place.
-  virtual std::string PendingName() const = 0;
+  // Where this save keeps what is to get the name `path`. Empty if it has no such thing.
+  virtual std::string PendingNameOf(const std::string& path) const = 0;
 };
 
 Descriptor OpenToLock(const std::string& path);

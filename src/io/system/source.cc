@@ -29,7 +29,7 @@ absl::StatusOr<Descriptor> OpenForReading(Source::File& file) {
                                    info.st_size, " bytes, and should have ", file.size));
   }
   file.size = info.st_size;
-  file.id = {info.st_dev, info.st_ino};
+  file.id = {info.st_dev, info.st_ino, info.st_mode & ACCESSPERMS};
   return descriptor;
 }
 
@@ -56,9 +56,9 @@ absl::StatusOr<std::shared_ptr<const Source>> Source::Open(std::vector<File> fil
 }
 
 absl::Status Source::ReserveAddresses() {
-  void* data = mmap(nullptr, size_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (data == MAP_FAILED) return SystemError("map", files_[0].path, errno);
-  bytes_ = Storage::Adopt(data, size_, [size = size_](void* start) { munmap(start, size); });
+  TFMT_ASSIGN_OR_RETURN(const std::shared_ptr<Mapping> mapping, Mapping::Reserve(files_, size_));
+  mapping_ = mapping;
+  bytes_ = {mapping->data(), size_, true, mapping};
   return absl::OkStatus();
 }
 
@@ -100,6 +100,11 @@ std::shared_ptr<const Source> Source::InMemory(const Storage& bytes) {
   return source;
 }
 
+absl::Status Source::CheckWhole(int64_t offset, int64_t size) const {
+  if (read_only_ != nullptr) TFMT_RETURN_IF_ERROR(read_only_->CheckWhole(0, 0));
+  return mapping_ == nullptr ? absl::OkStatus() : mapping_->CheckWhole(offset, size);
+}
+
 absl::StatusOr<Storage> Source::Reserve(int64_t offset, int64_t size) const {
   assert(offset >= 0 && size >= 0 && offset + size <= size_);
   if (mapped()) return Storage{bytes_.data + offset, size, writable_, bytes_.owner};
@@ -116,7 +121,7 @@ absl::Status Source::Fill(int64_t offset, int64_t size, std::byte* place) const 
           pread(descriptors_[i].get(), place, std::min(size, files_[i].size - offset), offset);
       if (got < 0 && errno == EINTR) continue;
       if (got < 0) return SystemError("read", files_[i].path, errno);
-      if (got == 0) return absl::DataLossError("the file was cut off after it was opened");
+      if (got == 0) return WasCutOff(files_[i]);
       place += got;
       offset += got;
       size -= got;
@@ -126,6 +131,7 @@ absl::Status Source::Fill(int64_t offset, int64_t size, std::byte* place) const 
 }
 
 absl::StatusOr<Storage> Source::Read(int64_t offset, int64_t size) const {
+  TFMT_RETURN_IF_ERROR(CheckWhole(offset, size));
   TFMT_ASSIGN_OR_RETURN(Storage bytes, Reserve(offset, size));
   TFMT_RETURN_IF_ERROR(Fill(offset, size, bytes.data));
   return bytes;

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/system/system.h"
+#include "io/system/mapping.h"
 
 namespace tfmt {
 
@@ -19,11 +19,7 @@ inline constexpr int64_t kShardGranule = 64 << 10;
 // Files end to end, mapped or read on demand, or bytes in memory. Safe to use from many threads.
 class Source {
  public:
-  struct File {
-    std::string path;
-    int64_t size = -1;  // If not -1, a file of another size is refused.
-    FileId id = {};     // Open sets it.
-  };
+  using File = InputFile;
 
   struct Access {
     bool map;
@@ -43,6 +39,9 @@ class Source {
   const Source& pristine() const { return read_only_ != nullptr ? *read_only_ : *this; }
 
   // Ranges must be inside the source.
+
+  // Fails if the range is mapped, and its file was cut off after it was opened.
+  absl::Status CheckWhole(int64_t offset, int64_t size) const;
 
   // The bytes themselves if they are mapped, and else room for them, which Fill fills.
   absl::StatusOr<Storage> Reserve(int64_t offset, int64_t size) const;
@@ -64,6 +63,7 @@ class Source {
   std::vector<File> files_;
   std::vector<Descriptor> descriptors_;
   Storage bytes_;
+  std::shared_ptr<const Mapping> mapping_;
   int64_t size_ = 0;
   bool writable_ = false;
   std::unique_ptr<Source> read_only_;  // A second mapping of the files, if this one is writable.

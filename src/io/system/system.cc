@@ -12,6 +12,7 @@
 
 #include "core/allocation.h"
 #include "core/status.h"
+#include "io/system/temporary_name.h"
 
 namespace tfmt {
 
@@ -77,17 +78,30 @@ std::string DirectoryOf(const std::string& path) {
   return parent.empty() ? "." : parent;
 }
 
+std::string ScratchFolderFor(const std::string& path) {
+  const std::string target = SaveTarget(path);
+  std::error_code ignored;
+  return std::filesystem::is_directory(target, ignored) ? target : DirectoryOf(target);
+}
+
+bool NameIsTaken(const std::string& path) {
+  struct stat info = {};
+  return lstat(path.c_str(), &info) == 0;
+}
+
+unsigned ModeOf(const std::string& path) { return FileId::Of(path).value_or(FileId()).mode; }
+
 std::optional<FileId> FileId::Of(const std::string& path) {
   struct stat info = {};
   if (stat(path.c_str(), &info) != 0) return std::nullopt;
-  return FileId{info.st_dev, info.st_ino};
+  return FileId{info.st_dev, info.st_ino, info.st_mode & ACCESSPERMS};
 }
 
 bool IsUnsupported(int error) {
   return error == EOPNOTSUPP || error == ENOSYS || error == EINVAL || error == ENODEV;
 }
 
-void CopyFileAttributes(const std::string& model, const Descriptor& file) {
+void CopyFileAttributes(const std::string& model, const Descriptor& file, unsigned limit) {
   struct stat info = {};
   if (stat(model.c_str(), &info) != 0) return;
   constexpr size_t kMostBytes = 64 << 10;  // Linux's limit for the list, and for each value.
@@ -101,7 +115,7 @@ void CopyFileAttributes(const std::string& model, const Descriptor& file) {
   }
   // The group comes first and by itself, since only root may give a file away.
   std::ignore = fchown(file.get(), -1, info.st_gid);
-  fchmod(file.get(), info.st_mode & ACCESSPERMS);
+  fchmod(file.get(), info.st_mode & limit);
   std::ignore = fchown(file.get(), info.st_uid, -1);
 }
 
@@ -111,9 +125,13 @@ absl::StatusOr<Storage> AllocateOnDisk(const std::string& directory, int64_t siz
     return SystemError(Cat("make a scratch file of ", size_bytes, " bytes in"), directory, error);
   };
   std::string name = directory + "/.tfmt-scratch-XXXXXX";
-  const Descriptor file(mkostemp(name.data(), O_CLOEXEC));
-  if (!file.valid()) return SystemError("write in", directory, errno);
-  unlink(name.c_str());
+  Descriptor file;
+  {
+    const Uninterrupted step;
+    file = Descriptor(mkostemp(name.data(), O_CLOEXEC));
+    if (!file.valid()) return SystemError("write in", directory, errno);
+    unlink(name.c_str());
+  }
   // Without its blocks, a write to the mapping could crash on a full disk.
   if (const int error = posix_fallocate(file.get(), 0, size_bytes)) return fail(error);
   void* data = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);

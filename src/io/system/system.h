@@ -42,22 +42,31 @@ std::string WithoutFinalSlashes(std::string path);
 // But a link into a download cache is replaced itself, since other models may share that file.
 std::string SaveTarget(const std::string& path);
 std::string DirectoryOf(const std::string& path);
+// Where a save to `path` keeps its scratch files: on the file system that gets the output.
+std::string ScratchFolderFor(const std::string& path);
+// Whether something has this name, even if it is a link that leads nowhere.
+bool NameIsTaken(const std::string& path);
+// The permissions of a file or a folder, or all of them if there is none.
+unsigned ModeOf(const std::string& path);
 
 // Tells files apart, whatever names lead to them.
 struct FileId {
   static std::optional<FileId> Of(const std::string& path);
-  friend bool operator==(const FileId&, const FileId&) = default;
+  friend bool operator==(const FileId& a, const FileId& b) {
+    return a.device == b.device && a.inode == b.inode;
+  }
 
   uint64_t device = 0;
   uint64_t inode = 0;
+  unsigned mode = 0777;  // The permissions that the file had, which a copy must not exceed.
 };
 
 // Whether `error` says that the file system lacks the call that failed.
 bool IsUnsupported(int error);
 
 // Gives `file` the owner, group, mode and extended attributes of the file at `model`, as far as the
-// system allows.
-void CopyFileAttributes(const std::string& model, const Descriptor& file);
+// system allows. It gets no permission beyond `limit`.
+void CopyFileAttributes(const std::string& model, const Descriptor& file, unsigned limit = 0777);
 
 // Memory backed by a nameless file in `directory`, which the system can page out. Where files
 // cannot be mapped, it is ordinary memory.

@@ -14,7 +14,6 @@
 namespace tfmt {
 namespace {
 
-constexpr mode_t kNewFileMode = 0666;
 // The most that is written or synced between two calls of the watcher.
 constexpr int64_t kWatchedBytes = int64_t{16} << 20;
 
@@ -39,10 +38,6 @@ bool IsNamed(const Descriptor& file, const std::string& path) {
 
 std::string SavePlace::Slot(int number) const { return Cat(slot_prefix, number, ".tmp"); }
 
-TemporaryFile::~TemporaryFile() {
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
 absl::Status TemporaryFile::Remember(const absl::Status& status) {
   status_.Update(status);
   return status_;
@@ -56,29 +51,31 @@ absl::Status TemporaryFile::Watch(int64_t bytes) {
   return place_.watcher && status_.ok() ? Remember(place_.watcher(bytes)) : status_;
 }
 
-absl::Status TemporaryFile::Open(const std::string& model) {
+absl::Status TemporaryFile::Open(const std::string& model, std::optional<unsigned> limit) {
+  const unsigned mode = limit.value_or(DEFFILEMODE);
   // Naming a nameless file later takes /proc.
   if (access("/proc/self/fd", X_OK) == 0 && !Injected("tmpfile")) {
-    descriptor_ = Descriptor(
-        open(DirectoryOf(target_).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kNewFileMode));
+    descriptor_ =
+        Descriptor(open(DirectoryOf(target_).c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode));
     if (descriptor_.valid()) flock(descriptor_.get(), LOCK_EX);
   }
-  if (!descriptor_.valid()) TFMT_RETURN_IF_ERROR(OpenSlot());
-  CopyFileAttributes(model, descriptor_);
+  if (!descriptor_.valid()) TFMT_RETURN_IF_ERROR(OpenSlot(mode));
+  CopyFileAttributes(model, descriptor_, limit.value_or(ACCESSPERMS));
   return absl::OkStatus();
 }
 
-absl::Status TemporaryFile::OpenSlot() {
+absl::Status TemporaryFile::OpenSlot(unsigned mode) {
+  const Uninterrupted step;
   for (int number = 0; temporary_.empty(); ++number) {
     const std::string slot = place_.Slot(number);
-    Descriptor file(open(slot.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, kNewFileMode));
+    Descriptor file(open(slot.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
     if (!file.valid() && errno != EEXIST) return Fail("write");
     if (!file.valid()) continue;
     flock(file.get(), LOCK_EX);
     // Another save may have taken it for a leftover before it was locked.
     if (!IsNamed(file, slot)) continue;
     descriptor_ = std::move(file);
-    temporary_ = slot;
+    temporary_.Own(slot);
   }
   return absl::OkStatus();
 }
@@ -88,7 +85,7 @@ absl::Status TemporaryFile::Adopt(const std::string& path, const std::string& mo
   struct stat info = {};
   if (!file.valid() || fstat(file.get(), &info) != 0) return SystemError("open", path, errno);
   CopyFileAttributes(model, file);
-  temporary_ = path;
+  temporary_.Own(path);
   size_ = info.st_size;
   return absl::OkStatus();
 }
@@ -145,7 +142,7 @@ absl::Status TemporaryFile::Sync() {
 // For file systems that make nameless files and cannot link them.
 absl::Status TemporaryFile::CopyToSlot() {
   const Descriptor nameless = std::move(descriptor_);
-  TFMT_RETURN_IF_ERROR(OpenSlot());
+  TFMT_RETURN_IF_ERROR(OpenSlot(S_IRUSR | S_IWUSR));
   CopyFileAttributes(PathOf(nameless), descriptor_);
   std::string buffer(1 << 20, '\0');
   for (int64_t at = 0; at < size_;) {
@@ -162,27 +159,34 @@ absl::Status TemporaryFile::Seal() {
   TFMT_RETURN_IF_ERROR(Flush());
   if (!descriptor_.valid()) return absl::OkStatus();  // An adopted file's writer has done it.
   TFMT_RETURN_IF_ERROR(Sync());
+  if (LinkToSlot()) return absl::OkStatus();
+  return IsDiskError(errno) ? Fail("write") : CopyToSlot();
+}
+
+// On failure it sets errno.
+bool TemporaryFile::LinkToSlot() {
+  const Uninterrupted step;
   for (int number = 0; temporary_.empty(); ++number) {
     const std::string slot = place_.Slot(number);
     if (!Injected("link") && linkat(AT_FDCWD, PathOf(descriptor_).c_str(), AT_FDCWD, slot.c_str(),
                                     AT_SYMLINK_FOLLOW) == 0) {
-      temporary_ = slot;
+      temporary_.Own(slot);
     } else if (errno != EEXIST) {
-      return IsDiskError(errno) ? Fail("write") : CopyToSlot();
+      return false;
     }
   }
-  return absl::OkStatus();
+  return true;
 }
 
 absl::Status TemporaryFile::Rename(bool replace) {
   TFMT_RETURN_IF_ERROR(status_);
+  const Uninterrupted step;
   if (Injected("rename")) return Fail("replace");
-  const bool fresh = !replace && renameat2(AT_FDCWD, temporary_.c_str(), AT_FDCWD, target_.c_str(),
-                                           RENAME_NOREPLACE) == 0;
+  const bool fresh = !replace && renameat2(AT_FDCWD, temporary_name().c_str(), AT_FDCWD,
+                                           target_.c_str(), RENAME_NOREPLACE) == 0;
   if (!replace && !fresh && errno == EEXIST) return absl::AlreadyExistsError(target_);
-  if (!fresh && rename(temporary_.c_str(), target_.c_str()) != 0) return Fail("replace");
-  temporary_.clear();
-  in_place_ = true;
+  if (!fresh && rename(temporary_name().c_str(), target_.c_str()) != 0) return Fail("replace");
+  temporary_.Release();
   // Closing it would not unlock it if a forked child shares the descriptor.
   if (descriptor_.valid()) flock(descriptor_.get(), LOCK_UN);
   descriptor_ = Descriptor();

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "io/system/system.h"
+#include "io/system/temporary_name.h"
 
 namespace tfmt {
 
@@ -39,18 +40,16 @@ class TemporaryFile {
       : place_(place), target_(std::move(target)) {}
   TemporaryFile(const TemporaryFile&) = delete;
   TemporaryFile& operator=(const TemporaryFile&) = delete;
-  ~TemporaryFile();
 
   // These start it: as an empty file, or as the finished file at `path`. It gets the owner and the
-  // permissions of the file at `model`, if there is one.
-  absl::Status Open(const std::string& model);
+  // permissions of the file at `model`, if there is one, but no permission beyond `limit`.
+  absl::Status Open(const std::string& model, std::optional<unsigned> limit = {});
   absl::Status Adopt(const std::string& path, const std::string& model);
 
   int64_t size() const { return size_; }
   const std::string& target() const { return target_; }
   std::string file_name() const { return target_.substr(target_.rfind('/') + 1); }
-  const std::string& temporary_name() const { return temporary_; }
-  bool in_place() const { return in_place_; }
+  const std::string& temporary_name() const { return temporary_.path(); }
 
   // Small writes are gathered, so an error may come with a later call.
   absl::Status Append(const void* data, int64_t bytes) { return WriteAt(size_, data, bytes); }
@@ -70,18 +69,18 @@ class TemporaryFile {
  private:
   absl::Status Fail(std::string_view action);
   absl::Status Watch(int64_t bytes);
-  absl::Status OpenSlot();
+  absl::Status OpenSlot(unsigned mode);
+  bool LinkToSlot();
   absl::Status WriteThrough(int64_t offset, const void* data, int64_t bytes);
   absl::Status Sync();
   absl::Status CopyToSlot();
 
   const SavePlace& place_;
   std::string target_;
-  std::string temporary_;
   Descriptor descriptor_;
+  TemporaryName temporary_;  // It is removed while the descriptor still holds the lock.
   int64_t size_ = 0;
   std::string pending_;  // Its last bytes, not yet written.
-  bool in_place_ = false;
   absl::Status status_;
 };
 

@@ -1,112 +1,147 @@
-// Writing a model's folder.
+// Writing a model's folder. A save first decides every file, which is all that a dry run does, and
+// then writes them.
 
 #include "io/foreign/folder/writer.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <filesystem>
-#include <set>
 
-#include "absl/strings/str_format.h"
-#include "core/status.h"
+#include "core/loss.h"
 #include "io/foreign/folder/arrays.h"
-#include "io/foreign/folder/folder.h"
+#include "io/foreign/folder/old_model.h"
 #include "io/foreign/folder/output_config.h"
-#include "io/foreign/folder/side_files.h"
 
 namespace tfmt {
 namespace {
 
 constexpr int64_t kUsualShardBytes = 5'000'000'000;
 
-// The files that hold or describe the weights of the model in a folder. A save drops those.
-std::set<std::string> WeightFilesIn(const std::string& folder) {
-  std::set<std::string> names;
-  const Config map =
-      Config::Read(Cat(folder, "/", kWeightsIndexFile)).value_or(Config()).Object("weight_map");
-  for (const auto& [tensor, json] : map.members()) {
-    if (json.ends_with(".safetensors\"")) names.insert(json.substr(1, json.size() - 2));
+NewModel::Shapes ShapesOf(const std::vector<Export>& tensors,
+                          const std::map<std::string, std::string>& other_names = {}) {
+  NewModel::Shapes shapes;
+  for (const Export& tensor : tensors) {
+    const auto other = other_names.find(tensor.name);
+    shapes[other == other_names.end() ? tensor.name : other->second] =
+        Dims(tensor.layout.shape().begin(), tensor.layout.shape().end());
   }
-  for (const char* name : {kWeightsFile, kWeightsIndexFile}) {
-    std::error_code ignored;
-    if (std::filesystem::exists(std::filesystem::symlink_status(Cat(folder, "/", name), ignored)))
-      names.insert(name);
-  }
-  if (!names.empty()) names.insert(kQuantizeConfigFile);
-  return names;
+  return shapes;
 }
 
 class FolderWriter {
  public:
-  FolderWriter(const ExportTarget& target, const std::vector<Export>& tensors, std::string method,
-               AtomicFolder& folder)
+  FolderWriter(const ExportTarget& target, const std::vector<Export>& tensors, std::string method)
       : target_(target),
+        source_(target.source_folder.get()),
         tensors_(tensors),
-        method_(std::move(method)),
-        folder_(folder),
-        old_weights_(WeightFilesIn(folder.target())) {}
+        method_(std::move(method)) {}
 
-  absl::StatusOr<std::vector<std::string>> Write() && {
-    const ModelFolder* source = target_.source_folder.get();
-    TFMT_ASSIGN_OR_RETURN(Config config, BaseConfig());
-    if (source != nullptr)
-      TFMT_RETURN_IF_ERROR(CopySideFiles(source->path, replaces_model(), folder_, notes_));
-    TFMT_RETURN_IF_ERROR(WriteWeights());
-    TFMT_RETURN_IF_ERROR(WriteConfig(std::move(config)));
-    TFMT_RETURN_IF_ERROR(folder_.Commit(WeightFilesIn));
-    return std::move(notes_);
+  // Returns the bytes of all the files.
+  absl::StatusOr<int64_t> Decide() {
+    TFMT_RETURN_IF_ERROR(DescribeModel());
+    TFMT_ASSIGN_OR_RETURN(plan_, PlanReplacement(model_));
+    TFMT_ASSIGN_OR_RETURN(int64_t bytes, DecideWeights());
+    TFMT_ASSIGN_OR_RETURN(const auto texts, TextFiles());
+    for (const auto& [name, text] : texts) {
+      TFMT_RETURN_IF_ERROR(CheckIsNoFolder(name));
+      bytes += std::ssize(text);
+    }
+    for (const SideFile& file : plan_.copies) bytes += file.size;
+    return bytes;
+  }
+
+  // Requires Decide. Returns notes for the user.
+  absl::StatusOr<std::vector<std::string>> Write(AtomicFolder& folder) {
+    const unsigned limit = ModeLimit();
+    TFMT_RETURN_IF_ERROR(CopySideFiles(model_.side_files, plan_.copies, limit, folder));
+    unsigned weights_mode = DEFFILEMODE & limit & plan_.mode;
+    for (const FileId& file : target_.input_files) weights_mode &= file.mode;
+    for (const auto& [name, arrays] : shards_) {
+      TFMT_RETURN_IF_ERROR(
+          folder.AddFile(name, weights_mode, [&, &arrays = arrays](TemporaryFile& file) {
+            return WriteSafetensors(file, arrays, metadata_);
+          }));
+    }
+    TFMT_ASSIGN_OR_RETURN(const auto texts, TextFiles());
+    for (const auto& [name, text] : texts) {
+      unsigned mode = name == plan_.name.Index() ? weights_mode : DEFFILEMODE & limit;
+      if (source_ != nullptr) mode &= ModeOf(Cat(source_->path, "/", name));
+      TFMT_RETURN_IF_ERROR(folder.AddFile(name, mode, [&text = text](TemporaryFile& file) {
+        return file.Append(text.data(), std::ssize(text));
+      }));
+    }
+    std::vector<std::string> notes = Notes();
+    // Another program may change the folder until the commit, so it is looked at again then.
+    TFMT_RETURN_IF_ERROR(folder.Commit(
+        [model = std::move(model_), kept = plan_.kept]() -> absl::StatusOr<std::set<std::string>> {
+          TFMT_ASSIGN_OR_RETURN(Replacement now, PlanReplacement(model));
+          if (now.kept == kept) return std::move(now.obsolete);
+          return absl::AbortedError(
+              Cat("another program changed ", Quoted(model.label), " during the save; try again"));
+        }));
+    return notes;
   }
 
  private:
-  bool replaces_model() const { return !old_weights_.empty(); }
-
-  // The input's config, or else the one that the output has.
-  absl::StatusOr<Config> BaseConfig() {
-    const ModelFolder* source = target_.source_folder.get();
-    TFMT_ASSIGN_OR_RETURN(Config own, Config::Read(Cat(folder_.target(), "/", kConfigFile)));
-    if (source == nullptr || source->config.empty()) {
-      if (own.empty()) {
-        notes_.emplace_back(
-            "the input has no config.json, so add the model's own settings to the "
-            "folder before a runtime loads it");
-      }
-      return own;
-    }
-    if (own.members() != source->config.members())
-      TFMT_RETURN_IF_ERROR(CheckReplaceable(folder_, kConfigFile, replaces_model()));
-    return source->config;
-  }
-
-  absl::Status AddText(const std::string& name, const std::string& text) {
-    return folder_.AddFile(
-        name, [&](TemporaryFile& file) { return file.Append(text.data(), std::ssize(text)); });
-  }
-
-  absl::Status WriteConfig(Config base) {
-    TFMT_ASSIGN_OR_RETURN(const auto files, ConfigFilesOf(target_, tensors_, method_,
-                                                          std::move(base), arrays_.centered()));
-    for (const auto& [name, text] : files) {
-      if (name != kConfigFile)
-        TFMT_RETURN_IF_ERROR(CheckReplaceable(folder_, name, replaces_model()));
-      TFMT_RETURN_IF_ERROR(AddText(name, text));
-    }
+  absl::Status DescribeModel() {
+    TFMT_ASSIGN_OR_RETURN(model_.folder, AtomicFolder::Locate(target_.path));
+    FolderArrays outline(method_);
+    std::vector<Export> arrays;
+    for (const Export& tensor : tensors_) outline.Add(tensor, arrays);
+    model_.forms = {ShapesOf(tensors_), ShapesOf(tensors_, target_.old_names), ShapesOf(arrays)};
+    model_.has_raw_arrays =
+        method_.empty() && std::any_of(tensors_.begin(), tensors_.end(), [](const Export& tensor) {
+          return IsRawQuantizedArray(tensor.name);
+        });
+    if (source_ == nullptr) return absl::OkStatus();
+    TFMT_ASSIGN_OR_RETURN(const std::string weights,
+                          Within(Quoted(source_->path), FindWeights(source_->path)));
+    model_.source_name = WeightsName::Of(weights);
+    source_is_one_file_ = !weights.ends_with(".json");
+    if (FileId::Of(source_->path) == FileId::Of(model_.folder)) return absl::OkStatus();
+    const auto is_earlier_save = [&](const std::string& subfolder) {
+      return NameIsTaken(Cat(subfolder, "/", kWeightsIndexFile)) && model_.IsAt(subfolder);
+    };
+    TFMT_ASSIGN_OR_RETURN(model_.side_files,
+                          ListSideFiles(source_->path, weights, model_.folder, is_earlier_save));
     return absl::OkStatus();
   }
 
-  absl::Status WriteWeights() {
-    TFMT_ASSIGN_OR_RETURN(const auto shards,
-                          CutIntoShards(tensors_, target_.shard_size.value_or(kUsualShardBytes)));
-    Metadata metadata = target_.metadata;
-    metadata["format"] = method_ == "mlx" ? "mlx" : "pt";  // Their loaders look at it.
+  // Unless a size is given, only the loaders of transformers and of sharded inputs get shards.
+  std::optional<int64_t> ShardSize() const {
+    if (target_.shard_size) return target_.shard_size;
+    const bool takes_shards =
+        plan_.name.stem == kTransformersStem || (source_ != nullptr && !source_is_one_file_);
+    return takes_shards ? std::optional(kUsualShardBytes) : std::nullopt;
+  }
+
+  absl::StatusOr<int64_t> DecideWeights() {
+    TFMT_ASSIGN_OR_RETURN(const auto shards, CutIntoShards(tensors_, ShardSize()));
+    if (plan_.name.stem == kAdapterStem && (shards.size() > 1 || !method_.empty())) {
+      TFMT_RETURN_IF_ERROR(
+          CheckAllowed(target_.allow, Loss::kUnloadable,
+                       "PEFT loads an adapter only from one file of plain weights; leave out ",
+                       shards.size() > 1 ? "the shard size" : "the format"));
+    }
+    metadata_ = target_.metadata;
+    metadata_["format"] = method_ == "mlx" ? "mlx" : "pt";  // Their loaders look at it.
+    int64_t bytes = 0;
+    for (size_t shard = 0; shard < shards.size(); ++shard) {
+      auto& [name, arrays] =
+          shards_.emplace_back(plan_.name.File(shard, shards.size()), std::vector<Export>());
+      TFMT_RETURN_IF_ERROR(CheckIsNoFolder(name));
+      for (const Export& tensor : shards[shard]) arrays_.Add(tensor, arrays);
+      TFMT_ASSIGN_OR_RETURN(const int64_t size, SafetensorsBytes(arrays, metadata_));
+      bytes += size;
+    }
+    return bytes;
+  }
+
+  absl::StatusOr<std::string> IndexText() const {
     Config weight_map;
     int64_t total_bytes = 0;
-    for (size_t shard = 0; shard < shards.size(); ++shard) {
-      const std::string name =
-          shards.size() == 1
-              ? kWeightsFile
-              : absl::StrFormat("model-%05d-of-%05d.safetensors", shard + 1, shards.size());
-      TFMT_RETURN_IF_ERROR(CheckReplaceable(folder_, name, old_weights_.contains(name)));
-      std::vector<Export> arrays;
-      for (const Export& tensor : shards[shard]) arrays_.Add(tensor, arrays);
+    for (const auto& [name, arrays] : shards_) {
       for (const Export& array : arrays) {
         const std::string key = JsonString(array.name);
         const size_t before = weight_map.members().size();
@@ -115,38 +150,89 @@ class FolderWriter {
           return Invalid("the name ", Quoted(array.name), " is taken");
         total_bytes += array.layout.size_bytes();
       }
-      TFMT_RETURN_IF_ERROR(folder_.AddFile(
-          name, [&](TemporaryFile& file) { return WriteSafetensors(file, arrays, metadata); }));
     }
-    const Config index({{"metadata", Config({{"total_size", Cat(total_bytes)}}).ToString(1)},
-                        {"weight_map", weight_map.ToString(1)}});
-    return AddText(kWeightsIndexFile, index.ToString());
+    return Config({{"metadata", Config({{"total_size", Cat(total_bytes)}}).ToString(1)},
+                   {"weight_map", weight_map.ToString(1)}})
+        .ToString();
+  }
+
+  bool SourceHasConfig() const { return source_ != nullptr && !source_->config.empty(); }
+
+  // The index and the config's files, by name. The config depends on the values that were written.
+  absl::StatusOr<std::map<std::string, std::string>> TextFiles() const {
+    TFMT_ASSIGN_OR_RETURN(std::string index, IndexText());
+    TFMT_ASSIGN_OR_RETURN(
+        auto files,
+        ConfigFilesOf(target_, tensors_, method_,
+                      SourceHasConfig() ? source_->config : plan_.config, arrays_.centered()));
+    // The output's own description of a quantization goes with the model that it was for.
+    if (source_ == nullptr && method_.empty()) {
+      std::erase_if(files, [&](const auto& file) {
+        return IsQuantizationFile(file.first) && plan_.obsolete.contains(file.first);
+      });
+    }
+    // The loaders of other names take an index to mean that there are shards.
+    if (shards_.size() > 1 || plan_.name == WeightsName())
+      files[plan_.name.Index()] = std::move(index);
+    return files;
+  }
+
+  absl::Status CheckIsNoFolder(const std::string& name) const {
+    std::error_code ignored;
+    if (!std::filesystem::is_directory(
+            std::filesystem::symlink_status(Cat(model_.folder, "/", name), ignored)))
+      return absl::OkStatus();
+    return absl::AlreadyExistsError(Cat(Quoted(target_.path), " has a folder named ", Quoted(name),
+                                        "; move that, or name another folder"));
+  }
+
+  // Files of a private folder stay private in an output folder that already lets others in.
+  unsigned ModeLimit() const {
+    if (source_ == nullptr || !FileId::Of(model_.folder)) return ACCESSPERMS;
+    return ModeWithin(ModeOf(source_->path) | ~ModeOf(model_.folder));
+  }
+
+  std::vector<std::string> Notes() const {
+    std::vector<std::string> notes = model_.side_files.notes;
+    if (!SourceHasConfig() && !plan_.has_config && plan_.name.stem != kAdapterStem) {
+      notes.emplace_back(
+          "the input has no config.json, so add the model's own settings to the folder before a "
+          "runtime loads it");
+    }
+    notes.insert(notes.end(), plan_.notes.begin(), plan_.notes.end());
+    return notes;
   }
 
   const ExportTarget& target_;
+  const ModelFolder* source_;
   const std::vector<Export>& tensors_;
   std::string method_;
-  AtomicFolder& folder_;
-  std::set<std::string> old_weights_;
+  NewModel model_ = {target_.path, "", target_.allow, target_.source_folder, target_.input_files};
+  bool source_is_one_file_ = false;
+  Replacement plan_;
+  Metadata metadata_;
   FolderArrays arrays_{method_};
-  std::vector<std::string> notes_;
+  std::vector<std::pair<std::string, std::vector<Export>>> shards_;  // Each file's name and arrays.
 };
 
 }  // namespace
 
-absl::StatusOr<int64_t> CheckFolderSave(const ExportTarget& /*target*/,
+absl::StatusOr<int64_t> CheckFolderSave(const ExportTarget& target,
                                         const std::vector<Export>& tensors) {
-  TFMT_RETURN_IF_ERROR(FolderMethodOf(tensors).status());
-  int64_t bytes = 0;
-  for (const Export& tensor : tensors) bytes += tensor.layout.size_bytes();
-  return bytes;
+  TFMT_ASSIGN_OR_RETURN(std::string method, FolderMethodOf(tensors));
+  return FolderWriter(target, tensors, std::move(method)).Decide();
 }
 
 absl::StatusOr<std::vector<std::string>> SaveFolder(const ExportTarget& target,
                                                     const std::vector<Export>& tensors) {
   TFMT_ASSIGN_OR_RETURN(std::string method, FolderMethodOf(tensors));
-  TFMT_ASSIGN_OR_RETURN(const auto folder, AtomicFolder::Create(target.path));
-  return FolderWriter(target, tensors, std::move(method), *folder).Write();
+  TFMT_RETURN_IF_ERROR(AtomicFolder::RemoveLeftovers(target.path));
+  FolderWriter writer(target, tensors, std::move(method));
+  TFMT_RETURN_IF_ERROR(writer.Decide().status());
+  const unsigned mode =
+      target.source_folder != nullptr ? ModeOf(target.source_folder->path) : ACCESSPERMS;
+  TFMT_ASSIGN_OR_RETURN(const auto folder, AtomicFolder::Create(target.path, mode));
+  return writer.Write(*folder);
 }
 
 }  // namespace tfmt

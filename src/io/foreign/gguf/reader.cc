@@ -151,8 +151,9 @@ class GgufCatalogBuilder {
 
 absl::Status AddSplit(const std::string& path, int64_t number, int64_t count,
                       GgufCatalogBuilder& builder) {
-  TFMT_ASSIGN_OR_RETURN(const std::shared_ptr<const Source> file,
-                        Source::Open({{path}}, builder.catalog.sources[0]->access()));
+  TFMT_ASSIGN_OR_RETURN(
+      const std::shared_ptr<const Source> file,
+      Source::Open({{PendingSave::CurrentName(path)}}, builder.catalog.sources[0]->access()));
   TFMT_ASSIGN_OR_RETURN(const GgufHeader header, Within(Quoted(path), ReadGgufHeader(*file)));
   if (FindInteger(header.scalars, kSplitNumberKey) != number ||
       FindInteger(header.scalars, kSplitCountKey) != count) {

@@ -18,7 +18,8 @@ using GgufFileWriter =
 TypedMetadata MetadataOfSplit(const TypedMetadata& metadata,
                               const std::vector<absl::Span<const Export>>& splits, int64_t number);
 
-// Refuses a target that cannot take a model in `count` splits. It writes nothing.
+// Refuses a target that cannot take a model in `count` files, since an old model of that name would
+// be lost or stay beside it. It writes nothing.
 absl::Status CheckSplitsTarget(const ExportTarget& target, int64_t count);
 
 // Calls `write` for each of the `splits`, of which there is at least one. Returns notes for the

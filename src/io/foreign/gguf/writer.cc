@@ -105,8 +105,8 @@ absl::StatusOr<int64_t> CheckGgufSave(const ExportTarget& target,
                                       const std::vector<Export>& tensors) {
   TFMT_ASSIGN_OR_RETURN(const TypedMetadata metadata, GgufMetadataOf(target, tensors));
   TFMT_ASSIGN_OR_RETURN(const auto splits, CutIntoShards(tensors, target.shard_size));
-  if (splits.size() == 1) return GgufFileBytes(metadata, tensors);
   TFMT_RETURN_IF_ERROR(CheckSplitsTarget(target, std::ssize(splits)));
+  if (splits.size() == 1) return GgufFileBytes(metadata, tensors);
   int64_t total = 0;
   for (int64_t number = 0; number < std::ssize(splits); ++number) {
     TFMT_ASSIGN_OR_RETURN(const int64_t bytes,
