@@ -5,6 +5,7 @@
 
 #include "io/archive/internals.h"
 #include "io/foreign/folder/folder.h"
+#include "io/foreign/gguf/gguf.h"
 #include "io/typed_metadata.h"
 
 namespace tfmt {
@@ -79,10 +80,15 @@ InputModel::InputModel(Archive archive) : archive_(std::move(archive)) {
   ties_embedding_ = TiesEmbedding(catalog(), config());
 }
 
-std::string InputModel::ReadArchitecture() const {
+bool InputModel::IsForLlamaCpp() const {
+  if (catalog().type == FileType::kFolder) return false;
   const TypedMetadata metadata = archive_.typed_metadata().value_or(TypedMetadata());
-  const MetadataValue* value = FindValue(metadata, "general.architecture");
-  return value != nullptr ? value->ToString() : "";
+  const auto is_its_name = [](const std::string& name) {
+    return name.starts_with("blk.") || name == "token_embd.weight";
+  };
+  return IsLlamaCppModel(metadata) ||
+         ((catalog().typed_metadata || FindValue(metadata, kArchitectureKey) != nullptr) &&
+          std::any_of(catalog().names.begin(), catalog().names.end(), is_its_name));
 }
 
 const Catalog& InputModel::catalog() const { return ArchiveInternals::CatalogOf(archive_); }

@@ -20,8 +20,9 @@ class InputModel {
   const Catalog& catalog() const;
   // The input's config.json. It is empty unless the input is a folder that has one.
   const Config& config() const;
-  // The value of GGUF's key general.architecture, or "". Each call decodes the metadata.
-  std::string ReadArchitecture() const;
+  // Whether it is a model for llama.cpp, by its metadata or by the names in a GGUF file. Each call
+  // decodes the metadata.
+  bool IsForLlamaCpp() const;
 
   // The dtype that most of the plain weights of 16 or 32 bits have, or f32 if there are none.
   DType float_dtype() const { return float_dtype_; }

@@ -131,13 +131,14 @@ def test_python_writes_what_it_read(tfmt):
         package.save("e.gguf", {}, {"a": "b"}, typed_metadata={})
 
 
-def test_dropping_metadata_in_place_keeps_the_original(tfmt):
+def test_dropping_metadata_in_place_is_refused(tfmt):
     write("a.gguf", floats())
     package.convert(
         "a.gguf", "a.gguf", typed_metadata=package.load("a.gguf").typed_metadata | {"k": "v"}
     )
-    with pytest.warns(package.ConversionWarning, match="a.gguf.original"):
+    with pytest.raises(ValueError, match="overwrite"):
         package.convert("a.gguf", "a.gguf", typed_metadata={"k": "v"})
+    assert "tokens" in package.load("a.gguf").metadata
 
 
 def test_packing_gives_each_platform_its_variant(tfmt):
@@ -163,7 +164,9 @@ def test_a_type_from_the_future_is_listed_and_copied(tfmt):
     tfmt("convert", "a.tfmt", "b.gguf")
     assert same_bytes("a.gguf", "b.gguf")
     for output in ("b.safetensors", "b.npz"):
-        assert "--exclude 'new'" in tfmt.error(1, "convert", "a.gguf", output)
+        assert "--exclude 'new'" in tfmt.error(
+            1, "convert", "a.gguf", output, "--allow", "metadata"
+        )
 
 
 def test_splits_are_read_and_written(tfmt):
@@ -187,32 +190,28 @@ def test_splits_are_read_and_written(tfmt):
 def test_quantizing_skips_what_cannot_take_the_format_and_says_so(tfmt):
     write("a.gguf", floats())
     result = tfmt.run("convert", "a.gguf", "b.gguf", "--format", "blk.*.weight=q4_k")
-    assert list(formats("b.gguf").values()) == ["F32", "F32", "Q4_K", "F32"]
+    assert list(formats("b.gguf").values()) == ["F32", "F32", "Q4_K", "Q5_0"]
     assert "blk.0.norm.weight" in result.stderr
     assert "blk.0.down.weight" in result.stderr
     assert "tied" not in result.stderr
     tfmt("convert", "a.gguf", "c.gguf", "--format", "q8_0", "--format", "blk.*=q4_k")
-    assert list(formats("c.gguf").values()) == ["Q8_0", "F32", "Q4_K", "Q8_0"]
+    assert list(formats("c.gguf").values()) == ["Q8_0", "F32", "Q4_K", "Q5_0"]
     assert package.load("c.gguf").typed_metadata["general.file_type"] == 7
     stored = gguf.GGUFReader("c.gguf").tensors[0].data
     np.testing.assert_array_equal(stored, gguf.quantize(MATRIX, Type.Q8_0))
     tfmt("convert", "b.gguf", "d.gguf", "--format", "q5_0", "--requantize")
-    assert list(formats("d.gguf").values()) == ["F32", "F32", "Q5_0", "F32"]
+    assert list(formats("d.gguf").values()) == ["F32", "F32", "Q5_0", "Q5_0"]
     assert "multiple of 256" in tfmt.error(
-        1, "convert", "a.gguf", "e.gguf", "--format", "*down*=q4_k"
+        1, "convert", "a.gguf", "e.gguf", "--format", "blk.0.down.weight=q4_k"
     )
 
 
-def test_only_a_tied_embedding_gets_a_warning_and_only_below_8_bits(tfmt):
+def test_a_bare_rule_gives_only_a_tied_embedding_8_bits(tfmt):
     write("tied.gguf", floats())
     write("untied.gguf", floats() | {"output.weight": MATRIX})
-    for model, format, warns in [
-        ("tied", "q6_k", True),
-        ("tied", "q8_0", False),
-        ("untied", "q4_0", False),
-    ]:
-        result = tfmt.run("convert", f"{model}.gguf", "b.gguf", "--format", format)
-        assert ("'token_embd.weight=keep'" in result.stderr) == warns
+    for model, format, wanted in [("tied", "q6_k", "Q8_0"), ("untied", "q4_0", "Q4_0")]:
+        tfmt("convert", f"{model}.gguf", f"{format}.gguf", "--format", format)
+        assert formats(f"{format}.gguf")["token_embd.weight"] == wanted
 
 
 def test_inspect_shortens_long_arrays(tfmt):

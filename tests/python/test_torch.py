@@ -164,7 +164,7 @@ def test_a_checkpoint_runs_no_code_unless_it_is_trusted():
 
     dcp.save({"w": torch.ones(2), "x": MakesAFolder()}, storage_writer=StorageWriter("a.tfmt"))
     state = {"w": torch.zeros(2), "x": None}
-    with pytest.raises(dcp.CheckpointException, match="'x' holds more.*weights_only=False"):
+    with pytest.raises(dcp.CheckpointException, match=r"'x' holds more.*weights_only=False"):
         dcp.load(state, storage_reader=StorageReader("a.tfmt"))
     assert not os.path.exists("made")
     assert state["w"].tolist() == [0, 0]

@@ -10,7 +10,7 @@ class FolderRuntime final : public Runtime {
   explicit FolderRuntime(const InputModel& model) : model_(model) {}
 
   std::optional<std::string> ObjectionToInput() const override {
-    if (model_.ReadArchitecture().empty()) return {};
+    if (!model_.IsForLlamaCpp()) return {};
     return "a model for llama.cpp has other names and another order of rows than a folder's "
            "runtimes expect; write one .safetensors file to get its tensors as they are";
   }
