@@ -14,7 +14,8 @@ endif()
 target_compile_options(tfmt_testing PRIVATE -O1 INTERFACE -O0)
 target_compile_definitions(tfmt_testing PUBLIC TFMT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
-# One program for a folder, or for several joined by '+'. It is named after the first.
+# One program for a folder, or for several joined by '+'. It is named after the first, and has the
+# folders as its labels, by which tools/check picks it.
 function(tfmt_add_tests folders)
   string(REGEX REPLACE "\\+.*" "" first ${folders})
   cmake_path(GET first FILENAME name)
@@ -22,6 +23,9 @@ function(tfmt_add_tests folders)
   tfmt_add_folders(${name}_tests ${folders})
   target_link_libraries(${name}_tests PRIVATE tfmt_testing ${ARGN})
   add_test(NAME ${name} COMMAND ${name}_tests)
+  string(REGEX REPLACE "/[^+]*" "" labels ${folders})
+  string(REPLACE "+" ";tests/" labels "tests;tests/${labels}")
+  set_tests_properties(${name} PROPERTIES LABELS "${labels}")
   add_dependencies(tfmt_tests ${name}_tests)
 endfunction()
 

@@ -2,11 +2,11 @@
 # Installing what a build needs. tools/quickstart and tools/check source this from the root.
 
 # Debian 12's packages. oneDNN's CMake package needs the OpenCL one, and does not say so.
-debian_build=(g++ cmake ninja-build pkg-config libabsl-dev libhwy-dev libflatbuffers-dev
+debian_build=(g++ ccache mold cmake ninja-build pkg-config libabsl-dev libhwy-dev libflatbuffers-dev
   flatbuffers-compiler libxxhash-dev libsimdjson-dev libcli11-dev libdnnl-dev ocl-icd-opencl-dev
   libgtest-dev libzip-dev libdlpack-dev libonnx-dev libprotobuf-dev)
 # Python is one that tools/requirements.txt has wheels for.
-conda_build=(cxx-compiler cmake ninja pkg-config libabseil libhwy flatbuffers xxhash simdjson cli11
+conda_build=(cxx-compiler ccache cmake ninja pkg-config libabseil libhwy flatbuffers xxhash simdjson cli11
   'onednn=*=omp*' gtest libzip dlpack libonnx libprotobuf ocl-icd opencl-headers pocl-cpu
   'python=3.12')
 
@@ -80,6 +80,12 @@ build() {
   local preset=$1
   shift
   say "building ${*:-everything} in build/$preset"
-  cmake --preset "$preset" --log-level=WARNING "${cmake_options[@]}" >/dev/null
+  # ccache spares what was compiled before, and mold links the many programs in a moment.
+  local quick=()
+  if has ccache; then quick+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  if has mold && [[ $preset == release || $preset == sanitize ]]; then
+    quick+=(-DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=mold)
+  fi
+  cmake --preset "$preset" --log-level=WARNING "${quick[@]}" "${cmake_options[@]}" >/dev/null
   cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"}
 }

@@ -56,7 +56,13 @@ absl::StatusOr<int64_t> Conversion::ArchiveBytes() const {
     };
     Catalog::Attributes more = old.attributes();
     Catalog::Entry entry;
-    for (const auto& layout : decision.layouts) entry.variants.push_back(add_array(*layout, true));
+    // Values that are first quantized into a buffer of their own lose their ties.
+    const bool is_copied =
+        decision.layout().is_encoded() &&
+        !IsReversible(decision, *input().Describe(decision.source), requantize_) &&
+        (decision.layouts.size() > 1 || old.variants[0].layout->is_encoded());
+    for (const auto& layout : decision.layouts)
+      entry.variants.push_back(add_array(*layout, !is_copied));
     TFMT_ASSIGN_OR_RETURN(const std::vector<Layout> parameters, OutputParameters(old, decision));
     more.pieces.clear();
     more.parameters.clear();

@@ -6,6 +6,7 @@ add_executable(fuzz_driver driver.cc)
 target_link_libraries(fuzz_driver PRIVATE tfmt_fuzz_targets)
 target_compile_options(fuzz_driver PRIVATE -O1)
 add_test(NAME fuzz COMMAND fuzz_driver)
+set_tests_properties(fuzz PROPERTIES LABELS "tests;tests/fuzz;tests/io")
 
 if(TFMT_LIBFUZZER)
   foreach(parser archive format description safetensors npy gguf)

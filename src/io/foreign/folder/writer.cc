@@ -41,6 +41,8 @@ class FolderWriter {
   absl::StatusOr<int64_t> Decide() {
     TFMT_RETURN_IF_ERROR(DescribeModel());
     TFMT_ASSIGN_OR_RETURN(plan_, PlanReplacement(model_));
+    std::erase_if(plan_.copies,
+                  [&](const SideFile& file) { return target_.text_files.contains(file.name); });
     TFMT_ASSIGN_OR_RETURN(int64_t bytes, DecideWeights());
     TFMT_ASSIGN_OR_RETURN(const auto texts, TextFiles());
     for (const auto& [name, text] : texts) {
@@ -174,6 +176,7 @@ class FolderWriter {
     // The loaders of other names take an index to mean that there are shards.
     if (shards_.size() > 1 || plan_.name == WeightsName())
       files[plan_.name.Index()] = std::move(index);
+    for (const auto& [name, text] : target_.text_files) files[name] = text;
     return files;
   }
 
