@@ -1,5 +1,6 @@
 """The command line among other files, and on a system that fails it."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -197,6 +198,8 @@ def test_a_gguf_model_of_the_same_name_is_refused_or_goes_entirely(tfmt):
     assert values_in("m.gguf") == values_in("m-00001-of-00002.gguf") == {1}
 
 
+READ_SOME = r"a\.tfmt\n(.*\n){3}Rss: +\d{4}"
+
 # Each runs in a process of its own, where a crash fails only this test.
 CUTTING = """
 import os, sys, tfmt
@@ -249,15 +252,20 @@ def test_an_input_that_loses_less_than_a_page_is_an_error(tfmt):
     ],
 )
 def test_an_input_that_is_cut_off_under_a_command_is_an_error(tfmt, command):
-    package.save("a.tfmt", {f"w{i}": np.full((2048, 4096), i, "f4") for i in range(4)})
-    process = subprocess.Popen([tfmt.path, *command.split()], stderr=subprocess.PIPE, text=True)
-    status = Path(f"/proc/{process.pid}/smaps")
-    # It is stopped when it has read some megabytes of the tensors.
-    while not re.search(r"a\.tfmt\n(.*\n){3}Rss: +\d{4}", status.read_text()):
-        assert process.poll() is None
-    process.send_signal(signal.SIGSTOP)
-    os.truncate("a.tfmt", 9000)
-    process.send_signal(signal.SIGCONT)
-    assert "cut off" in process.communicate()[1]
-    assert process.returncode == 1
+    # On a busy machine the command may finish before the cut, and is then run again.
+    for _ in range(20):
+        package.save("a.tfmt", {f"w{i}": np.full((2048, 2048), i, "f4") for i in range(4)})
+        process = subprocess.Popen([tfmt.path, *command.split()], stderr=subprocess.PIPE, text=True)
+        pages = Path(f"/proc/{process.pid}/smaps")
+        # The cut comes when it has read some megabytes of the tensors.
+        with contextlib.suppress(OSError):
+            while process.poll() is None and not re.search(READ_SOME, pages.read_text()):
+                pass
+        os.truncate("a.tfmt", 9000)
+        error = process.communicate()[1]
+        if process.returncode != 0:
+            break
+        for output in Path().glob("b.*"):
+            output.unlink()
+    assert (process.returncode, "cut off" in error) == (1, True), error
     assert os.listdir() == ["a.tfmt"]

@@ -20,6 +20,7 @@ namespace {
 
 constexpr int kEndingSignals[] = {SIGINT, SIGTERM, SIGHUP};
 constexpr int kProgramIsEnding = -1;
+constexpr size_t kListedBytes = 1024;
 
 // The handler takes no lock. It reads `names` only after it has changed `steps` from 0 to
 // kProgramIsEnding, and `names` changes only within a step.
@@ -49,9 +50,10 @@ bool RemoveEntry(int parent, const char* name) {
   fchmod(folder.get(), S_IRWXU);
   // Some file systems skip entries of a listing that shrinks, so it is read until nothing changes.
   for (bool removed = true; std::exchange(removed, false); lseek(folder.get(), 0, SEEK_SET)) {
-    alignas(dirent64) char entries[1024];
+    // The last entry is shorter than its type, for which there must still be room.
+    alignas(dirent64) char entries[kListedBytes + sizeof(dirent64)];
     for (int64_t size = 0;
-         (size = syscall(SYS_getdents64, folder.get(), entries, sizeof entries)) > 0;) {
+         (size = syscall(SYS_getdents64, folder.get(), entries, kListedBytes)) > 0;) {
       for (int64_t at = 0; at < size;) {
         const auto* entry = reinterpret_cast<const dirent64*>(entries + at);
         const std::string_view inner = entry->d_name;
