@@ -175,7 +175,7 @@ def test_of_two_saves_of_a_split_gguf_one_wins_whole(tfmt, other_size):
         package.save(f"{version}.tfmt", tensors(version))
 
     def progress(done, total):
-        if done == total:
+        if done == total and not list(Path().glob("m-*")):
             tfmt("convert", "2.tfmt", "m.gguf", "--shard-size", other_size)
 
     with pytest.raises(ValueError, match="overwrite"):
