@@ -4,6 +4,8 @@
 
 #include "core/encoding/placement.h"
 #include "core/status.h"
+#include "io/foreign/folder/folder.h"
+#include "io/foreign/folder/output_layers.h"
 #include "tfmt/encoding.h"
 #include "tfmt/reorder.h"
 #include "tfmt/view.h"
@@ -23,32 +25,100 @@ Export ExportOfNumbers(std::string name, DType dtype, int64_t count,
           }};
 }
 
+// The array in which a method stores one plane of a tensor.
+struct PlaneArray {
+  std::string name;
+  DType dtype;
+  Dims shape;
+};
+
+// Most arrays are named and shaped as their planes are. `array` starts so.
+void AdaptToMethod(const std::string& method, const Export& tensor, const std::string& plane,
+                   PlaneArray& array) {
+  const Format format = tensor.layout.format();
+  const std::string module(ModuleOf(tensor.name));
+  const DimSpan shape = tensor.layout.shape();
+  if (plane == "g_idx") array.shape = {array.shape.back()};
+  if (format->kind() == "fp8_blocks") {
+    const char* suffix = method == "fp8" ? "_scale_inv" : "_scale";
+    array.name = tensor.name + (plane == "weight" ? "" : suffix);
+    if (plane != "weight" && FormatParam(format, "rows") == "-1") array.shape = {1};
+  } else if (format->kind() == "mxfp4_planes") {
+    const bool is_codes = plane == "blocks";
+    array.shape.assign(shape.begin(), shape.end());
+    array.shape.back() /= 32;
+    if (method == "mxfp4") {
+      array.name = Cat(module, "_", plane);
+      if (is_codes) array.shape.push_back(16);
+    } else if (method == "compressed_tensors") {
+      array.name = tensor.name + (is_codes ? "_packed" : "_scale");
+      if (is_codes) array.shape.back() *= 16;
+    } else if (is_codes) {
+      array = {tensor.name, DType::kU32, array.shape};
+      array.shape.back() *= 4;
+    }
+  }
+}
+
+// A plane as an array of the same size, whose dtype may be wider.
+absl::StatusOr<Tensor> PlaneAs(const Tensor& encoded, const std::string& name,
+                               const Layout& layout) {
+  TFMT_ASSIGN_OR_RETURN(const Tensor plane, GetPlane(encoded, name));
+  if (plane.layout().dtype() == layout.dtype()) return Reshape(plane, layout.shape());
+  TFMT_ASSIGN_OR_RETURN(const Tensor bytes, Copy(plane));
+  return Tensor::Wrap(layout, bytes.storage());
+}
+
 }  // namespace
+
+FolderArrays::FolderArrays(const ExportTarget& target, const std::vector<Export>& tensors,
+                           std::string method)
+    : target_(target),
+      writes_originals_(KeepsInputQuantization(target, tensors)),
+      method_(std::move(method)) {}
 
 void FolderArrays::Add(const Export& tensor, std::vector<Export>& arrays) {
   if (!tensor.layout.is_encoded()) return arrays.push_back(tensor);
-  const std::string stem = tensor.name.substr(0, tensor.name.rfind('.') + 1);
+  if (writes_originals_) return AddOriginals(tensor, arrays);
+  AddPlanes(tensor, arrays);
+}
+
+void FolderArrays::AddOriginals(const Export& tensor, std::vector<Export>& arrays) const {
+  const std::string& old_name = InputNameOf(target_, tensor);
+  const std::string_view old_module = ModuleOf(old_name);
+  for (const OriginalArray& original : target_.source_folder->original_arrays->at(old_name)) {
+    std::string name = original.name;
+    if (name.starts_with(old_module)) name.replace(0, old_module.size(), ModuleOf(tensor.name));
+    arrays.push_back({std::move(name), *original.layout, [&original]() -> absl::StatusOr<Tensor> {
+                        TFMT_ASSIGN_OR_RETURN(const Storage bytes, original.load());
+                        return Tensor::Wrap(*original.layout, bytes);
+                      }});
+  }
+}
+
+void FolderArrays::AddPlanes(const Export& tensor, std::vector<Export>& arrays) {
+  const std::string stem = Cat(ModuleOf(tensor.name), ".");
   const PlanePlacement& placement = *tensor.layout.map().placement;
   for (int plane = 0; plane < std::ssize(placement.planes); ++plane) {
     const Encoding::Plane& own = placement.encoding().planes[plane];
-    Dims shape = placement.PlaneShape(plane);
-    if (own.name == "g_idx") shape = {shape.back()};
-    const Layout layout = *Layout::Create(own.dtype, shape);
-    arrays.push_back({stem + own.name, layout, [=, this, &tensor]() -> absl::StatusOr<Tensor> {
+    PlaneArray array = {stem + own.name, own.dtype, placement.PlaneShape(plane)};
+    AdaptToMethod(method_, tensor, own.name, array);
+    const Layout layout = *Layout::Create(array.dtype, array.shape);
+    arrays.push_back({array.name, layout, [=, this, &tensor]() -> absl::StatusOr<Tensor> {
                         if (plane == 0) TFMT_RETURN_IF_ERROR(Encode(tensor));
-                        TFMT_ASSIGN_OR_RETURN(const Tensor array, GetPlane(*encoded_, own.name));
-                        return Reshape(array, shape);
+                        return PlaneAs(*encoded_, own.name, layout);
                       }});
   }
   const DimSpan shape = tensor.layout.shape();
   const FormatParams params = tensor.layout.format()->params();
-  if (method_ == "compressed_tensors") {
+  const std::string kind = tensor.layout.format()->kind();
+  if (kind == "compressed_tensors") {
     arrays.push_back(ExportOfNumbers<int64_t>(stem + "weight_shape", DType::kS64, 2,
                                               [=](int64_t axis) { return shape[axis]; }));
-  } else if (method_ == "gptq" && !params.contains("act_order")) {
+  } else if (kind == "gptq" && !params.contains("act_order")) {
     const int64_t size = *ParseInteger(params.at("group_size"));
     arrays.push_back(ExportOfNumbers<int32_t>(
-        stem + "g_idx", DType::kS32, shape[1],
+        stem + "g_idx", DType::kS32, shape.back(),
         [=](int64_t i) { return static_cast<int32_t>(size > 0 ? i / size : 0); }));
   }
 }
@@ -61,7 +131,7 @@ absl::Status FolderArrays::Encode(const Export& tensor) {
   TFMT_ASSIGN_OR_RETURN(encoded_,
                         Within(Cat("tensor ", Quoted(tensor.name)),
                                lies ? absl::StatusOr<Tensor>(values) : To(values, tensor.layout)));
-  if (method_ != "gptq" || !centered_) return absl::OkStatus();
+  if (tensor.layout.format()->kind() != "gptq" || !centered_) return absl::OkStatus();
   const FormatParams params = tensor.layout.format()->params();
   // Version 1 stores each zero less 1.
   const int middle =

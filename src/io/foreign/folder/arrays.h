@@ -13,8 +13,9 @@ namespace tfmt {
 
 class FolderArrays {
  public:
-  // `method` is what FolderMethodOf gives.
-  explicit FolderArrays(std::string method) : method_(std::move(method)) {}
+  // `tensors` are all that the folder gets, and `method` is what FolderMethodOf gives for them.
+  // `target` must outlive this object.
+  FolderArrays(const ExportTarget& target, const std::vector<Export>& tensors, std::string method);
 
   // Appends the arrays of `tensor`, and reads no value. They refer to it and to this object, and
   // must be loaded in the order in which they were added.
@@ -24,8 +25,12 @@ class FolderArrays {
   bool centered() const { return centered_; }
 
  private:
+  void AddOriginals(const Export& tensor, std::vector<Export>& arrays) const;
+  void AddPlanes(const Export& tensor, std::vector<Export>& arrays);
   absl::Status Encode(const Export& tensor);
 
+  const ExportTarget& target_;
+  bool writes_originals_;  // Whether the quantized layers are written just as they were read.
   std::string method_;
   std::optional<Tensor> encoded_;  // The layer whose arrays are being written.
   bool centered_ = true;

@@ -9,12 +9,9 @@
 
 #include "io/foreign/export.h"
 #include "io/foreign/folder/config.h"
+#include "io/foreign/folder/output_layers.h"
 
 namespace tfmt {
-
-// The encoding that the quantized tensors have, such as "gptq", or "" if there are none. Refuses a
-// set of tensors that no config can describe.
-absl::StatusOr<std::string> FolderMethodOf(const std::vector<Export>& tensors);
 
 // The text of config.json and of the quantization's side files, by name. `base` is the input's
 // config, or the output folder's if the input has none. `centered` is whether all zeros of GPTQ's
