@@ -91,14 +91,15 @@ FormatVerdict SpareTiedEmbedding(const Judge& judge, const Candidate& tensor,
 }
 
 absl::StatusOr<FormatVerdict> OfEncoding(const Judge& judge, const FormatRule& rule, Aim aim,
-                                         const Candidate& tensor) {
+                                         const Candidate& tensor, DType dtype) {
   const StoredTensor& stored = tensor.stored;
   // A file with one tensor leaves no doubt about what is meant, and neither does an exact name.
   const bool is_matrix = stored.layout.rank() > 1 || judge.model.archive().names().size() == 1;
   if (aim != Aim::kExactName && (!IsReal(stored) || !is_matrix))
     return FormatVerdict{.exception = kNoMatrix};
-  TFMT_ASSIGN_OR_RETURN(const Format encoding,
-                        judge.runtime.Complete(*rule.format, rule.stated, tensor));
+  TFMT_ASSIGN_OR_RETURN(
+      const Format encoding,
+      judge.runtime.Complete(*rule.format, rule.stated, tensor, dtype, judge.requantize));
   TFMT_ASSIGN_OR_RETURN(const Exception objection,
                         AskRuntime(judge, aim, tensor, DType::kF32, encoding));
   if (objection) return FormatVerdict{.exception = objection};
@@ -156,7 +157,7 @@ absl::StatusOr<FormatVerdict> Judge::OfFormat(const FormatRule& rule, Aim aim,
   if (format.is_encoded()) {
     const bool is_meant =
         IsReal(stored) && !claimed && (stored.layout.is_encoded() || !has_encoded);
-    return is_bare && !is_meant ? FormatVerdict() : OfEncoding(*this, rule, aim, tensor);
+    return is_bare && !is_meant ? FormatVerdict() : OfEncoding(*this, rule, aim, tensor, dtype);
   }
   const absl::Status fits = Layout::Create(dtype, stored.layout.shape(), format).status();
   if (fits.ok() || !is_bare) return FormatVerdict{.value = format};

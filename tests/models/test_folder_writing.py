@@ -74,21 +74,26 @@ def test_gptqs_config_says_symmetric_only_if_the_zeros_are(tfmt, method, symmetr
     tfmt("diff", "a", "b")
 
 
-def test_what_runtimes_would_not_load_is_skipped_or_warned_of(tfmt):
+def test_what_runtimes_would_not_load_is_skipped_and_counted(tfmt):
     tensors = {
         "wte.weight": EMBEDDING,
         "a.weight": EMBEDDING[:, :192],
+        "b.weight": EMBEDDING + 1,
         "lm_head.weight": -EMBEDDING,
     }
     package.save("a.tfmt", tensors)
-    warnings = tfmt.run("convert", "a.tfmt", "b/", "--format", "compressed_tensors").stderr
-    assert "multiple of 128" in warnings
-    assert "cannot load an embedding" in warnings
-    assert config_of("b")["quantization_config"]["ignore"] == ["a"]
+    notes = tfmt.run("convert", "a.tfmt", "b/", "--format", "compressed_tensors").stderr
+    assert "'a.weight' stays f16, because the blocks" in notes
+    assert "only plain embeddings" in notes
+    assert config_of("b")["quantization_config"]["ignore"] == ["wte", "a", "lm_head"]
+    exact = "convert", "a.tfmt", "c/", "--format", "wte.weight=compressed_tensors"
+    assert "--allow unloadable" in tfmt.error(1, *exact)
     with pytest.raises(ValueError, match="multiple of 128"):
         package.save(
             "c/", {"a.weight": package.asarray(tensors["a.weight"]).to("compressed_tensors")}
         )
+    tfmt(*exact, "--allow", "unloadable")
+    assert package.load("c")["wte.weight"].format.kind == "compressed_tensors"
 
 
 def test_what_no_config_describes_is_refused(tfmt):
@@ -100,8 +105,11 @@ def test_what_no_config_describes_is_refused(tfmt):
     assert os.listdir() == ["a"]
 
 
-@pytest.mark.parametrize("tied", [True, False])
-def test_the_config_says_whether_the_embedding_is_tied(tfmt, tied):
-    make("a", awq())
-    Path("a/config.json").write_text(json.dumps(config_of("a") | {"tie_word_embeddings": tied}))
-    assert ("is tied" in tfmt.run("convert", "a", "b/", "--format", "*embed*=awq").stderr) == tied
+@pytest.mark.parametrize(("tied", "bits"), [(True, 8), (False, 4)])
+def test_the_config_says_whether_the_embedding_is_tied(tfmt, tied, bits):
+    os.mkdir("a")
+    Path("a/config.json").write_text(json.dumps({"tie_word_embeddings": tied}))
+    package.save("a/", {"model.embed_tokens.weight": EMBEDDING, "layer.weight": EMBEDDING + 1})
+    tfmt("convert", "a", "b/", "--format", "mlx")
+    embedding = package.load("b")["model.embed_tokens.weight"]
+    assert embedding.format.name == f"mlx(bits={bits},group_size=64)"

@@ -1,6 +1,8 @@
 """Tiny random models of many architectures, made by transformers without a download."""
 
 import dataclasses
+import json
+from pathlib import Path
 
 import torch
 import transformers
@@ -109,7 +111,10 @@ ARCHITECTURES = {
     ),
     "qwen2_vl": multimodal(
         text_config=TEXT
-        | {"rope_parameters": {"rope_type": "default", "mrope_section": [8, 12, 12]}},
+        | {
+            "rope_parameters": {"rope_type": "default", "mrope_section": [8, 12, 12]},
+            "tie_word_embeddings": False,
+        },
         vision_config={"depth": 1, "embed_dim": 128, "hidden_size": 256, "num_heads": 2},
     ),
     "gemma3": multimodal(
@@ -122,6 +127,16 @@ ARCHITECTURES = {
     "modernbert": encoder("AutoModelForMaskedLM", cls_token_id=1, sep_token_id=2),
     "t5": encoder("AutoModelForSeq2SeqLM", d_ff=512, decoder_start_token_id=0),
     "vit": encoder("AutoModelForImageClassification", image_size=28, patch_size=14),
+}
+
+# Keys that published configs have and that mlx-lm reads, but that transformers no longer writes.
+OLDER_KEYS = {
+    "gpt_neox": {"rotary_emb_base": 10000, "rotary_pct": 0.25},
+    "qwen3_moe": {"num_experts": 4, "rope_theta": 10000.0},
+    "granitemoe": {"rope_theta": 10000.0},
+    "mamba2": {"intermediate_size": 512},
+    "lfm2": {"block_dim": 256},
+    "gemma3": {"vocab_size": SIZES["vocab_size"]},
 }
 
 
@@ -144,3 +159,6 @@ def save_model(model_type, folder, architecture=None):
             if values.min() == values.max():
                 values += 0.02 * torch.randn_like(values)
     model.to(torch.bfloat16).save_pretrained(folder)
+    config = Path(folder, "config.json")
+    keys = json.loads(config.read_text()) | OLDER_KEYS.get(model_type, {})
+    config.write_text(json.dumps(keys, indent=2))

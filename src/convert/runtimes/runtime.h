@@ -47,9 +47,11 @@ class Runtime {
   virtual std::optional<std::string> ObjectionToEncoding(Format /*encoding*/) const { return {}; }
 
   // The encoding that a rule means for this tensor. The rule stated the parameters `stated`, and
-  // the runtime may choose the others.
+  // the runtime may choose the others. `dtype` is what the tensor would have without the encoding,
+  // and `requantize` is whether its codes may change.
   virtual absl::StatusOr<Format> Complete(Format encoding, const FormatParams& /*stated*/,
-                                          const Candidate& /*tensor*/) const {
+                                          const Candidate& /*tensor*/, DType /*dtype*/,
+                                          bool /*requantize*/) const {
     return encoding;
   }
   // Why the tensor should not be stored with this dtype and format. The dtype of an encoding is

@@ -36,7 +36,7 @@ struct PlaneArray {
 void AdaptToMethod(const std::string& method, const Export& tensor, const std::string& plane,
                    PlaneArray& array) {
   const Format format = tensor.layout.format();
-  const std::string module(ModuleOf(tensor.name));
+  const std::string module(ModuleNameOf(tensor.name));
   const DimSpan shape = tensor.layout.shape();
   if (plane == "g_idx") array.shape = {array.shape.back()};
   if (format->kind() == "fp8_blocks") {
@@ -85,10 +85,10 @@ void FolderArrays::Add(const Export& tensor, std::vector<Export>& arrays) {
 
 void FolderArrays::AddOriginals(const Export& tensor, std::vector<Export>& arrays) const {
   const std::string& old_name = InputNameOf(target_, tensor);
-  const std::string_view old_module = ModuleOf(old_name);
+  const std::string_view old_module = ModuleNameOf(old_name);
   for (const OriginalArray& original : target_.source_folder->original_arrays->at(old_name)) {
     std::string name = original.name;
-    if (name.starts_with(old_module)) name.replace(0, old_module.size(), ModuleOf(tensor.name));
+    if (name.starts_with(old_module)) name.replace(0, old_module.size(), ModuleNameOf(tensor.name));
     arrays.push_back({std::move(name), *original.layout, [&original]() -> absl::StatusOr<Tensor> {
                         TFMT_ASSIGN_OR_RETURN(const Storage bytes, original.load());
                         return Tensor::Wrap(*original.layout, bytes);
@@ -97,7 +97,7 @@ void FolderArrays::AddOriginals(const Export& tensor, std::vector<Export>& array
 }
 
 void FolderArrays::AddPlanes(const Export& tensor, std::vector<Export>& arrays) {
-  const std::string stem = Cat(ModuleOf(tensor.name), ".");
+  const std::string stem = Cat(ModuleNameOf(tensor.name), ".");
   const PlanePlacement& placement = *tensor.layout.map().placement;
   for (int plane = 0; plane < std::ssize(placement.planes); ++plane) {
     const Encoding::Plane& own = placement.encoding().planes[plane];

@@ -31,10 +31,14 @@ struct ChangedModule {
 // The text that a module's name must have to match an entry of a list, which may be a name, a part
 // of one, or a simple pattern: "lm_head" for "re:.*lm_head$".
 std::string LiteralPartOf(std::string_view json) {
-  return absl::StrReplaceAll(
-      std::string(json),
-      {{"\"re:", ""}, {"\"", ""}, {R"((.*\\.)?)", ""}, {".*", ""}, {"*", ""}, {"\\", ""},
-       {"^", ""}, {"$", ""}});
+  return absl::StrReplaceAll(std::string(json), {{"\"re:", ""},
+                                                 {"\"", ""},
+                                                 {R"((.*\\.)?)", ""},
+                                                 {".*", ""},
+                                                 {"*", ""},
+                                                 {"\\", ""},
+                                                 {"^", ""},
+                                                 {"$", ""}});
 }
 
 class DescriptionEditor {
@@ -157,8 +161,8 @@ class DescriptionEditor {
       if (SaysNothing(description.Json(key)) && (key != usual || !has_decoded_ || is_mlx)) continue;
       // Without a list, loaders leave out the output layer by themselves.
       const bool is_new = JsonItems(description.Json(key)).empty() && key != "ignore";
-      description.Set(key, EditedList(is_new ? R"(["lm_head"])" : description.Json(key), is_plain,
-                                      depth + 1));
+      description.Set(
+          key, EditedList(is_new ? R"(["lm_head"])" : description.Json(key), is_plain, depth + 1));
     }
   }
 

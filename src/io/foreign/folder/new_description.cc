@@ -144,7 +144,9 @@ Config CompressedGroup(const LayerGroup& group, const Texts& targets) {
                          {"dynamic", "false"}});
     members.Set("input_activations", inputs.ToString(4));
   }
-  members.Set("format", JsonString(Cat(is_fp8 ? "float" : is_int ? "pack" : "mxfp4-pack",
+  members.Set("format", JsonString(Cat(is_fp8   ? "float"
+                                       : is_int ? "pack"
+                                                : "mxfp4-pack",
                                        "-quantized")));
   return members;
 }
@@ -176,11 +178,12 @@ Config CompressedTensorsDescription(const OutputLayers& layers) {
                              });
     OutputLayers named = layers;
     std::erase_if(named, [&](const OutputLayer& layer) {
-      const bool is_covered = IsExpertLayer(layer) ? has_experts
-                                                   : is_class && layer.role != Role::kEmbedding;
+      const bool is_covered =
+          IsExpertLayer(layer) ? has_experts : is_class && layer.role != Role::kEmbedding;
       return is_covered && group.Has(layer);
     });
-    Texts targets = PatternsWhere(named, [&](auto& layer) { return group.Has(layer); }, "re:");
+    Texts targets = PatternsWhere(
+        named, [&](auto& layer) { return group.Has(layer); }, "re:");
     if (is_class) targets.insert(targets.begin(), "Linear");
     if (has_experts) targets.push_back(Cat("re:", kAllExperts));
     // transformers decodes experts by the first group whose targets mention them.
@@ -236,7 +239,8 @@ Config GptqExceptions(const OutputLayers& layers, const std::vector<LayerGroup>&
   for (const LayerGroup& group : groups) {
     const Config own = BitsAndGroupSize(group.format);
     if (own.members() == BitsAndGroupSize(groups[0].format).members()) continue;
-    for (const auto& pattern : PatternsWhere(layers, [&](auto& l) { return group.Has(l); }, "+:"))
+    for (const auto& pattern : PatternsWhere(
+             layers, [&](auto& l) { return group.Has(l); }, "+:"))
       dynamic.Set(JsonKeyOf(pattern), own.ToString(3));
   }
   return dynamic;
@@ -294,10 +298,13 @@ std::string JsonListOf(const std::vector<std::string>& items, int depth) {
 }
 
 bool IsUsualBlockList(std::string_view list) {
-  constexpr std::string_view kLists[] = {
-      "model.layers",    "model.language_model.layers", "language_model.model.layers",
-      "gpt_neox.layers", "model.decoder.layers",        "transformer.h",
-      "h"};
+  constexpr std::string_view kLists[] = {"model.layers",
+                                         "model.language_model.layers",
+                                         "language_model.model.layers",
+                                         "gpt_neox.layers",
+                                         "model.decoder.layers",
+                                         "transformer.h",
+                                         "h"};
   return std::ranges::count(kLists, list) > 0;
 }
 

@@ -30,9 +30,8 @@ std::map<std::string, int64_t> CountWeightsByDType(const std::vector<Export>& te
 void SetModelDType(Config& config, const std::map<std::string, int64_t>& counts,
                    std::string outer_dtype, int depth) {
   constexpr int kDeepestTower = 3;
-  const std::string& most = std::ranges::max_element(counts, {}, [](auto& each) {
-                              return each.second;
-                            })->first;
+  const std::string& most =
+      std::ranges::max_element(counts, {}, [](auto& each) { return each.second; })->first;
   for (const char* key : kModelDTypeKeys) {
     const std::string own = config.Text(key);
     if (own.empty()) continue;
@@ -49,8 +48,8 @@ void SetModelDType(Config& config, const std::map<std::string, int64_t>& counts,
   }
 }
 
-// Whether a plain tensor may be an array of a quantized layer, by its name or because it is a matrix
-// of small numbers. Masks and tables of indices are not.
+// Whether a plain tensor may be an array of a quantized layer, by its name or because it is a
+// matrix of small numbers. Masks and tables of indices are not.
 bool MayBeRawArray(const Export& tensor) {
   if (tensor.layout.is_encoded()) return false;
   const DType dtype = tensor.layout.dtype();
@@ -97,7 +96,8 @@ absl::StatusOr<std::map<std::string, std::string>> ConfigFilesOf(const ExportTar
     TFMT_RETURN_IF_ERROR(CheckDescribable(method, tensors));
     TakeQuantization(base);
     if (!method.empty()) {
-      const std::string json = NewDescription(method, OutputLayersOf(tensors), centered).ToString(1);
+      const std::string json =
+          NewDescription(method, OutputLayersOf(tensors), centered).ToString(1);
       if (method == "mlx") base.Set("quantization", json);
       base.Set("quantization_config", json);
     }

@@ -99,7 +99,7 @@ std::vector<OutputLayer> OutputLayersOf(const std::vector<Export>& tensors) {
     const Role role = RoleOf(tensor.name, layout.shape());
     const bool is_weight = layout.rank() > 1 && tensor.name.ends_with(kWeightSuffix);
     if (!is_weight && role != Role::kExpertStack) continue;
-    const std::string_view module = ModuleOf(tensor.name);
+    const std::string_view module = ModuleNameOf(tensor.name);
     layers.push_back(
         {module, role, layout.is_encoded() ? layout.format() : Format(), scaled.contains(module)});
   }
@@ -162,8 +162,8 @@ const std::string& InputNameOf(const ExportTarget& target, const Export& tensor)
 
 bool KeepsInputQuantization(const ExportTarget& target, const std::vector<Export>& tensors) {
   const ModelFolder* source = target.source_folder.get();
-  if (source == nullptr || (source->config.empty() && source->quantization_files.empty()) || source->original_arrays == nullptr ||
-      FirstQuantized(tensors) == nullptr)
+  if (source == nullptr || (source->config.empty() && source->quantization_files.empty()) ||
+      source->original_arrays == nullptr || FirstQuantized(tensors) == nullptr)
     return false;
   return std::ranges::all_of(tensors, [&](const Export& tensor) {
     if (!tensor.layout.is_encoded()) return true;
@@ -171,7 +171,7 @@ bool KeepsInputQuantization(const ExportTarget& target, const std::vector<Export
     const auto joined = source->joined.find(old_name);
     if (joined == source->joined.end() || joined->second != tensor.layout.format()) return false;
     // A stack has the input's name of its first expert.
-    const bool was_stacked = tensor.layout.rank() > 2 && ParseExpertName(ModuleOf(old_name));
+    const bool was_stacked = tensor.layout.rank() > 2 && ParseExpertName(ModuleNameOf(old_name));
     return !was_stacked &&
            old_name.ends_with(kWeightSuffix) == tensor.name.ends_with(kWeightSuffix);
   });

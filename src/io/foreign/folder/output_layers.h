@@ -27,8 +27,8 @@ std::vector<OutputLayer> OutputLayersOf(const std::vector<Export>& tensors);
 std::string FormatParam(Format format, const std::string& key, const std::string& usual = "");
 
 // How a config would describe the quantized tensors: "gptq", "awq", "mlx", "compressed_tensors",
-// "fp8" or "mxfp4". It is "" if there are none, and else the kind of the first one. CheckDescribable
-// tells whether all of them fit the method.
+// "fp8" or "mxfp4". It is "" if there are none, and else the kind of the first one.
+// CheckDescribable tells whether all of them fit the method.
 absl::StatusOr<std::string> FolderMethodOf(const std::vector<Export>& tensors);
 
 // Refuses tensors that no new config of this method can describe.

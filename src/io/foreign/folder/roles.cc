@@ -18,7 +18,7 @@ bool Mentions(std::string_view name, std::string_view part) {
 
 }  // namespace
 
-std::string_view ModuleOf(std::string_view name) {
+std::string_view ModuleNameOf(std::string_view name) {
   if (name.ends_with(kWeightSuffix)) name.remove_suffix(kWeightSuffix.size());
   return name;
 }
@@ -53,13 +53,13 @@ bool IsInSideTower(std::string_view name) {
 }
 
 Role RoleOf(std::string_view name, DimSpan shape) {
-  const std::string_view module = ModuleOf(name);
+  const std::string_view module = ModuleNameOf(name);
   std::string_view word = LastWordOf(module);
   // A member of a list, such as embeddings.0, has the list's role.
   if (ParseInteger(word)) word = LastWordOf(module.substr(0, module.rfind('.')));
   if (shape.size() == 3) {
-    const bool is_stack = Mentions(module, "expert") || Mentions(module, "switch_") ||
-                          Mentions(module, "moe.");
+    const bool is_stack =
+        Mentions(module, "expert") || Mentions(module, "switch_") || Mentions(module, "moe.");
     return is_stack ? Role::kExpertStack : Role::kOther;
   }
   if (shape.size() != 2 || module == name || Mentions(LowerCase(word), "norm") ||

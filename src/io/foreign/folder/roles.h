@@ -24,7 +24,7 @@ enum class Role {
 Role RoleOf(std::string_view name, DimSpan shape);
 
 // "model.layers.0.mlp.up_proj" for "model.layers.0.mlp.up_proj.weight". Other names stay whole.
-std::string_view ModuleOf(std::string_view name);
+std::string_view ModuleNameOf(std::string_view name);
 // "up_proj" for that module.
 std::string_view LastWordOf(std::string_view module);
 // "model.layers" for that module: the list of numbered blocks that it is in. It is empty for a

@@ -88,7 +88,7 @@ class FolderWriter {
  private:
   absl::Status DescribeModel() {
     TFMT_ASSIGN_OR_RETURN(model_.folder, AtomicFolder::Locate(target_.path));
-    FolderArrays outline(method_);
+    FolderArrays outline(target_, tensors_, method_);
     std::vector<Export> arrays;
     for (const Export& tensor : tensors_) outline.Add(tensor, arrays);
     model_.forms = {ShapesOf(tensors_), ShapesOf(tensors_, target_.old_names), ShapesOf(arrays)};
@@ -214,7 +214,7 @@ class FolderWriter {
   bool source_is_one_file_ = false;
   Replacement plan_;
   Metadata metadata_;
-  FolderArrays arrays_{method_};
+  FolderArrays arrays_{target_, tensors_, method_};
   std::vector<std::pair<std::string, std::vector<Export>>> shards_;  // Each file's name and arrays.
 };
 
