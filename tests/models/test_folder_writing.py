@@ -108,7 +108,9 @@ def test_what_no_config_describes_is_refused(tfmt):
 @pytest.mark.parametrize(("tied", "bits"), [(True, 8), (False, 4)])
 def test_the_config_says_whether_the_embedding_is_tied(tfmt, tied, bits):
     os.mkdir("a")
-    Path("a/config.json").write_text(json.dumps({"tie_word_embeddings": tied}))
+    Path("a/config.json").write_text(
+        json.dumps({"model_type": "llama", "tie_word_embeddings": tied})
+    )
     package.save("a/", {"model.embed_tokens.weight": EMBEDDING, "layer.weight": EMBEDDING + 1})
     tfmt("convert", "a", "b/", "--format", "mlx")
     embedding = package.load("b")["model.embed_tokens.weight"]

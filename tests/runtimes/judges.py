@@ -1,7 +1,5 @@
 """Loads a folder in a runtime, and gives the model's logits for a fixed input."""
 
-import json
-
 import numpy as np
 import torch  # It must be imported before MLX.
 import transformers
@@ -20,9 +18,13 @@ def inputs_of(model):
 
 def load_in_transformers(folder, dtype=torch.float32):
     """Fails if any weight is left random, or is in the folder and not used."""
-    name = json.loads((folder / "config.json").read_text())["architectures"][0]
-    model, report = getattr(transformers, name).from_pretrained(
-        folder, dtype=dtype, output_loading_info=True
+    config = transformers.AutoConfig.from_pretrained(folder)
+    quantization = getattr(config, "quantization_config", {})
+    # GPTQModel's faster kernels take a minute to compile.
+    if quantization.get("quant_method") in ("gptq", "awq"):
+        quantization["backend"] = "torch" if quantization["quant_method"] == "gptq" else "torch_awq"
+    model, report = getattr(transformers, config.architectures[0]).from_pretrained(
+        folder, config=config, dtype=dtype, output_loading_info=True
     )
     assert not any(report.values()), report
     return model

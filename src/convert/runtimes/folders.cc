@@ -116,9 +116,13 @@ class FolderRuntime final : public Runtime {
     const bool is_quantized_anew =
         any([&](const Decision& d) { return d.layout().is_encoded() && ChangesEncoding(d); });
     // A folder whose layers stay as they are also keeps their names and shapes.
-    const bool is_copy = model_.input().catalog().folder != nullptr &&
-                         !any([&](const Decision& d) { return ChangesEncoding(d); });
-    if (is_copy) return absl::OkStatus();
+    const ModelFolder* folder = model_.input().catalog().folder.get();
+    const auto differs_from_folder = [&](const Decision& decision) {
+      const auto joined = folder->joined.find(std::string(decision.source));
+      if (joined == folder->joined.end()) return decision.layout().is_encoded();
+      return joined->second != decision.layout().format();
+    };
+    if (folder != nullptr && !any(differs_from_folder)) return absl::OkStatus();
     if (is_quantized_anew) LeaveOutQuantizationArrays(decisions);
     for (Decision& decision : decisions) {
       if (!decision.is_left_out()) TFMT_RETURN_IF_ERROR(OrderAxes(decision));
@@ -163,14 +167,20 @@ class FolderRuntime final : public Runtime {
     return Transpose(model_, decision);
   }
 
-  // Whether the tensor is gpt-oss's experts in MXFP4. MLX's copy of them has up_proj apart.
+  // Whether the tensor holds gpt-oss's experts as MXFP4 has them, though a load may have decoded
+  // it.
   bool IsGptOssStack(std::string_view source) const {
     const Layout& stored = model_.StoredLayout(source);
     const std::string_view module = ModuleNameOf(source);
-    const std::string_view owner = module.substr(0, module.rfind('.') + 1);
-    return IsOfKind(stored.format(), "mxfp4_planes") && stored.rank() == 3 &&
-           ListsWord("gate_up_proj down_proj", LastWordOf(module)) &&
-           !model_.input().archive().Contains(Cat(owner, "up_proj", kWeightSuffix));
+    if (stored.rank() != 3 || module == source ||
+        !ListsWord("gate_up_proj down_proj", LastWordOf(module)))
+      return false;
+    const auto has_sibling = [&](std::string_view name) {
+      return model_.input().archive().Contains(Cat(module.substr(0, module.rfind('.') + 1), name));
+    };
+    // MLX's copy of the model has up_proj apart.
+    return IsOfKind(stored.format(), "mxfp4_planes") ? !has_sibling("up_proj.weight")
+                                                     : has_sibling("gate_up_proj_bias");
   }
 
   FolderModel model_;
