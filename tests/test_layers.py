@@ -15,7 +15,7 @@ LAYERS = [
 PUBLIC_HEADERS = {
     "core": "dtype index_map format layout tensor quantization tensor_set encoding abseil "
     "abseil_check loss internal/text internal/errors internal/drawing",
-    "formats": "image2d digit_format internal/registry",
+    "formats": "image2d digit_format",
     "compute/kernels": "runtime",
     "compute/expr": "expr",
     "compute/ops": "plan reorder view reduce element quantize sequence concatenate",

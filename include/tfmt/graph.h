@@ -48,7 +48,8 @@ struct Node {
   Attributes attributes = {};
   std::vector<PostOp> post_ops = {};
   std::vector<ValueId> outputs = {};
-  // Set by AddNode if tfmt does not know the operation, or knows none of this name in this form.
+  // Set by AddNode if tfmt does not know the operation. If it is set beforehand, a node that does
+  // not fit the operation of its name is kept as a foreign one, and not refused.
   bool foreign = false;
 };
 

@@ -62,7 +62,7 @@ class GraphTextEditor {
       edited += '\n';
     }
     edited.pop_back();
-    return edited;
+    return changes_ ? edited : std::string(text_);
   }
 
  private:
@@ -84,7 +84,9 @@ class GraphTextEditor {
     const Layout& old = stored.layout;
     const Layout& now = constant.layout();
     const std::string word = GraphWord(constant.name);
-    if (old.dtype() == now.dtype() && old.format() == now.format()) {
+    const bool has_its_form = old.dtype() == now.dtype() && old.format() == now.format();
+    changes_ = changes_ || !has_its_form || constant.name != constant.source;
+    if (has_its_form) {
       uses_[&constant] = word;
       return WithNewNames(line);
     }
@@ -117,6 +119,7 @@ class GraphTextEditor {
 
   const Archive& input_;
   std::string_view text_;
+  bool changes_ = false;
   std::map<std::string, const Decision*, std::less<>> decisions_;  // By each spelling of a name.
   std::map<const Decision*, std::string> uses_;  // What the nodes call each declared constant.
 };

@@ -1,7 +1,5 @@
 // Kinds by name.
 
-#include "tfmt/internal/registry.h"
-
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
@@ -33,22 +31,19 @@ struct Registry {
                         {"strided", "default"}, NewStridedFormat),
       BlockedKind(), Image2DKind(), LowbitKind(),
       KindWithoutParams("mapped", "a view that no other format spells", {}, NewMappedFormat)};
-
-  // A program may have registered a kind of one of these names before tfmt had it, so its own kinds
-  // hide these. Their names are in any letter case, as ggml writes them.
-  std::vector<FormatKind> encodings;
-  size_t first_registered = kinds.size();
+  size_t built_in = 0;  // How many of the kinds are tfmt's own. They come first.
 
   Registry() {
     for (const auto list : {GgmlKinds, GgmlRepackKinds, PlanarKinds}) {
-      for (FormatKind& kind : list()) encodings.push_back(std::move(kind));
+      for (FormatKind& kind : list()) kinds.push_back(std::move(kind));
     }
+    built_in = kinds.size();
   }
 
-  static const FormatKind* Find(const std::vector<FormatKind>& list, std::string_view name) {
+  const FormatKind* Find(std::string_view name) const {
     const auto named = [&](const FormatKind& kind) { return kind.name == name; };
-    const auto kind = std::find_if(list.begin(), list.end(), named);
-    return kind == list.end() ? nullptr : &*kind;
+    const auto kind = std::find_if(kinds.begin(), kinds.end(), named);
+    return kind == kinds.end() ? nullptr : &*kind;
   }
 };
 
@@ -74,32 +69,17 @@ absl::Status RegisterFormatKind(FormatKind kind) {
   if (!kind.factory) return Invalid("the kind ", Quoted(kind.name), " has no factory function");
   Registry& registry = TheRegistry();
   const auto lock = LockTables();
-  if (Registry::Find(registry.kinds, kind.name) != nullptr || kind.name == "default" ||
-      ParseTag(kind.name).ok()) {
+  if (registry.Find(kind.name) != nullptr || kind.name == "default" || ParseTag(kind.name).ok()) {
     return absl::AlreadyExistsError(Cat("the name ", Quoted(kind.name), " is already a format"));
   }
   registry.kinds.push_back(std::move(kind));
   return absl::OkStatus();
 }
 
-bool HidesBuiltInEncoding(std::string_view name) {
-  return Registry::Find(TheRegistry().encodings, name) != nullptr;
-}
-
-size_t RegistryVersion() {
-  const Registry& registry = TheRegistry();
-  const auto lock = LockTables();
-  return registry.kinds.size();
-}
-
 std::vector<FormatKind> FormatKinds() {
   Registry& registry = TheRegistry();
   const auto lock = LockTables();
-  std::vector<FormatKind> kinds = registry.kinds;
-  std::copy_if(registry.encodings.begin(), registry.encodings.end(),
-               std::inserter(kinds, kinds.begin() + registry.first_registered),
-               [&](const FormatKind& kind) { return !Registry::Find(registry.kinds, kind.name); });
-  return kinds;
+  return registry.kinds;
 }
 
 absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& params) {
@@ -108,11 +88,10 @@ absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& par
   {
     Registry& registry = TheRegistry();
     const auto lock = LockTables();
-    const FormatKind* found = Registry::Find(registry.kinds, kind);
-    if (found == nullptr && (found = Registry::Find(registry.encodings, lower_case)) != nullptr) {
-      kind = lower_case;
-    }
+    // ggml writes the names of its types in capitals.
+    const FormatKind* found = registry.Find(lower_case);
     if (found == nullptr) return absl::NotFoundError(Cat("unknown format ", Quoted(kind)));
+    kind = lower_case;
     factory = found->factory;
   }
   // Outside the lock: a factory may parse other formats.
@@ -129,11 +108,13 @@ absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& par
 }
 
 absl::StatusOr<Format> BuiltInEncoding(std::string_view kind, const FormatParams& params) {
-  // This list never changes, so it needs no lock.
-  const FormatKind* found = Registry::Find(TheRegistry().encodings, kind);
-  if (found == nullptr) return absl::NotFoundError(Cat("unknown encoding ", Quoted(kind)));
-  TFMT_ASSIGN_OR_RETURN(std::unique_ptr<TensorFormat> format, found->factory(params));
-  return InternFormat(std::move(format));
+  TFMT_ASSIGN_OR_RETURN(const Format format, MakeFormat(kind, params));
+  const Registry& registry = TheRegistry();
+  const auto lock = LockTables();
+  if (format.is_encoded() &&
+      registry.Find(format->kind()) < registry.kinds.data() + registry.built_in)
+    return format;
+  return absl::NotFoundError(Cat("unknown encoding ", Quoted(kind)));
 }
 
 bool IsBuiltInEncoding(Format format) {
@@ -143,7 +124,7 @@ bool IsBuiltInEncoding(Format format) {
 }
 
 std::string UnambiguousName(Format format) {
-  const bool namesake = HidesBuiltInEncoding(format->kind()) && !IsBuiltInEncoding(format);
+  const bool namesake = BuiltInEncoding(format->kind()).ok() && !IsBuiltInEncoding(format);
   return Cat(format.name(), namesake ? " (which is not the built-in encoding of that name)" : "");
 }
 

@@ -1,7 +1,6 @@
 #include "python/support.h"
 
 #include "tfmt/internal/errors.h"
-#include "tfmt/internal/registry.h"
 
 namespace tfmt::python {
 namespace {
@@ -126,8 +125,6 @@ Format ToFormat(nb::handle format) {
   if (nb::isinstance<nb::str>(format)) {
     // Parsing a name costs more than reordering a small tensor.
     static auto& parsed = *new std::map<std::string, Format, std::less<>>;
-    static size_t version = 0;
-    if (const size_t now = RegistryVersion(); std::exchange(version, now) != now) parsed.clear();
     const auto name = nb::cast<std::string_view>(format);
     if (const auto found = parsed.find(name); found != parsed.end()) return found->second;
     return parsed[std::string(name)] = Unwrap(ParseFormat(name));

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import BUILD
+from conftest import BUILD, ROOT
 from samples import ENCODINGS, weights
 
 import tfmt as package
@@ -48,20 +48,17 @@ def test_views_copies_and_pickles_keep_the_codes():
     assert "q4_k" in repr(q)
 
 
-def test_a_name_that_hides_a_built_in_encoding_warns_and_then_has_one_meaning(tmp_path):
-    script = """if True:
-        import numpy as np, pytest, tfmt
-        x = tfmt.asarray(np.ones((2, 32), "f4"))
-        old = x.to("q4_0")
-        with pytest.warns(tfmt.ConversionWarning, match="hides the built-in"):
-            own = tfmt.register_encoding("q4_0", "tile 1x1 1; field q s8 @0; code q")
-        new = x.to("q4_0")
-        assert (old.nbytes, new.nbytes, new.format) == (36, 64, own)
-        with pytest.raises(ValueError, match="not the built-in encoding of that name"):
-            tfmt.save("a.gguf", {"w": new})
-        with pytest.raises(ValueError, match="although they have one name"):
-            tfmt.concatenate([old, new])"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+def test_a_built_in_name_has_one_meaning_but_old_files_keep_their_own(tfmt):
+    with pytest.raises(ValueError, match="already a format"):
+        package.register_encoding("q4_0", "tile 1x1 1; field q s8 @0; code q")
+    # Release 1.1 let a program register that name, and wrote this file with it.
+    theirs = package.load(ROOT / "tests/release/v1.1/namesake.tfmt")["w"]
+    assert (theirs.format.name, theirs.nbytes) == ("q4_0", 64)
+    assert np.array_equal(theirs, np.arange(64).reshape(2, 32))
+    with pytest.raises(ValueError, match="not the built-in encoding of that name"):
+        package.save("a.gguf", {"w": theirs})
+    with pytest.raises(ValueError, match="although they have one name"):
+        package.concatenate([theirs, theirs.astype("f32").to("q4_0")])
 
 
 def test_a_format_and_a_dtype_in_each_others_place_are_explained(tfmt, model):
@@ -83,9 +80,9 @@ def test_casting_the_vectors_of_a_gguf_file_is_skipped(tfmt):
 def test_a_users_encoding_needs_no_compiler_and_its_file_no_code(tmp_path):
     script = f"""if True:
         import numpy as np, tfmt
-        tfmt.register_encoding("nf4", "tile 1x* 4; field s f32 @0; tile 1x1 1; field q s8 @0;"
+        tfmt.register_encoding("own", "tile 1x* 4; field s f32 @0; tile 1x1 1; field q s8 @0;"
                                       "code q; scale s")
-        q = tfmt.asarray(np.float32([[127, -3, 5], [0, 254, 2]])).to("nf4")
+        q = tfmt.asarray(np.float32([[127, -3, 5], [0, 254, 2]])).to("own")
         tfmt.save({str(tmp_path / "a.tfmt")!r}, {{"q": q}})"""
     subprocess.run([sys.executable, "-c", script], check=True)
     q = package.load(tmp_path / "a.tfmt")["q"]

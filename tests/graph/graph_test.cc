@@ -28,12 +28,13 @@ TEST(Graph, RefusesNodesThatMakeNoSense) {
   EXPECT_TRUE(Fails(graph.Add("MaxPool", {x}, {{"kernel_shape", Dims{6, 6}}}), "does not fit"));
   EXPECT_TRUE(Fails(graph.Add("Reshape", {w, x}), "must follow from constants"));
   EXPECT_TRUE(Fails(graph.Add("Relu", {x}, {}, {{}, F("ab")}), "rank"));
+  EXPECT_TRUE(Fails(graph.Add("Where", {x}), "Where"));
   EXPECT_TRUE(Fails(graph.AddInput("x", L(kF32, {})), "taken"));
   EXPECT_TRUE(graph.nodes().empty());
   EXPECT_TRUE(Fails(Model::Create(graph), "no outputs"));
 }
 
-// Release 1.0 did not know these operations, so its files and programs have them in any form.
+// Release 1.0 did not know these operations, so its files have them in any form.
 TEST(Graph, KeepsOtherFormsOfLaterOperations) {
   const Graph graph = Parsed(R"(
     input %x: f32[2,4] strided

@@ -25,8 +25,8 @@ std::vector<FormatKind> GgmlRepackKinds();
 // The layouts that keep codes and scales in arrays of their own, such as gptq.
 std::vector<FormatKind> PlanarKinds();
 
-// The built-in encoding of this name, even if a user's kind shadows it. File types that store only
-// a name or a number mean these.
+// The built-in encoding of this name. File types that store only a name or a number mean these. A
+// .tfmt file may hold another encoding under such a name, from a release that lacked ours.
 absl::StatusOr<Format> BuiltInEncoding(std::string_view kind, const FormatParams& params = {});
 bool IsBuiltInEncoding(Format format);
 // The format's name for a message. It says so if the format only shares a built-in encoding's name.

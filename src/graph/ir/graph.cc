@@ -28,18 +28,6 @@ absl::Status CheckNode(const Graph& graph, const Node& node, absl::Span<const Re
   return results.empty() ? Invalid("it cannot have 0 results") : absl::OkStatus();
 }
 
-// Programs and files may use any other name for an operation of their own. So a node with the name
-// of a later operation is not refused if it has another form, but kept as a foreign one.
-bool IsReserved(std::string_view op) {
-  constexpr std::string_view kOfFirstRelease =
-      " Abs Add AveragePool Cast Clip Concat Conv Div Elu Exp Expand Flatten Gather Gelu "
-      "HardSigmoid"
-      " HardSwish LeakyRelu Log MatMul Max MaxPool Min Mul Neg PRelu Pad Pow Reciprocal ReduceMax"
-      " ReduceMean ReduceSum Relu Reorder Reshape Shape Sigmoid Slice Softmax Softplus Sqrt Squeeze"
-      " Sub Tanh Transpose Unsqueeze ";
-  return kOfFirstRelease.find(Cat(" ", op, " ")) != std::string_view::npos;
-}
-
 // Whether a small result can be worked out now.
 bool Follows(const Graph& graph, const Node& node, const OpInfo& op) {
   if (node.op == "Shape") return true;
@@ -66,7 +54,7 @@ absl::Status DescribeKnown(const Graph& graph, const Node& node, absl::Span<cons
   const Format format = results[0].format;
   TFMT_ASSIGN_OR_RETURN(const Layout plain, Infer(graph, node));
   if (const std::optional<Layout>& stated = results[0].stated;
-      stated && !IsReserved(node.op) && *InFormat(*stated, {}) != plain) {
+      stated && node.foreign && *InFormat(*stated, {}) != plain) {
     return Invalid("its result is ", plain.ToString(), ", not ", stated->ToString());
   }
   if (op.kind == OpInfo::Kind::kReshape && format != Format())
@@ -99,10 +87,10 @@ absl::Status DescribeForeign(const Graph& graph, const Node& node, absl::Span<co
 
 absl::Status Describe(const Graph& graph, Node& node, absl::Span<const Result> results,
                       std::vector<Value>& made) {
-  node.foreign = false;
   if (FindOp(node.op) != nullptr) {
     absl::Status status = DescribeKnown(graph, node, results, made[0]);
-    if (status.ok() || IsReserved(node.op)) return status;
+    node.foreign = node.foreign && !status.ok();
+    if (!node.foreign) return status;
   }
   node.foreign = true;
   return DescribeForeign(graph, node, results, made);

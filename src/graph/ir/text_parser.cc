@@ -116,6 +116,17 @@ absl::StatusOr<Declared> ParseDeclaration(Line& line) {
   return declared;
 }
 
+// A text may hold a node that the importer kept in ONNX's form, or one that an earlier release did
+// not know, under the name of one of our operations. No release has stored these in another form.
+bool MayHaveAnotherForm(std::string_view op) {
+  constexpr std::string_view kAlwaysOurs =
+      " Abs Add AveragePool Cast Clip Concat Conv Div Elu Exp Expand Flatten Gather Gelu"
+      " HardSigmoid HardSwish LeakyRelu Log MatMul Max MaxPool Min Mul Neg PRelu Pad Pow Reciprocal"
+      " ReduceMax ReduceMean ReduceSum Relu Reorder Reshape Shape Sigmoid Slice Softmax Softplus"
+      " Sqrt Squeeze Sub Tanh Transpose Unsqueeze ";
+  return kAlwaysOurs.find(Cat(" ", op, " ")) == std::string_view::npos;
+}
+
 class TextParser {
  public:
   explicit TextParser(const ConstantSource& constant) : constant_(constant) {}
@@ -220,6 +231,8 @@ class TextParser {
     }));
     TFMT_ASSIGN_OR_RETURN(Node node, ParseOperation(line));
     while (line.Take('|')) TFMT_RETURN_IF_ERROR(ParsePostOp(line, node));
+    node.attributes.erase("tfmt.awaits_shapes");  // Release 1.0 marked some nodes so.
+    node.foreign = MayHaveAnotherForm(node.op);
     TFMT_ASSIGN_OR_RETURN(const std::vector<ValueId> ids, graph_.AddNode(std::move(node), results));
     for (size_t i = 0; i < ids.size(); ++i) TFMT_RETURN_IF_ERROR(Define(results[i], ids[i]));
     return absl::OkStatus();

@@ -250,6 +250,7 @@ class OnnxImporter {
     });
     if (targets_own_.contains(node.op))
       TFMT_RETURN_IF_ERROR(StateResults(*target_, graph_, node, results));
+    node.foreign = true;  // It keeps ONNX's form, which need not be ours.
     TFMT_ASSIGN_OR_RETURN(const std::vector<ValueId> ids, graph_.AddNode(std::move(node), results));
     for (int i = 0; i < std::ssize(ids); ++i) ids_[proto.output(i)] = ids[i];
     return absl::OkStatus();

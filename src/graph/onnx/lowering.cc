@@ -93,10 +93,7 @@ ValueId Lowering::Last(std::string_view op, std::vector<ValueId> inputs, Attribu
 ValueId Lowering::Named(const std::string& name, std::string_view op, std::vector<ValueId> inputs,
                         Attributes attributes) {
   if (!status_.ok()) return kNoValue;
-  const ValueId id =
-      Checked(graph_.Add(op, std::move(inputs), std::move(attributes), {name}), kNoValue);
-  if (id == kNoValue || !graph_.nodes().back().foreign) return id;
-  return Checked<ValueId>(WhyForeign(graph_, graph_.nodes().back()), kNoValue);
+  return Checked(graph_.Add(op, std::move(inputs), std::move(attributes), {name}), kNoValue);
 }
 
 ValueId Lowering::As(ValueId value, DType dtype) {

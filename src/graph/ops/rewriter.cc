@@ -69,9 +69,9 @@ absl::Status Rewriter::Add(Node node, absl::Span<const Format> formats) {
 
 absl::Status Rewriter::AddAs(Node node, absl::Span<const Result> results) {
   const std::vector<ValueId> old = node.outputs;
-  const bool known = OpOf(graph_, node) != nullptr && source_->value(old[0]).layout;
+  // A node that waited for the shapes of its inputs may turn out to have another form than ours.
+  node.foreign = node.foreign || !source_->value(old[0]).layout;
   TFMT_ASSIGN_OR_RETURN(const std::vector<ValueId> made, graph_.AddNode(std::move(node), results));
-  if (known && graph_.nodes().back().foreign) return WhyForeign(graph_, graph_.nodes().back());
   for (size_t i = 0; i < old.size(); ++i) Replace(old[i], made[i]);
   return absl::OkStatus();
 }

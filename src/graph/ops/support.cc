@@ -19,9 +19,7 @@ std::vector<std::string> UnknownNames(const Graph& graph, const Target* target) 
   std::set<std::string> seen;
   std::vector<std::string> names;
   for (const Node& node : graph.nodes()) {
-    // Release 1.0 marked the nodes that lacked only their inputs' shapes in this way.
-    const bool awaits = !names.empty() && node.attributes.contains("tfmt.awaits_shapes");
-    if (IsUnknown(node, target) && !awaits && seen.insert(node.op).second) names.push_back(node.op);
+    if (IsUnknown(node, target) && seen.insert(node.op).second) names.push_back(node.op);
   }
   return names;
 }

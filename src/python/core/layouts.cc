@@ -2,7 +2,6 @@
 
 #include "python/core/bindings.h"
 #include "tfmt/internal/drawing.h"
-#include "tfmt/internal/registry.h"
 
 namespace tfmt::python {
 namespace {
@@ -139,9 +138,6 @@ nb::bytes Serialized(const Layout& layout) {
 }  // namespace
 
 Format Register(const FormatKind& kind) {
-  if (HidesBuiltInEncoding(kind.name)) {
-    Warn({Cat("the name ", Quoted(kind.name), " now hides the built-in encoding of that name")});
-  }
   Unwrap(RegisterFormatKind(kind));
   return Unwrap(ParseFormat(kind.name));
 }
