@@ -30,7 +30,8 @@ tfmt_add_component(
   core
   FOLDERS core+core/encoding formats+formats/encoded compute+compute/expr+compute/plan+compute/run
           compute/ops+compute/ops/encoded io/system+io+io/values+io/tfmt io/foreign+io/foreign/gguf
-          io/foreign/folder io/archive+plugin+interop+interop/dlpack convert convert/runtimes
+          io/foreign/folder io/foreign/folder/methods
+          io/archive+plugin+interop+interop/dlpack convert convert/runtimes
   HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/status.cc core/text.cc
           core/quantization_parts.cc core/encoding/encoding.cc core/encoding/terms.cc
           formats/tag.cc compute/expr/compile.cc compute/expr/program.cc

@@ -36,20 +36,22 @@ absl::Status CheckVariants(const Decision& decision, const StoredTensor& stored)
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Conversion>> Conversion::Create(const Archive& input,
+absl::StatusOr<std::unique_ptr<Conversion>> Conversion::Create(const Archive& given,
                                                                const std::string& output,
                                                                FileType type, const Rules& rules,
                                                                const ConvertOptions& options,
                                                                const History& history) {
   if (options.shard_size) TFMT_RETURN_IF_ERROR(CheckShardedOutput(output));
+  // A file of scaled FP8 weights is copied as it lies, unless the output can hold them encoded.
+  const bool copies = type != FileType::kTfmt && rules.formats.empty() && rules.dtypes.empty();
+  TFMT_ASSIGN_OR_RETURN(const Archive input, copies ? ArchiveInternals::Unjoined(given) : given);
   std::unique_ptr<Conversion> self(new Conversion(input, rules.requantize));
-  const Catalog& catalog = self->model_.catalog();
   ExportTarget& target = self->target_;
   target = {.path = output,
             .type = type,
             .shard_size = options.shard_size,
             .allow = options.allow,
-            .source_folder = catalog.folder,
+            .source_folder = ArchiveInternals::FolderOf(input),
             .old_names = history.old_names};
   if (options.drop_attributes) target.allow.insert(Loss::kAttributes);
   TFMT_ASSIGN_OR_RETURN(Decisions decisions, Decide(self->model_, rules, type, target.allow));

@@ -155,6 +155,7 @@ absl::StatusOr<Warnings> ConvertedArchive::Save(const std::string& output, const
   Catalog catalog = impl_->model.catalog();
   catalog.names = impl_->names;
   catalog.entries.clear();
+  bool is_input = !impl_->leaves_out;
   Conversion::History history = {impl_->leaves_out};
   for (const Decision& decision : impl_->decisions) {
     TFMT_ASSIGN_OR_RETURN(Catalog::Entry entry, impl_->EntryOf(decision, catalog));
@@ -162,14 +163,19 @@ absl::StatusOr<Warnings> ConvertedArchive::Save(const std::string& output, const
     const StoredTensor stored = *impl_->input().Describe(decision.source);
     history.lossy = history.lossy || !IsReversible(decision, stored, impl_->requantize);
     if (decision.name != decision.source) history.old_names[decision.name] = decision.source;
+    is_input = is_input && decision.name == decision.source && impl_->IsUnchanged(decision);
   }
+  catalog.unjoined = nullptr;
+  if (!is_input) catalog.folder = ArchiveInternals::FolderOf(impl_->input());
   const auto load = [impl = impl_](size_t number, size_t variant) {
     const Decision& decision = impl->decisions[number];
     if (!impl->IsUnchanged(decision)) return impl->Get(number);
     return ArchiveInternals::Peek(impl->input(), decision.source, variant);
   };
-  TFMT_ASSIGN_OR_RETURN(const Archive loaded,
-                        ArchiveInternals::FromLoader(std::move(catalog), load, &impl_->input()));
+  TFMT_ASSIGN_OR_RETURN(
+      const Archive loaded,
+      is_input ? impl_->input()
+               : ArchiveInternals::FromLoader(std::move(catalog), load, &impl_->input()));
   TFMT_ASSIGN_OR_RETURN(const FileType type, OutputType(output));
   return WithWatchedInputs({&loaded}, [&]() -> absl::StatusOr<Warnings> {
     TFMT_ASSIGN_OR_RETURN(const auto conversion,

@@ -104,7 +104,7 @@ std::vector<std::pair<int64_t, int64_t>> Catalog::RangesOf(const Entry& entry,
                                                            size_t payload) const {
   const Payload& own = payloads[payload];
   const Layout& layout = *entry.variants[0].layout;
-  if (type != FileType::kFolder || !layout.is_encoded()) return {{own.offset, own.size}};
+  if (original_arrays == nullptr || !layout.is_encoded()) return {{own.offset, own.size}};
   const PlanePlacement& placement = *layout.map().placement;
   std::vector<std::pair<int64_t, int64_t>> ranges;
   for (int plane = 0; plane < std::ssize(placement.planes); ++plane)

@@ -120,6 +120,8 @@ struct Catalog {
   // since the description that explains it is then replaced.
   std::map<std::string, std::string> quantization_arrays;
   std::shared_ptr<const OriginalArrays> original_arrays;  // Null if nothing was joined.
+  // For a single safetensors file whose layers were joined: the file as it lies, for plain copies.
+  std::shared_ptr<const Catalog> unjoined;
   std::shared_ptr<const ModelFolder> folder;
 };
 

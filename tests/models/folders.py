@@ -83,6 +83,16 @@ def make(folder, method, shards=1):
     return wanted
 
 
+def save_model(folder, arrays, description=None, /, **config):
+    """A folder of exactly these arrays."""
+    Path(folder).mkdir()
+    arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
+    save_file(arrays, Path(folder, "model.safetensors"))
+    if description:
+        config["quantization_config"] = description
+    Path(folder, "config.json").write_text(json.dumps(config, indent=2))
+
+
 def config_of(folder):
     return json.loads(Path(folder, "config.json").read_text())
 

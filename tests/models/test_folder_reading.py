@@ -54,7 +54,9 @@ def test_fp8_and_mxfp4_are_joined(tfmt):
             json.dumps({"quantization_config": config}, indent=1)
         )
         np.testing.assert_array_equal(package.load(method)["w.weight"], wanted)
-        assert "--dtype bf16" in tfmt.error(1, "convert", method, "b/")
+        tfmt("convert", method, f"{method}_copy/")
+        assert config_of(f"{method}_copy") == config_of(method)
+        assert sorted(package.load(f"{method}_copy/model.safetensors")) == sorted(arrays)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,10 @@ namespace tfmt {
 // The type that a path's extension names, in any case. A path that ends in '/' names a folder.
 std::optional<FileType> TypeOfPath(std::string_view path);
 
+// For a safetensors file of scaled FP8 weights, an archive of its codes and scales as they lie. Any
+// other archive is returned as it is, and so is one whose tensors were written to.
+absl::StatusOr<Archive> Unjoined(const Archive& archive);
+
 // Saves text as tensors are saved: atomically, and staged if a StagedSaves lives.
 absl::Status SaveText(const std::string& path, std::string_view text);
 

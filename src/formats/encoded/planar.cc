@@ -61,11 +61,13 @@ class PlanarParams {
     return size < 1 ? "*" : Cat(size);
   }
 
-  DType ScaleType(DType usual = DType::kF16) {
+  DType ScaleType(DType usual = DType::kF16, bool or_exponents = false) {
     const std::string text = Given("scale_dtype", Cat(usual));
     const absl::StatusOr<DType> parsed = ParseDType(text);
-    status_.Update(Within(kind_, parsed.ok() ? CheckScaleDType(*parsed) : parsed.status()));
     const DType dtype = parsed.value_or(usual);
+    status_.Update(Within(kind_, parsed.status()));
+    if (!or_exponents || dtype != DType::kF8E8M0)
+      status_.Update(Within(kind_, CheckScaleDType(dtype)));
     if (dtype != usual) named_["scale_dtype"] = Cat(dtype);
     return dtype;
   }
@@ -113,21 +115,25 @@ std::string PackedCodes(int64_t bits, int64_t word_bits) {
              bits, ");");
 }
 
-// The zeros of neighbouring rows in one 32-bit word.
+// The zeros of neighbouring rows in whole 32-bit words.
 std::string ZerosAlongRows(int64_t bits, const std::string& group) {
-  return Cat("; tile ", 32 / bits, "x", group, " 4; field z u", bits, " @0 n(", 32 / bits, ":",
-             bits, ");");
+  const int64_t count = std::lcm(bits, 32) / bits;
+  return Cat("; tile ", count, "x", group, " ", count * bits / 8, "; field z u", bits, " @0 n(",
+             count, ":", bits, ");");
 }
 
 std::string RangeFit(bool symmetric) { return symmetric ? "fit symmetric_range;" : "fit range;"; }
 
 std::string Gptq(PlanarParams& params) {
-  const int64_t bits = params.Bits({"4", "2", "8"});
+  const int64_t bits = params.Bits({"4", "2", "3", "8"});
   const std::string group = params.Size("group_size", 128);
   const bool act_order = params.Flag("act_order", false);
   if (act_order && group == "*") params.Fail("gptq has no act_order when a row is one group");
+  // With 3 bits, a tile of zeros takes three words. GPTQ's qzeros transposes whole tiles, which no
+  // description can say, so that plane has an order and a name of its own.
   return Cat("plane qweight s32 column_major", PackedCodes(bits, 32),
-             "plane qzeros s32 column_major", ZerosAlongRows(bits, group),
+             bits == 3 ? "plane zeros s32" : "plane qzeros s32 column_major",
+             ZerosAlongRows(bits, group),
              FloatPlane("scales", params.ScaleType(), "1x" + group, "s", " column_major"),
              act_order ? "plane g_idx s32; tile *x1 4; field g s32 @0; groups g;" : "",
              "code q; scale s; zero z", params.Choice("version", {"1", "2"}) == "1" ? " + 1;" : ";",
@@ -202,9 +208,12 @@ std::string Nf4(PlanarParams& params) {
 std::string Fp8Blocks(PlanarParams& params) {
   const std::string rows = params.Size("rows", 128);
   const std::string cell = rows + "x" + params.Size("columns", 128);
-  return Cat("plane weight f8e4m3; tile 1x1 1; field q f8e4m3 @0;",
-             FloatPlane("weight_scale", params.ScaleType(DType::kF32), cell, "s"),
-             "code q; scale s; pad");
+  const std::string codes =
+      params.Choice("code_dtype", {"f8e4m3", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz"});
+  const DType scales = params.ScaleType(DType::kF32, true);
+  return Cat("plane weight ", codes, "; tile 1x1 1; field q ", codes, " @0;",
+             FloatPlane("weight_scale", scales, cell, "s"), "code q; scale s; pad",
+             scales == DType::kF8E8M0 ? "; fit exponent" : "");
 }
 
 // The formula is that of ggml's mxfp4, except that code 8 is -0.
@@ -238,7 +247,7 @@ FormatKind PlanarKind(const std::string& name, std::string summary,
 std::vector<FormatKind> PlanarKinds() {
   return {PlanarKind("gptq", "GPTQ's qweight, qzeros and scales",
                      {"(bits=4,group_size=128)", "(bits=2,group_size=-1,symmetric=false,version=2)",
-                      "(act_order=true,bits=8,group_size=32)"},
+                      "(act_order=true,bits=8,group_size=32)", "(bits=3,group_size=32)"},
                      Gptq),
           PlanarKind("awq", "AWQ's qweight, qzeros and scales", {"(bits=4,group_size=128)"}, Awq),
           PlanarKind(
@@ -253,7 +262,7 @@ std::vector<FormatKind> PlanarKinds() {
           PlanarKind("mlx", "MLX's weight, scales and biases",
                      {"(bits=4,group_size=64)", "(bits=5,group_size=32,scale_dtype=f32)"}, Mlx),
           PlanarKind("nf4", "the NF4 of bitsandbytes", {"(group_size=64)"}, Nf4),
-          PlanarKind("fp8_blocks", "f8e4m3 with a scale for each block of rows and columns",
+          PlanarKind("fp8_blocks", "FP8 with a scale for each block of rows and columns",
                      {"(columns=128,rows=128)", "(columns=-1,rows=1)"}, Fp8Blocks),
           PlanarKind("mxfp4_planes", "MXFP4 with its scales apart, as gpt-oss and MLX have it",
                      {""}, Mxfp4Planes),

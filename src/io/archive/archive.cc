@@ -157,7 +157,7 @@ absl::StatusOr<Storage> Archive::GetOpaque(std::string_view name, std::string_vi
 absl::StatusOr<Storage> Archive::GetBytes(std::string_view name) const {
   return impl_->With(name, [&](const Impl::Entry& entry) -> absl::StatusOr<Storage> {
     const bool scattered =
-        type() == FileType::kFolder && !entry.variants[0].layout->is_contiguous();
+        impl_->catalog().original_arrays != nullptr && !entry.variants[0].layout->is_contiguous();
     if (entry.attributes().pieces.empty() && !scattered) {
       return impl_->payloads().Read(entry.variants[0].payload, Impl::Use::kLend);
     }

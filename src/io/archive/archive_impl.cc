@@ -8,6 +8,7 @@
 #include "io/archive/file_type.h"
 #include "io/archive/gather.h"
 #include "io/foreign/folder/folder.h"
+#include "io/foreign/folder/join.h"
 #include "io/typed_metadata.h"
 #include "io/values/losses.h"
 
@@ -50,6 +51,7 @@ absl::StatusOr<Archive> Archive::Impl::Open(const std::shared_ptr<const Source>&
                                             const std::string& path, const OpenOptions& options) {
   const std::string label = path.empty() ? "the file in memory" : Quoted(path);
   TFMT_ASSIGN_OR_RETURN(Catalog catalog, Within(label, ReadCatalog(file, path)));
+  JoinFileLayers(path, catalog);
   return Check(label, std::move(catalog),
                path.empty() ? std::nullopt : std::optional(file->files()[0].id), options);
 }
@@ -60,6 +62,10 @@ absl::StatusOr<Archive> Archive::Impl::OpenFolder(const std::string& name, const
       Catalog catalog,
       Within(Quoted(path), ReadFolderCatalog(name, {options.map, options.writable}, ReadCatalog)));
   return Check(Quoted(path), std::move(catalog), FileId::Of(name), options);
+}
+
+absl::StatusOr<Archive> Archive::Impl::Unjoined() const {
+  return Check(label_, *catalog_.unjoined, file_, options_);
 }
 
 absl::StatusOr<Archive> Archive::Impl::Check(const std::string& label, Catalog catalog,

@@ -34,6 +34,9 @@ class Archive::Impl {
         options_(options),
         payloads_(catalog_, options) {}
 
+  // The same file with its arrays as they lie. Requires that the catalog has `unjoined`.
+  absl::StatusOr<Archive> Unjoined() const;
+
   const Catalog& catalog() const { return catalog_; }
   const AllowedLosses& allow() const { return options_.allow; }
   const Metadata& TextMetadata() const;

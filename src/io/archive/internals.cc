@@ -1,10 +1,14 @@
 #include "io/archive/internals.h"
 
+#include <algorithm>
 #include <cassert>
 
 #include "compute/ops/reorder.h"
 #include "core/quantization.h"
 #include "io/archive/archive_impl.h"
+#include "io/foreign/folder/folder.h"
+#include "io/foreign/folder/join.h"
+#include "tfmt/internal/files.h"
 
 namespace tfmt {
 
@@ -27,6 +31,7 @@ absl::StatusOr<Archive> ArchiveInternals::FromTensors(const NamedTensors& tensor
     }
     held.push_back(tensor);
   }
+  JoinFileLayers("", catalog);
   const auto load = [held = std::move(held)](size_t entry, size_t /*variant*/) {
     return held[entry];
   };
@@ -52,6 +57,31 @@ absl::StatusOr<Tensor> ArchiveInternals::Peek(const Archive& archive, std::strin
     return archive.impl_->Load(entry, variant.value_or(Archive::Impl::Choose(entry, nullptr)),
                                PayloadReader::Use::kPeek);
   });
+}
+
+absl::StatusOr<Archive> ArchiveInternals::Unjoined(const Archive& archive) {
+  const auto is_edited = [&](const std::string& name) { return IsEdited(archive, name); };
+  if (CatalogOf(archive).unjoined == nullptr || std::ranges::any_of(archive.names(), is_edited))
+    return archive;
+  return archive.impl_->Unjoined();
+}
+
+std::shared_ptr<const ModelFolder> ArchiveInternals::FolderOf(const Archive& archive) {
+  const std::shared_ptr<const ModelFolder>& folder = CatalogOf(archive).folder;
+  if (folder == nullptr || !IsWritable(archive)) return folder;
+  auto current = std::make_shared<ModelFolder>(*folder);
+  std::erase_if(current->joined, [&](const auto& layer) { return IsEdited(archive, layer.first); });
+  return current;
+}
+
+bool ArchiveInternals::IsEdited(const Archive& archive, std::string_view name) {
+  if (!IsWritable(archive) || archive.impl_->loader_) return false;
+  const Catalog::Entry& entry = EntryOf(archive, name);
+  return archive.impl_->payloads_.IsEdited(entry, entry.variants[0].payload);
+}
+
+absl::StatusOr<Archive> Unjoined(const Archive& archive) {
+  return ArchiveInternals::Unjoined(archive);
 }
 
 const Catalog::Entry& ArchiveInternals::EntryOf(const Archive& archive, std::string_view name) {

@@ -23,6 +23,12 @@ class ArchiveInternals {
   static absl::StatusOr<Tensor> Peek(const Archive& archive, std::string_view name,
                                      std::optional<size_t> variant = {});
 
+  // As the function Unjoined in tfmt/internal/files.h.
+  static absl::StatusOr<Archive> Unjoined(const Archive& archive);
+  // The catalog's folder. A layer that the user has written to no longer counts as joined, since
+  // its original arrays are out of date.
+  static std::shared_ptr<const ModelFolder> FolderOf(const Archive& archive);
+
   // Requires that the archive contains `name`.
   static const Catalog::Entry& EntryOf(const Archive& archive, std::string_view name);
   static const Catalog& CatalogOf(const Archive& archive);
@@ -30,6 +36,9 @@ class ArchiveInternals {
   static bool IsWritable(const Archive& archive);
   // The file that was opened. Any shards are among the catalog's sources.
   static std::optional<FileId> FileOf(const Archive& archive);
+
+ private:
+  static bool IsEdited(const Archive& archive, std::string_view name);
 };
 
 // Slices a tensor along its first axes.

@@ -188,6 +188,20 @@ absl::Status PayloadReader::Fill(size_t payload, const Room& room, const Tensor&
   return FillChunks(payload, chunks, room.bytes.data);
 }
 
+bool PayloadReader::IsEdited(const Catalog::Entry& entry, size_t payload) const {
+  const auto differ = [](const absl::StatusOr<Storage>& a, const absl::StatusOr<Storage>& b) {
+    return !a.ok() || !b.ok() || TextOf(*a) != TextOf(*b);
+  };
+  const Source& source = *catalog_.sources[catalog_.payloads[payload].source];
+  if (const std::optional<Tensor> copy = copies_.Find(payload))
+    return differ(copy->storage(), ReadFresh(payload, source.pristine()));
+  if (!lent_[payload] || catalog_.payloads[payload].decode) return false;
+  return std::ranges::any_of(catalog_.RangesOf(entry, payload), [&](const auto& range) {
+    return differ(source.Read(range.first, range.second),
+                  source.pristine().Read(range.first, range.second));
+  });
+}
+
 absl::Status PayloadReader::Verify(size_t payload) const {
   const Catalog::Payload& own = catalog_.payloads[payload];
   const Source& source = catalog_.sources[own.source]->pristine();

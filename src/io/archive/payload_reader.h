@@ -45,6 +45,9 @@ class PayloadReader {
   // Checks the payload as the file has it now, and keeps none of it in memory.
   absl::Status Verify(size_t payload) const;
 
+  // Whether the user has written other bytes than the file's into the payload.
+  bool IsEdited(const Catalog::Entry& entry, size_t payload) const;
+
   // The copies that are in use or were written, by payload.
   const TensorCache& copies() const { return copies_; }
 

@@ -56,6 +56,7 @@ void BindReader(Module& module) {
            [](const Archive& self) {
              return FromTypedMetadata(Unwrap(self.typed_metadata(), About::kFile));
            })
+      .def("unjoined", [](const Archive& self) { return Unwrap(Unjoined(self), About::kFile); })
       .def("notes", &Archive::notes)
       .def("unknown",
            [](const Archive& self, std::string_view name) -> nb::object {

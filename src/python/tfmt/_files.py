@@ -72,6 +72,10 @@ class Archive(Mapping[str, Tensor]):
         file, *options = self._source
         return _open, (bytes(file) if isinstance(file, memoryview) else file, *options, self._rules)
 
+    def _unjoined(self) -> "Archive":
+        """The file as a state dict has it, where scaled FP8 weights and their scales lie apart."""
+        return Archive(self._reader.unjoined(), None, None, _source=self._source)
+
     def __copy__(self) -> Self:
         return self
 

@@ -138,7 +138,7 @@ class StorageReader(dcp.StorageReader):  # type: ignore[misc]
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> dcp.Metadata:
         """Opens the checkpoint, and lists its entries."""
-        archive = self._archive = tfmt.load(self.path, map=self._map)
+        archive = self._archive = tfmt.load(self.path, map=self._map)._unjoined()
         notes = archive.metadata
         opaque = set(json.loads(notes.get(_BYTES_KEY, "[]")))
         paths = json.loads(notes.get(_PATHS_KEY, "null"))

@@ -91,7 +91,7 @@ def load_file(filename: Path, device: str | int | torch.device = "cpu") -> dict[
 
     Blocked tensors come row-major, and quantized ones as float32.
     """
-    archive = tfmt.load(filename)
+    archive = tfmt.load(filename)._unjoined()
     tensors = {}
     first_at: dict[tuple[int, torch.dtype, int], tuple[torch.Tensor, torch.Tensor]] = {}
     unknown = archive.unknown

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "core/status.h"
 
 namespace tfmt {
 namespace {
@@ -41,6 +41,22 @@ std::vector<QuantizationDescription> TakeQuantization(Config& config) {
   std::vector<QuantizationDescription> found;
   TakeDescriptions(config, "", 0, found);
   return found;
+}
+
+absl::StatusOr<std::map<std::string, Config>> ReadQuantizationFiles(const std::string& folder) {
+  std::map<std::string, Config> files;
+  for (const char* name : kQuantizationFiles) {
+    TFMT_ASSIGN_OR_RETURN(Config own, Config::Read(Cat(folder, "/", name)));
+    if (!own.empty()) files[name] = std::move(own);
+  }
+  return files;
+}
+
+std::vector<QuantizationDescription> DescriptionsOf(Config config,
+                                                    const std::map<std::string, Config>& files) {
+  std::vector<QuantizationDescription> all = TakeQuantization(config);
+  for (const auto& [name, own] : files) all.push_back({name, own.ToString()});
+  return all;
 }
 
 }  // namespace tfmt

@@ -3,9 +3,10 @@
 //
 // Take a config with the quant_method "gptq", 4 bits and groups of 128, and a layer with 4,096
 // inputs and 1,024 outputs. The files hold "up.qweight" (512, 1024), "up.qzeros" (32, 128) and
-// "up.scales" (32, 1024). FindLayers sees that these belong together, and the reader offers one
-// encoded tensor "up.weight" of shape (1024, 4096), whose planes are those arrays. The writer does
-// the reverse: it stores each plane as an array, and derives the config from the tensors' formats.
+// "up.scales" (32, 1024). JoinFolderLayers sees that these belong together, and the reader offers
+// one encoded tensor "up.weight" of shape (1024, 4096), whose planes are those arrays. The writer
+// does the reverse: it stores each plane as an array, and derives the config from the tensors'
+// formats.
 
 #ifndef TFMT_IO_FOREIGN_FOLDER_FOLDER_H_
 #define TFMT_IO_FOREIGN_FOLDER_FOLDER_H_

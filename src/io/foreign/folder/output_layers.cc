@@ -53,7 +53,9 @@ const Export* FirstQuantized(const std::vector<Export>& tensors) {
 
 absl::Status CheckNewLayer(const std::string& method, const Export& tensor) {
   const Format format = tensor.layout.format();
-  if (format->kind() == "nf4" || format->kind() == "nvfp4_planes") {
+  const bool is_rare_fp8 = !FormatParam(format, "code_dtype").empty() ||
+                           (FormatParam(format, "scale_dtype") == "f8e8m0" && method != "fp8");
+  if (format->kind() == "nf4" || format->kind() == "nvfp4_planes" || is_rare_fp8) {
     return Invalid("a folder holds ", format.name(),
                    " only as the input folder had it, with no other layer quantized anew; convert "
                    "it (--format compressed_tensors --requantize), decode it (--dtype bf16), or "

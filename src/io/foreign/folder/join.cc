@@ -1,0 +1,211 @@
+#include "io/foreign/folder/join.h"
+
+#include <algorithm>
+
+#include "core/encoding/placement.h"
+#include "formats/encoded/kinds.h"
+#include "io/file_limits.h"
+#include "io/foreign/folder/bare_codes.h"
+#include "io/foreign/folder/leftovers.h"
+#include "io/foreign/folder/methods/settings.h"
+
+namespace tfmt {
+namespace {
+
+absl::Status CheckPlaneArray(const RawArrays& arrays, const std::string& name,
+                             const PlanePlacement& placement, int plane) {
+  const Layout& array = *arrays.LayoutOf(name);
+  const DType dtype = placement.encoding().planes[plane].dtype;
+  const Dims shape = placement.PlaneShape(plane);
+  // The owners pack their codes into other words, and split the last axis or leave out axes of 1.
+  // The words of bitsandbytes may even be floats.
+  const auto holds_bits = [](DType own) { return !IsFloat(own) || own == DType::kF8E8M0; };
+  const bool flat = placement.encoding().flat;
+  const bool dtype_fits = array.dtype() == dtype || (flat && plane == 0) ||
+                          (holds_bits(array.dtype()) && holds_bits(dtype));
+  const auto first_axes = [](DimSpan all, size_t count) {
+    Dims first(all.begin(), all.end());
+    first.resize(count, 1);
+    return first;
+  };
+  const bool rows_fit =
+      flat || (shape.size() == 2 && shape[0] == 1) ||
+      first_axes(array.shape(), shape.size() - 1) == first_axes(shape, shape.size() - 1);
+  if (array.size_bytes() == placement.PlaneBytes(plane) && dtype_fits && rows_fit)
+    return absl::OkStatus();
+  return arrays.Misfit(name, Cat(placement.format.name(), " needs ", dtype, " ", shape));
+}
+
+// Copies a layer's planes together when it is read.
+Catalog::Payload GatheredPayload(const RawArrays& arrays, const Layer& layer,
+                                 const Layout& layout) {
+  std::vector<ArrayLoader> loaders;
+  for (const std::string& name : layer.planes) loaders.push_back(arrays.Loader(name));
+  for (const auto& [plane, loader] : layer.computed) loaders[plane] = loader;
+  return {.size = layout.size_bytes(),
+          .decode = [loaders, layout, damage = layer.damage]() -> absl::StatusOr<Storage> {
+            TFMT_RETURN_IF_ERROR(damage);
+            TFMT_ASSIGN_OR_RETURN(const Tensor whole, Tensor::Zeros(layout));
+            const PlanePlacement& placement = *layout.map().placement;
+            for (int plane = 0; plane < std::ssize(loaders); ++plane) {
+              TFMT_ASSIGN_OR_RETURN(const Storage bytes, loaders[plane]());
+              if (bytes.size_bytes != placement.PlaneBytes(plane))
+                return Damaged("its arrays do not fit each other");
+              std::copy_n(bytes.data, bytes.size_bytes,
+                          whole.storage().data + placement.planes[plane].offset);
+            }
+            return whole.storage();
+          }};
+}
+
+// Adds the layer to `joined`. It is a view if all its planes lie in one mapped file.
+absl::Status AddLayer(const RawArrays& arrays, const Layer& layer, Format format, Catalog& joined) {
+  TFMT_ASSIGN_OR_RETURN(Layout layout, Layout::Create(DType::kF32, layer.shape, format));
+  PlanePlacement placement = *layout.map().placement;
+  const size_t source = arrays.PayloadOf(layer.planes[0]).source;
+  bool lies = layer.computed.empty() && layer.damage.ok() && joined.sources[source]->mapped();
+  for (int plane = 0; plane < std::ssize(layer.planes); ++plane) {
+    const std::string& name = layer.planes[plane];
+    if (layer.computed.contains(plane)) continue;
+    TFMT_RETURN_IF_ERROR(CheckPlaneArray(arrays, name, placement, plane));
+    placement.planes[plane].offset = arrays.PayloadOf(name).offset;
+    lies = lies && arrays.PayloadOf(name).source == source;
+  }
+  Catalog::Payload payload;
+  if (lies) {
+    const auto [start, end] = placement.ByteRange();
+    payload = {start, end - start, source};
+    IndexMap map = layout.map();
+    map.placement = std::make_shared<PlanePlacement>(placement.Shifted(-start));
+    TFMT_ASSIGN_OR_RETURN(layout, Layout::FromMap(DType::kF32, map, {}, true));
+  } else {
+    payload = GatheredPayload(arrays, layer, layout);
+  }
+  joined.Add(layer.name, std::make_shared<Layout>(std::move(layout)), std::move(payload));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Catalog> JoinLayers(const RawArrays& arrays, const std::vector<Layer>& layers,
+                                   bool scales_activations) {
+  const Catalog& raw = arrays.catalog();
+  Catalog joined;
+  joined.type = raw.type;
+  joined.sources = raw.sources;
+  joined.metadata = raw.metadata;
+  TFMT_ASSIGN_OR_RETURN(joined.quantization_arrays,
+                        PlaceLeftovers(arrays, layers, scales_activations));
+  std::unordered_map<std::string_view, const Layer*> layer_of;  // By the names of its arrays.
+  auto originals = std::make_shared<OriginalArrays>();
+  for (const Layer& layer : layers) {
+    if (originals->contains(layer.name))
+      return Invalid("the name ", Quoted(layer.name), " is taken");
+    for (const auto* names : {&layer.planes, &layer.implied}) {
+      for (const std::string& name : *names) {
+        if (!arrays.Has(name)) continue;
+        if (!layer_of.emplace(name, &layer).second)
+          return Invalid("the array ", Quoted(name), " belongs to two layers");
+        (*originals)[layer.name].push_back({name, arrays.LayoutOf(name), arrays.Loader(name)});
+      }
+    }
+  }
+  joined.original_arrays = std::move(originals);
+  std::map<std::pair<std::string, FormatParams>, Format> formats;
+  for (size_t i = 0; i < raw.names.size(); ++i) {
+    const auto found = layer_of.find(raw.names[i]);
+    if (found == layer_of.end()) {
+      joined.Add(raw.names[i], raw.entries[i].variants[0].layout, raw.payloads[i],
+                 raw.entries[i].attributes().unknown);
+      continue;
+    }
+    const Layer& layer = *found->second;
+    if (raw.names[i] != layer.planes[0]) continue;
+    if (arrays.Has(layer.name) && !layer_of.contains(layer.name))
+      return Invalid("the name ", Quoted(layer.name), " is taken");
+    Format& format = formats[{layer.kind, layer.params}];
+    if (!format.is_encoded()) {
+      TFMT_RETURN_IF_ERROR(CheckLimit(formats.size(), kMaxEncodings, "encodings"));
+      TFMT_ASSIGN_OR_RETURN(format,
+                            Within(Quoted(layer.name), BuiltInEncoding(layer.kind, layer.params)));
+    }
+    TFMT_RETURN_IF_ERROR(Within(Quoted(layer.name), AddLayer(arrays, layer, format, joined)));
+  }
+  return joined;
+}
+
+absl::StatusOr<Catalog> JoinAsDescribed(const Catalog& raw,
+                                        const std::vector<QuantizationDescription>& descriptions) {
+  const RawArrays arrays(raw);
+  TFMT_ASSIGN_OR_RETURN(const QuantizationSettings settings, ReadSettings(arrays, descriptions));
+  TFMT_ASSIGN_OR_RETURN(const auto layers, settings.method.find_layers(arrays, settings.config));
+  if (layers.empty()) return Invalid("no layer has arrays that tfmt knows for this quant_method");
+  return JoinLayers(arrays, layers, settings.method.scales_activations);
+}
+
+std::string NeedsConfig(std::string_view codes) {
+  return Cat(Quoted(codes), " belongs to a quantized layer, which only a config can explain; ",
+             "open the model's folder, with the config.json that describes its quantization");
+}
+
+// `codes` is the array that showed the file to be quantized.
+absl::StatusOr<Catalog> JoinScaledFp8(const Catalog& raw, std::string_view codes) {
+  if (raw.type != FileType::kSafetensors) return Invalid(NeedsConfig(codes));
+  const RawArrays arrays(raw);
+  TFMT_ASSIGN_OR_RETURN(const std::vector<Layer> layers, ScaledFp8Layers(arrays));
+  if (layers.empty()) return Invalid(NeedsConfig(codes));
+  TFMT_ASSIGN_OR_RETURN(Catalog joined, JoinLayers(arrays, layers, true));
+  joined.metadata.erase(kLayerFormatsKey);
+  joined.unjoined = std::make_shared<Catalog>(raw);
+  return joined;
+}
+
+void TakeOrLeaveRaw(absl::StatusOr<Catalog> joined, const std::string& path, Catalog& catalog) {
+  if (joined.ok()) {
+    catalog = *std::move(joined);
+    return;
+  }
+  catalog.raw_because = std::string(joined.status().message());
+  catalog.notes.push_back(Cat("the quantized weights", path.empty() ? "" : " of " + Quoted(path),
+                              " are given as raw arrays: ", catalog.raw_because));
+}
+
+// Whether a safetensors file holds codes, and lies in a folder that describes a quantization.
+bool IsPartOfQuantizedFolder(const std::string& path, const Catalog& catalog) {
+  if (path.empty() || catalog.type != FileType::kSafetensors) return false;
+  if (std::none_of(catalog.entries.begin(), catalog.entries.end(), MayBeCodes) &&
+      std::none_of(catalog.names.begin(), catalog.names.end(), IsRawQuantizedArray)) {
+    return false;
+  }
+  const std::string folder = DirectoryOf(path);
+  const Config config = Config::Read(Cat(folder, "/", kConfigFile)).value_or(Config());
+  const auto files = ReadQuantizationFiles(folder);
+  return !files.ok() || !DescriptionsOf(config, *files).empty();
+}
+
+}  // namespace
+
+void JoinFolderLayers(const std::string& folder,
+                      const std::vector<QuantizationDescription>& descriptions, Catalog& catalog) {
+  if (!descriptions.empty()) {
+    TakeOrLeaveRaw(JoinAsDescribed(catalog, descriptions), folder, catalog);
+  } else if (const std::optional<std::string> codes = FindBareCodes(catalog)) {
+    TakeOrLeaveRaw(Invalid(Quoted(*codes), " belongs to a quantized layer, but the folder has no ",
+                           "config.json that describes a quantization"),
+                   folder, catalog);
+  }
+}
+
+void JoinFileLayers(const std::string& path, Catalog& catalog) {
+  if (catalog.type == FileType::kGguf) return;
+  if (IsPartOfQuantizedFolder(path, catalog)) {
+    // This is how a user asks for a folder's raw arrays, so it needs no note.
+    catalog.raw_because = Cat("the file is a part of a quantized model; open its folder, ",
+                              Quoted(DirectoryOf(path)));
+    return;
+  }
+  catalog.quantization_arrays = CompanionsOfEncodedTensors(catalog);
+  const std::optional<std::string> codes = FindBareCodes(
+      catalog, [&](size_t i) { return !catalog.quantization_arrays.contains(catalog.names[i]); });
+  if (codes) TakeOrLeaveRaw(JoinScaledFp8(catalog, *codes), path, catalog);
+}
+
+}  // namespace tfmt
