@@ -39,7 +39,7 @@ class Conversion {
   absl::Status CheckOutput(bool lossy);
   std::vector<Export> Exports() const;
   absl::StatusOr<int64_t> ArchiveBytes() const;
-  absl::Status WriteArchive() const;
+  absl::Status WriteArchive(const ExportTarget& target) const;
 
   InputModel model_;
   bool requantize_;

@@ -10,6 +10,7 @@
 #include "io/tfmt/index_codec.h"
 #include "io/tfmt/payload_writer.h"
 #include "io/tfmt/tfmt_file.h"
+#include "io/typed_metadata.h"
 
 namespace tfmt {
 namespace {
@@ -31,8 +32,11 @@ absl::StatusOr<std::vector<Layout>> OutputParameters(const Catalog::Entry& entry
 absl::StatusOr<int64_t> Conversion::ArchiveBytes() const {
   Catalog catalog;
   catalog.chunk_bytes = kChecksumChunkBytes;
-  catalog.metadata = target_.metadata;
-  if (target_.typed_metadata) catalog.typed_metadata = [this] { return *target_.typed_metadata; };
+  if (target_.is_typed) {
+    catalog.typed_metadata = [this] { return target_.metadata; };
+  } else {
+    catalog.metadata = AsText(target_.metadata);
+  }
   int64_t end = kHeaderBytes;
   const auto add_payload = [&](int64_t size) {
     catalog.payloads.push_back({end, size, 0, catalog.checksums.size()});

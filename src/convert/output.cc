@@ -25,8 +25,8 @@ absl::StatusOr<FileType> StrictOutputType(const std::string& path) {
   return AsUsageError(Invalid("the output ", Quoted(path), " must end in ", kOutputEndings));
 }
 
-absl::Status WriteOutput(const std::string& path, OutputSize size, const ProgressCallback& progress,
-                         absl::FunctionRef<absl::Status()> write) {
+absl::Status WriteOutput(ExportTarget target, OutputSize size, const ProgressCallback& progress,
+                         absl::FunctionRef<absl::Status(const ExportTarget&)> write) {
   ProgressMeter meter(progress, size.input_bytes);
   TFMT_RETURN_IF_ERROR(meter.Report(0));
   double written = 0;
@@ -36,11 +36,12 @@ absl::Status WriteOutput(const std::string& path, OutputSize size, const Progres
     written += static_cast<double>(bytes);
     return meter.Report(static_cast<int64_t>(std::min(written * input_per_output, 1e18)));
   };
-  const SaveSettings settings(path, progress ? watcher : nullptr);
-  const LargeAllocations on_disk(
-      [folder = ScratchFolderFor(path)](int64_t bytes) { return AllocateOnDisk(folder, bytes); });
+  if (progress) target.watcher = watcher;
+  const LargeAllocations on_disk([folder = ScratchFolderFor(target.path)](int64_t bytes) {
+    return AllocateOnDisk(folder, bytes);
+  });
   StagedSaves staged;
-  TFMT_RETURN_IF_ERROR(write());
+  TFMT_RETURN_IF_ERROR(write(target));
   TFMT_RETURN_IF_ERROR(meter.Finish());
   return staged.Commit();
 }
@@ -79,7 +80,7 @@ absl::StatusOr<Tensor> ValuesOrBytes(const Archive& archive, const std::string& 
   return BytesAsTensor(bytes);
 }
 
-Copier::Copier(const Archive& input, ArchiveWriter& writer) : input_(input), writer_(writer) {
+Copier::Copier(const Archive& input, FileWriter& writer) : input_(input), writer_(writer) {
   std::vector<int> uses(ArchiveInternals::CatalogOf(input).payloads.size());
   for (const std::string& name : input.names()) {
     const size_t payload = FirstPayloadOf(input, name);
@@ -91,7 +92,7 @@ absl::Status Copier::Copy(const std::string& name, const std::string& new_name,
                           const Tensor& values, const StoreAs& as) {
   const Catalog::Attributes& attributes = ArchiveInternals::EntryOf(input_, name).attributes();
   if (attributes.unknown) {
-    TFMT_RETURN_IF_ERROR(writer_.AddUnknown(new_name, *attributes.unknown, values.storage()));
+    TFMT_RETURN_IF_ERROR(writer_.AddUnknown(new_name, *attributes.unknown, values));
   } else if (attributes.set) {
     TFMT_RETURN_IF_ERROR(writer_.AddSet(new_name, *attributes.set, values.storage()));
   } else if (const auto& s = attributes.sequences) {

@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "convert/decision.h"
+#include "io/archive/file_writer.h"
 #include "tfmt/convert.h"
 
 namespace tfmt {
@@ -20,10 +21,11 @@ struct OutputSize {
 // Refuses an extension that names no type that tfmt writes. A path with none gives a .tfmt file.
 absl::StatusOr<FileType> StrictOutputType(const std::string& path);
 
-// Runs `write`, which saves to `path`. Meanwhile it reports progress, and backs large buffers by
-// files in the output's folder, so that private memory stays small whatever the size of a tensor.
-absl::Status WriteOutput(const std::string& path, OutputSize size, const ProgressCallback& progress,
-                         absl::FunctionRef<absl::Status()> write);
+// Runs `write`, which saves the target that it is given, and then commits the save. Meanwhile it
+// reports progress, and backs large buffers by files in the output's folder, so that private memory
+// stays small whatever the size of a tensor.
+absl::Status WriteOutput(ExportTarget target, OutputSize size, const ProgressCallback& progress,
+                         absl::FunctionRef<absl::Status(const ExportTarget&)> write);
 
 // The opaque forms that the output keeps. One would be out of date if the values changed, as those
 // of a writable input may have.
@@ -38,7 +40,7 @@ void ReleasePages(const Archive& archive, const std::string& name);
 // Writes an archive's tensors into another, with their attributes and ties.
 class Copier {
  public:
-  Copier(const Archive& input, ArchiveWriter& writer);
+  Copier(const Archive& input, FileWriter& writer);
 
   // Writes `values`, which stand for the tensor `name` of the input, as `new_name`.
   absl::Status Copy(const std::string& name, const std::string& new_name, const Tensor& values,
@@ -54,7 +56,7 @@ class Copier {
   };
 
   const Archive& input_;
-  ArchiveWriter& writer_;
+  FileWriter& writer_;
   std::map<size_t, Tie> ties_;  // By payload, for those that several tensors share.
 };
 

@@ -85,24 +85,12 @@ absl::StatusOr<bool> ChooseMetadata(const Archive& input, const std::vector<Deci
                   [](const auto& pair) { return pair.second.TypeName() != "text"; });
   const bool drops =
       FirstDroppedKey(before, metadata, options.unset) || (has_types && !holds_types);
-  if (options.typed_metadata || has_types ||
-      (was_typed && !(options.metadata && metadata.pairs.empty()))) {
-    target.typed_metadata = std::move(metadata);
-  } else {
-    target.metadata = AsText(metadata);
-  }
+  const bool is_cleared = options.metadata && metadata.pairs.empty();
+  target.is_typed = options.typed_metadata || has_types || (was_typed && !is_cleared);
+  target.metadata = target.is_typed ? std::move(metadata) : AsTyped(AsText(metadata));
   target.input_metadata = ArchiveInternals::CatalogOf(input).typed_metadata;
   RenameOriginalShapes(target);
   return drops;
-}
-
-absl::StatusOr<ArchiveWriter> CreateWriter(const ExportTarget& target) {
-  AllowedLosses allow = target.allow;
-  allow.insert({Loss::kValues, Loss::kAttributes});
-  TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, ArchiveWriter::Create(target.path, target.metadata,
-                                                                    target.shard_size, allow));
-  if (target.typed_metadata) TFMT_RETURN_IF_ERROR(writer.SetTypedMetadata(*target.typed_metadata));
-  return writer;
 }
 
 }  // namespace tfmt

@@ -18,10 +18,6 @@ absl::StatusOr<bool> ChooseMetadata(const Archive& input, const std::vector<Deci
 // Whether a key of metadata describes the file and not the model, so that conversions update it.
 bool IsFileKey(std::string_view key);
 
-// A writer with the path, the shard size and the metadata of `target`. It checks no values, since a
-// conversion has done that.
-absl::StatusOr<ArchiveWriter> CreateWriter(const ExportTarget& target);
-
 }  // namespace tfmt
 
 #endif  // TFMT_CONVERT_OUTPUT_METADATA_H_

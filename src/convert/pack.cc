@@ -19,7 +19,7 @@ class Packer {
   Packer(const Archive& input, absl::Span<LayoutChooser* const> choosers, bool add)
       : input_(input), choosers_(choosers), add_(add), counts_(choosers.size()) {}
 
-  absl::Status Write(ArchiveWriter writer) {
+  absl::Status Write(FileWriter& writer) {
     for (LayoutChooser* chooser : choosers_) {
       TFMT_ASSIGN_OR_RETURN(platforms_.emplace_back(), chooser->Start(input_));
     }
@@ -40,7 +40,7 @@ class Packer {
   }
 
  private:
-  absl::Status WriteTensor(const std::string& name, Copier& copier, ArchiveWriter& writer) {
+  absl::Status WriteTensor(const std::string& name, Copier& copier, FileWriter& writer) {
     const StoredTensor stored = *input_.Describe(name);
     std::vector<Packing> packings;
     StoreAs as;
@@ -101,13 +101,14 @@ absl::StatusOr<std::vector<PackedTarget>> Pack(const Archive& input, const std::
   size.output_bytes = size.input_bytes * (std::ssize(choosers) + (add ? 1 : 0));
   ExportTarget target = {.path = output, .type = FileType::kTfmt, .shard_size = options.shard_size};
   Packer packer(input, choosers, add);
-  const auto write = [&]() -> absl::Status {
-    TFMT_RETURN_IF_ERROR(ChooseMetadata(input, {}, {}, target).status());
-    TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, CreateWriter(target));
-    return packer.Write(std::move(writer));
+  const auto write = [&](const ExportTarget& watched) -> absl::Status {
+    TFMT_ASSIGN_OR_RETURN(const auto writer, CreateTfmtWriter(watched));
+    return packer.Write(*writer);
   };
-  TFMT_RETURN_IF_ERROR(
-      WatchInputs({&input}, [&] { return WriteOutput(output, size, options.progress, write); }));
+  TFMT_RETURN_IF_ERROR(WatchInputs({&input}, [&]() -> absl::Status {
+    TFMT_RETURN_IF_ERROR(ChooseMetadata(input, {}, {}, target).status());
+    return WriteOutput(target, size, options.progress, write);
+  }));
   return packer.Report();
 }
 

@@ -3,7 +3,6 @@
 #include "convert/compare.h"
 #include "convert/conversion.h"
 #include "convert/output.h"
-#include "convert/output_metadata.h"
 #include "io/archive/internals.h"
 #include "io/values/losses.h"
 #include "tfmt/element.h"
@@ -76,9 +75,9 @@ std::vector<Export> Conversion::Exports() const {
   return exports;
 }
 
-absl::Status Conversion::WriteArchive() const {
-  TFMT_ASSIGN_OR_RETURN(ArchiveWriter writer, CreateWriter(target_));
-  Copier copier(input(), writer);
+absl::Status Conversion::WriteArchive(const ExportTarget& target) const {
+  TFMT_ASSIGN_OR_RETURN(const auto writer, CreateTfmtWriter(target));
+  Copier copier(input(), *writer);
   for (const Decision& decision : decisions_) {
     if (decision.is_left_out()) continue;
     const std::string source(decision.source);
@@ -95,7 +94,7 @@ absl::Status Conversion::WriteArchive() const {
     for (const std::string& key : KeptOpaqueForms(input(), decision))
       TFMT_RETURN_IF_ERROR(copier.CopyOpaque(source, decision.name, key));
   }
-  return writer.Commit();
+  return writer->Commit();
 }
 
 absl::StatusOr<Warnings> Conversion::Write(const ProgressCallback& progress) const {
@@ -106,12 +105,13 @@ absl::StatusOr<Warnings> Conversion::Write(const ProgressCallback& progress) con
     for (const auto& layout : decision.layouts) size.output_bytes += layout->size_bytes();
   }
   Warnings notes = notes_;
-  TFMT_RETURN_IF_ERROR(WriteOutput(target_.path, size, progress, [&]() -> absl::Status {
-    if (target_.type == FileType::kTfmt) return WriteArchive();
-    TFMT_ASSIGN_OR_RETURN(const Warnings more, SaveExports(target_, Exports()));
-    notes.insert(notes.end(), more.begin(), more.end());
-    return absl::OkStatus();
-  }));
+  TFMT_RETURN_IF_ERROR(
+      WriteOutput(target_, size, progress, [&](const ExportTarget& target) -> absl::Status {
+        if (target_.type == FileType::kTfmt) return WriteArchive(target);
+        TFMT_ASSIGN_OR_RETURN(const Warnings more, SaveExports(target, Exports()));
+        notes.insert(notes.end(), more.begin(), more.end());
+        return absl::OkStatus();
+      }));
   return notes;
 }
 

@@ -22,9 +22,9 @@ def defaults_of(function):
 def python_names(node, scope):
     for child in node.body:
         name = getattr(child, "name", None) or getattr(getattr(child, "target", None), "id", None)
-        if name:
+        if name and (scope or not name.startswith("_")):
             yield f"{scope}.{name}"
-        if isinstance(child, ast.ClassDef):
+        if isinstance(child, ast.ClassDef) and not name.startswith("_"):
             yield from python_names(child, f"{scope}.{name}")
 
 

@@ -39,11 +39,9 @@ absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Met
                                                     const AllowedLosses& allow) {
   if (shard_size) TFMT_RETURN_IF_ERROR(CheckShardedOutput(path));
   TFMT_ASSIGN_OR_RETURN(const FileType type, OutputType(path));
-  return Impl::Wrap(
-      type == FileType::kTfmt
-          ? CreateTfmtWriter(path, std::move(metadata), shard_size, false)
-          : CreateExportWriter({path, type, std::move(metadata), {}, shard_size, allow}),
-      allow);
+  const ExportTarget target = {path, type, AsTyped(metadata), false, shard_size, allow};
+  return Impl::Wrap(type == FileType::kTfmt ? CreateTfmtWriter(target) : CreateExportWriter(target),
+                    allow);
 }
 
 absl::StatusOr<ArchiveWriter> ArchiveWriter::CreatePart(const std::string& path,
@@ -53,8 +51,8 @@ absl::StatusOr<ArchiveWriter> ArchiveWriter::CreatePart(const std::string& path,
   if (number < 0 || number >= kMaxShards)
     return Invalid("parts are numbered 0 to ", kMaxShards - 1, ", not ", number);
   if (save_id.empty()) return Invalid("a part needs a save_id");
-  return Impl::Wrap(CreateTfmtWriter(PartName(path, number),
-                                     {{std::string(kSaveIdKey), std::string(save_id)}}, {}, true));
+  const TypedMetadata metadata = AsTyped({{std::string(kSaveIdKey), std::string(save_id)}});
+  return Impl::Wrap(CreateTfmtWriter({PartName(path, number), FileType::kTfmt, metadata}, true));
 }
 
 absl::Status ArchiveWriter::Add(std::string_view name, const Tensor& tensor, const StoreAs& as) {
@@ -116,7 +114,8 @@ absl::Status Save(const std::string& path, const NamedTensors& tensors, const Me
                                                 ExportedLayout(type, tensor.layout())));
     exports.push_back({named.first, std::move(layout), [&tensor] { return tensor; }});
   }
-  return SaveExports({.path = path, .type = type, .metadata = metadata, .allow = allow}, exports)
+  return SaveExports({.path = path, .type = type, .metadata = AsTyped(metadata), .allow = allow},
+                     exports)
       .status();
 }
 

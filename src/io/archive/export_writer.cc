@@ -66,7 +66,8 @@ class ExportWriter final : public FileWriter {
   }
 
   absl::Status SetTypedMetadata(TypedMetadata metadata) override {
-    target_.typed_metadata = std::move(metadata);
+    target_.metadata = std::move(metadata);
+    target_.is_typed = true;
     return CheckOpen();
   }
 
@@ -122,7 +123,7 @@ class ExportWriter final : public FileWriter {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<FileWriter>> CreateExportWriter(ExportTarget target) {
-  TFMT_RETURN_IF_ERROR(CheckExportMetadata(target.type, target.metadata));
+  TFMT_RETURN_IF_ERROR(CheckExportMetadata(target));
   // A path that cannot be written is refused now, and not after all the work.
   if (target.type == FileType::kFolder) {
     TFMT_RETURN_IF_ERROR(AtomicFolder::Locate(target.path).status());

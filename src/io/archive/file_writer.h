@@ -26,10 +26,10 @@ class FileWriter {
   virtual absl::Status Commit() = 0;
 };
 
-absl::StatusOr<std::unique_ptr<FileWriter>> CreateTfmtWriter(const std::string& path,
-                                                             Metadata metadata,
-                                                             std::optional<int64_t> shard_size,
-                                                             bool is_part);
+// These check no values. ArchiveWriter and conversions do that before they add a tensor.
+
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateTfmtWriter(const ExportTarget& target,
+                                                             bool is_part = false);
 
 // For all other types.
 absl::StatusOr<std::unique_ptr<FileWriter>> CreateExportWriter(ExportTarget target);

@@ -14,6 +14,7 @@
 #include "io/tfmt/index_codec.h"
 #include "io/tfmt/payload_writer.h"
 #include "io/tfmt/tfmt_file.h"
+#include "io/typed_metadata.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt {
@@ -277,22 +278,25 @@ class TfmtWriter final : public FileWriter {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<FileWriter>> CreateTfmtWriter(const std::string& path,
-                                                             Metadata metadata,
-                                                             std::optional<int64_t> shard_size,
+absl::StatusOr<std::unique_ptr<FileWriter>> CreateTfmtWriter(const ExportTarget& target,
                                                              bool is_part) {
-  TFMT_RETURN_IF_ERROR(CheckMetadata(metadata));
+  Metadata text = target.is_typed ? Metadata() : AsText(target.metadata);
+  TFMT_RETURN_IF_ERROR(target.is_typed ? EncodeTypedPairs(target.metadata).status()
+                                       : CheckMetadata(text));
+  std::optional<int64_t> shard_size = target.shard_size;
   if (shard_size) {
     if (*shard_size < kShardGranule)
       return Invalid("a shard must have room for ", kShardGranule, " bytes");
     shard_size = *shard_size / kShardGranule * kShardGranule;
   }
-  TFMT_ASSIGN_OR_RETURN(std::shared_ptr<AtomicFile> file, AtomicFile::Create(path, kTfmtShards));
+  TFMT_ASSIGN_OR_RETURN(std::shared_ptr<AtomicFile> file, target.OpenFile());
   // The index holds the shards' names, which start with this one.
   if (shard_size) TFMT_RETURN_IF_ERROR(Within("a sharded archive", CheckName(file->file_name())));
   const char blank_header[kHeaderBytes] = {};
   TFMT_RETURN_IF_ERROR(file->Append(blank_header, kHeaderBytes));
-  return std::make_unique<TfmtWriter>(std::move(file), std::move(metadata), shard_size, is_part);
+  auto writer = std::make_unique<TfmtWriter>(std::move(file), std::move(text), shard_size, is_part);
+  if (target.is_typed) TFMT_RETURN_IF_ERROR(writer->SetTypedMetadata(target.metadata));
+  return writer;
 }
 
 }  // namespace tfmt

@@ -34,7 +34,9 @@ absl::Status Export::WriteAt(TemporaryFile& file, int64_t offset) const {
 
 absl::StatusOr<std::shared_ptr<AtomicFile>> ExportTarget::OpenFile() const {
   if (file != nullptr) return file;
-  return AtomicFile::Create(path, kTfmtShards);
+  TFMT_ASSIGN_OR_RETURN(std::shared_ptr<AtomicFile> made, AtomicFile::Create(path, kTfmtShards));
+  made->SetWatcher(watcher);
+  return made;
 }
 
 absl::StatusOr<Layout> ExportedLayout(FileType type, const Layout& layout) {
@@ -104,9 +106,11 @@ absl::Status CheckExport(FileType type, const Export& tensor) {
   return EncodeNpyHeader(tensor).status();
 }
 
-absl::Status CheckExportMetadata(FileType type, const Metadata& metadata) {
-  if ((type != FileType::kNpy && type != FileType::kNpz) || metadata.empty())
-    return CheckMetadata(metadata);
+absl::Status CheckExportMetadata(const ExportTarget& target) {
+  const FileType type = target.type;
+  if (type == FileType::kGguf && target.is_typed) return absl::OkStatus();
+  if ((type != FileType::kNpy && type != FileType::kNpz) || target.metadata.pairs.empty())
+    return CheckMetadata(AsText(target.metadata));
   return Invalid("npy and npz files have no place for metadata; leave it out");
 }
 
@@ -116,9 +120,7 @@ namespace {
 absl::Status PrepareExports(ExportTarget& target, std::vector<Export>& tensors) {
   const FileType type = target.type;
   TFMT_RETURN_IF_ERROR(RestoreOriginalShapes(target, tensors));
-  if (target.typed_metadata && type != FileType::kGguf)
-    target.metadata = AsText(*target.typed_metadata);
-  TFMT_RETURN_IF_ERROR(CheckExportMetadata(type, target.metadata));
+  TFMT_RETURN_IF_ERROR(CheckExportMetadata(target));
   TFMT_RETURN_IF_ERROR(CheckLimit(tensors.size(), kMaxTensors, "tensors"));
   std::unordered_set<std::string_view> names;
   for (const Export& tensor : tensors) {
@@ -137,7 +139,8 @@ absl::StatusOr<int64_t> CheckExports(ExportTarget target, std::vector<Export> te
   TFMT_RETURN_IF_ERROR(PrepareExports(target, tensors));
   if (target.type == FileType::kGguf) return CheckGgufSave(target, tensors);
   if (target.type == FileType::kFolder) return CheckFolderSave(target, tensors);
-  if (target.type == FileType::kSafetensors) return SafetensorsBytes(tensors, target.metadata);
+  if (target.type == FileType::kSafetensors)
+    return SafetensorsBytes(tensors, AsText(target.metadata));
   constexpr int64_t kZipEntryBytes = 104;
   int64_t bytes = 0;
   for (const Export& tensor : tensors) {
@@ -157,7 +160,7 @@ absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,
   TFMT_RETURN_IF_ERROR(type == FileType::kNpy ? WriteNpy(*file, tensors)
                        : type == FileType::kNpz
                            ? WriteNpz(*file, tensors)
-                           : WriteSafetensors(*file, tensors, target.metadata));
+                           : WriteSafetensors(*file, tensors, AsText(target.metadata)));
   TFMT_RETURN_IF_ERROR(file->Commit());
   return std::vector<std::string>();
 }

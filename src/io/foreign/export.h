@@ -45,8 +45,9 @@ struct ExportTarget {
 
   std::string path;
   FileType type;
-  Metadata metadata = {};
-  std::optional<TypedMetadata> typed_metadata = {};  // If set, it takes the place of `metadata`.
+  TypedMetadata metadata = {};
+  // Whether the metadata came with types and an order. If not, it is text in the order of its keys.
+  bool is_typed = false;
   std::optional<int64_t> shard_size = {};
   AllowedLosses allow = {};
   std::shared_ptr<const ModelFolder> source_folder = {};  // Gives a folder its other files.
@@ -57,6 +58,7 @@ struct ExportTarget {
   std::map<std::string, std::string> text_files = {};
   // Gives the input's typed metadata, if it has any.
   std::function<absl::StatusOr<TypedMetadata>()> input_metadata = {};
+  WriteWatcher watcher = {};
   std::shared_ptr<AtomicFile> file = {};
 };
 
@@ -75,7 +77,7 @@ absl::Status LacksDType(std::string_view type_name, const Export& tensor);
 
 // Refuses a tensor that a file of `type` cannot hold.
 absl::Status CheckExport(FileType type, const Export& tensor);
-absl::Status CheckExportMetadata(FileType type, const Metadata& metadata);
+absl::Status CheckExportMetadata(const ExportTarget& target);
 
 // Makes every refusal of SaveExports that does not depend on values, and writes nothing. Returns
 // the bytes that it would write. For an npz file that is an estimate.

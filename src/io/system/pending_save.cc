@@ -11,26 +11,12 @@
 #include "io/system/checksum.h"
 
 namespace tfmt {
-namespace {
-
-thread_local const SaveSettings* innermost_settings = nullptr;
-
-}  // namespace
-
-SaveSettings::SaveSettings(std::string path, WriteWatcher watcher)
-    : path_(std::move(path)),
-      watcher_(std::move(watcher)),
-      outer_(std::exchange(innermost_settings, this)) {}
-
-SaveSettings::~SaveSettings() { innermost_settings = outer_; }
 
 PendingSave::PendingSave(const std::string& path, const std::string& target) {
   const std::string name = std::filesystem::path(target).filename();
   save_place_.label = path;
   save_place_.slot_prefix = absl::StrFormat("%s/.tfmt-%016x-", DirectoryOf(target),
                                             Checksum(name.data(), std::ssize(name)));
-  if (innermost_settings != nullptr && innermost_settings->path_ == path)
-    save_place_.watcher = innermost_settings->watcher_;
 }
 
 absl::Status PendingSave::ReplaceOrStage() {

@@ -13,22 +13,6 @@
 
 namespace tfmt {
 
-// While one lives, it applies to the saves that its thread starts for `path`.
-class SaveSettings {
- public:
-  SaveSettings(std::string path, WriteWatcher watcher);
-  SaveSettings(const SaveSettings&) = delete;
-  SaveSettings& operator=(const SaveSettings&) = delete;
-  ~SaveSettings();
-
- private:
-  friend class PendingSave;
-
-  std::string path_;
-  WriteWatcher watcher_;
-  const SaveSettings* outer_;
-};
-
 // A save that has not replaced its target yet. Its temporary names follow from the target's, so the
 // next save to that path can find what a killed one left, and removes it.
 class PendingSave : public std::enable_shared_from_this<PendingSave> {
@@ -36,6 +20,8 @@ class PendingSave : public std::enable_shared_from_this<PendingSave> {
   PendingSave(const PendingSave&) = delete;
   PendingSave& operator=(const PendingSave&) = delete;
   virtual ~PendingSave() = default;
+
+  void SetWatcher(WriteWatcher watcher) { save_place_.watcher = std::move(watcher); }
 
   // Puts the finished work in place.
   virtual absl::Status Replace() = 0;

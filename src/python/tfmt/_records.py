@@ -119,7 +119,8 @@ class DiffReport(NamedTuple):
 class PlannedTensor(NamedTuple):
     """What the input's tensor `source` would become. `reason` gives the rule, or an exception.
 
-    `format` is the first variant's, and `size_bytes` also counts scales and other variants.
+    It gets this `name`, `dtype` and `shape`. `format` is the first variant's, and `size_bytes` also
+    counts scales and other variants.
     """
 
     name: str

@@ -12,6 +12,7 @@
 #include "io/foreign/folder/arrays.h"
 #include "io/foreign/folder/old_model.h"
 #include "io/foreign/folder/output_config.h"
+#include "io/typed_metadata.h"
 
 namespace tfmt {
 namespace {
@@ -126,7 +127,7 @@ class FolderWriter {
                        "PEFT loads an adapter only from one file of plain weights; leave out ",
                        shards.size() > 1 ? "the shard size" : "the format"));
     }
-    metadata_ = target_.metadata;
+    metadata_ = AsText(target_.metadata);
     metadata_["format"] = method_ == "mlx" ? "mlx" : "pt";  // Their loaders look at it.
     int64_t bytes = 0;
     for (size_t shard = 0; shard < shards.size(); ++shard) {
@@ -235,6 +236,7 @@ absl::StatusOr<std::vector<std::string>> SaveFolder(const ExportTarget& target,
   const unsigned mode =
       target.source_folder != nullptr ? ModeOf(target.source_folder->path) : ACCESSPERMS;
   TFMT_ASSIGN_OR_RETURN(const auto folder, AtomicFolder::Create(target.path, mode));
+  folder->SetWatcher(target.watcher);
   return writer.Write(*folder);
 }
 

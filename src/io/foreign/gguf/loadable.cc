@@ -91,7 +91,7 @@ absl::Status CheckGgmlReads(const ExportTarget& target, const TypedMetadata& met
   }
   TFMT_RETURN_IF_ERROR(CheckGgmlKeys(metadata, input));
   // Loose tensors name no runtime, so they are held to ggml's limits, as a model for llama.cpp is.
-  const bool is_loose = !target.typed_metadata && ArchitectureOf(metadata).empty();
+  const bool is_loose = !target.is_typed && ArchitectureOf(metadata).empty();
   if (!is_loose && !IsLlamaCppModel(metadata)) return absl::OkStatus();
   const bool copies_model = !is_loose && IsLlamaCppModel(input);
   for (const Export& tensor : tensors) {

@@ -46,16 +46,13 @@ absl::Status RestoreOriginalShapes(ExportTarget& target, std::vector<Export>& te
   if (target.type == FileType::kGguf) return absl::OkStatus();
   // An output with no place for metadata has the shapes too, so the input's keys count as well.
   std::map<std::string, std::string> by_old_name;
-  std::map<std::string, std::string> by_name;
   if (target.input_metadata) {
     TFMT_ASSIGN_OR_RETURN(const TypedMetadata input, target.input_metadata());
     by_old_name = OriginalShapesIn(input);
   }
-  if (target.typed_metadata) {
-    by_name = OriginalShapesIn(*target.typed_metadata);
-    std::erase_if(target.typed_metadata->pairs,
-                  [](const auto& pair) { return pair.first.starts_with(kShapeKeyPrefix); });
-  }
+  const std::map<std::string, std::string> by_name = OriginalShapesIn(target.metadata);
+  std::erase_if(target.metadata.pairs,
+                [](const auto& pair) { return pair.first.starts_with(kShapeKeyPrefix); });
   for (Export& tensor : tensors) {
     const auto renamed = target.old_names.find(tensor.name);
     const auto own = by_name.find(tensor.name);
@@ -68,16 +65,15 @@ absl::Status RestoreOriginalShapes(ExportTarget& target, std::vector<Export>& te
 }
 
 void RenameOriginalShapes(ExportTarget& target) {
-  if (!target.typed_metadata) return;
   std::map<std::string, std::string> new_keys;
   for (const auto& [name, old_name] : target.old_names)
     new_keys[Cat(kShapeKeyPrefix, old_name)] = Cat(kShapeKeyPrefix, name);
   // A tensor may take the name of one that is left out, whose key must then go.
-  std::erase_if(target.typed_metadata->pairs, [&](const auto& pair) {
+  std::erase_if(target.metadata.pairs, [&](const auto& pair) {
     return pair.first.starts_with(kShapeKeyPrefix) && !new_keys.contains(pair.first) &&
            target.old_names.contains(pair.first.substr(kShapeKeyPrefix.size()));
   });
-  for (auto& [key, value] : target.typed_metadata->pairs) {
+  for (auto& [key, value] : target.metadata.pairs) {
     if (const auto found = new_keys.find(key); found != new_keys.end()) key = found->second;
   }
 }

@@ -74,6 +74,7 @@ absl::Status SaveSeveralFiles(const ExportTarget& target, const TypedMetadata& m
                               GgufFileWriter write) {
   const int64_t count = std::ssize(splits);
   TFMT_ASSIGN_OR_RETURN(const auto files, AtomicFolder::CreateFilesFor(target.path));
+  files->SetWatcher(target.watcher);
   TFMT_ASSIGN_OR_RETURN(const auto obsolete, ObsoleteGgufFiles(target, count));
   unsigned mode = DEFFILEMODE & ModeOf(target.path);
   for (const std::string& name : obsolete) mode &= ModeOf(Cat(files->target(), "/", name));

@@ -65,8 +65,8 @@ absl::Status WriteGgufFile(TemporaryFile& file, const TypedMetadata& metadata,
 // ggml takes the alignment only as a u32, and keys of another split would make the file unreadable.
 absl::StatusOr<TypedMetadata> GgufMetadataOf(const ExportTarget& target,
                                              const std::vector<Export>& tensors) {
-  TypedMetadata metadata = target.typed_metadata.value_or(AsTyped(target.metadata));
-  if (!target.typed_metadata) {
+  TypedMetadata metadata = target.metadata;
+  if (!target.is_typed) {
     // Text never describes the types of tensors, so all of them count as new.
     TFMT_ASSIGN_OR_RETURN(const Layout no_type, Layout::Create(DType::kBool, {}));
     GgufFileType file_type;
