@@ -74,7 +74,7 @@ class Archive(Mapping[str, Tensor]):
 
     def _unjoined(self) -> "Archive":
         """The file as a state dict has it, where scaled FP8 weights and their scales lie apart."""
-        return Archive(self._reader.unjoined(), None, None, _source=self._source)
+        return Archive(self._reader.unjoined(), self._rules, self._source)
 
     def __copy__(self) -> Self:
         return self
