@@ -22,6 +22,8 @@ namespace tfmt {
 // The unit within which vectors shuffle.
 inline constexpr int64_t kBlockBytes = 16;
 
+class FieldPort;
+
 struct MoveArgs {
   const uint8_t* from;
   uint8_t* to;
@@ -29,6 +31,9 @@ struct MoveArgs {
   Prefetcher* prefetcher;   // A move reports to it the bytes that it stores.
   // Elements from the pointer to the first, on a side that is 4-bit (0 or 1) or swizzled.
   int64_t skew = 0;
+  // A side with fields has these in place of a pointer. Its index is that of its first value.
+  const FieldPort* port = nullptr;
+  Offsets indices = {};
 };
 
 struct Swizzle;
@@ -82,11 +87,19 @@ struct SwizzleWork {
   Loop loop = {};
 };
 
+// A FieldPort takes a run of values at each step of `rows`. Here all offsets count values.
+struct PortWork {
+  int64_t length = 0;
+  Loop rows = {};
+  bool stream = false;
+};
+
 // A kernel does its work once at each of `starts`.
 struct Move {
   MoveKernel kernel = nullptr;
   const char* name = "";
-  std::variant<RunWork, TransposeWork, InterleaveWork, ShuffleWork, SwizzleWork> work = {};
+  std::variant<RunWork, TransposeWork, InterleaveWork, ShuffleWork, SwizzleWork, PortWork> work =
+      {};
   std::vector<Offsets> starts = {};
   double cycles = 0;  // A rough cost with all data in the cache, to choose among moves.
   // Where in the scratch memory a side lies, for a transfer that takes several moves.

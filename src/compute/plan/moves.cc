@@ -268,6 +268,8 @@ WorkSizes SizesOf(const InterleaveWork& work) {
 WorkSizes SizesOf(const ShuffleWork& work) {
   return {Cat(work.blocks * kBlockBytes, " x ", work.inner.size), work.outer.size};
 }
+WorkSizes SizesOf(const PortWork& work) { return {Cat(work.length), work.rows.size}; }
+
 WorkSizes SizesOf(const SwizzleWork& work) { return {Cat("1 x ", work.loop.size), 1}; }
 
 }  // namespace

@@ -80,8 +80,9 @@ Staging CheapestStaging(const PanelContext& context, const Box& box, bool masked
 }  // namespace
 
 Terminal PanelContext::TerminalOf(int operand) const {
-  return {space.bits[operand], alignments[operand], operand == 0 && policy.stream,
-          space.swizzles[operand], PatternOf(space, operand)};
+  return {space.bits[operand],     alignments[operand],       operand == 0 && policy.stream,
+          space.swizzles[operand], PatternOf(space, operand), std::nullopt,
+          space.RowLength(operand)};
 }
 
 std::optional<PanelPlan> PlanStraight(const PanelContext& context, const Box& box) {
@@ -96,7 +97,8 @@ std::optional<PanelPlan> PlanStraight(const PanelContext& context, const Box& bo
   plan.operands.resize(1);
   for (const Nest& nest : nests) {
     if (policy.fold) {
-      if (from.swizzle != nullptr || FoldRunLength(nest) < kFoldLanes) return std::nullopt;
+      if (from.swizzle != nullptr || from.row_length > 0 || FoldRunLength(nest) < kFoldLanes)
+        return std::nullopt;
       plan.folds.emplace_back(*policy.fold, nest);
     } else {
       if (!CanTransfer(nest, from, to)) return std::nullopt;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compute/plan/field_sizes.h"
 #include "compute/plan/panel_buffer.h"
 #include "compute/plan/swizzled_move.h"
 #include "compute/plan/tuning.h"
@@ -14,8 +15,10 @@ namespace {
 
 int64_t Traffic(const Space& space) {
   int64_t bytes = 0;
-  for (int i = 0; i < space.operands(); ++i)
-    bytes = std::min(bytes + space.Distinct(i) * space.bits[i] / 8, kMaxElements);
+  for (int i = 0; i < space.operands(); ++i) {
+    const int64_t bits = space.RowLength(i) > 0 ? space.grids[i].bits : space.bits[i];
+    bytes = std::min(bytes + space.Distinct(i) * bits / 8, kMaxElements);
+  }
   return bytes;
 }
 
@@ -32,7 +35,7 @@ bool MayAlias(const Space& space) {
 
 PassPolicy ChoosePolicy(const Space& space, int64_t traffic, const std::optional<Fold>& fold) {
   const Tuning& tuning = CurrentTuning();
-  return {.stream = traffic > tuning.stream_traffic && !fold,
+  return {.stream = traffic > tuning.stream_traffic && !fold && space.RowLength(0) == 0,
           .prefetch = traffic > tuning.stream_traffic,
           .may_alias = MayAlias(space),
           .any_order = traffic > 2 * tuning.tile_traffic,
@@ -160,6 +163,7 @@ class TilePlanner {
     edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
     if (ReadsSeveralInOrder(pass_.panels[tile.panels[0]])) return;
     for (int i = 1; i < space.operands(); ++i) {
+      if (space.RowLength(i) > 0) continue;  // A port prefetches for itself.
       tile.reads[i] = StretchesRead(GatherNests(space, box, i, nullptr), space.bits[i]);
     }
   }
@@ -177,7 +181,7 @@ PassPlan::PassPlan(absl::Span<const Operand> operands, DimSpan padded, const Pro
       space(MakeSpace(operands, padded)),
       traffic(Traffic(space)),
       policy(ChoosePolicy(space, traffic, fold)),
-      sizes(SizesFor(space, routine, policy)),
+      sizes(FitToFields(space, SizesFor(space, routine, policy))),
       tiling(space, WholeBox(space), sizes.tile) {
   TilePlanner planner(*this);
   tiles.reserve(tiling.kind_count());

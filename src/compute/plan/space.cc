@@ -19,10 +19,25 @@ bool StepsAsOne(const SpaceAxis& outer, const SpaceAxis& inner) {
   return true;
 }
 
-bool FuseOnePair(std::vector<SpaceAxis>& axes) {
+// Whether `outer` goes from row to row of an operand with fields, or from matrix to matrix, and
+// `inner` does not. Blocks have rows and columns, so such axes stay apart.
+bool CrossesMatrixEdge(const Space& space, const SpaceAxis& outer, const SpaceAxis& inner) {
+  for (int i = 0; i < space.operands(); ++i) {
+    if (space.RowLength(i) == 0) continue;
+    const auto [rows, columns] = space.grids[i].size;
+    for (const int64_t edge : {columns, rows * columns}) {
+      if (outer.maps[i].stride() % edge == 0 && inner.maps[i].stride() % edge != 0) return true;
+    }
+  }
+  return false;
+}
+
+bool FuseOnePair(Space& space) {
+  std::vector<SpaceAxis>& axes = space.axes;
   for (auto outer = axes.begin(); outer != axes.end(); ++outer) {
     for (SpaceAxis& inner : axes) {
       if (&inner == &*outer || !StepsAsOne(*outer, inner)) continue;
+      if (CrossesMatrixEdge(space, *outer, inner)) continue;
       inner.padded = inner.extent *= outer->extent;
       axes.erase(outer);
       return true;
@@ -62,6 +77,9 @@ Space MakeSpace(absl::Span<const Operand> operands, DimSpan padded) {
     space.first.push_back(operand.map->offset);
     space.bits.push_back(operand.bits);
     space.swizzles.push_back(operand.map->swizzle);
+    if (operand.grid == nullptr) continue;
+    space.grids.resize(operands.size());
+    space.grids[space.operands() - 1] = *operand.grid;
   }
   space.axes.reserve(padded.size());
   for (int a = 0; a < std::ssize(padded); ++a) {
@@ -77,7 +95,7 @@ Space MakeSpace(absl::Span<const Operand> operands, DimSpan padded) {
     }
     if (axis.padded <= 1) space.axes.pop_back();
   }
-  while (FuseOnePair(space.axes)) {
+  while (FuseOnePair(space)) {
   }
   return space;
 }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "compute/plan/field_port.h"
 #include "core/axis_map.h"
 
 namespace tfmt {
@@ -16,6 +17,7 @@ using PerOperand = absl::InlinedVector<int64_t, 4>;
 struct Operand {
   const IndexMap* map;  // All operands have one shape, with no extent of 0.
   int bits;
+  const FieldGrid* grid = nullptr;  // If it has fields. `bits` are then those of its floats.
 };
 
 struct SpaceAxis {
@@ -30,11 +32,14 @@ struct Space {
   int64_t Distinct(int operand) const;
   // Whether the operand has so few, as a bias has, that its layout hardly matters.
   bool IsSmall(int operand) const;
+  // The columns of its matrices if it has fields, and otherwise 0.
+  int64_t RowLength(int operand) const { return grids.empty() ? 0 : grids[operand].size.columns; }
 
   std::vector<SpaceAxis> axes;
   PerOperand first;  // The offset of each operand's first element.
   PerOperand bits;
   absl::InlinedVector<const Swizzle*, 4> swizzles;
+  std::vector<FieldGrid> grids;  // One per operand, or none if no operand has fields.
 };
 
 // Drops unit axes and fuses those that step as one in every operand. `padded` is the shape that the

@@ -52,6 +52,7 @@ Staging::Staging(const PanelContext& context, const Box& box, PanelBuffer buffer
 bool Staging::TakeInPlace(int operand, const Nest& nest) {
   const auto& [space, routine, policy, alignments] = *context_;
   const int64_t bits = space.bits[operand];
+  if (space.RowLength(operand) > 0) return false;
   if (space.swizzles[operand] != nullptr || nest.loops.empty() || !FitsTable(nest, bits))
     return false;
   const Loop& run = nest.loops[0];

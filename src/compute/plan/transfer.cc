@@ -56,6 +56,8 @@ bool HasWholePeriods(const Nest& nest, int64_t alignment, int64_t period) {
 }  // namespace
 
 bool CanTransfer(const Nest& nest, const Terminal& from, const Terminal& to) {
+  if (from.row_length > 0 || to.row_length > 0)
+    return from.swizzle == nullptr && to.swizzle == nullptr;
   if (from.bits >= 8) return from.swizzle == nullptr || to.swizzle == nullptr;
   if (from.swizzle != nullptr || to.swizzle != nullptr || from.alignment < 2 || to.alignment < 2)
     return false;
@@ -66,6 +68,8 @@ bool CanTransfer(const Nest& nest, const Terminal& from, const Terminal& to) {
 
 void Transfer::Add(const Nest& nest, const Terminal& from, const Terminal& to) {
   shortcut_.reset();
+  if (to.row_length > 0) return AddEncoding(nest, from, to);
+  if (from.row_length > 0) return AddDecoding(nest, from, to);
   if (from.swizzle != nullptr || to.swizzle != nullptr) return AddSwizzled(nest, from, to);
   if (from.bits < 8) return to.bits < 8 ? AddNibbles(nest, from, to) : AddUnpacking(nest, from, to);
   return to.bits < 8 ? AddPacking(nest, from, to) : AddBytes(nest, from, to);

@@ -21,6 +21,7 @@ struct Terminal {
   const Swizzle* swizzle = nullptr;
   absl::Span<const int32_t> pattern = {};
   std::optional<int64_t> scratch = {};
+  int64_t row_length = 0;  // If it has fields, the columns of its matrices. See field_port.h.
 };
 
 // Whether a transfer can take `nest` between two operands, without a buffer.
@@ -57,6 +58,8 @@ class Transfer {
   Terminal NewScratch(int64_t elements, int64_t bytes);
 
   void AddSwizzled(const Nest& nest, const Terminal& from, const Terminal& to);
+  void AddDecoding(const Nest& nest, const Terminal& from, const Terminal& to);
+  void AddEncoding(const Nest& nest, const Terminal& from, const Terminal& to);
   void AddNibbles(const Nest& nest, Terminal from, Terminal to);
   void AddUnpacking(const Nest& nest, const Terminal& from, const Terminal& to);
   void AddPacking(const Nest& nest, const Terminal& from, const Terminal& to);

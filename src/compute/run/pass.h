@@ -16,6 +16,7 @@ namespace tfmt {
 struct Buffer {
   uint8_t* data;
   const uint8_t* end;
+  const FieldPort* port = nullptr;  // If the operand has fields.
 };
 
 class Pass {

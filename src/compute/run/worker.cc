@@ -22,6 +22,7 @@ class Pass::Worker {
                       plan_.space.swizzles[i] != nullptr ? -1
                       : plan_.space.bits[i] < 8          ? 1
                                                          : 0};
+      if (buffers[i].port != nullptr) operands_[i].bits = 0;  // Its offsets lead to no byte.
     }
     plan_.routine.PlaceScratchSlots(slots_.data(), scratch_ + pass.slots_at_, pass.capacity_);
   }
@@ -100,11 +101,15 @@ class Pass::Worker {
     const int64_t out = operands[0].tile + offsets[0];
     MoveArgs result = {nullptr, operands[0].ByteOf(out), scratch_ + pass_.scratch_bytes_,
                        &prefetcher_, out & operands[0].skew_mask};
+    result.port = operands[0].memory.port;
+    if (result.port != nullptr) result.indices.to = out;
     if (panel.straight) {
       const int64_t in = operands[1].tile + offsets[1];
       result.from = operands[1].ByteOf(in);
       result.from_end = operands[1].memory.end;
       result.skew += in & operands[1].skew_mask;
+      if (operands[1].memory.port != nullptr) result.indices.from = in;
+      if (result.port == nullptr) result.port = operands[1].memory.port;
     } else {
       for (size_t i = 0; i < panel.operands.size(); ++i) {
         const int64_t offset = operands[i].tile + offsets[i];
@@ -129,11 +134,17 @@ class Pass::Worker {
     // Moves write only values and zeros, so padding stays clean from one panel of a kind to the
     // next.
     if (input.held_kind != &panel && panel.has_padding)
-      std::memset(input.buffer, 0, panel.capacity * BufferBytes(input.bits));
+      std::memset(input.buffer, 0,
+                  panel.capacity * BufferBytes(plan_.space.bits[&input - operands_.data()]));
     input.held = offset;
     input.held_kind = &panel;
-    transfer.Run({input.ByteOf(offset), input.buffer, input.memory.end, &prefetcher_,
-                  offset & input.skew_mask},
+    transfer.Run({input.ByteOf(offset),
+                  input.buffer,
+                  input.memory.end,
+                  &prefetcher_,
+                  offset & input.skew_mask,
+                  input.memory.port,
+                  {offset, 0}},
                  scratch_ + pass_.transfer_at_);
   }
 
