@@ -99,6 +99,7 @@ ARCHITECTURES = {
     "qwen3_moe": experts(head_dim=64),
     "granitemoe": experts(),
     "deepseek_v3": experts(**LATENT_ATTENTION, first_k_dense_replace=1, n_group=1, topk_group=1),
+    "llama4_text": experts(intermediate_size_mlp=512),
     "gpt_oss": experts(intermediate_size=256, max_position_embeddings=131072),
     "mamba": state_space(),
     "mamba2": state_space(num_heads=8, n_groups=1, state_size=16, chunk_size=16),

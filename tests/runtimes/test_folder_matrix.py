@@ -31,7 +31,7 @@ FOR_MLX = {
 # The recipe's glob matches no tensor of these, so it is no cell of theirs.
 NO_PROJ = {"gpt_neox", "bert", "modernbert", "t5", "vit"}
 # mlx-lm does not load these as transformers saves them.
-NOT_IN_MLX = {"gpt2", "opt", "gpt_oss", "bert", "modernbert", "t5", "vit"}
+NOT_IN_MLX = {"gpt2", "opt", "llama4_text", "gpt_oss", "bert", "modernbert", "t5", "vit"}
 
 PACKED = {"compressed_tensors", "gptq", "awq"}
 REFUSED = {

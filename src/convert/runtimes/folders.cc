@@ -56,7 +56,7 @@ class FolderRuntime final : public Runtime {
       return Cat("diffusers loads no folder in ", encoding->kind(),
                  "; cast the weights (--dtype bf16), or write a .gguf file");
     }
-    if (IsOfKind(encoding, "mlx")) return {};
+    if (IsOfKind(encoding, "mlx")) return MlxObjectionToModel(model_);
     return TransformersObjectionToEncoding(model_, encoding);
   }
 
@@ -130,8 +130,7 @@ class FolderRuntime final : public Runtime {
     if (any([](const Decision& d) { return IsOfKind(d.layout().format(), "mlx"); }))
       return ArrangeForMlx(model_, decisions, allow);
     if (model_.HasEncoding("mlx")) TFMT_RETURN_IF_ERROR(ArrangeFromMlx(model_, decisions));
-    if (any([](const Decision& d) { return IsOfKind(d.layout().format(), "awq"); }))
-      AddActivationScalesForAwq(model_, decisions);
+    TFMT_RETURN_IF_ERROR(ArrangeForTransformers(model_, decisions));
     const bool is_changed = any([&](const Decision& d) { return ChangesEncoding(d); });
     return is_changed ? CheckMixForTransformers(model_, decisions, allow) : absl::OkStatus();
   }

@@ -1,13 +1,11 @@
 #include "convert/runtimes/mlx_lm.h"
 
 #include <algorithm>
-#include <map>
 
+#include "convert/runtimes/experts.h"
 #include "convert/runtimes/zero_biases.h"
 #include "core/loss.h"
 #include "io/foreign/folder/folder.h"
-#include "tfmt/concatenate.h"
-#include "tfmt/view.h"
 
 namespace tfmt {
 namespace {
@@ -21,15 +19,18 @@ struct ExpertStacking {
   std::string_view new_layers = "";
 };
 constexpr ExpertStacking kExpertStackings[] = {
-    {"qwen3_moe qwen3_next ernie4_5_moe mellum", "switch_mlp"},
+    {"qwen3_moe qwen3_next qwen3_5_moe ernie4_5_moe mellum granitemoe granitemoehybrid",
+     "switch_mlp"},
     {"minimax minimax_m2 lfm2_moe", "switch_mlp", "w1 w2 w3", "gate_proj down_proj up_proj"},
     {"nemotron_h", "switch_mlp", "up_proj down_proj", "fc1 fc2"},
-    {"klear", "experts"}};
+    {"klear llama4", "experts"}};
 
 // mlx-lm adapts this model's norms only if it finds experts to stack, so it must find some.
 constexpr std::string_view kNeedsLoneExperts = "qwen3_next";
 // It renames this model's other layers as it does the experts.
 constexpr std::string_view kRenamesAllLayers = "lfm2_moe";
+// It multiplies this model's weights by factors from the config, even if they are codes.
+constexpr std::string_view kRescalesWeights = "falcon_h1";
 // These models multiply by `weight` of a tied embedding.
 constexpr std::string_view kReadTiedEmbedding = "minicpm seed_oss llama4_text";
 
@@ -61,50 +62,17 @@ bool StaysUnstacked(const FolderModel& model, std::string_view name) {
          name.starts_with(Cat(BlockListOf(name), ".", model.first_block_with_experts(), "."));
 }
 
-// The experts of each layer, by their numbers.
-using LayerExperts = std::map<int64_t, Decision*>;
-
-absl::Status StackExperts(const FolderModel& model, const LayerExperts& experts, std::string name) {
-  Decision& first = *experts.begin()->second;
-  if (experts.begin()->first != 0 || experts.rbegin()->first + 1 != std::ssize(experts))
-    return Invalid("some experts are missing beside ", Quoted(first.name), ", so mlx-lm's stack ",
-                   "of them cannot be made; convert all of a layer's experts, or none");
-  std::vector<std::string_view> sources;
-  for (const auto& [number, expert] : experts) {
-    sources.push_back(expert->source);
-    if (expert != &first) expert->LeaveOut("mlx-lm wants each layer's experts in one tensor");
-  }
-  const Layout one = first.layout();
-  TFMT_ASSIGN_OR_RETURN(
-      Layout all, Layout::Create(one.dtype(), {std::ssize(sources), one.shape()[0], one.shape()[1]},
-                                 one.is_encoded() ? one.format() : Format()));
-  first.name = std::move(name);
-  first.SetLayout(std::move(all));
-  first.load = [archive = model.input().archive(), sources]() -> absl::StatusOr<Tensor> {
-    std::vector<Tensor> parts;
-    for (const std::string_view source : sources) {
-      TFMT_ASSIGN_OR_RETURN(const Tensor matrix, archive.Get(source));
-      TFMT_ASSIGN_OR_RETURN(Tensor part, Unsqueeze(matrix, 0));
-      parts.push_back(std::move(part));
-    }
-    return Concatenate(parts);
-  };
-  return absl::OkStatus();
-}
-
 absl::Status ArrangeExpertsForMlx(const FolderModel& model, std::vector<Decision>& decisions,
                                   const AllowedLosses& allow) {
-  std::map<std::pair<std::string, std::string>, LayerExperts> layers;
-  bool has_quantized = false;
-  for (Decision& decision : decisions) {
-    if (decision.is_left_out() || RoleOf(decision.name, decision.layout().shape()) != Role::kExpert)
-      continue;
-    const ExpertName expert = *ParseExpertName(ModuleNameOf(decision.name));
-    layers[{std::string(expert.owner), std::string(expert.layer)}][expert.number] = &decision;
-    has_quantized = has_quantized || decision.layout().is_encoded();
-  }
-  const ExpertStacking* stacking = has_quantized ? ExpertStackingOf(model) : nullptr;
-  for (const auto& [key, experts] : layers) {
+  const bool has_quantized = std::ranges::any_of(decisions, [](const Decision& decision) {
+    if (decision.is_left_out() || !decision.layout().is_encoded()) return false;
+    const Role role = RoleOf(decision.name, decision.layout().shape());
+    return role == Role::kExpert || role == Role::kExpertStack;
+  });
+  if (!has_quantized) return absl::OkStatus();
+  TFMT_RETURN_IF_ERROR(SplitFusedExperts(model, decisions));
+  const ExpertStacking* stacking = ExpertStackingOf(model);
+  for (const auto& [key, experts] : LoneExpertsOf(decisions)) {
     const Decision& first = *experts.begin()->second;
     const auto other = std::ranges::find_if(experts, [&](const auto& expert) {
       return expert.second->layout().format() != first.layout().format();
@@ -123,30 +91,17 @@ absl::Status ArrangeExpertsForMlx(const FolderModel& model, std::vector<Decision
   return absl::OkStatus();
 }
 
-// Appends one decision for each expert of a stack, whose name starts with `owner`.
-absl::Status UnstackExperts(const FolderModel& model, const Decision& stack, std::string_view owner,
-                            std::string_view layer, std::vector<Decision>& decisions) {
-  const DimSpan shape = stack.layout().shape();
-  TFMT_ASSIGN_OR_RETURN(const Layout one, Layout::Create(stack.layout().dtype(), shape.subspan(1),
-                                                         stack.layout().format()));
-  for (int64_t number = 0; number < shape[0]; ++number) {
-    Decision& expert = decisions.emplace_back(stack);
-    expert.name = Cat(owner, ".experts.", number, ".", layer, kWeightSuffix);
-    expert.SetLayout(one);
-    expert.load = [archive = model.input().archive(), source = stack.source,
-                   number]() -> absl::StatusOr<Tensor> {
-      TFMT_ASSIGN_OR_RETURN(const Tensor all, archive.Get(source));
-      return Select(all, 0, number);
-    };
-  }
-  return absl::OkStatus();
-}
-
 void RemoveNamePrefix(std::string& name, std::string_view prefix) {
   if (name.starts_with(prefix)) name.erase(0, prefix.size());
 }
 
 }  // namespace
+
+std::optional<std::string> MlxObjectionToModel(const FolderModel& model) {
+  if (!ListsWord(kRescalesWeights, model.type()) || model.HasEncoding("mlx")) return std::nullopt;
+  return Cat("mlx-lm rescales the weights of a model of the type ", Quoted(model.type()),
+             " as it loads them, so it must quantize them itself; use mlx_lm.convert");
+}
 
 std::optional<Objection> MlxObjectionTo(const FolderModel& model, const Candidate& tensor,
                                         Format encoding) {
@@ -166,7 +121,8 @@ std::optional<Objection> MlxObjectionTo(const FolderModel& model, const Candidat
        (module == tensor.name ||
         model.input().archive().Contains(
             Cat(module.substr(0, module.rfind('.')), ".gate_up_proj.weight"))));
-  if (is_fused) return Objection{Level::kUnloadable, "mlx-lm splits only plain fused layers"};
+  if (is_fused && !(ExpertStackingOf(model) != nullptr && SplitsInto(model, tensor, encoding)))
+    return Objection{Level::kUnloadable, "mlx-lm splits only plain fused layers"};
   if (role == Role::kRouter) {
     // DeepSeek and its followers have a class of their own for the router.
     if (config.Integer("n_routed_experts") || config.Integer("n_group"))
@@ -234,7 +190,7 @@ absl::Status ArrangeFromMlx(const FolderModel& model, std::vector<Decision>& dec
                        PairedWord(word, stacking->new_layers, stacking->old_layers), arranged));
   }
   decisions = std::move(arranged);
-  return absl::OkStatus();
+  return FuseExperts(model, decisions);
 }
 
 }  // namespace tfmt

@@ -10,7 +10,8 @@
 
 namespace tfmt {
 
-// As Runtime::ObjectionTo, for the encoding mlx.
+// These are as Runtime::ObjectionToEncoding and Runtime::ObjectionTo, for the encoding mlx.
+std::optional<std::string> MlxObjectionToModel(const FolderModel& model);
 std::optional<Objection> MlxObjectionTo(const FolderModel& model, const Candidate& tensor,
                                         Format encoding);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "convert/runtimes/experts.h"
 #include "core/loss.h"
 #include "io/foreign/folder/output_layers.h"
 
@@ -50,6 +51,14 @@ constexpr ScaledActivation kScaledActivations[] = {
     {"bloom", "dense_h_to_4h", "gelu_impl"},
     {"mpt", "up_proj"},
     {"gptj", "fc_in"}};
+
+// The experts of these models are fused, except in some encodings, where each is a module.
+constexpr std::string_view kSplitsExperts = "llama4 llama4_text";
+
+bool WantsLoneExperts(Format encoding) {
+  return IsOfKind(encoding, "compressed_tensors mxfp4_planes nvfp4_planes nf4") ||
+         (IsOfKind(encoding, "fp8_blocks") && FormatParam(encoding, "columns") == "-1");
+}
 
 Objection TransformersFails(std::string why) {
   return {Objection::Level::kUnloadable, std::move(why)};
@@ -105,6 +114,9 @@ std::optional<Objection> ObjectionToRole(const FolderModel& model, const Candida
     case Role::kRouter:
       return TransformersFails("transformers loads only plain routers");
     case Role::kExpertStack:
+      if (ListsWord(kSplitsExperts, model.type()) && WantsLoneExperts(encoding) &&
+          SplitsInto(model, tensor, encoding))
+        return std::nullopt;
       return TransformersFails("transformers loads only plain stacks of experts");
     case Role::kOther:
       break;
@@ -119,6 +131,35 @@ bool HasPartialBlock(Format fp8, DimSpan shape) {
     return size > 0 && extent > size && extent % size != 0;
   };
   return is_partial("rows", shape[0]) || is_partial("columns", shape[1]);
+}
+
+// Adds the activation scales that transformers expects, as ones.
+void AddActivationScalesForAwq(const FolderModel& model, std::vector<Decision>& decisions) {
+  const auto row = std::ranges::find_if(
+      kScaledActivations, [&](const auto& each) { return ListsWord(each.types, model.type()); });
+  if (row == std::end(kScaledActivations)) return;
+  std::set<std::string> names;
+  for (const Decision& decision : decisions) {
+    if (!decision.is_left_out()) names.insert(decision.name);
+  }
+  for (size_t i = 0, count = decisions.size(); i < count; ++i) {
+    const Decision& layer = decisions[i];
+    const std::string_view module = ModuleNameOf(layer.name);
+    if (layer.is_left_out() || LastWordOf(module) != row->layer) continue;
+    Decision scales = {.source = layer.source,
+                       .name = Cat(module.substr(0, module.size() - row->layer.size()),
+                                   row->activation, ".scales"),
+                       .rule = "transformers needs this array for AWQ"};
+    if (names.contains(scales.name)) continue;
+    const int64_t outputs = layer.layout().shape()[0];
+    scales.SetLayout(*Layout::Create(model.input().float_dtype(), {outputs}));
+    scales.load = [outputs]() -> absl::StatusOr<Tensor> {
+      TFMT_ASSIGN_OR_RETURN(Tensor ones, Tensor::Empty(*Layout::Create(DType::kF32, {outputs})));
+      std::fill_n(reinterpret_cast<float*>(ones.storage().data), outputs, 1.0f);
+      return ones;
+    };
+    decisions.push_back(std::move(scales));
+  }
 }
 
 }  // namespace
@@ -160,6 +201,9 @@ std::optional<Objection> TransformersObjectionTo(const FolderModel& model, const
     return TransformersFails("the model's own code in transformers needs such layers plain");
   if (IsOfKind(encoding, "fp8_blocks") && HasPartialBlock(encoding, stored.shape()))
     return TransformersFails("transformers misreads FP8 whose last block is not full");
+  if (IsOfKind(encoding, "gptq") && ParseInteger(LastWordOf(ModuleNameOf(tensor.name))) &&
+      model.has_text_blocks())
+    return TransformersFails("GPTQ's loader overlooks a layer whose name is a number");
   const bool is_side = model.IsInSideTower(tensor.name);
   const bool is_outside = BlockListOf(ModuleNameOf(tensor.name)).empty() && model.has_text_blocks();
   if (IsOfKind(encoding, "gptq") && !model.type().empty() && (is_side || is_outside))
@@ -170,32 +214,16 @@ std::optional<Objection> TransformersObjectionTo(const FolderModel& model, const
       "many runtimes need the layers for images and sound plain"};
 }
 
-void AddActivationScalesForAwq(const FolderModel& model, std::vector<Decision>& decisions) {
-  const auto row = std::ranges::find_if(
-      kScaledActivations, [&](const auto& each) { return ListsWord(each.types, model.type()); });
-  if (row == std::end(kScaledActivations)) return;
-  std::set<std::string> names;
-  for (const Decision& decision : decisions) {
-    if (!decision.is_left_out()) names.insert(decision.name);
-  }
-  for (size_t i = 0, count = decisions.size(); i < count; ++i) {
-    const Decision& layer = decisions[i];
-    const std::string_view module = ModuleNameOf(layer.name);
-    if (layer.is_left_out() || LastWordOf(module) != row->layer) continue;
-    Decision scales = {.source = layer.source,
-                       .name = Cat(module.substr(0, module.size() - row->layer.size()),
-                                   row->activation, ".scales"),
-                       .rule = "transformers needs this array for AWQ"};
-    if (names.contains(scales.name)) continue;
-    const int64_t outputs = layer.layout().shape()[0];
-    scales.SetLayout(*Layout::Create(model.input().float_dtype(), {outputs}));
-    scales.load = [outputs]() -> absl::StatusOr<Tensor> {
-      TFMT_ASSIGN_OR_RETURN(Tensor ones, Tensor::Empty(*Layout::Create(DType::kF32, {outputs})));
-      std::fill_n(reinterpret_cast<float*>(ones.storage().data), outputs, 1.0f);
-      return ones;
-    };
-    decisions.push_back(std::move(scales));
-  }
+absl::Status ArrangeForTransformers(const FolderModel& model, std::vector<Decision>& decisions) {
+  const auto has_format = [&](auto is_meant) {
+    return std::ranges::any_of(
+        decisions, [&](auto& d) { return !d.is_left_out() && is_meant(d.layout().format()); });
+  };
+  if (has_format([](Format format) { return IsOfKind(format, "awq"); }))
+    AddActivationScalesForAwq(model, decisions);
+  if (!ListsWord(kSplitsExperts, model.type())) return absl::OkStatus();
+  return has_format(WantsLoneExperts) ? SplitFusedExperts(model, decisions)
+                                      : FuseExperts(model, decisions);
 }
 
 absl::Status CheckMixForTransformers(const FolderModel& model,
@@ -227,7 +255,8 @@ absl::Status CheckMixForTransformers(const FolderModel& model,
         "GPTQModel and vLLM would load both ", *new_gptq.begin(), " and ", *new_gptq.rbegin(),
         "; give all layers one format, or use compressed_tensors"));
   }
-  if (!has_packed || other_expert == nullptr) return absl::OkStatus();
+  if (!has_packed || other_expert == nullptr || ListsWord(kSplitsExperts, model.type()))
+    return absl::OkStatus();
   return CheckAllowed(allow, Loss::kUnloadable,
                       "transformers needs all experts in one format, but ",
                       Quoted(first_expert->name), " and ", Quoted(other_expert->name),

@@ -13,8 +13,8 @@ std::optional<std::string> TransformersObjectionToEncoding(const FolderModel& mo
 std::optional<Objection> TransformersObjectionTo(const FolderModel& model, const Candidate& tensor,
                                                  Format encoding);
 
-// For some models, transformers expects AWQ to have scaled the activations. This adds scales of 1.
-void AddActivationScalesForAwq(const FolderModel& model, std::vector<Decision>& decisions);
+// Gives the tensors of a few models the form that transformers expects with the output's encoding.
+absl::Status ArrangeForTransformers(const FolderModel& model, std::vector<Decision>& decisions);
 
 // Refuses a mix of formats that the rules have made, and that transformers cannot load.
 absl::Status CheckMixForTransformers(const FolderModel& model,

@@ -1,5 +1,6 @@
 #include "io/foreign/folder/leftovers.h"
 
+#include <algorithm>
 #include <set>
 #include <unordered_set>
 
@@ -52,6 +53,13 @@ bool LooksLeftOver(std::string_view name, const Catalog::Entry& entry) {
          leaf.ends_with("weight_scale") || leaf.ends_with("weight_zero_point");
 }
 
+// Whether an array holds the scales by which AWQ divides an activation, and they change nothing.
+bool IsIdleActivationScale(const RawArrays& arrays, std::string_view name) {
+  if (!name.ends_with(".act.scales") && !name.ends_with(".gelu_impl.scales")) return false;
+  const absl::StatusOr<std::vector<float>> scales = arrays.Floats(name);
+  return scales.ok() && std::ranges::all_of(*scales, [](float scale) { return scale == 1; });
+}
+
 }  // namespace
 
 absl::StatusOr<std::map<std::string, std::string>> PlaceLeftovers(const RawArrays& arrays,
@@ -74,7 +82,8 @@ absl::StatusOr<std::map<std::string, std::string>> PlaceLeftovers(const RawArray
     const std::string& name = catalog.names[i];
     if (placed.contains(name)) continue;
     const std::optional<LayerPrefixes::Place> beside = prefixes.Find(name);
-    if (scales_activations && IsModelCompanion(name, catalog.entries[i])) {
+    if ((scales_activations && IsModelCompanion(name, catalog.entries[i])) ||
+        IsIdleActivationScale(arrays, name)) {
       companions[name] = "";
     } else if (scales_activations && beside && IsLayerCompanion(beside->rest)) {
       companions[name] = beside->layer;

@@ -107,6 +107,9 @@ Texts PlainNamesAndPatterns(OutputLayers layers, std::string_view lead) {
     }
     list.push_back(Cat(lead, R"((.*\.)?()", absl::StrJoin(words, "|"), ")$"));
   }
+  // transformers renames some routers that the file calls "gate".
+  const auto is_gate = [](auto& l) { return l.is_plain() && LastWordOf(l.module) == "gate"; };
+  if (std::ranges::any_of(layers, is_gate)) list.push_back(Cat(lead, R"((.*\.)?router$)"));
   for (std::string& pattern : PatternsWhere(layers, std::mem_fn(&OutputLayer::is_plain), lead))
     list.push_back(std::move(pattern));
   return list;
