@@ -76,7 +76,7 @@ def test_an_unknown_array_beside_a_layer_leaves_it_raw(tfmt, method, name):
 def test_awqs_scaled_activations_leave_it_raw(tfmt):
     arrays, config, _ = METHODS["awq"]
     arrays = {f"mlp.up.{name}": array for name, array in arrays.items()}
-    save_model("a", arrays | {"mlp.act.scales": np.ones(16, "f2")}, config)
+    save_model("a", arrays | {"mlp.act.scales": np.full(16, 2, "f2")}, config)
     assert_raw(tfmt, "a", "mlp.act.scales")
 
 

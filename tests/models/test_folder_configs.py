@@ -295,3 +295,36 @@ def test_gpt_oss_is_copied_and_decoded_as_transformers_has_it(tfmt):
     wanted = np.asarray(package.load("a")[f"{stem}.weight"]).swapaxes(1, 2)
     for folder in "de":
         np.testing.assert_array_equal(np.asarray(package.load(folder)[stem], "f4"), wanted)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "format", "ends", "axes"),
+    [
+        ("llama4", "compressed_tensors", ("experts.gate_up_proj", "experts.down_proj"), (0, 2, 1)),
+        ("llama4", "mlx", ("experts.gate_up_proj", "experts.down_proj"), (0, 2, 1)),
+        ("qwen3_5_moe", "mlx", ("experts.gate_up_proj", "experts.down_proj"), (0, 1, 2)),
+        ("granitemoe", "mlx", ("input_linear.weight", "output_linear.weight"), (0, 1, 2)),
+    ],
+)
+def test_fused_experts_are_split_and_fused_again(tfmt, model_type, format, ends, axes):
+    names = [f"{BLOCK}.moe.{end}" for end in ends]
+    experts = dict(zip(names, (weights(3, 256, 384), weights(3, 384, 128)), strict=True))
+    stored = {name: x.transpose(axes).copy() for name, x in experts.items()}
+    arrays = make("a", (Q,), stored, model_type=model_type)
+    format += "(scale_dtype=f32)"
+    tfmt("convert", "a", "b/", "--format", format)
+    assert not set(names) & set(package.load("b"))
+    tfmt("convert", "b", "c/", "--dtype", "f32")
+    assert set(package.load("c")) == set(arrays)
+    for name, values in experts.items():
+        wanted = np.asarray(package.asarray(values).to(format))
+        np.testing.assert_array_equal(package.load("c")[name], wanted.transpose(axes))
+
+
+def test_awq_gets_activation_scales_of_one_and_loses_them_again(tfmt):
+    arrays = make("a", (Q, f"{BLOCK}.mlp.dense_h_to_4h"), model_type="gpt_neox")
+    tfmt("convert", "a", "b/", "--format", "awq")
+    scales = np.asarray(package.load("b")[f"{BLOCK}.mlp.act.scales"], "f4")
+    np.testing.assert_array_equal(scales, np.ones(256))
+    tfmt("convert", "b", "c/", "--dtype", "bf16")
+    assert set(arrays_of("c")) == set(arrays)

@@ -92,7 +92,7 @@ ARCHITECTURES = {
     "cohere": dense(use_qk_norm=True),
     "starcoder2": dense(),
     "gpt2": dense(n_ctx=128),
-    "gpt_neox": dense(),
+    "gpt_neox": dense(intermediate_size=1024),
     "opt": dense(ffn_dim=512, word_embed_proj_dim=256),
     "mixtral": experts(),
     "qwen2_moe": experts(),
@@ -119,7 +119,7 @@ ARCHITECTURES = {
         vision_config={"depth": 1, "embed_dim": 128, "hidden_size": 256, "num_heads": 2},
     ),
     "gemma3": multimodal(
-        text_config=TEXT,
+        text_config=TEXT | {"sliding_window_pattern": 2},
         vision_config=VISION,
         mm_tokens_per_image=4,
         image_token_index=IMAGE_TOKEN,
@@ -134,6 +134,7 @@ ARCHITECTURES = {
 OLDER_KEYS = {
     "gpt_neox": {"rotary_emb_base": 10000, "rotary_pct": 0.25},
     "qwen3_moe": {"num_experts": 4, "rope_theta": 10000.0},
+    "qwen2": {"rope_theta": 10000.0},
     "granitemoe": {"rope_theta": 10000.0},
     "mamba2": {"intermediate_size": 512},
     "lfm2": {"block_dim": 256},

@@ -50,7 +50,6 @@ def edited_copy(source, edit):
             ["compressed_tensors(bits=8,group_size=-1)", "lm_head.weight=compressed_tensors"],
         ),
         ("llama", ["fp8_blocks(rows=-1,columns=-1)"]),
-        ("llama", ["mxfp4_planes"]),
         ("qwen3_moe", ["*.experts.*=compressed_tensors"]),
         ("qwen3_moe", ["compressed_tensors(symmetric=false)"]),
         ("qwen2_moe", ["compressed_tensors(bits=8)", "*.experts.*=compressed_tensors"]),
@@ -95,6 +94,12 @@ def test_gptqmodels_own_loader_has_our_values(tfmt, tiny_model, formats):
     with torch.no_grad():
         logits = model(torch.tensor([TOKENS])).logits.float().numpy()
     assert distance(logits, transformers_logits(decoded(tfmt, "gptq"))) < 0.02
+
+
+def test_transformers_runs_mxfp4_in_bf16(tfmt, tiny_model):
+    folder = convert(tfmt, tiny_model("llama"), "mxfp4_planes")
+    logits = transformers_logits(folder, torch.bfloat16)
+    assert distance(logits, transformers_logits(decoded(tfmt, folder))) < 0.02
 
 
 def test_mlx_computes_in_the_models_dtype(tfmt, tiny_model):

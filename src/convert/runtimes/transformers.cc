@@ -19,7 +19,8 @@ constexpr std::string_view kReadAllWeights =
     "siglip_vision_model siglip2_vision_model phi4_multimodal_vision ibert";
 // The models whose stored layers transformers splits into several modules.
 constexpr std::string_view kSplitLayers =
-    "nomic_bert gte jina_embeddings_v3 hrm_text molmo2 molmo3 param2moe sarvam_moe";
+    "nomic_bert gte jina_embeddings_v3 hrm_text molmo2 molmo3 param2moe sarvam_moe lara_mini "
+    "minimax_m3_vl unlimited_ocr nemo_speechlm";
 
 // The models that read `weight` of some layers.
 struct ReadWeights {

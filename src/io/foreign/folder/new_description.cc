@@ -14,6 +14,7 @@ using OutputLayers = std::vector<OutputLayer>;
 using Texts = std::vector<std::string>;
 
 constexpr char kAllExperts[] = R"((.*\.)?experts(\..*)?$)";
+constexpr char kAllOutsideBlocks[] = R"((?!.*\.\d+\.).*$)";
 
 const char* JsonFlag(bool value) { return value ? "true" : "false"; }
 
@@ -89,6 +90,17 @@ Texts PlainNames(const OutputLayers& layers) {
   return {modules.begin(), modules.end()};
 }
 
+// Matches the usual names of output layers, but no quantized layer.
+std::string OutputLayerPattern(const OutputLayers& layers) {
+  Texts words(std::begin(kOutputLayerWords), std::end(kOutputLayerWords));
+  for (const OutputLayer& layer : layers) {
+    if (layer.is_plain()) continue;
+    std::erase(words, LastWordOf(layer.module));
+    if (layer.role == Role::kOutput) std::erase(words, "lm_head");
+  }
+  return Cat(R"((.*\.)?()", absl::StrJoin(words, "|"), ")$");
+}
+
 // Those names, and patterns for every module that a runtime would otherwise take for quantized.
 // Each pattern starts with `lead`.
 Texts PlainNamesAndPatterns(OutputLayers layers, std::string_view lead) {
@@ -97,15 +109,14 @@ Texts PlainNamesAndPatterns(OutputLayers layers, std::string_view lead) {
     list.push_back(Cat(lead, kAllExperts));
     std::erase_if(layers, IsExpertLayer);
   }
-  // An output layer may be tied or renamed, so that the file does not show the module's name.
-  if (std::ranges::none_of(layers, [](auto& l) { return LastWordOf(l.module) == "lm_head"; })) {
-    Texts words(std::begin(kOutputLayerWords), std::end(kOutputLayerWords));
-    for (const OutputLayer& layer : layers) {
-      if (layer.is_plain()) continue;
-      std::erase(words, LastWordOf(layer.module));
-      if (layer.role == Role::kOutput) std::erase(words, "lm_head");
-    }
-    list.push_back(Cat(lead, R"((.*\.)?()", absl::StrJoin(words, "|"), ")$"));
+  // Outside the blocks, layers are often tied or renamed, so that the file lacks the module's name.
+  const auto is_outside = [](auto& layer) { return BlockListOf(layer.module).empty(); };
+  if (std::ranges::none_of(layers, [&](auto& l) { return !l.is_plain() && is_outside(l); })) {
+    list.push_back(Cat(lead, kAllOutsideBlocks));
+    std::erase_if(layers, is_outside);
+  } else if (std::ranges::none_of(layers,
+                                  [](auto& l) { return LastWordOf(l.module) == "lm_head"; })) {
+    list.push_back(Cat(lead, OutputLayerPattern(layers)));
   }
   // transformers renames some routers that the file calls "gate".
   const auto is_gate = [](auto& l) { return l.is_plain() && LastWordOf(l.module) == "gate"; };
@@ -213,6 +224,14 @@ Config CompressedTensorsDescription(const OutputLayers& layers) {
                  {"ignore", JsonTexts(ignore, 2)}});
 }
 
+// Whether optimum, which loads GPTQ for transformers, finds this list of blocks by itself.
+bool IsUsualBlockList(std::string_view list) {
+  constexpr std::string_view kLists[] = {"model.layers",    "model.language_model.layers",
+                                         "gpt_neox.layers", "model.decoder.layers",
+                                         "transformer.h",   "h"};
+  return std::ranges::count(kLists, list) > 0;
+}
+
 // optimum replaces each linear layer in the model's list of blocks, unless it is told which. An
 // empty name for that list makes it search the whole model.
 void SetLayersForOptimum(const OutputLayers& layers, Config& description) {
@@ -298,17 +317,6 @@ std::string JsonListOf(const std::vector<std::string>& items, int depth) {
   const std::string line = "\n" + std::string(size_t{2} * depth, ' ');
   return items.empty() ? "[]"
                        : Cat("[", line, "  ", absl::StrJoin(items, "," + line + "  "), line, "]");
-}
-
-bool IsUsualBlockList(std::string_view list) {
-  constexpr std::string_view kLists[] = {"model.layers",
-                                         "model.language_model.layers",
-                                         "language_model.model.layers",
-                                         "gpt_neox.layers",
-                                         "model.decoder.layers",
-                                         "transformer.h",
-                                         "h"};
-  return std::ranges::count(kLists, list) > 0;
 }
 
 Config NewDescription(const std::string& method, const OutputLayers& layers, bool centered) {

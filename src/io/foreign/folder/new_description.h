@@ -19,9 +19,6 @@ Config NewDescription(const std::string& method, const std::vector<OutputLayer>&
 // A JSON list of JSON values, each on a line. `depth` counts the objects around the list.
 std::string JsonListOf(const std::vector<std::string>& items, int depth);
 
-// Whether optimum, which loads GPTQ for transformers, finds this list of blocks by itself.
-bool IsUsualBlockList(std::string_view list);
-
 }  // namespace tfmt
 
 #endif  // TFMT_IO_FOREIGN_FOLDER_NEW_DESCRIPTION_H_
