@@ -42,8 +42,11 @@ std::string NumberText(const ValueDifference::Number& number, const Tensor& tens
 absl::StatusOr<Found> CompareElements(const Tensor& a, const Tensor& b) {
   if (a.shape() != b.shape())
     return Because("shape", Cat("shape ", a.shape(), " against ", b.shape()));
+  const auto form = [](const Tensor& tensor) {
+    return tensor.layout().is_encoded() ? Printable(tensor.format().name()) : Cat(tensor.dtype());
+  };
   const std::string dtypes =
-      a.dtype() == b.dtype() ? "" : Cat("dtype ", a.dtype(), " against ", b.dtype(), "; ");
+      a.dtype() == b.dtype() ? "" : Cat("dtype ", form(a), " against ", form(b), "; ");
   TFMT_ASSIGN_OR_RETURN(const std::optional<ValueDifference> values, CompareValues(a, b));
   if (!values) return dtypes.empty() ? Found() : Because("dtype", dtypes + "the values are equal");
   Difference difference =

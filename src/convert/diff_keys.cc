@@ -11,11 +11,9 @@
 namespace tfmt {
 namespace {
 
-// Adds each member that is no object, under a path such as "text_config.rope_theta".
 void FlattenConfig(const Config& config, const std::string& prefix, int depth, Metadata& keys) {
   constexpr int kDeepest = 8;
   for (const auto& [key, json] : config.members()) {
-    if (key == "dtype" || key == "torch_dtype") continue;
     if (json.starts_with('{') && depth < kDeepest) {
       FlattenConfig(config.Object(key), Cat(prefix, key, "."), depth + 1, keys);
     } else {
@@ -24,17 +22,31 @@ void FlattenConfig(const Config& config, const std::string& prefix, int depth, M
   }
 }
 
-Metadata ConfigKeysOf(const Archive& archive) {
-  Metadata keys;
-  const ModelFolder* folder = ArchiveInternals::CatalogOf(archive).folder.get();
-  if (folder == nullptr) return keys;
-  Config config = folder->config;
-  // A description that tfmt could not apply to the arrays is part of their meaning.
-  if (ArchiveInternals::CatalogOf(archive).raw_because.empty()) TakeQuantization(config);
-  FlattenConfig(config, "", 0, keys);
-  const auto file = Source::Open({{folder->path + "/chat_template.jinja"}});
+// The template's own file comes before the tokenizer's config, as it does for transformers.
+std::optional<std::string> ChatTemplateIn(const std::string& folder) {
+  const auto file = Source::Open({{folder + "/chat_template.jinja"}});
   if (file.ok() && (*file)->size() <= kMaxConfigBytes)
-    keys["chat_template"] = TextOf((*file)->Read(0, (*file)->size()).value_or(Storage()));
+    return std::string(TextOf((*file)->Read(0, (*file)->size()).value_or(Storage())));
+  const Config tokenizer = Config::Read(folder + "/tokenizer_config.json").value_or(Config());
+  const std::string_view json = tokenizer.Json("chat_template");
+  if (SaysNothing(json)) return std::nullopt;
+  const absl::StatusOr<MetadataValue> texts =
+      ParseLike(Cat("[", json, "]"), *EmptyValueOfType("text[]"));
+  return texts.ok() ? std::get<std::vector<std::string>>(texts->items)[0] : MinifiedJson(json);
+}
+
+Metadata ConfigKeysOf(const Archive& archive) {
+  const Catalog& catalog = ArchiveInternals::CatalogOf(archive);
+  if (catalog.folder == nullptr) return {};
+  Config config = catalog.folder->config;
+  // A description that tfmt could not apply to the arrays is part of their meaning.
+  if (catalog.raw_because.empty()) TakeQuantization(config);
+  Metadata keys = FlatConfig(config);
+  std::erase_if(keys, [](const auto& pair) {
+    const std::string path = "." + pair.first;
+    return path.ends_with(".dtype") || path.ends_with(".torch_dtype");
+  });
+  if (auto text = ChatTemplateIn(catalog.folder->path)) keys["chat_template"] = *std::move(text);
   return keys;
 }
 
@@ -59,6 +71,12 @@ void AddKeyDifferences(const Metadata& a, const Metadata& b, const std::string& 
 }
 
 }  // namespace
+
+Metadata FlatConfig(const Config& config) {
+  Metadata keys;
+  FlattenConfig(config, "", 0, keys);
+  return keys;
+}
 
 std::vector<Difference> DiffKeys(const Archive& a, const Archive& b) {
   std::vector<Difference> differences;

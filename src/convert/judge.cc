@@ -62,6 +62,8 @@ FormatVerdict FallBack(const Judge& judge, Aim aim, const Candidate& tensor, For
   FormatVerdict verdict = {
       .exception = {Cause::kUnsuited, Cat("the blocks of ", encoding.name(), " do not fit")},
       .detail = std::string(misfit.message())};
+  if (encoding->params().contains("group_size"))
+    verdict.exception.why += ", unless you give a smaller group_size";
   if (aim == Aim::kExactName) return verdict;
   for (const Format other : judge.runtime.Fallbacks(encoding)) {
     if (!CheckBlocksFit(other, tensor.stored.layout.shape()).ok()) continue;
@@ -77,8 +79,8 @@ FormatVerdict SpareTiedEmbedding(const Judge& judge, const Candidate& tensor,
   const Layout& stored = tensor.stored.layout;
   const Format asked = **verdict.value;
   const bool has_codes = stored.is_encoded() || tensor.stored.quantized;
-  // An exact conversion of codes loses nothing more.
-  if ((has_codes && !judge.requantize) || stored.format() == asked ||
+  // An exact conversion of codes that are narrow already loses nothing more.
+  if ((has_codes && !judge.requantize && HasUnder8Bits(stored)) || stored.format() == asked ||
       !judge.model.IsTiedEmbedding(tensor.source) ||
       !HasUnder8Bits(*Layout::Create(DType::kF32, stored.shape(), asked)))
     return verdict;

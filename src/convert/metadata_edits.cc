@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <fstream>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "convert/diff_keys.h"
 #include "core/status.h"
+#include "io/archive/file_type.h"
 #include "io/file_limits.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/metadata_text.h"
@@ -12,6 +15,8 @@
 
 namespace tfmt {
 namespace {
+
+constexpr char kGgufTemplateKey[] = "tokenizer.chat_template";
 
 // The text of a file, without the byte order mark and the carriage returns that editors add.
 absl::StatusOr<std::string> ReadValueFile(const std::string& path) {
@@ -26,6 +31,27 @@ absl::StatusOr<std::string> ReadValueFile(const std::string& path) {
     return Invalid(Quoted(path), " is not UTF-8 text; save it as UTF-8");
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   return absl::StrReplaceAll(text, {{"\r\n", "\n"}});
+}
+
+// Refuses a new key that looks like a slip for `known`: its last part alone, or one letter off.
+// Numbered keys and the ids of tokens differ that little on purpose.
+absl::Status CheckIsNoSlip(const MetadataEdit& edit, std::string_view known) {
+  constexpr size_t kShortest = 8;
+  const std::string& key = edit.key;
+  const bool is_near = key.size() >= kShortest && !key.ends_with("_token_id") &&
+                       std::none_of(key.begin(), key.end(), absl::ascii_isdigit) &&
+                       DiffersByOneSlip(key, known);
+  if (!edit.type.empty() || (!is_near && !known.ends_with("." + key))) return absl::OkStatus();
+  return Invalid("there is no such key; did you mean ", Quoted(known),
+                 "? To add a new key, give its type, as in ", Quoted(key + ":text=..."));
+}
+
+// A template has braces, so the name of a file is none.
+absl::Status CheckIsNoPath(const MetadataEdit& edit) {
+  if (!edit.key.ends_with("chat_template") || edit.value.find('{') != std::string::npos ||
+      !FileId::Of(edit.value))
+    return absl::OkStatus();
+  return Invalid("to read the template from that file, write ", Quoted("@" + edit.value));
 }
 
 // llama.cpp insists on the types of the keys that it reads, and text alone may not tell the type.
@@ -54,6 +80,11 @@ absl::Status SetKey(const MetadataEdit& edit, TypedMetadata& metadata) {
   const std::optional<MetadataValue> stated = EmptyValueOfType(edit.type);
   if (!stated && !edit.type.empty()) return Invalid("there is no type ", Quoted(edit.type));
   const MetadataValue* like = stated ? &*stated : FindValue(metadata, edit.key);
+  if (like == nullptr) {
+    for (const auto& [key, value] : metadata.pairs) TFMT_RETURN_IF_ERROR(CheckIsNoSlip(edit, key));
+    if (FindValue(metadata, "general.architecture") != nullptr && edit.key != kGgufTemplateKey)
+      TFMT_RETURN_IF_ERROR(CheckIsNoSlip(edit, kGgufTemplateKey));
+  }
   TFMT_ASSIGN_OR_RETURN(MetadataValue value,
                         like != nullptr ? ParseLike(edit.value, *like) : NewValue(edit, metadata));
   SetValue(metadata, edit.key, std::move(value));
@@ -97,7 +128,7 @@ absl::StatusOr<bool> EditConfig(Config& config, std::string_view path, const std
 absl::StatusOr<bool> EditFolder(const std::string& key, const std::string* value,
                                 ExportTarget& target) {
   if (target.type != FileType::kFolder) return false;
-  if (key == "chat_template" || key == "tokenizer.chat_template") {
+  if (key == "chat_template" || key == kGgufTemplateKey) {
     if (value == nullptr)
       return Invalid("a folder's chat template may stand in several files; delete it there");
     target.text_files["chat_template.jinja"] = *value;
@@ -133,10 +164,17 @@ absl::StatusOr<MetadataEdit> MetadataEdit::Parse(std::string_view text) {
 absl::Status ApplyEdits(const ConvertOptions& options, TypedMetadata& metadata,
                         ExportTarget& target) {
   const auto apply = [&](const std::string& key, const MetadataEdit* edit) -> absl::Status {
+    if (edit != nullptr) TFMT_RETURN_IF_ERROR(CheckIsNoPath(*edit));
     TFMT_ASSIGN_OR_RETURN(const bool done,
                           EditFolder(key, edit != nullptr ? &edit->value : nullptr, target));
     if (done) return absl::OkStatus();
-    return edit != nullptr ? SetKey(*edit, metadata) : UnsetKey(key, metadata);
+    if (edit == nullptr) return UnsetKey(key, metadata);
+    if (target.type == FileType::kFolder && target.source_folder != nullptr &&
+        FindValue(metadata, key) == nullptr) {
+      for (const auto& [known, json] : FlatConfig(target.source_folder->config))
+        TFMT_RETURN_IF_ERROR(CheckIsNoSlip(*edit, known));
+    }
+    return SetKey(*edit, metadata);
   };
   for (const std::string& key : options.unset)
     TFMT_RETURN_IF_ERROR(Within("cannot unset " + Quoted(key), apply(key, nullptr)));

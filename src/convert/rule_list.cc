@@ -1,5 +1,7 @@
 #include "convert/rule_list.h"
 
+#include <algorithm>
+
 namespace tfmt {
 
 absl::StatusOr<RuleList> RuleList::Create(std::string_view kind, std::string_view scope,
@@ -30,20 +32,28 @@ Aim RuleList::AimOf(size_t rule, size_t tensor) const {
 
 void RuleList::CountSkip(Tally& tally, size_t tensor, const Exception& exception,
                          const std::string& detail) const {
-  const bool spares = exception.cause != Exception::Cause::kUnsuited;
-  // A tensor that nearly took the value tells the user most.
-  if (tally.first_skip.empty() || (spares && !tally.spares)) {
-    tally.first_skip =
+  Skips& skips = tally.skips[exception.why];
+  if (skips.first.empty()) {
+    skips.first =
         Cat("tensor ", Quoted((*names_)[tensor]), ": ", detail.empty() ? exception.why : detail);
   }
+  // Vectors are many, and skipping them surprises nobody.
+  const bool spares = exception.cause != Exception::Cause::kUnsuited;
+  skips.count += spares || !detail.empty() ? 1 : 0;
   tally.spares = tally.spares || spares;
+}
+
+std::string RuleList::Tally::UsualSkip() const {
+  const auto most = std::max_element(
+      skips.begin(), skips.end(), [](auto& a, auto& b) { return a.second.count < b.second.count; });
+  return most == skips.end() ? "" : most->second.first;
 }
 
 absl::Status RuleList::CheckGlobsApply() const {
   for (size_t rule = 0; rule < tallies_.size(); ++rule) {
     const Tally& tally = tallies_[rule];
     if ((*rules_)[rule].glob && !tally.applies && !tally.spares)
-      return Invalid(tally.text, " suits none of its tensors; ", tally.first_skip);
+      return Invalid(tally.text, " suits none of its tensors; ", tally.UsualSkip());
   }
   return absl::OkStatus();
 }
@@ -53,8 +63,8 @@ absl::Status RuleList::CheckBareRulesApply() const {
     const Tally& tally = tallies_[rule];
     if (tally.applies) continue;
     return Invalid(tally.text, " matches no tensor; ",
-                   tally.first_skip.empty() ? Cat("without a glob it applies to ", scope_)
-                                            : "it skips " + tally.first_skip);
+                   tally.skips.empty() ? Cat("without a glob it applies to ", scope_)
+                                       : "it skips " + tally.UsualSkip());
   }
   return absl::OkStatus();
 }

@@ -3,6 +3,7 @@
 #ifndef TFMT_CONVERT_RULE_LIST_H_
 #define TFMT_CONVERT_RULE_LIST_H_
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -74,12 +75,21 @@ class RuleList {
   void NoteOverridden(Warnings& notes) const;
 
  private:
+  // The tensors that a rule skipped for one reason.
+  struct Skips {
+    int64_t count = 0;
+    std::string first = {};  // "tensor 'w': ...".
+  };
+
   struct Tally {
+    // Why it skipped the most tensors, or "".
+    std::string UsualSkip() const;
+
     std::string text;
     bool applies = false;
     bool wins = false;
-    bool spares = false;          // It skipped a tensor that could have taken its value.
-    std::string first_skip = {};  // "tensor 'w': ...".
+    bool spares = false;  // It skipped a tensor that could have taken its value.
+    std::map<std::string, Skips> skips = {};
   };
 
   std::vector<size_t> ByPriority(size_t tensor) const;

@@ -58,6 +58,9 @@ def test_a_key_keeps_its_type_and_its_place(tfmt, edit, value):
         ("llama.context_length=-1", 1, "its type is u32"),
         ("llama.context_length=5000000000", 1, "its type is u32"),
         ("llama.context_length=4k", 1, "its type is u32"),
+        ("context_length=1", 1, "did you mean 'llama.context_length'"),
+        ("llama.context_lenght=1", 1, "did you mean 'llama.context_length'"),
+        ("tokenizer.chat_template=a.gguf", 1, "'@a.gguf'"),
         ("llama.layers=3", 1, "not a JSON list"),
         ("llama.rope.scaling.factor=2", 1, ":f32="),
         ("tokenizer.chat_template=@none.jinja", 1, "No such file"),
@@ -117,14 +120,16 @@ def test_a_folders_keys_are_in_its_config_and_its_template(tfmt):
     package.save("a/", {"up.weight": np.ones((8, 128), "f4")})
     config = {"dtype": "float32", "text_config": {"rope_theta": 10000.0, "ids": [1, 2]}}
     Path("a/config.json").write_text(json.dumps(config))
-    Path("a/chat_template.jinja").write_text("old")
+    Path("a/tokenizer_config.json").write_text('{"chat_template": "old\\n"}')
     Path("t.jinja").write_text(TEMPLATE)
     edits = {"text_config.rope_theta": 500000, "chat_template": Path("t.jinja")}
     package.convert("a", "b/", set=edits)
     assert '"rope_theta": 500000.0' in Path("b/config.json").read_text()
     assert Path("b/chat_template.jinja").read_text() == TEMPLATE
     assert {each.name for each in package.diff("a", "b").differences} == set(edits)
-    package.convert("a", "b/", set={"text_config.rope_theta": 1.5})
+    package.convert("a", "b/", set={"chat_template": "old\n"})
+    assert package.diff("a", "b").equal
+    assert "did you mean" in tfmt.error(1, "convert", "a", "e/", "--set", "rope_theta=1")
     package.convert("a", "c/", dtype="bf16")
     package.convert("a", "d/", format="compressed_tensors")
     Path("d/config.json").write_text(

@@ -225,3 +225,13 @@ def test_a_graphs_text_follows_its_constants(tfmt, rules, error):
 def test_an_unknown_kind_of_loss_gets_a_suggestion(tfmt, model):
     arguments = ("convert", "model.safetensors", "a.tfmt", "--allow", "overwrit")
     assert "did you mean 'overwrite'" in tfmt.error(2, *arguments)
+
+
+def test_a_quantized_copy_does_not_replace_its_original(tfmt):
+    os.mkdir("original")
+    Path("original/config.json").write_text('{"model_type": "llama"}')
+    package.save("original/", {"up.weight": NORMAL})
+    for _ in range(2):
+        tfmt("convert", "original", "small/", "--format", "mlx")
+    assert "--allow overwrite" in tfmt.error(1, "convert", "small", "original/")
+    assert np.array_equal(package.load("original")["up.weight"], NORMAL)

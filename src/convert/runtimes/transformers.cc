@@ -201,7 +201,9 @@ std::optional<Objection> TransformersObjectionTo(const FolderModel& model, const
   if (ModelReadsWeight(model, tensor, encoding))
     return TransformersFails("the model's own code in transformers needs such layers plain");
   if (IsOfKind(encoding, "fp8_blocks") && HasPartialBlock(encoding, stored.shape()))
-    return TransformersFails("transformers misreads FP8 whose last block is not full");
+    return TransformersFails(
+        "transformers misreads FP8 whose last block is not full, "
+        "which fp8_blocks(rows=1,columns=-1) avoids");
   if (IsOfKind(encoding, "gptq") && ParseInteger(LastWordOf(ModuleNameOf(tensor.name))) &&
       model.has_text_blocks())
     return TransformersFails("GPTQ's loader overlooks a layer whose name is a number");

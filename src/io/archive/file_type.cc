@@ -53,20 +53,6 @@ constexpr std::string_view kRefusedExtensions[] = {".onnx",
 constexpr std::string_view kOldGgmlMagics[] = {"lmgg", "fmgg", "tjgg", "algg",
                                                "ggml", "ggmf", "ggjt", "ggla"};
 
-// Whether one letter that is added, left out, replaced or swapped with the next makes them equal.
-bool DiffersByOneSlip(std::string_view a, std::string_view b) {
-  while (!a.empty() && !b.empty() && a.front() == b.front()) {
-    a.remove_prefix(1);
-    b.remove_prefix(1);
-  }
-  while (!a.empty() && !b.empty() && a.back() == b.back()) {
-    a.remove_suffix(1);
-    b.remove_suffix(1);
-  }
-  if (a.size() == 2 && b.size() == 2) return a[0] == b[1] && a[1] == b[0];
-  return a.size() <= 1 && b.size() <= 1;
-}
-
 // The known extension that `extension` was probably meant to be. Neither has its dot.
 std::optional<std::string_view> MeantExtension(std::string_view extension) {
   for (const std::string_view known : {"tfmt", "gguf", "npy", "npz"}) {
@@ -146,6 +132,19 @@ absl::StatusOr<Catalog> ReadTfmtWithShards(const std::shared_ptr<const Source>& 
 }
 
 }  // namespace
+
+bool DiffersByOneSlip(std::string_view a, std::string_view b) {
+  while (!a.empty() && !b.empty() && a.front() == b.front()) {
+    a.remove_prefix(1);
+    b.remove_prefix(1);
+  }
+  while (!a.empty() && !b.empty() && a.back() == b.back()) {
+    a.remove_suffix(1);
+    b.remove_suffix(1);
+  }
+  if (a.size() == 2 && b.size() == 2) return a[0] == b[1] && a[1] == b[0];
+  return a.size() <= 1 && b.size() <= 1;
+}
 
 absl::StatusOr<Catalog> ReadCatalog(const std::shared_ptr<const Source>& file,
                                     const std::string& path) {

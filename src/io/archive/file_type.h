@@ -21,6 +21,9 @@ inline constexpr char kOutputEndings[] =
 // and does not write, and one that is a near miss of a type that it writes.
 absl::StatusOr<FileType> OutputType(const std::string& path);
 
+// Whether one letter that is added, left out, replaced or swapped with the next makes them equal.
+bool DiffersByOneSlip(std::string_view a, std::string_view b);
+
 // Refuses a path that would not give a .tfmt file. `content` is what needs one, such as "parts".
 absl::Status CheckTfmtOutput(const std::string& path, std::string_view content);
 // Refuses a path whose type has no shards.

@@ -44,6 +44,7 @@ class ReplacementPlanner {
                    (NameIsTaken(Cat(model.source->path, "/", kConfigFile)) ||
                     NameIsTaken(Cat(model.source->path, "/", kAdapterConfigFile)))) {
     for (const SideFile& file : model.side_files.files) carried_.insert(file.name);
+    carried_.insert(model.own_files.begin(), model.own_files.end());
   }
 
   absl::StatusOr<Replacement> Plan() && {
@@ -152,6 +153,9 @@ class ReplacementPlanner {
                            std::any_of(files_.begin(), files_.end(), IsQuantizationFile);
     if (!described_ && model_.has_raw_arrays && (quantized || (!same_model_ && !config.empty())))
       return "the input has quantized arrays, which only its own config can explain";
+    // This is what giving the two folders in the wrong order looks like.
+    if (same_model_ && model_.copies_codes && !quantized && files_.contains(kConfigFile))
+      return "it describes unquantized weights, which the input's quantized ones would replace";
     if (same_model_ || equal) return "";
     if (quantized) return "it describes quantized weights";
     const std::string type = config.Text("model_type");
@@ -267,7 +271,7 @@ class ReplacementPlanner {
 
   const NewModel& model_;
   std::set<std::string> files_;
-  std::set<std::string> carried_;  // The names of the input's side files.
+  std::set<std::string> carried_;  // The names of the side files that the save writes.
   bool onto_source_;               // The output is the input's folder.
   bool described_;                 // The input is a folder with a config.
   std::optional<WeightsName> old_name_;

@@ -33,7 +33,9 @@ struct NewModel {
   // Its tensors, the same under the input's names, and the arrays that the files will have.
   std::vector<Shapes> forms = {};
   bool has_raw_arrays = false;  // Whether some arrays are codes that only a config can explain.
+  bool copies_codes = false;    // Whether its encoded tensors are all as the input has them.
   SideFiles side_files = {};
+  std::set<std::string> own_files = {};  // Files that it writes from text, such as a template.
 };
 
 struct Replacement {

@@ -97,7 +97,15 @@ class FolderWriter {
         method_.empty() && std::any_of(tensors_.begin(), tensors_.end(), [](const Export& tensor) {
           return IsRawQuantizedArray(tensor.name);
         });
+    for (const auto& [name, text] : target_.text_files) model_.own_files.insert(name);
     if (source_ == nullptr) return absl::OkStatus();
+    model_.copies_codes = !source_->joined.empty() &&
+                          std::all_of(tensors_.begin(), tensors_.end(), [&](const Export& tensor) {
+                            const auto joined = source_->joined.find(tensor.name);
+                            return joined == source_->joined.end()
+                                       ? !tensor.layout.is_encoded()
+                                       : joined->second == tensor.layout.format();
+                          });
     TFMT_ASSIGN_OR_RETURN(const std::string weights,
                           Within(Quoted(source_->path), FindWeights(source_->path)));
     model_.source_name = WeightsName::Of(weights);
