@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "convert/output.h"
 #include "core/status.h"
 #include "io/foreign/folder/folder.h"
 #include "tfmt/concatenate.h"
@@ -16,13 +17,15 @@ constexpr ExpertFusion kExpertFusions[] = {
     {"qwen3_5_moe", ".experts.gate_up_proj", ".experts.down_proj", false},
     {"granitemoe granitemoehybrid", ".input_linear.weight", ".output_linear.weight", false}};
 
-using ValueLoader = std::function<absl::StatusOr<Tensor>()>;
+// The values of an expert that becomes part of a larger tensor.
+struct ExpertValues {
+  absl::StatusOr<Tensor> Load() const { return load ? load() : ValuesOrBytes(archive, source); }
+  void Release() const { ReleasePages(archive, source); }
 
-ValueLoader ValueLoaderOf(const FolderModel& model, const Decision& decision) {
-  if (decision.load) return decision.load;
-  return
-      [archive = model.input().archive(), source = decision.source] { return archive.Get(source); };
-}
+  Archive archive;
+  std::string source;
+  std::function<absl::StatusOr<Tensor>()> load;  // As in Decision.
+};
 
 bool IsFusedTensor(const ExpertFusion& fusion, std::string_view name, DimSpan shape) {
   return shape.size() == 3 && (name.ends_with(fusion.gate_up) || name.ends_with(fusion.down));
@@ -69,9 +72,9 @@ absl::Status CheckNoneIsMissing(const LayerExperts& experts, int64_t count) {
 
 // Leaves out the experts, and appends how to load each one.
 void TakeExperts(const FolderModel& model, const LayerExperts& experts,
-                 std::vector<ValueLoader>& loaders) {
+                 std::vector<ExpertValues>& loaders) {
   for (const auto& [number, expert] : experts) {
-    loaders.push_back(ValueLoaderOf(model, *expert));
+    loaders.push_back({model.input().archive(), std::string(expert->source), expert->load});
     expert->LeaveOut("the runtime wants each layer's experts joined in one tensor");
   }
 }
@@ -86,7 +89,7 @@ absl::Status FuseParts(const FolderModel& model, const std::vector<const LayerEx
   Dims shape = {count, rows * std::ssize(parts), first.layout().shape()[1]};
   if (inputs_first) std::swap(shape[1], shape[2]);
   TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(first.layout().dtype(), shape));
-  std::vector<ValueLoader> loaders;
+  std::vector<ExpertValues> loaders;
   for (const LayerExperts* part : parts) {
     TFMT_RETURN_IF_ERROR(CheckNoneIsMissing(*part, count));
     TakeExperts(model, *part, loaders);
@@ -98,10 +101,11 @@ absl::Status FuseParts(const FolderModel& model, const std::vector<const LayerEx
     TFMT_ASSIGN_OR_RETURN(const Tensor view, Permute(all, {0, 1 + inputs_first, 2 - inputs_first}));
     for (int64_t i = 0; i < std::ssize(loaders); ++i) {
       const int64_t first_row = i / count * rows;
-      TFMT_ASSIGN_OR_RETURN(const Tensor values, loaders[i]());
+      TFMT_ASSIGN_OR_RETURN(const Tensor values, loaders[i].Load());
       TFMT_ASSIGN_OR_RETURN(const Tensor expert, Select(view, 0, i % count));
       TFMT_ASSIGN_OR_RETURN(const Tensor place, Slice(expert, 0, first_row, first_row + rows));
       TFMT_RETURN_IF_ERROR(Reorder(values, place));
+      loaders[i].Release();
     }
     return all;
   };
@@ -192,18 +196,20 @@ absl::Status StackExperts(const FolderModel& model, const LayerExperts& experts,
   TFMT_ASSIGN_OR_RETURN(
       Layout all,
       Layout::Create(one.dtype(), {count, one.shape()[0], one.shape()[1]}, one.format()));
-  std::vector<ValueLoader> loaders;
+  std::vector<ExpertValues> loaders;
   TakeExperts(model, experts, loaders);
   stack.name = std::move(name);
   stack.SetLayout(std::move(all));
   stack.load = [loaders]() -> absl::StatusOr<Tensor> {
     std::vector<Tensor> parts;
-    for (const ValueLoader& load : loaders) {
-      TFMT_ASSIGN_OR_RETURN(const Tensor matrix, load());
+    for (const ExpertValues& expert : loaders) {
+      TFMT_ASSIGN_OR_RETURN(const Tensor matrix, expert.Load());
       TFMT_ASSIGN_OR_RETURN(Tensor part, Unsqueeze(matrix, 0));
       parts.push_back(std::move(part));
     }
-    return Concatenate(parts);
+    absl::StatusOr<Tensor> joined = Concatenate(parts);
+    for (const ExpertValues& expert : loaders) expert.Release();
+    return joined;
   };
   first = std::move(stack);
   return absl::OkStatus();

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "convert/output.h"
 #include "convert/runtimes/mlx_lm.h"
 #include "convert/runtimes/transformers.h"
 #include "core/status.h"
@@ -34,7 +35,7 @@ absl::Status Transpose(const FolderModel& model, Decision& decision) {
   decision.SetLayout(std::move(after));
   decision.load = [archive = model.input().archive(), source = decision.source,
                    rank]() -> absl::StatusOr<Tensor> {
-    TFMT_ASSIGN_OR_RETURN(const Tensor stored, archive.Get(source));
+    TFMT_ASSIGN_OR_RETURN(const Tensor stored, ValuesOrBytes(archive, std::string(source)));
     return rank == 2 ? Permute(stored, {1, 0}) : Permute(stored, {0, 2, 1});
   };
   return absl::OkStatus();

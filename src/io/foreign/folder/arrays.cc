@@ -95,13 +95,19 @@ void FolderArrays::Add(const Export& tensor, std::vector<Export>& arrays) {
 void FolderArrays::AddOriginals(const Export& tensor, std::vector<Export>& arrays) const {
   const std::string& old_name = InputNameOf(target_, tensor);
   const std::string_view old_module = ModuleNameOf(old_name);
-  for (const OriginalArray& original : target_.source_folder->original_arrays->at(old_name)) {
+  const std::vector<OriginalArray>& originals =
+      target_.source_folder->original_arrays->at(old_name);
+  for (const OriginalArray& original : originals) {
     std::string name = original.name;
     if (name.starts_with(old_module)) name.replace(0, old_module.size(), ModuleNameOf(tensor.name));
-    arrays.push_back({std::move(name), *original.layout, [&original]() -> absl::StatusOr<Tensor> {
-                        TFMT_ASSIGN_OR_RETURN(const Storage bytes, original.load());
-                        return Tensor::Wrap(*original.layout, bytes);
-                      }});
+    const auto load = [&tensor, &original,
+                       is_first = &original == &originals[0]]() -> absl::StatusOr<Tensor> {
+      // Loading a tensor checks it, and lets the input release the memory of the one before.
+      if (is_first) TFMT_RETURN_IF_ERROR(tensor.load().status());
+      TFMT_ASSIGN_OR_RETURN(const Storage bytes, original.load());
+      return Tensor::Wrap(*original.layout, bytes);
+    };
+    arrays.push_back({std::move(name), *original.layout, load});
   }
 }
 
