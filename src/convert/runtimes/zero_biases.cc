@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "convert/output.h"
 #include "core/status.h"
 #include "io/foreign/folder/folder.h"
 #include "tfmt/reorder.h"
@@ -33,7 +34,7 @@ bool LayerHasBias(const FolderModel& model, std::string_view module, bool norms_
 }
 
 absl::StatusOr<bool> IsAllZeros(const Archive& archive, std::string_view name) {
-  TFMT_ASSIGN_OR_RETURN(const Tensor stored, archive.Get(name));
+  TFMT_ASSIGN_OR_RETURN(const Tensor stored, ValuesOrBytes(archive, std::string(name)));
   TFMT_ASSIGN_OR_RETURN(const Tensor wide, To(stored, Format(), DType::kF32));
   const auto* first = static_cast<const float*>(static_cast<const void*>(wide.data()));
   return std::all_of(first, first + wide.layout().element_count(), [](float x) { return x == 0; });

@@ -1,20 +1,13 @@
 #include "io/foreign/folder/new_description.h"
 
 #include <algorithm>
-#include <set>
 
 #include "absl/strings/str_join.h"
 #include "core/text.h"
-#include "io/foreign/folder/module_patterns.h"
+#include "io/foreign/folder/layer_lists.h"
 
 namespace tfmt {
 namespace {
-
-using OutputLayers = std::vector<OutputLayer>;
-using Texts = std::vector<std::string>;
-
-constexpr char kAllExperts[] = R"((.*\.)?experts(\..*)?$)";
-constexpr char kAllOutsideBlocks[] = R"((?!.*\.\d+\.).*$)";
 
 const char* JsonFlag(bool value) { return value ? "true" : "false"; }
 
@@ -27,33 +20,6 @@ std::string JsonTexts(Texts texts, int depth) {
 std::string JsonKeyOf(std::string_view text) {
   const std::string json = JsonString(text);
   return json.substr(1, json.size() - 2);
-}
-
-template <typename Predicate>
-Modules ModulesWhere(const OutputLayers& layers, Predicate is_meant) {
-  Modules modules;
-  for (const OutputLayer& layer : layers) {
-    if (is_meant(layer)) modules.push_back(layer.module);
-  }
-  return modules;
-}
-
-template <typename Predicate>
-Texts PatternsWhere(const OutputLayers& layers, Predicate is_meant, std::string_view lead) {
-  Texts patterns =
-      PatternsFor(ModulesWhere(layers, is_meant), ModulesWhere(layers, std::not_fn(is_meant)));
-  for (std::string& pattern : patterns) pattern.insert(0, lead);
-  return patterns;
-}
-
-bool IsExpertLayer(const OutputLayer& layer) {
-  return layer.role == Role::kExpert ||
-         (layer.role == Role::kExpertStack && layer.module.find("experts.") != layer.module.npos);
-}
-
-bool AreAllExpertsPlain(const OutputLayers& layers) {
-  return std::ranges::any_of(layers, IsExpertLayer) &&
-         std::ranges::all_of(layers, [](auto& l) { return l.is_plain() || !IsExpertLayer(l); });
 }
 
 // The quantized layers that have one format, and agree in having a scale for their input.
@@ -79,51 +45,6 @@ std::vector<LayerGroup> LayerGroupsOf(const OutputLayers& layers) {
   std::stable_sort(groups.begin(), groups.end(),
                    [](auto& a, auto& b) { return a.linear_layers > b.linear_layers; });
   return groups;
-}
-
-// The names of the plain layers, for the runtimes that compare them with the file's. Experts have a
-// pattern instead, if they are all plain.
-Texts PlainNames(const OutputLayers& layers) {
-  const bool has_pattern = AreAllExpertsPlain(layers);
-  const Modules modules = ModulesWhere(
-      layers, [&](auto& l) { return l.is_plain() && !(has_pattern && IsExpertLayer(l)); });
-  return {modules.begin(), modules.end()};
-}
-
-// Matches the usual names of output layers, but no quantized layer.
-std::string OutputLayerPattern(const OutputLayers& layers) {
-  Texts words(std::begin(kOutputLayerWords), std::end(kOutputLayerWords));
-  for (const OutputLayer& layer : layers) {
-    if (layer.is_plain()) continue;
-    std::erase(words, LastWordOf(layer.module));
-    if (layer.role == Role::kOutput) std::erase(words, "lm_head");
-  }
-  return Cat(R"((.*\.)?()", absl::StrJoin(words, "|"), ")$");
-}
-
-// Those names, and patterns for every module that a runtime would otherwise take for quantized.
-// Each pattern starts with `lead`.
-Texts PlainNamesAndPatterns(OutputLayers layers, std::string_view lead) {
-  Texts list = PlainNames(layers);
-  if (AreAllExpertsPlain(layers)) {
-    list.push_back(Cat(lead, kAllExperts));
-    std::erase_if(layers, IsExpertLayer);
-  }
-  // Outside the blocks, layers are often tied or renamed, so that the file lacks the module's name.
-  const auto is_outside = [](auto& layer) { return BlockListOf(layer.module).empty(); };
-  if (std::ranges::none_of(layers, [&](auto& l) { return !l.is_plain() && is_outside(l); })) {
-    list.push_back(Cat(lead, kAllOutsideBlocks));
-    std::erase_if(layers, is_outside);
-  } else if (std::ranges::none_of(layers,
-                                  [](auto& l) { return LastWordOf(l.module) == "lm_head"; })) {
-    list.push_back(Cat(lead, OutputLayerPattern(layers)));
-  }
-  // transformers renames some routers that the file calls "gate".
-  const auto is_gate = [](auto& l) { return l.is_plain() && LastWordOf(l.module) == "gate"; };
-  if (std::ranges::any_of(layers, is_gate)) list.push_back(Cat(lead, R"((.*\.)?router$)"));
-  for (std::string& pattern : PatternsWhere(layers, std::mem_fn(&OutputLayer::is_plain), lead))
-    list.push_back(std::move(pattern));
-  return list;
 }
 
 Config BitsAndGroupSize(Format format) {
