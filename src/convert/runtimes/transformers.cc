@@ -30,7 +30,7 @@ struct ReadWeights {
 };
 constexpr ReadWeights kReadWeights[] = {
     {"mamba falcon_mamba mamba2", "dt_proj out_proj"},
-    {"gpt2 gpt-sw3 gpt_bigcode", "c_proj"},
+    {"gpt_bigcode", "c_proj"},
     {"nanochat neomme", "o_proj"},
     {"neomme", "down_proj"},
     {"wav2vec2", "projection"},
@@ -71,6 +71,8 @@ bool ModelReadsWeight(const FolderModel& model, const Candidate& tensor, Format 
   if (module.find("shared_transf") != module.npos ||
       model.input().archive().Contains(Cat(module.substr(0, module.rfind('.')), ".in_proj_weight")))
     return true;
+  // GPT-2 reads it too, and its shapes show it even where there is no config.
+  if (model.has_conv1d() && LastWordOf(module) == "c_proj") return true;
   // If that is so for the whole model, the encoding was refused unless the user allowed it.
   if (IsOfKind(encoding, kPackedKinds) && !ListsWord(kReadAllWeights, model.type()) &&
       model.HasType(kReadAllWeights, tensor.name))
