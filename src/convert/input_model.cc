@@ -5,17 +5,35 @@
 
 #include "io/archive/internals.h"
 #include "io/foreign/folder/folder.h"
+#include "io/foreign/folder/roles.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/typed_metadata.h"
 
 namespace tfmt {
 namespace {
 
-// "embed_tokens" for "model.embed_tokens.weight", and "" for a name with another suffix.
-std::string_view ModuleOfWeight(std::string_view name) {
-  if (!name.ends_with(kWeightSuffix)) return "";
-  name.remove_suffix(kWeightSuffix.size());
-  return name.substr(name.rfind('.') + 1);
+// This goes by the names that such tensors usually have.
+bool IsTokenEmbedding(std::string_view name) {
+  constexpr std::string_view kModules[] = {"token_embd",
+                                           "embed_tokens",
+                                           "tok_embeddings",
+                                           "tok_emb",
+                                           "token_embedding",
+                                           "word_embeddings",
+                                           "token_embeddings",
+                                           "wte",
+                                           "embed_in",
+                                           "shared",
+                                           "embeddings",
+                                           "embedding",
+                                           "embed"};
+  return name.ends_with(kWeightSuffix) &&
+         std::ranges::count(kModules, LastWordOf(ModuleNameOf(name))) > 0;
+}
+
+bool IsOutputLayer(std::string_view name) {
+  constexpr int64_t kAnyMatrix[] = {1, 1};
+  return RoleOf(name, kAnyMatrix) == Role::kOutput;
 }
 
 // A config says whether the embedding is tied. Otherwise it is, unless an output layer has bytes of
@@ -37,29 +55,6 @@ bool TiesEmbedding(const Catalog& catalog, const Config& config) {
 }
 
 }  // namespace
-
-bool IsTokenEmbedding(std::string_view name) {
-  constexpr std::string_view kModules[] = {"token_embd",
-                                           "embed_tokens",
-                                           "tok_embeddings",
-                                           "tok_emb",
-                                           "token_embedding",
-                                           "word_embeddings",
-                                           "token_embeddings",
-                                           "wte",
-                                           "embed_in",
-                                           "shared",
-                                           "embeddings",
-                                           "embedding",
-                                           "embed"};
-  return std::ranges::count(kModules, ModuleOfWeight(name)) > 0;
-}
-
-bool IsOutputLayer(std::string_view name) {
-  constexpr std::string_view kModules[] = {"lm_head", "embed_out"};
-  return name == "output.weight" || name == "head.weight" || name == "proj_out.weight" ||
-         std::ranges::count(kModules, ModuleOfWeight(name)) > 0;
-}
 
 InputModel::InputModel(Archive archive) : archive_(std::move(archive)) {
   int64_t narrow_bytes = 0;

@@ -40,10 +40,6 @@ class InputModel {
   bool ties_embedding_ = false;
 };
 
-// These go by the names that such tensors usually have.
-bool IsTokenEmbedding(std::string_view name);
-bool IsOutputLayer(std::string_view name);
-
 // Whether a tensor is only bytes to tfmt, with no dtype or format that a rule could change.
 inline bool IsBytes(const StoredTensor& stored) {
   return stored.kind == StoredTensor::Kind::kSet || stored.unknown.has_value();
