@@ -60,7 +60,8 @@ enum {
   kAlignment = 64,
   kShardMultiple = 65536,
   kShardsFeature = 1,
-  kKnownFeatures = 7,
+  kKnownFeatures = 15,
+  kXorTermsMark = 2,  // The offset_function of a layout with XOR terms.
 
   kMaxIndexBytes = 1 << 30,
   kMaxTensors = 2000000,
@@ -71,6 +72,7 @@ enum {
   kMaxMembers = 100000,
   kMaxNesting = 8,
   kMaxDigits = 128,
+  kMaxXorTerms = 32,
   kMaxPlanes = 8,
   kMaxTiles = 8,
   kMaxTables = 8,
@@ -94,7 +96,7 @@ enum { kArrayLayout, kArrayPayload };
 enum { kPayloadOffset, kPayloadSize, kPayloadChecksums };
 enum { kLayoutDType, kLayoutFormat, kLayoutAxes, kLayoutDigits, kLayoutOffset, kLayoutOwnsPadding };
 enum { kLayoutSpan = 6, kLayoutFunction, kLayoutViewOf, kLayoutEncoding, kLayoutWholeShape };
-enum { kLayoutPlaneOffsets = 11 };
+enum { kLayoutPlaneOffsets = 11, kLayoutXorTerms };
 enum { kFormatKind, kFormatParams };
 enum { kScales, kZeroPoints, kGroupAxis, kGroupSize, kGroupOrigin, kGroupStep };
 enum { kOpaquePayload = 1 };
@@ -1320,11 +1322,43 @@ typedef struct {
   Table layout, payload;
   tfmt_dtype dtype;
   bool needs_plug_in;
+  Vector xor_terms;
   int64_t end;  // How many bytes the layout needs.
   uint64_t start, size;
   Window window;
   Map map;
 } Array;
+
+NOINLINE static tfmt_xor_term xor_term_at(const Call* c, const Array* array, uint32_t i) {
+  const Byte* stored = item_at(c, array->xor_terms, i, 12);
+  const tfmt_xor_term term = {i32_at(stored), i32_at(stored + 4), i32_at(stored + 8)};
+  return term;
+}
+
+// Reads and checks the XOR terms. They move each k within its aligned block, whose size it returns.
+COMPACT static int64_t read_xor_terms(Call* c, Table layout, Array* array) {
+  const Vector none = {0, 0};
+  const uint64_t function = get_unsigned(c, layout, kLayoutFunction, 8);
+  const int64_t span = get_signed(c, layout, kLayoutSpan, 8, -1);
+  int64_t block = 1;
+  array->needs_plug_in = function != 0 && function != kXorTermsMark;
+  array->xor_terms = has(c, layout, kLayoutXorTerms)
+                         ? get_vector(c, layout, kLayoutXorTerms, 12, kMaxXorTerms, "XOR terms")
+                         : none;
+  check(c, (array->xor_terms.count != 0) == (function == kXorTermsMark),
+        "a layout must have XOR terms exactly if its offset_function is 2", 0, 0);
+  for (uint32_t i = 0; i < array->xor_terms.count && ok(c); ++i) {
+    const tfmt_xor_term term = xor_term_at(c, array, i);
+    const int64_t low = smaller(term.source, term.target), high = larger(term.source, term.target);
+    if (check(c, term.bits >= 1 && low >= 0 && low + term.bits <= high && high + term.bits <= 32,
+              "XOR term # needs two separate ranges among bits 0 to 31", i, 0)) {
+      block = larger(block, (int64_t)1 << (term.target + term.bits));
+    }
+  }
+  check(c, span < 0 || span % block == 0, "a span of # ends inside a block of # of its XOR terms",
+        span, block);
+  return block;
+}
 
 COMPACT static void read_encoded_layout(Call* c, Table encoding, Array* array, Encoding* e) {
   const Map* map = &array->map;
@@ -1347,7 +1381,6 @@ static bool read_layout(Call* c, Table layout, Array* array, Encoding* e) {
   array->layout = layout;
   array->payload = 0;
   array->dtype = TFMT_U8;
-  array->needs_plug_in = get_unsigned(c, layout, kLayoutFunction, 8) != 0;
   array->end = 0;
   array->start = array->size = 0;
   array->window = nowhere;
@@ -1355,6 +1388,8 @@ static bool read_layout(Call* c, Table layout, Array* array, Encoding* e) {
   check(c, (dtype == TFMT_ENCODED) == (encoding != 0),
         "a layout must have an encoding exactly if its dtype number is 255", 0, 0);
   check(c, encoding == 0 || e != NULL, "a piece, a scale or a zero point is encoded", 0, 0);
+  const int64_t block = read_xor_terms(c, layout, array);
+  check(c, encoding == 0 || block == 1, "an encoded layout has XOR terms", 0, 0);
   if (!read_map(c, layout, &array->map)) return false;
   if (encoding != 0 && e != NULL) {
     read_encoded_layout(c, encoding, array, e);
@@ -1365,7 +1400,9 @@ static bool read_layout(Call* c, Table layout, Array* array, Encoding* e) {
   bool padding = get_bool(c, layout, kLayoutOwnsPadding, true);
   for (int axis = 0; axis < map->rank; ++axis) padding = padding && !is_window(&map->axes[axis]);
   const int64_t low = reach_of(map, padding, -1);
-  array->end = divide_up((reach_of(map, padding, 1) + 1) * kDTypes[array->dtype].bits, 8);
+  int64_t end = divide_up(reach_of(map, padding, 1) + 1, block) * block;
+  if (block > 1) end = larger(end, smaller(get_signed(c, layout, kLayoutSpan, 8, -1), LIMIT));
+  array->end = divide_up(end * kDTypes[array->dtype].bits, 8);
   return check(c, low >= 0, "a layout reaches element #, before its payload", low, 0);
 }
 
@@ -1647,7 +1684,9 @@ COMPACT static void read_member(Call* c, const tfmt_tensor* tensor, size_t numbe
     const int64_t span = get_signed(c, layout, kLayoutSpan, 8, -1);
     if (check(c, span >= -1 && span <= LIMIT, "a member spans # elements", span, 0) && span >= 0 &&
         array->dtype != TFMT_ENCODED && array->map.elements != 0) {
-      const int64_t bits = (first_offset(&array->map) + span) * kDTypes[array->dtype].bits;
+      const bool swizzled = array->needs_plug_in || array->xor_terms.count != 0;
+      const int64_t bits =
+          ((swizzled ? 0 : first_offset(&array->map)) + span) * kDTypes[array->dtype].bits;
       array->end = larger(array->end, divide_up(bits, 8));
     }
     start = divide_up(end, alignment) * alignment;
@@ -1822,8 +1861,13 @@ typedef struct {
   uint32_t piece;
 } Decoder;
 
+// Loads the element whose digits add up to k.
 NOINLINE static tfmt_number load_element(Call* c, Array* array, int64_t k) {
   const int bits = kDTypes[array->dtype].bits;
+  for (uint32_t i = 0; i < array->xor_terms.count; ++i) {
+    const tfmt_xor_term term = xor_term_at(c, array, i);
+    k ^= (k >> term.source & ((1 << term.bits) - 1)) << term.target;
+  }
   uint64_t raw = load(c, &array->window, array->start + (uint64_t)(k * bits / 8), (bits + 7) / 8);
   if (bits == 4) raw = raw >> k % 2 * 4 & 15;
   return number_of(array->dtype, raw, bits);
@@ -2125,6 +2169,17 @@ COMPACT static bool has_digits(Call* c, const Map* stored, const tfmt_digit* dig
   return same;
 }
 
+static bool has_xor_terms(const Call* c, const Array* array, const tfmt_xor_term* terms,
+                          size_t count) {
+  bool same = array->xor_terms.count == count;
+  for (uint32_t i = 0; same && i < count; ++i) {
+    const tfmt_xor_term own = xor_term_at(c, array, i);
+    same =
+        own.bits == terms[i].bits && own.source == terms[i].source && own.target == terms[i].target;
+  }
+  return same;
+}
+
 static tfmt_status no_variant(Call* c, const tfmt_tensor* tensor, const char* what) {
   if (tensor->piece_count != 0) {
     fail(c, TFMT_NOT_FOUND, "it is stored in # pieces; ask about each piece, or decode it",
@@ -2136,10 +2191,11 @@ static tfmt_status no_variant(Call* c, const tfmt_tensor* tensor, const char* wh
   return c->status;
 }
 
-COMPACT static tfmt_status find_layout(const tfmt_tensor* tensor, bool with_scales,
-                                       tfmt_dtype dtype, const tfmt_digit* digits,
-                                       size_t digit_count, tfmt_tensor* variant,
-                                       tfmt_error* error) {
+COMPACT tfmt_status tfmt_find_swizzled_layout(const tfmt_tensor* tensor, bool with_scales,
+                                              tfmt_dtype dtype, const tfmt_digit* digits,
+                                              size_t digit_count, const tfmt_xor_term* terms,
+                                              size_t term_count, tfmt_tensor* variant,
+                                              tfmt_error* error) {
   Call c = call_on_tensor(tensor, error);
   tfmt_tensor result;
   Array array;
@@ -2162,7 +2218,8 @@ COMPACT static tfmt_status find_layout(const tfmt_tensor* tensor, bool with_scal
     int64_t slots;
     if (read_variant(&c, tensor, i, &result, &array, &encoding) &&
         has_digits(&c, &array.map, digits, (int)digit_count, &slots) && array.dtype == dtype &&
-        !array.needs_plug_in && tensor->piece_count == 0 &&
+        has_xor_terms(&c, &array, terms, term_count) && !array.needs_plug_in &&
+        tensor->piece_count == 0 &&
         (uint64_t)divide_up(slots * kDTypes[dtype].bits, 8) <= array.size) {
       *variant = result;
       return TFMT_OK;
@@ -2173,13 +2230,15 @@ COMPACT static tfmt_status find_layout(const tfmt_tensor* tensor, bool with_scal
 
 tfmt_status tfmt_find_layout(const tfmt_tensor* tensor, tfmt_dtype dtype, const tfmt_digit* digits,
                              size_t digit_count, tfmt_tensor* variant, tfmt_error* error) {
-  return find_layout(tensor, false, dtype, digits, digit_count, variant, error);
+  return tfmt_find_swizzled_layout(tensor, false, dtype, digits, digit_count, NULL, 0, variant,
+                                   error);
 }
 
 tfmt_status tfmt_find_quantized_layout(const tfmt_tensor* tensor, tfmt_dtype dtype,
                                        const tfmt_digit* digits, size_t digit_count,
                                        tfmt_tensor* variant, tfmt_error* error) {
-  return find_layout(tensor, true, dtype, digits, digit_count, variant, error);
+  return tfmt_find_swizzled_layout(tensor, true, dtype, digits, digit_count, NULL, 0, variant,
+                                   error);
 }
 
 // Comparing encodings -----------------------------------------------------------------------------

@@ -222,6 +222,11 @@ typedef struct tfmt_digit {
   int64_t size, stride;
 } tfmt_digit;
 
+// XORs `bits` bits of an element's number, from bit `source` up, into as many from bit `target` up.
+typedef struct tfmt_xor_term {
+  int32_t bits, source, target;
+} tfmt_xor_term;
+
 // Opens the bytes of a whole .tfmt file, which need no alignment. It reads the header and the top
 // of the index. It verifies no checksum: see tfmt_verify_index.
 tfmt_status tfmt_open(const void* bytes, size_t size, tfmt_file* file, tfmt_error* error);
@@ -265,6 +270,14 @@ tfmt_status tfmt_find_layout(const tfmt_tensor* tensor, tfmt_dtype dtype, const 
 tfmt_status tfmt_find_quantized_layout(const tfmt_tensor* tensor, tfmt_dtype dtype,
                                        const tfmt_digit* digits, size_t digit_count,
                                        tfmt_tensor* variant, tfmt_error* error);
+
+// Does the same for a kernel that applies these XOR terms, in order, to the sum of the digits. The
+// variant must have the same list of terms, so one that has any never matches in the two calls
+// above. `with_scales` says which of those two this call follows.
+tfmt_status tfmt_find_swizzled_layout(const tfmt_tensor* tensor, bool with_scales, tfmt_dtype dtype,
+                                      const tfmt_digit* digits, size_t digit_count,
+                                      const tfmt_xor_term* terms, size_t term_count,
+                                      tfmt_tensor* variant, tfmt_error* error);
 
 // Finds a variant whose planes have every bit where this description puts it, and whose formula is
 // the same. If there is none, it returns TFMT_NOT_FOUND. `tfmt layout NAME --draw` prints such

@@ -1,5 +1,5 @@
 // xor_swizzle: rows of 8 by 8 tiles in which an element's column is XORed with its row, as GPU
-// kernels do to avoid bank conflicts. Digits cannot say that, so it adds an offset function.
+// kernels do to avoid bank conflicts. The digits give the tiles, and one XOR term does the rest.
 
 #include <numeric>
 
@@ -16,12 +16,10 @@ class XorSwizzle final : public tfmt::TensorFormat {
     if (rank < 2) return absl::InvalidArgumentError("xor_swizzle needs rank 2 or more");
     std::vector<int> order(rank);
     std::iota(order.begin(), order.end(), 0);
-    return tfmt::IndexMap::Dense(shape, order, {{rank - 2, 8}, {rank - 1, 8}});
-  }
-
-  tfmt::OffsetFunction MakeOffsetFunction(tfmt::DType /*dtype*/,
-                                          tfmt::DimSpan /*shape*/) const override {
-    return [](int64_t offset) { return offset ^ (offset >> 3 & 7); };
+    const auto tiles = tfmt::IndexMap::Dense(shape, order, {{rank - 2, 8}, {rank - 1, 8}});
+    if (!tiles.ok()) return tiles.status();
+    // Bits 3 to 5 of an offset are the row in the tile, and bits 0 to 2 are the column.
+    return tiles->WithXorTerms({{.bits = 3, .source = 3, .target = 0}});
   }
 };
 

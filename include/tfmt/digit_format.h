@@ -26,12 +26,13 @@ struct DigitRule {
 // A kind without parameters, for RegisterFormatKind. `digits` go from outer to inner, and each
 // one's stride is the room that the later ones take. If their axes are 0 to r - 1, the format has
 // rank r. If they are -r to -1, they are the last axes of any rank from r up, and the axes before
-// those are outermost, in order.
+// those are outermost, in order. `xor_terms` are applied to every offset that the digits give.
 //
 //   // Panels of 8 rows, each starting at a multiple of 64 elements.
 //   DigitKind("panels", "", {{.axis = -2, .alignment = 64}, {.axis = -1}, {.axis = -2, .size = 8}})
 absl::StatusOr<FormatKind> DigitKind(const std::string& name, std::string summary,
-                                     std::vector<DigitRule> digits);
+                                     std::vector<DigitRule> digits,
+                                     std::vector<XorTerm> xor_terms = {});
 
 }  // namespace tfmt
 #pragma GCC visibility pop

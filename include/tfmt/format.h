@@ -94,9 +94,10 @@ class TensorFormat {
   // The contiguous arrangement of `shape`, whose rank and extents are already checked.
   virtual absl::StatusOr<IndexMap> Lower(DType dtype, DimSpan shape) const = 0;
 
-  // For what digits cannot express: a function that takes each offset of the lowering to where the
-  // element really is. It must permute the offsets from 0 to the end of the span, and is called
-  // from many threads, up to once per element. Files in such a format need its plug-in.
+  // For what digits and XOR terms cannot express: a function that takes each offset of the lowering
+  // to where the element really is. It must permute the offsets from 0 to the end of the span, and
+  // is called from many threads, up to once per element. The lowering must have no XOR terms. Files
+  // in such a format need its plug-in.
   virtual OffsetFunction MakeOffsetFunction(DType dtype, DimSpan shape) const;
 
   // The only rank that the format takes, if there is just one.

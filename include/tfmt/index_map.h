@@ -49,8 +49,19 @@ struct Block {
   friend bool operator==(const Block&, const Block&) = default;
 };
 
+// XORs `bits` bits of an offset, from bit `source` up, into as many bits from bit `target` up. The
+// two ranges must not overlap, and must lie in bits 0 to 31. Offsets count elements, not bytes.
+// CuTe's Swizzle<B, M, S> with a positive S is {B, M + S, M}.
+struct XorTerm {
+  int bits = 1;
+  int source = 0;
+  int target = 0;
+  friend bool operator==(const XorTerm&, const XorTerm&) = default;
+};
+
 // An element's offset is `offset` plus, over all axes, each digit of its position times that
-// digit's stride. Positions that no index reaches are padding.
+// digit's stride. Any XOR terms are then applied to that sum, in order. Positions that no index
+// reaches are padding.
 //
 // This is plain data. A Layout holds one that has been checked; the member functions assume that.
 struct IndexMap {
@@ -60,6 +71,12 @@ struct IndexMap {
   //   IndexMap::Dense({2, 17, 5, 3}, {0, 1, 2, 3}, {{1, 16}})  // nChw16c
   static absl::StatusOr<IndexMap> Dense(DimSpan shape, absl::Span<const int> order,
                                         absl::Span<const Block> blocks = {});
+
+  // Returns this map with `terms`, at most 32, in place of any that it has.
+  //
+  //   tiles.WithXorTerms({{.bits = 3, .source = 3, .target = 0}})  // offset ^ (offset >> 3 & 7)
+  absl::StatusOr<IndexMap> WithXorTerms(absl::Span<const XorTerm> terms) const;
+  absl::Span<const XorTerm> xor_terms() const;
 
   int rank() const { return static_cast<int>(shape.size()); }
   // The product of each axis's digit sizes.
@@ -77,8 +94,8 @@ struct IndexMap {
   absl::InlinedVector<Window, 8> windows;  // One per axis.
   absl::InlinedVector<Digit, 12> digits;   // At least one per axis, the most significant first.
   int64_t offset = 0;
-  // Set by tfmt for a format with an offset function. The sum of the digits times their strides
-  // then goes through that function.
+  // Holds the XOR terms, or the format's offset function. It is null if there are neither, and only
+  // tfmt sets it.
   const Swizzle* swizzle = nullptr;
   // Set by tfmt for a format with an encoding. The sum is then not an address: it is the row-major
   // index of the value in the tensor that this is a view of.

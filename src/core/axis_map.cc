@@ -133,8 +133,7 @@ std::pair<int64_t, int64_t> OffsetRange(const IndexMap& map, DimSpan counts) {
 bool SameAddresses(const IndexMap& a, const IndexMap& b, DimSpan counts, int from_axis) {
   if (std::find(counts.begin() + from_axis, counts.end(), 0) != counts.end()) return true;
   if (a.swizzle != b.swizzle || !SamePlanes(a.placement.get(), b.placement.get())) return false;
-  // Neither an offset function nor an encoding keeps distances, so the first elements must be the
-  // same too.
+  // Neither a swizzle nor an encoding keeps distances, so the first elements must be the same too.
   if (const Dims first(a.rank());
       (a.swizzle != nullptr || a.placement != nullptr) && a.OffsetOf(first) != b.OffsetOf(first)) {
     return false;

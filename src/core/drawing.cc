@@ -8,6 +8,7 @@
 #include "core/arithmetic.h"
 #include "core/axis_map.h"
 #include "core/encoding/encoding.h"
+#include "core/swizzle.h"
 #include "core/text.h"
 
 namespace tfmt {
@@ -19,6 +20,7 @@ constexpr char kPadding[] = ".";
 constexpr char kGap[] = "_";
 
 // Labels the lowest slots of a span by walking the digits, so its cost is independent of the shape.
+// With a swizzle, `slots` must be whole blocks.
 class Labeller {
  public:
   Labeller(const Layout& layout, int64_t slots)
@@ -32,8 +34,11 @@ class Labeller {
   void Visit(size_t next, int64_t slot) {
     // Overlapping strides could reach each slot in very many ways.
     if (++visits_ > kMostSlots * kMostSlots) return;
-    if (next == map_.digits.size())
-      return Label(cells_[map_.swizzle != nullptr ? map_.OffsetOf(position_) : slot]);
+    if (next == map_.digits.size()) {
+      if (map_.swizzle != nullptr) slot = map_.OffsetOf(position_);
+      if (slot < std::ssize(cells_)) Label(cells_[slot]);
+      return;
+    }
     const Digit& digit = map_.digits[next];
     const int64_t before = position_[digit.axis];
     const int64_t steps = digit.stride == 0 ? std::min<int64_t>(digit.size, 2) : digit.size;
@@ -97,15 +102,18 @@ Drawing DrawingOf(const Layout& layout, size_t line_width) {
   if (layout.is_encoded()) return {.note = "An encoding is drawn only as text."};
   const int64_t all = layout.span().high_elem - layout.span().low_elem;
   if (all == 0) return {.note = "There are no elements to draw."};
-  if (layout.map().swizzle != nullptr && all > kMostSlots) {
-    return {.note = Cat("A format with an offset function is drawn up to ", kMostSlots, " slots.")};
+  constexpr int64_t kLongestBlock = 64 * kMostSlots;
+  const int64_t block = layout.map().swizzle != nullptr ? layout.map().swizzle->block : 1;
+  if (block > kLongestBlock) {
+    return {.note = Cat("A swizzle is drawn if it stays within ", kLongestBlock, " slots.")};
   }
   if (!layout.owns_padding() && layout.element_count() > kMostSlots * kMostSlots) {
     return {.note = Cat("A view is drawn up to ", kMostSlots * kMostSlots, " elements.")};
   }
   const int64_t slots = std::min(all, kMostSlots);
-  Drawing grid = {layout.owns_padding() ? Labeller(layout, slots).Take()
+  Drawing grid = {layout.owns_padding() ? Labeller(layout, RoundUp(slots, block)).Take()
                                         : LabelsOfView(layout, slots)};
+  grid.cells.resize(slots);
   for (const std::string& cell : grid.cells) grid.width = std::max(grid.width, cell.size());
   const auto room = static_cast<int64_t>(std::max<size_t>(line_width / (grid.width + 1), 1));
   grid.per_row = CellsPerRow(layout, all, room);

@@ -37,6 +37,20 @@ absl::StatusOr<IndexMap> IndexMap::Dense(DimSpan shape, absl::Span<const int> or
   return map;
 }
 
+absl::StatusOr<IndexMap> IndexMap::WithXorTerms(absl::Span<const XorTerm> terms) const {
+  if (placement != nullptr || HasOffsetFunction(*this)) {
+    return Invalid("a map with an encoding or an offset function cannot have XOR terms");
+  }
+  IndexMap map = *this;
+  TFMT_ASSIGN_OR_RETURN(map.swizzle, Swizzle::OfTerms(terms));
+  return map;
+}
+
+absl::Span<const XorTerm> IndexMap::xor_terms() const {
+  if (swizzle == nullptr) return {};
+  return swizzle->terms;
+}
+
 Dims IndexMap::PaddedShape() const {
   Dims padded(shape.size(), 1);
   for (const Digit& digit : digits) padded[digit.axis] *= digit.size;
@@ -86,7 +100,10 @@ std::string IndexMap::ToString() const {
                 window.step, "i");
   }
   if (offset != 0) text += Cat(" offset ", offset);
-  if (swizzle != nullptr) text += Cat(" through ", swizzle->format.name());
+  for (const auto [bits, source, target] : xor_terms()) {
+    text += Cat(" xor(bits=", bits, ",source=", source, ",target=", target, ")");
+  }
+  if (HasOffsetFunction(*this)) text += Cat(" through ", swizzle->format.name());
   return text.empty() ? "()" : text.substr(1);
 }
 

@@ -12,6 +12,20 @@
 namespace tfmt {
 namespace {
 
+bool HasNoElements(const IndexMap& map) { return std::ranges::count(map.shape, 0) > 0; }
+
+// The swizzle of `lowered`: its own XOR terms, or the format's offset function.
+absl::StatusOr<const Swizzle*> SwizzleOf(Format format, DType dtype, const IndexMap& lowered) {
+  if (HasNoElements(lowered)) return nullptr;
+  const Swizzle* function = Swizzle::OfFunction(format, dtype, lowered);
+  if (lowered.xor_terms().empty()) return function;
+  if (function != nullptr || OffsetRange(lowered, lowered.PaddedShape()).first < 0) {
+    return absl::InternalError(Cat("format ", format.name(), " has XOR terms, so it can have ",
+                                   "neither an offset function nor negative offsets"));
+  }
+  return lowered.swizzle;
+}
+
 absl::StatusOr<IndexMap> LowerChecked(DType dtype, DimSpan shape, Format format) {
   TFMT_RETURN_IF_ERROR(CheckDType(dtype));
   TFMT_RETURN_IF_ERROR(CheckShape(shape));
@@ -25,7 +39,7 @@ absl::StatusOr<IndexMap> LowerChecked(DType dtype, DimSpan shape, Format format)
   if (map.shape != shape || !std::all_of(map.windows.begin(), map.windows.end(), whole)) {
     return absl::InternalError(Cat("format ", format.name(), " changed the shape ", shape));
   }
-  map.swizzle = Swizzle::Of(format, dtype, map);
+  TFMT_ASSIGN_OR_RETURN(map.swizzle, SwizzleOf(format, dtype, map));
   return map;
 }
 
@@ -37,8 +51,7 @@ absl::StatusOr<IndexMap> LowerWithStrides(DType dtype, DimSpan shape, Format for
   }
   if ((map.swizzle != nullptr || map.placement != nullptr) &&
       (strides != map.Strides() || offset != map.offset)) {
-    return Invalid("format ", format.name(), " has an ",
-                   map.placement ? "encoding" : "offset function",
+    return Invalid("format ", format.name(), map.placement ? " has an encoding" : " is swizzled",
                    ", so it cannot take other strides");
   }
   uint64_t seen = 0;
@@ -91,9 +104,14 @@ Layout::Layout(DType dtype, Format format, IndexMap map, bool owns_padding, bool
     return;
   }
   auto [low, high] = OffsetRange(map_, owns_padding_ ? padded_shape() : map_.shape);
-  if (map_.swizzle != nullptr) std::tie(low, high) = std::pair(0, map_.swizzle->slots);
-  span_ = {low - first_,
-           map_.swizzle != nullptr ? high - first_ : format_->SpanEnd(dtype_, map_, high - first_)};
+  if (map_.swizzle != nullptr) {
+    // A swizzle counts from the start of the buffer, and may lead anywhere within a block.
+    low = 0;
+    high = RoundUp(format_->SpanEnd(dtype_, map_, high), map_.swizzle->block);
+    span_ = {-first_, high - first_};
+  } else {
+    span_ = {low - first_, format_->SpanEnd(dtype_, map_, high - first_)};
+  }
   const bool has_gaps = contiguous_ && span_.second - span_.first != element_count_;
   if (!has_gaps && padded_element_count() == element_count_ &&
       std::all_of(map_.windows.begin(), map_.windows.end(),
@@ -125,7 +143,7 @@ absl::StatusOr<Layout> Layout::FromMap(DType dtype, const IndexMap& map, Format 
     if (dtype != DType::kF32 || map.swizzle != nullptr) {
       return Invalid("a map of ", placement->format.name(), " needs the dtype f32");
     }
-    if (std::find(map.shape.begin(), map.shape.end(), 0) != map.shape.end()) {
+    if (HasNoElements(map)) {
       const absl::StatusOr<Layout> empty = Create(dtype, map.shape, placement->format);
       return empty.ok() ? empty : Create(dtype, map.shape);
     }
@@ -140,13 +158,17 @@ absl::StatusOr<Layout> Layout::FromMap(DType dtype, const IndexMap& map, Format 
   }
   const Dims padded = map.PaddedShape();
   if (const Swizzle* swizzle = map.swizzle) {
-    TFMT_ASSIGN_OR_RETURN(Layout whole, Create(swizzle->dtype, swizzle->shape, swizzle->format));
-    if (owns_padding && dtype == whole.dtype() && map == whole.map()) return whole;
-    if (std::find(map.shape.begin(), map.shape.end(), 0) != map.shape.end())
-      return Create(dtype, map.shape);
+    if (HasNoElements(map)) return Create(dtype, map.shape);
+    const bool is_function = HasOffsetFunction(map);
+    if (owns_padding) {
+      absl::StatusOr<Layout> whole = Create(dtype, map.shape, is_function ? swizzle->format : hint);
+      if (whole.ok() && whole->map() == map) return whole;
+    }
     const auto [low, high] = OffsetRange(map, owns_padding ? padded : map.shape);
-    if (dtype != whole.dtype() || low < 0 || high > swizzle->slots) {
-      return Invalid("this map does not fit the offset function of ", whole.ToString());
+    if (low < 0) return Invalid("a swizzled map reaches element ", low, ", before its buffer");
+    if (is_function && (dtype != swizzle->dtype || high > swizzle->block)) {
+      return Invalid("this map does not fit the offset function of ", swizzle->dtype, " ",
+                     swizzle->shape, " ", swizzle->format.name());
     }
     return Layout(dtype, Format::Mapped(), map, owns_padding, false);
   }

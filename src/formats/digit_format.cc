@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/map_checks.h"
 #include "core/status.h"
+#include "core/swizzle.h"
 
 namespace tfmt {
 namespace {
@@ -44,8 +45,8 @@ absl::StatusOr<int> CheckDigitRules(const std::vector<DigitRule>& rules) {
 
 class DigitFormat final : public TensorFormat {
  public:
-  DigitFormat(std::string name, std::vector<DigitRule> rules, int axes)
-      : name_(std::move(name)), rules_(std::move(rules)), axes_(axes) {}
+  DigitFormat(std::string name, std::vector<DigitRule> rules, int axes, const Swizzle* swizzle)
+      : name_(std::move(name)), rules_(std::move(rules)), axes_(axes), swizzle_(swizzle) {}
 
   std::string kind() const override { return name_; }
   std::optional<int> rank() const override {
@@ -64,6 +65,7 @@ class DigitFormat final : public TensorFormat {
     map.shape.assign(shape.begin(), shape.end());
     map.windows.resize(rank);
     map.digits.resize(rules.size());
+    map.swizzle = swizzle_;
     int64_t room = 1;
     for (size_t i = rules.size(); i-- > 0;) {
       const auto& [axis, size, alignment] = rules[i];
@@ -103,18 +105,21 @@ class DigitFormat final : public TensorFormat {
   std::string name_;
   std::vector<DigitRule> rules_;
   int axes_;
+  const Swizzle* swizzle_;
 };
 
 }  // namespace
 
 absl::StatusOr<FormatKind> DigitKind(const std::string& name, std::string summary,
-                                     std::vector<DigitRule> digits) {
-  TFMT_ASSIGN_OR_RETURN(const int axes, Within(Cat("cannot define the format ", Quoted(name)),
-                                               CheckDigitRules(digits)));
-  auto factory = [name, axes, rules = std::move(digits)](
+                                     std::vector<DigitRule> digits,
+                                     std::vector<XorTerm> xor_terms) {
+  const std::string task = Cat("cannot define the format ", Quoted(name));
+  TFMT_ASSIGN_OR_RETURN(const int axes, Within(task, CheckDigitRules(digits)));
+  TFMT_ASSIGN_OR_RETURN(const Swizzle* swizzle, Within(task, Swizzle::OfTerms(xor_terms)));
+  auto factory = [name, axes, swizzle, rules = std::move(digits)](
                      const FormatParams& params) -> absl::StatusOr<std::unique_ptr<TensorFormat>> {
     TFMT_RETURN_IF_ERROR(CheckParamNames(name, params, {}));
-    return std::make_unique<DigitFormat>(name, rules, axes);
+    return std::make_unique<DigitFormat>(name, rules, axes, swizzle);
   };
   return FormatKind{name, std::move(summary), {name}, std::move(factory)};
 }

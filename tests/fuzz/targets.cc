@@ -11,6 +11,7 @@
 #include "core/encoding/encoding.h"
 #include "core/text.h"
 #include "io/system/checksum.h"
+#include "tfmt/digit_format.h"
 #include "tfmt/tfmt.h"
 
 namespace tfmt {
@@ -131,6 +132,13 @@ absl::Status WritePieces(const std::string& path) {
   return status;
 }
 
+absl::Status WriteSwizzled(const std::string& path) {
+  static const absl::Status registered = RegisterFormatKind(
+      DigitKind("seed_tiles", "", {{0}, {1}, {1, 4}}, {{2, 2, 0}, {1, 0, 3}}).value());
+  Require(registered.ok());
+  return Save(path, {{"x", Sample(DType::kF16, {3, 5}, "seed_tiles")}});
+}
+
 absl::Status WriteTyped(const std::string& path) {
   ArchiveWriter writer = ArchiveWriter::Create(path).value();
   const MetadataValue words = {std::vector<std::string>{"a", "bc"}, true};
@@ -176,6 +184,7 @@ std::vector<std::string> Seeds(std::string_view parser) {
     std::vector<std::string> files = {saved(".tfmt", {plain[0]}), saved(".tfmt", {{"q", q}}),
                                       Written(".tfmt", WriteRichArchive),
                                       Written(".tfmt", WritePieces), Written(".tfmt", WriteTyped)};
+    files.push_back(Written(".tfmt", WriteSwizzled));
     for (const char* name : kEncodings) {
       const Dims block = DescribeEncoding(*ParseFormat(name))->block_shape;
       files.push_back(saved(".tfmt", {{"e", Sample(DType::kF32, block, name)}}));

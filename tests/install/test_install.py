@@ -152,11 +152,15 @@ for name, format in (("morton", "morton(tile=4)"), ("xor_swizzle",) * 2, ("int4_
     tfmt("convert", "half.tfmt", "half.npz")
     assert (np.load("half.npz")["z"] == values).all()
 
-    # One with an offset function needs it, for its own tensors only.
+    # So does one with XOR terms.
     tfmt(*swizzle, "convert", "in.npz", "x.tfmt", "--format", "x=xor_swizzle")
-    tfmt(*swizzle, "diff", "in.npz", "x.tfmt")
-    tfmt("verify", "x.tfmt")
-    assert "needs the plug-in" in tfmt.error(1, "convert", "x.tfmt", "out.npz")
-    tfmt("convert", "x.tfmt", "out.npy", "--only", "z")
-    assert (np.load("out.npy") == values).all()
+    tfmt("diff", "in.npz", "x.tfmt")
+
+    # A file with an offset function needs its plug-in, for its own tensors only.
+    old = ROOT / "tests/release/v1.1/offset_function.tfmt"
+    tfmt("verify", old)
+    assert "needs the plug-in" in tfmt.error(1, "convert", old, "out.npz")
+    tfmt("convert", old, "plain.npy", "--only", "plain")
+    tfmt(*swizzle, "convert", old, "x.npy", "--only", "x")
+    assert (np.load("x.npy") == np.load("plain.npy")).all()
     assert "cannot load the plug-in" in tfmt.error(1, "--plugin", "in.npz", "formats")

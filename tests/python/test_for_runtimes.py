@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from conftest import BUILD
 
 import tfmt
 
@@ -44,10 +43,6 @@ def test_digits_and_windows_give_every_address(format, key):
 
 def test_a_layout_whose_addresses_are_no_sum_has_no_digits():
     assert tfmt.Layout((4, 32), "f32", "q4_0").digits is None
-    code = f"""import tfmt
-tfmt.load_plugin({str(BUILD / "lib/libxor_swizzle.so")!r})
-assert tfmt.Layout((8, 8), "f32", "xor_swizzle").digits is None"""
-    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_format_of_digits_computes_and_outlives_its_definition(tmp_path):

@@ -12,6 +12,7 @@ MAGIC = b"\x89TFMT\r\n\x1a"
 SCALARS = {"u8": "B", "i16": "h", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
 SCALARS |= {"bool": "B", "f32": "f", "f64": "d"}
 STRUCTS = {"Axis": "qqq", "Digit": "qqi4x", "Tile": "iiii", "BitDigit": "ii", "Node": "iiif"}
+STRUCTS |= {"XorTerm": "iii"}
 FIELDS = {
     "Index": "chunk_bytes:u64 tensors:[Tensor] metadata:[KeyValue] shards:[Shard] "
     "typed_metadata:TypedMetadata",
@@ -23,7 +24,7 @@ FIELDS = {
     "Payload": "offset:u64 size:u64 checksums:[u64]",
     "Layout": "dtype:u8 format:Format axes:[Axis] digits:[Digit] offset:i64 owns_padding:bool "
     "contiguous_span:i64 offset_function:u64 view_of:Layout encoding:Encoding whole_shape:[i64] "
-    "plane_offsets:[i64]",
+    "plane_offsets:[i64] xor_terms:[XorTerm]",
     "Format": "kind:string params:[KeyValue]",
     "KeyValue": "key:string value:string",
     "Quantization": "scales:Array zero_points:Array group_axis:i32 group_size:i64 "

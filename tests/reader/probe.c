@@ -4,6 +4,7 @@
 //   open PATH                                everything that the reader says about a file
 //   join PATH                                the same, with its shards adjacent in memory
 //   layout TENSOR DTYPE [AXIS SIZE STRIDE]…  tfmt_find_layout on the last file
+//   layout … ^ [BITS SOURCE TARGET]…         tfmt_find_swizzled_layout, likewise
 //   quantized TENSOR DTYPE […]               tfmt_find_quantized_layout, likewise
 //   encoding TENSOR DESCRIPTION              tfmt_find_encoding; a form feed stands for a new line
 //   misuse                                   wrong calls on the last file and its first tensor
@@ -260,14 +261,27 @@ static void find_variant(char* arguments, char command) {
     tfmt_digit digits[200];
     size_t count = 0;
     const tfmt_dtype dtype = (tfmt_dtype)strtol(arguments, &arguments, 10);
+    tfmt_xor_term terms[40];
+    size_t term_count = 0;
+    char* rest = strstr(arguments, " ^");
+    if (rest != NULL) {
+      for (*rest = 0, rest += 2; *rest != 0; ++term_count) {
+        terms[term_count].bits = (int32_t)strtol(rest, &rest, 10);
+        terms[term_count].source = (int32_t)strtol(rest, &rest, 10);
+        terms[term_count].target = (int32_t)strtol(rest, &rest, 10);
+      }
+    }
     for (; *arguments != 0; ++count) {
       digits[count].axis = (int)strtol(arguments, &arguments, 10);
       digits[count].size = strtoll(arguments, &arguments, 10);
       digits[count].stride = strtoll(arguments, &arguments, 10);
     }
     const tfmt_status status =
-        command == 'q' ? tfmt_find_quantized_layout(&tensor, dtype, digits, count, &tensor, &error)
-                       : tfmt_find_layout(&tensor, dtype, digits, count, &tensor, &error);
+        rest != NULL ? tfmt_find_swizzled_layout(&tensor, command == 'q', dtype, digits, count,
+                                                 terms, term_count, &tensor, &error)
+        : command == 'q'
+            ? tfmt_find_quantized_layout(&tensor, dtype, digits, count, &tensor, &error)
+            : tfmt_find_layout(&tensor, dtype, digits, count, &tensor, &error);
     if (failed(status)) return;
   }
   putchar('{');

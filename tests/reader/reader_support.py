@@ -227,6 +227,12 @@ def only(tree, name):
     return tree
 
 
+def swizzle(tree, layout, terms):
+    """Gives a layout of a tree XOR terms, under a name that no format has."""
+    layout.update(xor_terms=terms, offset_function=2, format={"kind": b"swizzled"})
+    tree.features |= 8
+
+
 @functools.cache
 def small_files():
     """Files of one tensor each, which together have every table of the index."""
@@ -251,4 +257,7 @@ def small_files():
     unknown = Tree(saved({"w": np.arange(16, dtype="u1")}))
     unknown["w"]["unknown"] = {"dtype": b"C64", "shape": [1, 2]}
     files["unknown"] = bytes(unknown)
+    swizzled = Tree(saved({"w": np.arange(24, dtype="u2").reshape(3, 8)}))
+    swizzle(swizzled, swizzled["w"]["variants"][0]["layout"], [(2, 3, 1), (1, 0, 2)])
+    files["swizzled"] = bytes(swizzled)
     return files

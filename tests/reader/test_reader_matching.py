@@ -18,6 +18,7 @@ from reader_support import (
     panel,
     probe,
     saved,
+    small_files,
 )
 
 import tfmt
@@ -155,6 +156,14 @@ def test_windows_and_offset_functions(platform, tmp_path):
     questions = [layout(tensor, "u8", [(0, size, stride)]) for tensor, size, stride in wanted]
     answers = ask(platform, tmp_path, bytes(tree), questions)
     assert found(answers) == [True, False, True, False, False]
+
+
+def test_a_swizzled_variant_matches_only_its_terms(platform, tmp_path):
+    plain = layout(0, "u16", [(0, 3, 8), (1, 8, 1)])
+    terms = ["2 3 1 1 0 2", "2 3 1", "1 0 2 2 3 1"]
+    questions = [plain, *(f"{plain} ^ {each}" for each in terms)]
+    answers = ask(platform, tmp_path, small_files()["swizzled"], questions)
+    assert found(answers) == [False, True, False, False]
 
 
 def test_each_description_finds_only_its_own_encoding(platform, tmp_path):

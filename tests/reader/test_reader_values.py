@@ -29,6 +29,7 @@ from reader_support import (
     probe_files,
     saved,
     small_files,
+    swizzle,
 )
 
 import tfmt
@@ -270,6 +271,21 @@ def test_the_members_of_a_set_lie_one_after_another(platform, tmp_path):
     found = compare(platform, tmp_path / "a.tfmt")["w"]["members"]
     for ours, member in zip(found, members, strict=True):
         assert_same_tensor(ours, member)
+
+
+def test_xor_terms_in_values_and_scales(platform, tmp_path):
+    codes = np.arange(64).reshape(8, 8) * 5 % 13
+    quantized = tfmt.quantize(
+        codes.astype("f4") * np.arange(1, 9, dtype="f4")[:, None], "s4", axis=0
+    )
+    tree = Tree(saved({"u": np.arange(64, dtype="u2"), "q": quantized}))
+    swizzle(tree, tree["u"]["variants"][0]["layout"], [(3, 3, 0), (1, 0, 5)])
+    swizzle(tree, tree["q"]["variants"][0]["layout"], [(2, 4, 0)])
+    swizzle(tree, tree["q"]["quantization"]["scales"]["layout"], [(1, 2, 0)])
+    (tmp_path / "a.tfmt").write_bytes(bytes(tree))
+    k = np.arange(64) ^ np.arange(64) >> 3
+    values = compare(platform, tmp_path / "a.tfmt")["u"]["values"]["exact"]
+    assert np.array_equal(values, k ^ (k & 1) << 5)
 
 
 def test_a_variant_that_needs_a_plug_in_is_passed_over(platform, tmp_path):

@@ -97,7 +97,7 @@ void Transfer::AddSwizzled(const Nest& nest, const Terminal& from, const Termina
   const int64_t period = std::ssize(own.pattern);
   const auto [in, out] = SplitAtBuffer(store ? nest : InSourceOrder(nest));
   if (!HasWholePeriods(store ? out : in, own.alignment, period)) {
-    return Append(SwizzledMove(nest, *own.swizzle, store), total, from, to);
+    return Append(SwizzledMove(nest, *own.swizzle, own.bits, store), total, from, to);
   }
   if (!to.stream && HasWholePeriods(nest, own.alignment, period)) {
     return Append(PatternMove(nest, own.pattern, bytes, store), total, from, to);

@@ -27,7 +27,7 @@ absl::StatusOr<Blocking> BlockingOf(const Layout& layout) {
   }
   TFMT_ASSIGN_OR_RETURN(const DataType type, ToDataType(layout.dtype()));
   const IndexMap& map = layout.map();
-  if (map.swizzle != nullptr) return CannotExpress(layout, "an offset function");
+  if (map.swizzle != nullptr) return CannotExpress(layout, "a swizzle");
   if (layout.is_encoded()) return CannotExpress(layout, "an encoding");
   const Dims padded = map.PaddedShape();
   const Dims strides = map.Strides();

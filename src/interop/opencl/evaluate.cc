@@ -8,6 +8,7 @@
 #include "core/axis_map.h"
 #include "core/map_edit.h"
 #include "core/quantization.h"
+#include "core/swizzle.h"
 #include "interop/opencl/kernel_writer.h"
 #include "interop/opencl/operations.h"
 #include "tfmt/reorder.h"
@@ -38,7 +39,7 @@ Argument NumberArgument(const Program::Value& value) {
 }
 
 absl::Status CheckNoOffsetFunction(const Layout& layout) {
-  if (layout.map().swizzle == nullptr) return absl::OkStatus();
+  if (!HasOffsetFunction(layout.map())) return absl::OkStatus();
   return absl::UnimplementedError(
       Cat(layout.ToString(), " has an offset function, which only the host can run"));
 }

@@ -1,10 +1,12 @@
 #include "interop/opencl/index_code.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "core/arithmetic.h"
 #include "core/axis_map.h"
+#include "core/swizzle.h"
 #include "core/text.h"
 
 namespace tfmt::opencl {
@@ -36,6 +38,21 @@ int64_t FreeFactor(const Index& x, int64_t divisor) {
     if (TakeMultiples(x, divisor).remainder.Highest() < divisor) break;
   }
   return divisor;
+}
+
+// The bits below those that the terms use stay known, so that lanes still load whole vectors.
+Index WithXorTerms(KernelBody& body, const Swizzle& swizzle, const Index& sum) {
+  const int64_t run = XorRunLength(swizzle.terms);
+  const int64_t highest = RoundUp(sum.Highest() + 1, swizzle.block) - 1;
+  body.NoteIndex(highest);
+  const auto [runs, in_run] = Divide(body, sum, run);
+  const int known = std::countr_zero(static_cast<uint64_t>(run));
+  std::string name = body.Let("Index", runs.Text());
+  for (const auto [bits, source, target] : swizzle.terms) {
+    name = body.Let("Index", Cat(name, " ^ (((", name, " >> ", source - known, ") & ",
+                                 (1 << bits) - 1, ") << ", target - known, ")"));
+  }
+  return Index::Variable(name, highest / run) * run + in_run;
 }
 
 }  // namespace
@@ -126,7 +143,7 @@ Index OffsetAt(KernelBody& body, const IndexMap& map, DimSpan counts, const Posi
     }
     offset = offset + left * own.places.back().stride + own.base;
   }
-  return offset;
+  return map.swizzle != nullptr ? WithXorTerms(body, *map.swizzle, offset) : offset;
 }
 
 }  // namespace tfmt::opencl

@@ -56,7 +56,7 @@ inline constexpr std::string_view kAlways = "1";
 inline constexpr std::string_view kNever = "0";
 std::string IsBelow(KernelBody& body, const Position& position, DimSpan limits);
 
-// The offset in `map` of `position`, which is below `counts`.
+// The offset in `map` of `position`, which is below `counts`. The map has no offset function.
 Index OffsetAt(KernelBody& body, const IndexMap& map, DimSpan counts, const Position& position);
 
 }  // namespace tfmt::opencl

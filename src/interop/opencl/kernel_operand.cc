@@ -39,6 +39,8 @@ void KernelOperand::AppendKey(std::string& key) const {
              Dims{addressing.pitch, addressing.row, addressing.channel, addressing.aligned});
   for (const Window& window : map.windows) key += Cat("w", window.origin, ",", window.step);
   for (const Digit& digit : map.digits) key += Cat(Dims{digit.axis, digit.size, digit.stride});
+  for (const XorTerm& term : map.xor_terms())
+    key += Cat("x", Dims{term.bits, term.source, term.target});
   if (map.placement == nullptr) return;
   // Formats are never freed, so the address names the encoding for good.
   key += Cat("e", reinterpret_cast<uintptr_t>(&map.placement->encoding()), map.placement->shape);

@@ -4,6 +4,7 @@
 
 #include "core/encoding/placement.h"
 #include "core/quantization.h"
+#include "core/swizzle.h"
 #include "interop/opencl/operations.h"
 #include "tfmt/reorder.h"
 
@@ -100,7 +101,7 @@ bool ShouldSendPacked(const QueueState& state, const Tensor& source, const Tenso
   const Layout& from = source.layout();
   const Layout& to = destination.layout();
   const Quantization* quantization = source.quantization();
-  if (to.is_encoded() || destination.quantization() != nullptr || to.map().swizzle != nullptr ||
+  if (to.is_encoded() || destination.quantization() != nullptr || HasOffsetFunction(to.map()) ||
       (!from.is_encoded() && quantization == nullptr) || BitWidth(to.dtype()) < 8) {
     return false;
   }

@@ -165,7 +165,7 @@ absl::Status PayloadReader::Fill(size_t payload, const Room& room, const Tensor&
   const Catalog::Payload& own = catalog_.payloads[payload];
   const Layout& layout = view.layout();
   if (room.filled || layout.element_count() == 0) return absl::OkStatus();
-  // Padding that a view owns may be read too, and an offset function may lead anywhere.
+  // Padding that a view owns may be read too, and a swizzle may lead anywhere.
   const bool all =
       layout.map().swizzle != nullptr ||
       (layout.owns_padding() && (layout.padded_element_count() > layout.element_count() ||

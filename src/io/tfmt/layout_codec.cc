@@ -25,7 +25,7 @@ class StoredFormat final : public TensorFormat {
         dtype_(static_cast<DType>(table.dtype())),
         map_(std::move(map)),
         span_(table.contiguous_span()),
-        fingerprint_(table.offset_function()) {}
+        fingerprint_(map_.swizzle != nullptr ? 0 : table.offset_function()) {}
 
   std::string Identity() const {
     return Cat(dtype_, map_.shape, map_.ToString(), " ", span_, " ", fingerprint_);
@@ -71,6 +71,37 @@ absl::Status CheckFormatSize(const fbs::Format& format) {
 
 // Release 1.0 knows no such dtype, so it refuses an encoded layout and does not take it for floats.
 constexpr uint8_t kEncodedDType = 255;
+
+// The `offset_function` of a layout with XOR terms. No fingerprint is even, so the releases that
+// know no terms refuse such a layout.
+constexpr uint64_t kXorTermsMark = 2;
+
+// Where the span of a swizzled layout ends, counted from offset 0.
+int64_t SwizzledSpan(const Layout& layout) { return layout.offset() + layout.span().high_elem; }
+
+// Returns the swizzle of the table's XOR terms, which is null if it has none.
+absl::StatusOr<const Swizzle*> ReadXorTerms(const fbs::Layout& table) {
+  constexpr size_t kMostLists = 10'000;
+  const size_t count = table.xor_terms() != nullptr ? table.xor_terms()->size() : 0;
+  if ((count > 0) != (table.offset_function() == kXorTermsMark)) {
+    return Invalid("a layout must have XOR terms exactly if its offset_function is 2");
+  }
+  if (count == 0) return nullptr;
+  if (table.encoding() != nullptr || table.view_of() != nullptr) {
+    return Invalid("a layout with XOR terms can have no encoding and no view_of");
+  }
+  TFMT_RETURN_IF_ERROR(CheckLimit(count, kMaxXorTerms, "XOR terms"));
+  std::vector<XorTerm> terms;
+  for (const fbs::XorTerm* term : *table.xor_terms()) {
+    terms.push_back({term->bits(), term->source(), term->target()});
+  }
+  TFMT_ASSIGN_OR_RETURN(const Swizzle* swizzle, Swizzle::OfTerms(terms, kMostLists));
+  if (table.contiguous_span() >= 0 && table.contiguous_span() % swizzle->block != 0) {
+    return Invalid("the XOR terms of a layout move elements within blocks of ", swizzle->block,
+                   ", but its span of ", table.contiguous_span(), " ends inside one");
+  }
+  return swizzle;
+}
 
 // Two allowances, so that files of unknown kinds cannot use up that of the known ones.
 InternAllowance for_known_kinds = {kMaxFormatBytes};
@@ -150,14 +181,16 @@ absl::StatusOr<Layout> NameLayout(const fbs::Layout& table, const IndexMap& map)
     std::string identity = stored->Identity();
     format = InternFormat(std::move(stored), std::move(identity));
   }
-  if (table.offset_function() == 0) {
+  if (table.offset_function() == 0 || map.swizzle != nullptr) {
     return Layout::FromMap(dtype, map, format.value_or(Format::Mapped()), table.owns_padding());
   }
   TFMT_RETURN_IF_ERROR(format.status());
   if (*format == Format::Mapped()) return TooManyFormats();
   TFMT_ASSIGN_OR_RETURN(Layout layout, Layout::Create(dtype, map.shape, *format));
+  // The plug-in may by now state the same order as XOR terms, which have the same fingerprint.
   const IndexMap& own = layout.map();
-  if (own.swizzle != nullptr && own.swizzle->Fingerprint() == table.offset_function() &&
+  if (own.swizzle != nullptr &&
+      own.swizzle->Fingerprint(SwizzledSpan(layout)) == table.offset_function() &&
       own.digits == map.digits && own.offset == map.offset) {
     return layout;
   }
@@ -214,16 +247,27 @@ flatbuffers::Offset<fbs::Layout> EncodeLayout(flatbuffers::FlatBufferBuilder& bu
                              -1, 0, 0, encoding, shape_at, offsets_at);
   }
   const Swizzle* swizzle = map.swizzle;
+  uint64_t function = 0;
   flatbuffers::Offset<fbs::Layout> view_of;
-  if (swizzle != nullptr && !layout.is_contiguous()) {
-    view_of = EncodeLayout(
-        builder, *Layout::Create(swizzle->dtype, swizzle->shape, swizzle->format), written);
+  flatbuffers::Offset<flatbuffers::Vector<const fbs::XorTerm*>> terms_at;
+  if (HasOffsetFunction(map)) {
+    function = swizzle->Fingerprint(swizzle->block);
+    if (!layout.is_contiguous()) {
+      view_of = EncodeLayout(
+          builder, *Layout::Create(swizzle->dtype, swizzle->shape, swizzle->format), written);
+    }
+  } else if (swizzle != nullptr) {
+    function = kXorTermsMark;
+    std::vector<fbs::XorTerm> terms;
+    for (const XorTerm& term : swizzle->terms)
+      terms.emplace_back(term.bits, term.source, term.target);
+    terms_at = builder.CreateVectorOfStructs(terms);
   }
-  const int64_t span = swizzle != nullptr ? swizzle->slots : layout.span().high_elem;
+  const int64_t span = swizzle != nullptr ? SwizzledSpan(layout) : layout.span().high_elem;
   return fbs::CreateLayout(builder, static_cast<uint8_t>(layout.dtype()), format, axes_at,
                            digits_at, map.offset, layout.owns_padding(),
-                           layout.is_contiguous() ? span : -1,
-                           swizzle != nullptr ? swizzle->Fingerprint() : 0, view_of);
+                           layout.is_contiguous() ? span : -1, function, view_of, 0, 0, 0,
+                           terms_at);
 }
 
 absl::StatusOr<Layout> DecodeLayout(const fbs::Layout& table, ReadEncodings& read) {
@@ -242,6 +286,7 @@ absl::StatusOr<Layout> DecodeLayout(const fbs::Layout& table, ReadEncodings& rea
     const auto digit = ElementOf<fbs::Digit>(*table.digits(), i);
     map.digits.push_back({digit.axis(), digit.size(), digit.stride()});
   }
+  TFMT_ASSIGN_OR_RETURN(map.swizzle, ReadXorTerms(table));
   if (table.encoding() != nullptr) return EncodedLayoutOf(table, std::move(map), read);
   if (table.view_of() == nullptr) return NameLayout(table, map);
   TFMT_ASSIGN_OR_RETURN(const Layout whole, DecodeLayout(*table.view_of(), read));

@@ -19,6 +19,9 @@ constexpr uint32_t kVersion = 1;
 constexpr uint32_t kShardsFeature = 1;
 constexpr uint32_t kEncodingsFeature = 2;
 constexpr uint32_t kGgufFeature = 4;  // Typed metadata, or a tensor of a type that only GGUF names.
+constexpr uint32_t kXorTermsFeature = 8;
+constexpr uint32_t kKnownFeatures =
+    kShardsFeature | kEncodingsFeature | kGgufFeature | kXorTermsFeature;
 
 struct Header {
   char magic[8];
@@ -43,8 +46,7 @@ absl::StatusOr<Header> ReadHeader(const Source& file) {
                                         ", which needs a newer tfmt than this one (version ",
                                         kVersion, ")", whole ? "" : ", or its header is damaged"));
   }
-  if (const uint32_t unknown =
-          header.required_features & ~(kShardsFeature | kEncodingsFeature | kGgufFeature)) {
+  if (const uint32_t unknown = header.required_features & ~kKnownFeatures) {
     return absl::UnimplementedError(Cat("the file requires feature ", std::countr_zero(unknown),
                                         ", which needs a newer tfmt",
                                         whole ? "" : ", or its header is damaged"));
@@ -75,19 +77,24 @@ absl::StatusOr<Catalog> ReadIndex(const Source& file, const Header& header) {
 }
 
 uint32_t RequiredFeatures(const Catalog& catalog) {
-  bool encoded = false;
-  bool from_gguf = catalog.typed_metadata != nullptr;
+  uint32_t features = catalog.shards.empty() ? 0 : kShardsFeature;
+  if (catalog.typed_metadata != nullptr) features |= kGgufFeature;
+  const auto add = [&](const Layout& layout) {
+    if (layout.is_encoded()) features |= kEncodingsFeature;
+    if (!layout.map().xor_terms().empty()) features |= kXorTermsFeature;
+  };
   for (const Catalog::Entry& entry : catalog.entries) {
-    const std::optional<UnknownArray>& unknown = entry.attributes().unknown;
-    from_gguf = from_gguf || (unknown && unknown->origin == FileType::kGguf);
-    for (const Catalog::Array& variant : entry.variants)
-      encoded = encoded || variant.layout->is_encoded();
-    if (!entry.attributes().set) continue;
-    for (const auto& member : entry.attributes().set->layouts())
-      encoded = encoded || (member && member->is_encoded());
+    const Catalog::Attributes& more = entry.attributes();
+    if (more.unknown && more.unknown->origin == FileType::kGguf) features |= kGgufFeature;
+    for (const Catalog::Array& variant : entry.variants) add(*variant.layout);
+    for (const Catalog::Array& parameters : more.parameters) add(*parameters.layout);
+    for (const Catalog::Piece& piece : more.pieces) add(*piece.array.layout);
+    if (!more.set) continue;
+    for (const auto& member : more.set->layouts()) {
+      if (member) add(*member);
+    }
   }
-  return (catalog.shards.empty() ? 0 : kShardsFeature) | (encoded ? kEncodingsFeature : 0) |
-         (from_gguf ? kGgufFeature : 0);
+  return features;
 }
 
 std::string EncodeHeader(int64_t index_offset, std::string_view index, uint32_t features) {

@@ -1,5 +1,8 @@
 // DType, Format and Layout.
 
+#include <algorithm>
+#include <climits>
+
 #include "python/core/bindings.h"
 #include "tfmt/internal/drawing.h"
 
@@ -62,10 +65,27 @@ DigitRule ToDigitRule(nb::handle digit) {
   return rule;
 }
 
+XorTerm ToXorTerm(nb::handle term) {
+  const auto field = [&](const char* name) {
+    return static_cast<int>(std::clamp<int64_t>(ToInteger(term.attr(name)), INT_MIN, INT_MAX));
+  };
+  return {field("bits"), field("source"), field("target")};
+}
+
 Format RegisterFormat(const std::string& name, nb::handle digits, const std::string& summary) {
+  const nb::object term_type = nb::module_::import_("tfmt._records").attr("XorTerm");
   std::vector<DigitRule> rules;
-  for (const nb::handle digit : digits) rules.push_back(ToDigitRule(digit));
-  return Register(Unwrap(DigitKind(name, summary, std::move(rules))));
+  std::vector<XorTerm> terms;
+  for (const nb::handle digit : digits) {
+    if (digit.type().is(term_type)) {
+      terms.push_back(ToXorTerm(digit));
+    } else if (terms.empty()) {
+      rules.push_back(ToDigitRule(digit));
+    } else {
+      Raise(PyExc_ValueError, "XOR terms apply to the whole offset, so list them after all digits");
+    }
+  }
+  return Register(Unwrap(DigitKind(name, summary, std::move(rules), std::move(terms))));
 }
 
 void BindFormat(Module& module) {
@@ -114,10 +134,14 @@ nb::object Record(const char* type, const nb::tuple& fields) {
 }
 
 nb::object DigitsOf(const Layout& layout) {
-  if (layout.is_encoded() || layout.map().swizzle != nullptr) return nb::none();
+  const IndexMap& map = layout.map();
+  if (layout.is_encoded() || (map.swizzle != nullptr && map.xor_terms().empty())) return nb::none();
   nb::list digits;
-  for (const Digit& digit : layout.map().digits) {
+  for (const Digit& digit : map.digits) {
     digits.append(Record("Digit", nb::make_tuple(digit.axis, digit.size, digit.stride)));
+  }
+  for (const XorTerm& term : map.xor_terms()) {
+    digits.append(Record("XorTerm", nb::make_tuple(term.bits, term.source, term.target)));
   }
   return nb::tuple(digits);
 }

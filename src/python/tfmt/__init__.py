@@ -90,6 +90,7 @@ from tfmt._records import (
     StoredTensor,
     UnknownArray,
     Window,
+    XorTerm,
 )
 from tfmt._saving import ArchiveWriter, save
 from tfmt._warnings import ConversionWarning
@@ -119,6 +120,7 @@ __all__ = [
     "Tensor",
     "UnknownArray",
     "Window",
+    "XorTerm",
     "__version__",
     "abs",
     "add",

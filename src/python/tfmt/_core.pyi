@@ -21,7 +21,7 @@ from typing_extensions import Buffer
 
 from tfmt._metadata import RawPairs
 from tfmt._numpy import Flat
-from tfmt._records import Digit, Encoding, ImageGeometry, Span, Window
+from tfmt._records import Digit, Encoding, ImageGeometry, Span, Window, XorTerm
 from tfmt._rules import Output, ProgressCallback, Rules
 
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -108,13 +108,13 @@ class Layout:
     def padded_shape(self) -> tuple[int, ...]:
         """The shape with each axis rounded up to whole blocks."""
     @property
-    def digits(self) -> tuple[Digit, ...] | None:
+    def digits(self) -> tuple[Digit | XorTerm, ...] | None:
         """The digits that each axis is split into, with the most significant of an axis first.
 
         An element's offset is a constant plus each digit of its position times that digit's stride.
         The position is the index unless `windows` says otherwise, and the constant puts the first
-        element at `offset`. This is None for an encoding or an offset function, whose addresses are
-        no such sum.
+        element at `offset`. Any XOR terms follow the digits, and are applied to that sum in order.
+        This is None for an encoding or an offset function, whose addresses are no such sum.
         """
     @property
     def windows(self) -> tuple[Window, ...]:
@@ -702,14 +702,15 @@ def quantize(
     """
 
 def register_format(
-    name: str, digits: Iterable[int | Sequence[int | None]], summary: str = ""
+    name: str, digits: Iterable[int | Sequence[int | None] | XorTerm], summary: str = ""
 ) -> Format:
     """Defines the format `name` by its digits, from outer to inner, and returns it.
 
     A digit is an axis, (axis, size) or (axis, size, alignment). The first digit of each axis has no
     size, or None, and grows to cover the axis. An alignment rounds the digit's stride up to a
     multiple of that many elements. Axes are 0 to r - 1 for a format of rank r, or -r to -1 for the
-    last axes of any rank. So [0, 1, 2, 3, (1, 16)] is nChw16c. A name can be registered once.
+    last axes of any rank. So [0, 1, 2, 3, (1, 16)] is nChw16c. XOR terms may follow the digits. A
+    name can be registered once.
     """
 
 def register_encoding(name: str, description: str, summary: str = "") -> Format:

@@ -1,5 +1,6 @@
 """Plain records that calls return."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tfmt._core import Layout
@@ -27,6 +28,19 @@ class Digit(NamedTuple):
     axis: int
     size: int
     stride: int
+
+
+# It is no tuple, so that code that expects only digits cannot take it for one.
+@dataclass(frozen=True)
+class XorTerm:
+    """XORs `bits` bits of an offset, from bit `source` up, into as many from bit `target` up.
+
+    The two ranges must not overlap, and must lie in bits 0 to 31. Offsets count elements.
+    """
+
+    bits: int
+    source: int
+    target: int
 
 
 class Window(NamedTuple):

@@ -9,9 +9,7 @@ Twins AnyTwins(Random& random, DType dtype, DimSpan shape) {
   const int rank = static_cast<int>(shape.size());
   if (rank < 2 || BitWidth(dtype) < 8 || BitWidth(dtype) > 32 ||
       std::count(shape.begin(), shape.end(), 0) > 0 || random.OneIn(3)) {
-    const Tensor host = random.AnyTensor(dtype, shape);
-    return host.layout().map().swizzle == nullptr ? Twins::Of(host)
-                                                  : AnyTwins(random, dtype, shape);
+    return Twins::Of(random.AnyTensor(dtype, shape));
   }
   const int axis = static_cast<int>(random.Between(0, rank - 1));
   const int64_t extra = random.Pick({0, 0, 1, 4});
@@ -40,6 +38,24 @@ TEST(Kernels, ReorderAsTheReferenceDoes) {
     Must(queue.Reorder(random.OneIn(8) ? source.host : source.device, destination.device));
     reference::Reorder(source.host, destination.host);
     EXPECT_TRUE(destination.Agree());
+  }
+}
+
+TEST(Kernels, ApplyXorTerms) {
+  Random random(114);
+  const std::vector<XorTerm> lists[] = {{{3, 3, 0}}, {{2, 5, 2}}, {{2, 1, 5}, {1, 7, 1}}};
+  const auto twins = [&](DType dtype, int list) {
+    const IndexMap map = Must(L(dtype, {19, 40}, "AB8a8b").map().WithXorTerms(lists[list % 3]));
+    const Tensor whole = random.Over(Must(Layout::FromMap(dtype, map, Format::Mapped(), true)));
+    return Twins::Of(list < 3 ? whole : Must(Slice(whole, 1, {}, {}, -1)));
+  };
+  for (int trial = 0; trial < 4; ++trial) {
+    const DType dtype = std::array{kU32, kU8, kU4, kU16}[trial];
+    const Twins source = twins(dtype, trial);
+    const Twins destination = twins(dtype, trial + 1);
+    Must((trial % 2 == 0 ? GpuQueue() : TestQueue()).Reorder(source.device, destination.device));
+    reference::Reorder(source.host, destination.host);
+    EXPECT_TRUE(destination.Agree()) << trial;
   }
 }
 
