@@ -72,14 +72,35 @@ TEST(Reorder, TransposesEverySmallSize) {
   });
 }
 
-TEST(Reorder, TransposesWholeLinesIntoAlignedAndOtherBuffers) {
-  ForEachTrial(60, [](Random& random) {
-    if (random.OneIn(2)) CurrentTuning().stream_traffic = 0;
+TEST(Reorder, StreamsIntoBuffersThatStartAnywhereInALine) {
+  ForEachTrial(150, [](Random& random) {
+    CurrentTuning() = {
+        .panel_traffic = 32768, .tile_traffic = 131072, .stream_traffic = 0, .thread_traffic = 1};
     const DType dtype = random.Pick({kU8, kU16, kU32, kU64});
     const int64_t line = 512 / BitWidth(dtype);
-    const Dims shape = {random.Between(1, 2), line * random.Between(1, 4) + random.Pick({0, 0, 5}),
-                        random.Pick({16, 48, 67})};
-    CheckReorder(random.Over(L(dtype, shape)), random.Over(L(dtype, shape, "acb")));
+    const Dims shape = {random.Between(1, 2),
+                        line * random.Pick({1, 3, 8, 9, 40}) + random.Pick({0, 0, 5}),
+                        random.Pick({2, 4, 16, 48, 67})};
+    const bool back = random.OneIn(3);
+    const Layout to = L(dtype, shape, back ? "abc" : "acb");
+    // The bytes around the destination must stay as they are.
+    const Tensor block = Filled(L(kU8, {to.size_bytes() + 128}), 0xA5);
+    const int64_t offset = random.Pick({0, 16, 16, 32, 48, 8, 3});
+    const Storage inside = Storage::Borrow(block.storage().data + offset, to.size_bytes());
+    CheckReorder(random.Over(L(dtype, shape, back ? "acb" : "abc")),
+                 Must(Tensor::Wrap(to, inside)));
+    std::fill_n(inside.data, inside.size_bytes, std::byte{0xA5});
+    EXPECT_EQ(
+        std::count(block.storage().data, inside.data + inside.size_bytes + 64, std::byte{0xA5}),
+        offset + inside.size_bytes + 64);
+  });
+}
+
+TEST(Reorder, StreamsIntoAViewWhoseRowsMeetNoOthers) {
+  ForEachTrial(2, [](Random& random) {
+    CurrentTuning().stream_traffic = 0;
+    CheckReorder(random.Over(L(kU8, {3000, 100})),
+                 Must(Slice(random.Over(L(kU8, {3000, 150})), 1, 7, 107)));
   });
 }
 

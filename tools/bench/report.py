@@ -1,6 +1,8 @@
 """Turns runs of `tfmt_bench --json` into tables and a chart. See docs/performance.md.
 
 report.py RUN.jsonl... [--table] [--chart OUT.svg]
+
+Runs with `--offset` are compared with those without, if there are both.
 """
 
 import argparse
@@ -22,6 +24,7 @@ class Row:
     name: str
     family: str | None
     traffic: int
+    offset: int
     of_copy: float
     onednn: float | None
 
@@ -31,28 +34,34 @@ def read_rows(paths: list[Path]) -> list[Row]:
     for path in paths:
         for line in path.read_text().splitlines():
             result = json.loads(line)
-            runs[result["name"]].append(result)
+            runs[result["name"], result["offset_bytes"]].append(result)
 
     def ratio(results: list[dict[str, Any]], above: str, below: str) -> float:
         pairs = [(each[f"{above}_seconds"], each[f"{below}_seconds"]) for each in results]
         return float(statistics.median(a / b for a, b in pairs if a is not None))
 
     rows = []
-    for name, results in runs.items():
+    for (name, offset), results in runs.items():
         traffic = results[0]["traffic_bytes"]
         tuned = results[0]["onednn_seconds"] is not None and (
             traffic < 1e5 or ratio(results, "onednn", "copy") <= 50
         )
         rival = ratio(results, "onednn", "tfmt") if tuned else None
-        rows.append(
-            Row(name, results[0].get("family"), traffic, ratio(results, "copy", "tfmt"), rival)
-        )
+        of_copy = ratio(results, "copy", "tfmt")
+        rows.append(Row(name, results[0].get("family"), traffic, offset, of_copy, rival))
     return rows
 
 
 def print_summary(rows: list[Row]) -> None:
     groups: dict[str, list[float]] = defaultdict(list)
+    aligned = {row.name: row.of_copy for row in rows if row.offset == 0}
     for row in rows:
+        if row.offset and aligned:
+            if row.name in aligned:
+                groups[f"at offset {row.offset}, of aligned"].append(
+                    row.of_copy / aligned[row.name]
+                )
+            continue
         if row.onednn:
             groups["against oneDNN, tuned cases"].append(row.onednn)
             if row.of_copy / row.onednn >= 0.25:
@@ -107,7 +116,8 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = read_rows(arguments.runs)
     print_summary(rows)
-    rows = [row for row in rows if row.traffic >= 1e5]
+    least = min(row.offset for row in rows)
+    rows = [row for row in rows if row.traffic >= 1e5 and row.offset == least]
     if arguments.table:
         print_table(rows)
     if arguments.chart:

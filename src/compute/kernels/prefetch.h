@@ -31,10 +31,14 @@ class Prefetcher {
 
   // Reports that `bytes` are being moved or computed.
   [[gnu::always_inline]] void Advance(int64_t bytes) {
-    for (credit_ -= bytes; credit_ < 0; credit_ += work_per_line_) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<void*>(next_), 0, 2);
-      next_ += kLineBytes;
+    credit_ -= bytes;
+    while (credit_ < 0) {
+      // A few lines at a time cost fewer instructions.
+      if (next_ + kLinesAtOnce * kLineBytes <= range_->end) [[likely]] {
+        Fetch<kLinesAtOnce>();
+      } else {
+        Fetch<1>();
+      }
       if (next_ < range_->end) [[likely]]
         continue;
       next_ = (++range_)->first;
@@ -44,6 +48,18 @@ class Prefetcher {
 
  private:
   static constexpr int64_t kNever = INT64_MAX / 2;
+  static constexpr int kLinesAtOnce = 4;
+
+  template <int kLines>
+  [[gnu::always_inline]] void Fetch() {
+#pragma GCC unroll 4
+    for (int i = 0; i < kLines; ++i) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<void*>(next_ + i * kLineBytes), 0, 2);
+    }
+    next_ += kLines * kLineBytes;
+    credit_ += kLines * work_per_line_;
+  }
 
   const AddressRange* range_ = nullptr;
   uintptr_t next_ = 0;

@@ -8,6 +8,7 @@
 #include "compute/kernels/dispatch.h"
 #include "compute/kernels/move.h"
 #include "compute/kernels/nibble.h"
+#include "compute/kernels/seams.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "compute/kernels/runs.cc"
@@ -54,21 +55,22 @@ void EachRun(const Move& move, const MoveArgs& move_args) {
   const Loop outer = runs.outer;
   const int64_t length = runs.length;
   Prefetcher prefetcher = *args.prefetcher;
+  Run run;
   const int64_t work = length * group.size;
   for (Offsets row : move.starts) {
     for (int64_t j = outer.size; j > 0; --j, row.from += outer.from, row.to += outer.to) {
       Offsets at = row;
       for (int64_t i = inner.size; i > 0; --i, at.from += inner.from, at.to += inner.to) {
-        if constexpr (requires { Run::Do(args, at, length, prefetcher); }) {
-          Run::Do(args, at, length, prefetcher);
-        } else if constexpr (requires { Run::Do(args, at, length, group); }) {
+        if constexpr (requires { run.Do(args, at, length, prefetcher); }) {
+          run.Do(args, at, length, prefetcher);
+        } else if constexpr (requires { run.Do(args, at, length, group); }) {
           prefetcher.Advance(work);
-          Run::Do(args, at, length, group);
+          run.Do(args, at, length, group);
         } else {
           prefetcher.Advance(work);
 #pragma GCC unroll 4
           for (int k = 0; k < kGroup; ++k) {
-            Run::Do(args, {at.from + k * group.from, at.to + k * group.to}, length);
+            run.Do(args, {at.from + k * group.from, at.to + k * group.to}, length);
           }
         }
       }
@@ -91,54 +93,101 @@ struct Ends {
   }
 };
 
+constexpr int64_t kAtOnce = 4 * kLineBytes;  // Of a long run, between reports to the prefetcher.
+
 struct Long {
   static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length,
                             Prefetcher& prefetcher) {
     const uint8_t* from = args.from + at.from;
     uint8_t* to = args.to + at.to;
     const int64_t last = length - kLineBytes;
-    for (int64_t i = 0; i < last; i += kLineBytes) {
-      prefetcher.Advance(kLineBytes);
-      CopyFixed<kLineBytes>(from + i, to + i);
+    // A store that straddles two lines costs twice as much, so only the first and the last may.
+    CopyFixed<kLineBytes>(from, to);
+    int64_t i = kLineBytes - reinterpret_cast<uintptr_t>(to) % kLineBytes;
+    for (; i + kAtOnce <= length; i += kAtOnce) {
+      prefetcher.Advance(kAtOnce);
+      CopyFixed<kAtOnce>(from + i, to + i);
     }
-    prefetcher.Advance(length % kLineBytes == 0 ? kLineBytes : length % kLineBytes);
+    prefetcher.Advance(length - i + kLineBytes);
+    for (; i < last; i += kLineBytes) CopyFixed<kLineBytes>(from + i, to + i);
     CopyFixed<kLineBytes>(from + last, to + last);
   }
 };
 
-// Copies less than a line.
-HWY_INLINE void CopyShort(const uint8_t* from, uint8_t* to, int64_t length) {
-  if (length == 0) return;
-  if (length >= 32) return CopyEnds<32>(from, to, length);
-  if (length >= 16) return CopyEnds<16>(from, to, length);
-  if (length >= 8) return CopyEnds<8>(from, to, length);
-  if (length >= 4) return CopyEnds<4>(from, to, length);
-  if (length >= 2) return CopyEnds<2>(from, to, length);
-  *to = *from;
-}
+using LineTag = hn::CappedTag<uint8_t, kLineBytes>;
 
-HWY_INLINE void StreamLine(const uint8_t* from, uint8_t* to) {
-  if constexpr (HWY_TARGET == HWY_SCALAR) return CopyFixed<kLineBytes>(from, to);
-  const hn::CappedTag<uint8_t, kLineBytes> d;
+// Streams the first `split` bytes of one line, and the rest of another.
+HWY_INLINE void StreamJoined(const uint8_t* first, const uint8_t* second, int64_t split,
+                             uint8_t* to) {
+  static constexpr auto kMasks = [] {
+    std::array<uint8_t, 2 * kLineBytes> masks{};
+    std::fill_n(masks.begin(), kLineBytes, 0xFF);
+    return masks;
+  }();
+  const LineTag d;
 #pragma GCC unroll 4
   for (size_t i = 0; i < kLineBytes; i += hn::MaxLanes(d)) {
+    const auto mask = hn::LoadU(d, &kMasks[kLineBytes - split + i]);
+    const auto rest = hn::AndNot(mask, hn::LoadU(d, second + i));
+    hn::Stream(hn::OrAnd(rest, mask, hn::LoadU(d, first + i)), d, to + i);
+  }
+}
+
+template <size_t kBytes>
+HWY_INLINE void StreamLines(const uint8_t* from, uint8_t* to) {
+  if constexpr (HWY_TARGET == HWY_SCALAR) return CopyFixed<kBytes>(from, to);
+  const LineTag d;
+#pragma GCC unroll 16
+  for (size_t i = 0; i < kBytes; i += hn::MaxLanes(d)) {
     hn::Stream(hn::LoadU(d, from + i), d, to + i);
   }
 }
 
 struct Streamed {
-  static HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length,
-                            Prefetcher& prefetcher) {
+  HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length, Prefetcher& prefetcher) {
     const uint8_t* from = args.from + at.from;
     uint8_t* to = args.to + at.to;
     const int64_t head = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
     const int64_t end = head + ((length - head) & -kLineBytes);
-    CopyShort(from, to, head);
-    for (int64_t i = head; i < end; i += kLineBytes) {
-      prefetcher.Advance(kLineBytes);
-      StreamLine(from + i, to + i);
+    if (head > 0) Join<true>(args, at, kLineBytes - head);
+    int64_t i = head;
+    for (; i + kAtOnce <= end; i += kAtOnce) {
+      prefetcher.Advance(kAtOnce);
+      StreamLines<kAtOnce>(from + i, to + i);
     }
-    CopyShort(from + end, to + end, length - end);
+    prefetcher.Advance(head + length - i);
+    for (; i < end; i += kLineBytes) StreamLines<kLineBytes>(from + i, to + i);
+    if (end < length) Join<false>(args, {at.from + length, at.to + length}, length - end);
+  }
+
+  // Takes care of the line in which a run starts or ends, `split` bytes from its start.
+  template <bool kStarts>
+  HWY_INLINE void Join(const MoveArgs& args, Offsets seam, int64_t split) {
+    // The source of the whole line, though only the run's part of it counts.
+    const int64_t line = seam.from - split;
+    const uint8_t* own = padded;
+    if (kStarts ? line >= 0 : line + kLineBytes <= args.from_end - args.from) {
+      own = args.from + line;
+    } else if constexpr (kStarts) {
+      CopyFixed<kLineBytes>(args.from + seam.from, padded + split);
+    } else {
+      CopyFixed<kLineBytes>(args.from + seam.from - kLineBytes, padded + split);
+      own = padded + kLineBytes;
+    }
+    const auto [parked, is_second] = seams.Meet(args.to + seam.to, kStarts);
+    if (!is_second) return CopyFixed<kLineBytes>(own, parked);
+    StreamJoined(kStarts ? parked : own, kStarts ? own : parked, split, args.to + seam.to - split);
+  }
+
+  Seams& seams = Seams::OfThisThread();
+  uint8_t padded[2 * kLineBytes];  // For a line whose source would go outside the buffer.
+};
+
+struct Borders : Streamed {
+  HWY_INLINE void Do(const MoveArgs& args, Offsets at, int64_t length) {
+    const int64_t split = reinterpret_cast<uintptr_t>(args.to + at.to) % kLineBytes;
+    Join<true>(args, at, split);
+    Join<false>(args, {at.from + 2 * kLineBytes, at.to + length}, split);
   }
 };
 
@@ -250,6 +299,7 @@ MoveKernel PickCopy(int64_t length, int64_t group) {
 }
 
 MoveKernel PickStream() { return EachRun<Streamed>; }
+MoveKernel PickBorders() { return EachRun<Borders>; }
 MoveKernel PickUnpack() { return EachRun<Unpack>; }
 MoveKernel PickCross() { return EachRun<Cross>; }
 MoveKernel PickPack() { return EachRun<Pack>; }
@@ -273,7 +323,11 @@ MoveKernel CopyRunsKernel(int64_t length, int64_t group) {
   return TFMT_DISPATCH(PickCopy)(length, group);
 }
 MoveKernel StreamRunsKernel() { return TFMT_DISPATCH(PickStream)(); }
-void FinishStreaming() { hwy::FlushStream(); }
+MoveKernel StreamBordersKernel() { return TFMT_DISPATCH(PickBorders)(); }
+void FinishStreaming() {
+  Seams::Finish();
+  hwy::FlushStream();
+}
 MoveKernel SplatRunsKernel(int64_t bytes) { return TFMT_DISPATCH(PickSplat)(bytes); }
 MoveKernel UnpackRunsKernel() { return TFMT_DISPATCH(PickUnpack)(); }
 MoveKernel CrossRunsKernel() { return TFMT_DISPATCH(PickCross)(); }

@@ -19,6 +19,8 @@ Move StreamingMove(const Nest& nest, int64_t bytes);
 // Transposes with non-temporal stores, if a kernel suits the nest. It may only be run on a
 // destination that starts at a cache line.
 std::optional<Move> StreamingTranspose(const Nest& nest, int64_t bytes);
+// See StreamBordersKernel.
+Move BordersMove(const Nest& nest, int64_t bytes);
 // These pack bytes into nibbles, and unpack nibbles into bytes.
 Move PackingMove(const Nest& nest);
 Move UnpackingMove(const Nest& nest);

@@ -16,6 +16,8 @@ namespace tfmt {
 
 using Loops = absl::InlinedVector<Loop, 8>;
 
+inline bool IsPowerOfTwo(int64_t number) { return number > 0 && (number & (number - 1)) == 0; }
+
 struct Nest {
   int64_t Count() const;
 

@@ -33,15 +33,6 @@ std::vector<uint8_t> ValueMask(const Space& space, const Box& box, const PanelBu
   return mask;
 }
 
-// `nest` writes the destination.
-std::vector<int64_t> EdgesOf(const Nest& nest, int64_t bits) {
-  std::vector<int64_t> edges;
-  for (const auto& [first, last] : StretchesRead({Reversed(nest)}, bits)) {
-    edges.insert(edges.end(), {first, last + BufferBytes(bits)});
-  }
-  return edges;
-}
-
 // The order of a buffer in which a fold has long runs. It must not depend on the SIMD target, since
 // it decides the order of additions.
 PanelBuffer FoldingOrder(const Space& space, const Box& box) {
@@ -105,7 +96,6 @@ std::optional<PanelPlan> PlanStraight(const PanelContext& context, const Box& bo
       plan.operands[0].transfer.Add(nest, from, to);
     }
   }
-  if (policy.stream) plan.edges = EdgesOf(nests[0], to.bits);
   return plan;
 }
 
@@ -120,7 +110,6 @@ PanelPlan PlanPanel(const PanelContext& context, const Box& box) {
   PanelPlan plan = std::move(staging).Finish();
   plan.mask = std::move(mask);
   if (policy.fold) plan.folds.emplace_back(*policy.fold, out);
-  if (policy.stream && plan.operands[0].buffered) plan.edges = EdgesOf(out, space.bits[0]);
   return plan;
 }
 

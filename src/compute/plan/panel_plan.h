@@ -16,6 +16,7 @@ namespace tfmt {
 
 struct PassPolicy {
   bool stream = false;     // Write past the cache.
+  bool has_seams = false;  // The destination's runs start inside cache lines.
   bool prefetch = false;   // Fetch the next tile's lines.
   bool may_alias = false;  // An input lies as the destination does, so it might be the destination.
   bool any_order = false;  // Try computing in each input's order too.
@@ -54,9 +55,6 @@ struct PanelPlan {
   BoundRoutine routine;
   std::vector<uint8_t> mask;     // Clears the padding of a result, if the routine would dirty it.
   std::vector<PanelFold> folds;  // In place of the destination's transfer.
-  // The byte offsets at which streamed runs start and end. A line that is cut there is written
-  // through the cache.
-  std::vector<int64_t> edges;
 };
 
 // A plan without buffers, if there is a good one.

@@ -33,56 +33,19 @@ bool MayAlias(const Space& space) {
   return false;
 }
 
-PassPolicy ChoosePolicy(const Space& space, int64_t traffic, const std::optional<Fold>& fold) {
+PassPolicy ChoosePolicy(const Space& space, int64_t traffic, const std::optional<Fold>& fold,
+                        bool on_line) {
   const Tuning& tuning = CurrentTuning();
-  return {.stream = traffic > tuning.stream_traffic && !fold && space.RowLength(0) == 0,
-          .prefetch = traffic > tuning.stream_traffic,
+  // A pass that nearly fills the cache gains from streaming too, unless its rows are skewed.
+  const bool skewed = HasSkewedRows(space);
+  const bool stream =
+      !fold && space.RowLength(0) == 0 && traffic > tuning.stream_traffic / (skewed ? 1 : 2);
+  return {.stream = stream,
+          .has_seams = skewed || !on_line,
+          .prefetch = stream || traffic > tuning.stream_traffic,
           .may_alias = MayAlias(space),
           .any_order = traffic > 2 * tuning.tile_traffic,
           .fold = fold};
-}
-
-// Whether some of the destination's runs start inside a cache line, even if its buffer does not.
-bool HasSkewedRows(const Space& space) {
-  return std::any_of(space.axes.begin(), space.axes.end(), [&](const SpaceAxis& axis) {
-    const int64_t bytes = std::abs(axis.maps[0].places.back().stride) * space.bits[0] / 8;
-    return bytes > 16 * kLineBytes && bytes % kLineBytes != 0;
-  });
-}
-
-TileSizes SizesFor(const Space& space, const Routine& routine, const PassPolicy& policy) {
-  int64_t bits = 0;
-  int large = 0;
-  for (int i = 0; i < space.operands(); ++i) {
-    if (space.IsSmall(i)) continue;
-    bits += space.bits[i];
-    ++large;
-  }
-  // With very many operands, the cache matters less than the cost of each call.
-  constexpr int64_t kMostBits = 1024;
-  const auto elements = [](int64_t traffic, int64_t bits_each) {
-    return std::max<int64_t>(8 * traffic / std::clamp(bits_each, int64_t{8}, +kMostBits), 1);
-  };
-  const Tuning& tuning = CurrentTuning();
-  const int64_t panel =
-      elements(tuning.panel_traffic, bits + 8 * routine.scratch_slots() * routine.scratch_width);
-  const int64_t tile = elements(tuning.tile_traffic, bits);
-  // Within the cache, stores do not wait for their lines as loads do, so reading gets the long
-  // runs.
-  if (!policy.stream)
-    return ChooseTileSizes(space, {panel, 2 * panel, 0.5, kLineBytes},
-                           {tile, 3 * tile, 0.25, kLineBytes});
-  // With several inputs, each needs runs as long as a reorder's one input has.
-  const int64_t streamed = large > 2 ? 2 * tile : tile;
-  // A line that two runs share cannot be streamed, so such runs must be longer than a small
-  // panel's.
-  if (HasSkewedRows(space)) {
-    const TileGoal goal = {streamed, 2 * streamed, 4, kLineBytes};
-    return ChooseTileSizes(space, goal, goal);
-  }
-  // Otherwise a few lines at a time are enough, and small panels mix reading and writing well.
-  return ChooseTileSizes(space, {CeilDiv(panel, 2), panel, 1, 4 * kLineBytes},
-                         {streamed, 2 * streamed, 0.25, 4 * kLineBytes});
 }
 
 // The processor's own prefetcher does better than ours on several inputs that are read side by
@@ -121,11 +84,16 @@ class TilePlanner {
   }
 
  private:
-  // Work that passes through no buffer gains nothing from panels.
+  // Folds, streams and fields gain nothing from panels, unless they pass through a buffer.
   std::optional<PanelPlan> InOnePanel(const Box& box) const {
     if (pass_.sizes.panel == pass_.sizes.tile) return PlanPanel(context_, box);
+    if (!pass_.policy.stream && !pass_.policy.fold && pass_.space.grids.empty())
+      return std::nullopt;
     std::optional<PanelPlan> straight = PlanStraight(context_, box);
-    return straight && straight->scratch_bytes() == 0 ? std::move(straight) : std::nullopt;
+    if (!straight || straight->scratch_bytes() == 0) return straight;
+    const bool is_direct =
+        pass_.policy.has_seams && straight->operands[0].transfer.streams_anywhere();
+    return is_direct ? std::move(straight) : std::nullopt;
   }
 
   void CutIntoPanels(const Box& box, TilePlan& tile) {
@@ -152,19 +120,14 @@ class TilePlanner {
   void ListLines(const Box& box, TilePlan& tile) const {
     const Space& space = pass_.space;
     tile.reads.resize(space.operands());
-    std::vector<int64_t>& edges = tile.edges;
-    for (size_t at = 0; at < tile.panels.size(); at += 1 + space.operands()) {
-      const PanelPlan& panel = pass_.panels[tile.panels[at]];
-      for (const int64_t edge : panel.edges) {
-        tile.edge_bits |= edges.emplace_back(tile.panels[at + 1] * space.bits[0] / 8 + edge);
-      }
-    }
-    std::sort(edges.begin(), edges.end());
-    edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
     if (ReadsSeveralInOrder(pass_.panels[tile.panels[0]])) return;
     for (int i = 1; i < space.operands(); ++i) {
       if (space.RowLength(i) > 0) continue;  // A port prefetches for itself.
       tile.reads[i] = StretchesRead(GatherNests(space, box, i, nullptr), space.bits[i]);
+      // From the last-level cache, the processor fetches a few long stretches well by itself.
+      constexpr size_t kFewStretches = 16;
+      if (pass_.traffic <= CurrentTuning().stream_traffic && tile.reads[i].size() <= kFewStretches)
+        tile.reads[i].clear();
     }
   }
 
@@ -176,12 +139,13 @@ class TilePlanner {
 }  // namespace
 
 PassPlan::PassPlan(absl::Span<const Operand> operands, DimSpan padded, const Program& program,
-                   const std::optional<Fold>& fold)
+                   const std::optional<Fold>& fold, bool on_line)
     : routine(program),
       space(MakeSpace(operands, padded)),
       traffic(Traffic(space)),
-      policy(ChoosePolicy(space, traffic, fold)),
-      sizes(FitToFields(space, SizesFor(space, routine, policy))),
+      policy(ChoosePolicy(space, traffic, fold, on_line)),
+      sizes(FitToFields(
+          space, ChooseTileSizes(space, policy, routine.scratch_slots() * routine.scratch_width))),
       tiling(space, WholeBox(space), sizes.tile) {
   TilePlanner planner(*this);
   tiles.reserve(tiling.kind_count());

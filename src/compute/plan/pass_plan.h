@@ -27,19 +27,17 @@ namespace tfmt {
 struct TilePlan {
   // For each panel, the number of its plan, and then per operand its offset from the tile's.
   std::vector<int64_t> panels;
-  int64_t work = 0;  // The bytes that its panels report to a prefetcher.
-  // What to prefetch, as byte offsets: the stretches of each input, and the edges of the panels.
-  std::vector<Stretches> reads;
-  std::vector<int64_t> edges;
-  int64_t edge_bits = 0;  // Of all those edges, joined by or.
+  int64_t work = 0;              // The bytes that its panels report to a prefetcher.
+  std::vector<Stretches> reads;  // What to prefetch of each input, as byte offsets.
 };
 
 struct PassPlan {
   // Operand 0 is the destination, which writes zeros from its shape out to `padded`. The others are
   // the program's inputs. With a `fold`, the destination holds accumulators, and has stride 0 along
-  // the axes that are reduced.
+  // the axes that are reduced. It is fastest for a destination that starts at a cache line, or
+  // without `on_line` for one that does not.
   PassPlan(absl::Span<const Operand> operands, DimSpan padded, const Program& program,
-           const std::optional<Fold>& fold);
+           const std::optional<Fold>& fold, bool on_line);
 
   double Cycles() const;
   std::string ToString() const;

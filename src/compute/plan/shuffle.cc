@@ -40,7 +40,8 @@ std::optional<Move> ShufflingMove(absl::Span<const int64_t> sources) {
       }
     }
   }
-  move.cycles = static_cast<double>(loads.size()) * (0.6 + 0.6 * static_cast<double>(most));
+  constexpr double kCyclesPerAccess = 0.75;  // A load with its shuffle, or a store.
+  move.cycles = static_cast<double>(loads.size() * (most + 1)) * kCyclesPerAccess;
   return move;
 }
 

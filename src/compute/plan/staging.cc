@@ -86,9 +86,11 @@ bool Staging::CanStream(const Nest& nest) const {
   const int64_t bits = context_->space.bits[0];
   const int64_t run_bytes = nest.loops[0].size * bits / 8;
   const int64_t alignment = RunAlignment(nest, context_->alignments[0]) * bits / 8;
-  return nest.loops[0].size % (kStripVectors * lanes_) == 0 &&
-         (alignment >= kLineBytes ? run_bytes >= 2 * kLineBytes
-                                  : alignment >= kBlockBytes && run_bytes >= 32 * kLineBytes);
+  constexpr int64_t kShortestRunOfWholeLines = 2 * kLineBytes;
+  constexpr int64_t kShortestRunWithSeams = 16 * kLineBytes;
+  const bool whole_lines = alignment >= kLineBytes && !context_->policy.has_seams;
+  return nest.loops[0].size % (kStripVectors * lanes_) == 0 && alignment >= kBlockBytes &&
+         run_bytes >= (whole_lines ? kShortestRunOfWholeLines : kShortestRunWithSeams);
 }
 
 int64_t Staging::Vectors() const {

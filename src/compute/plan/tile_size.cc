@@ -7,10 +7,48 @@
 #include "compute/kernels/sweep.h"
 #include "compute/plan/refine.h"
 #include "compute/plan/swizzled_move.h"
+#include "compute/plan/tuning.h"
 #include "core/arithmetic.h"
 
 namespace tfmt {
 namespace {
+
+struct TileGoal {
+  double size;       // As a multiple of the tuning's traffic.
+  double most_size;  // For a box that takes a whole axis by growing past `size`.
+  // Once the destination's runs have `least_run` bytes, they should be this many times as long as
+  // the inputs'.
+  double destination_weight;
+  int64_t least_run = kLineBytes;
+};
+
+struct TileGoals {
+  TileGoal panel;
+  TileGoal tile;
+  double largest_panel = 0;  // The size up to which a panel doubles to get its `least_run`.
+};
+
+// docs/performance.md says how these were chosen.
+// Folds and loaders of fields write little or in order, so reading gets the long runs.
+constexpr TileGoals kMostlyReading = {.panel = {1, 2, 0.5}, .tile = {1, 3, 0.25}};
+// Within the cache, a store to a line that is missing holds up all later stores.
+constexpr TileGoals kCached = {.panel = {1, 2, 2}, .tile = {2, 6, 8}};
+// A few streamed lines at a time are enough, and small panels mix reading and writing well.
+constexpr TileGoals kStreamed = {.panel = {0.5, 1, 1, 4 * kLineBytes},
+                                 .tile = {1, 2, 0.25, 4 * kLineBytes}};
+// With several inputs, each needs runs as long as a reorder's one input has.
+constexpr TileGoals kStreamedFromSeveral = {.panel = kStreamed.panel,
+                                            .tile = {2, 4, 0.25, 4 * kLineBytes}};
+// Joining a seam costs as much as streaming several lines, so runs must be longer.
+constexpr TileGoals kStreamedWithSeams = {.panel = {0.5, 1, 1, 16 * kLineBytes},
+                                          .tile = {2, 4, 0.25, 16 * kLineBytes},
+                                          .largest_panel = 2};
+
+const TileGoals& GoalsFor(const Space& space, const PassPolicy& policy, int large_operands) {
+  if (!policy.stream) return policy.fold || !space.grids.empty() ? kMostlyReading : kCached;
+  if (policy.has_seams) return kStreamedWithSeams;
+  return large_operands > 2 ? kStreamedFromSeveral : kStreamed;
+}
 
 // A digit of an operand, counted in indices.
 struct RunDigit {
@@ -83,7 +121,8 @@ int64_t EvenExtent(const SpaceAxis& axis, int64_t extent, int64_t granule) {
     if (extent % period != 0) return extent;
     granule = std::lcm(granule, period);
   }
-  if (extent >= axis.padded || extent < 8 * granule) return extent;
+  constexpr int64_t kFewestGranules = 8;
+  if (extent >= axis.padded || extent < kFewestGranules * granule) return extent;
   const int64_t granules = CeilDiv(CeilDiv(axis.padded, CeilDiv(axis.padded, extent)), granule);
   return std::min((granules | (granules % 4 == 0 ? 1 : 0)) * granule, axis.padded);
 }
@@ -100,14 +139,28 @@ class BoxGrower {
     IncludeReducedRows();
   }
 
-  const Dims& GrowTo(const TileGoal& goal) {
+  // A size of 1 is `unit` elements.
+  const Dims& GrowTo(const TileGoal& goal, double unit) {
+    // A box may pass its goal by this much, and is grown further while it is this many times
+    // smaller.
+    constexpr double kOvershoot = 1.5;
+    constexpr double kFarSmaller = 4;
+    const auto grow = [&](int axis) {
+      Grow(axis, kOvershoot * goal.size * unit, goal.most_size * unit);
+    };
     full_ = 0;
-    for (int axis = ShortestRun(goal); axis >= 0; axis = ShortestRun(goal)) Grow(axis, goal);
+    for (int axis = ShortestRun(goal); axis >= 0; axis = ShortestRun(goal)) grow(axis);
     // Room may be left: for axes that no operand steps along, or after a block too large to take.
     for (int axis = static_cast<int>(extents_.size()) - 1; axis >= 0; --axis) {
-      while (4 * size_ <= goal.elements && (full_ >> axis & 1) == 0) Grow(axis, goal);
+      while (kFarSmaller * size_ <= goal.size * unit && (full_ >> axis & 1) == 0) grow(axis);
     }
     return extents_;
+  }
+
+  // In bytes, or very long if it is all of the destination.
+  int64_t DestinationRun() const {
+    const TileRun run = RunInTile(digits_[0], extents_);
+    return run.limiting_axis < 0 ? kMaxElements : run.elements * space_.bits[0] / 8;
   }
 
  private:
@@ -175,12 +228,11 @@ class BoxGrower {
     return axis;
   }
 
-  void Grow(int axis, const TileGoal& goal) {
+  void Grow(int axis, double most, double most_with_whole_axis) {
     const int64_t next = NextExtent(space_.axes[axis], extents_[axis]);
     // Taking all of an axis makes runs much longer, which is worth a larger box.
-    const int64_t limit =
-        next == space_.axes[axis].padded ? goal.most_elements : goal.elements * 3 / 2;
-    if (next == extents_[axis] || size_ / extents_[axis] * next > limit) {
+    const double limit = next == space_.axes[axis].padded ? most_with_whole_axis : most;
+    if (next == extents_[axis] || static_cast<double>(size_) / extents_[axis] * next > limit) {
       full_ |= uint64_t{1} << axis;
     } else {
       SetExtent(axis, next);
@@ -194,17 +246,25 @@ class BoxGrower {
   uint64_t full_ = 0;  // The axes that cannot grow.
 };
 
-}  // namespace
-
-TileSizes ChooseTileSizes(const Space& space, const TileGoal& panel, const TileGoal& tile) {
+// The units are the elements of a size of 1.
+TileSizes GrowBoxes(const Space& space, const TileGoals& goals, double panel_unit,
+                    double tile_unit) {
   Dims whole;
-  int64_t size = 1;
+  double size = 1;
   for (const SpaceAxis& axis : space.axes) size *= whole.emplace_back(axis.padded);
-  if (size <= panel.elements) return {whole, whole};
+  if (size <= goals.panel.size * panel_unit) return {whole, whole};
   BoxGrower grower(space);
-  TileSizes sizes = {grower.GrowTo(panel), whole};
-  if (size <= tile.elements) return sizes;
-  sizes.tile = grower.GrowTo(tile);
+  TileSizes sizes = {grower.GrowTo(goals.panel, panel_unit), whole};
+  for (double times = 2; times * goals.panel.size <= goals.largest_panel &&
+                         grower.DestinationRun() < goals.panel.least_run;
+       times *= 2) {
+    sizes.panel = grower.GrowTo(goals.panel, times * panel_unit);
+  }
+  // Threads take whole tiles, so a small pass keeps several.
+  if (size <= tile_unit) return sizes;
+  constexpr double kFewestTiles = 4;
+  sizes.tile = grower.GrowTo(goals.tile, std::clamp(size / (kFewestTiles * goals.tile.size),
+                                                    tile_unit / goals.tile.size, tile_unit));
   const bool one_panel = sizes.tile == sizes.panel;
   for (size_t axis = 0; axis < whole.size(); ++axis) {
     sizes.tile[axis] =
@@ -213,6 +273,36 @@ TileSizes ChooseTileSizes(const Space& space, const TileGoal& panel, const TileG
   }
   if (one_panel) sizes.panel = sizes.tile;
   return sizes;
+}
+
+}  // namespace
+
+bool HasSkewedRows(const Space& space) {
+  constexpr int64_t kShortRow = 16 * kLineBytes;  // A panel takes several such rows as one run.
+  return std::any_of(space.axes.begin(), space.axes.end(), [&](const SpaceAxis& axis) {
+    const int64_t bytes = std::abs(axis.maps[0].places.back().stride) * space.bits[0] / 8;
+    return bytes > kShortRow && bytes % kLineBytes != 0;
+  });
+}
+
+TileSizes ChooseTileSizes(const Space& space, const PassPolicy& policy, int64_t scratch_bytes) {
+  int64_t bits = 0;
+  int large = 0;
+  for (int i = 0; i < space.operands(); ++i) {
+    if (space.IsSmall(i)) continue;
+    bits += space.bits[i];
+    ++large;
+  }
+  // With very many operands, the cache matters less than the cost of each call.
+  constexpr int64_t kMostBits = 1024;
+  const auto elements = [](int64_t traffic, int64_t bits_each) {
+    return static_cast<double>(
+        std::max<int64_t>(8 * traffic / std::clamp(bits_each, int64_t{8}, +kMostBits), 1));
+  };
+  const Tuning& tuning = CurrentTuning();
+  return GrowBoxes(space, GoalsFor(space, policy, large),
+                   elements(tuning.panel_traffic, bits + 8 * scratch_bytes),
+                   elements(tuning.tile_traffic, bits));
 }
 
 }  // namespace tfmt

@@ -3,18 +3,9 @@
 #ifndef TFMT_COMPUTE_PLAN_TILE_SIZE_H_
 #define TFMT_COMPUTE_PLAN_TILE_SIZE_H_
 
-#include "compute/plan/space.h"
+#include "compute/plan/panel_plan.h"
 
 namespace tfmt {
-
-struct TileGoal {
-  int64_t elements;
-  int64_t most_elements;  // For a tile that takes a whole axis by growing past `elements`.
-  // Once the destination's runs have `least_run` bytes, they should be this many times as long as
-  // the inputs'.
-  double destination_weight;
-  int64_t least_run;
-};
 
 struct TileSizes {
   Dims panel;
@@ -23,7 +14,11 @@ struct TileSizes {
 
 // Extents in which every operand has long contiguous runs. A tile is made of whole panels. Any
 // choice gives right results; extents that nest with the operands' blocks give few, regular tiles.
-TileSizes ChooseTileSizes(const Space& space, const TileGoal& panel, const TileGoal& tile);
+// Each element of a panel also takes `scratch_bytes`.
+TileSizes ChooseTileSizes(const Space& space, const PassPolicy& policy, int64_t scratch_bytes);
+
+// Whether some of the destination's runs start inside a cache line, even if its buffer does not.
+bool HasSkewedRows(const Space& space);
 
 }  // namespace tfmt
 

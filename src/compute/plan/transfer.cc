@@ -169,24 +169,55 @@ void Transfer::AddBytes(const Nest& nest, const Terminal& from, const Terminal& 
     if (RunLength(out) * bytes >= kLineBytes) {
       if (RunLength(nest) >= RunLength(out))
         return Append(StreamingMove(nest, bytes), total, from, to);
-      if (moves_.empty()) shortcut_ = StreamingTranspose(nest, bytes);
+      if (moves_.empty()) shortcut_ = DirectStream::Plan(nest, bytes);
       const Terminal scratch = NewScratch(nest.Count(), bytes);
-      Append(CopyingMove(in, bytes), total, from, scratch);
+      AddCopy(in, from, scratch);
       return Append(StreamingMove(out, bytes), total, scratch, to);
     }
   }
-  Append(CopyingMove(nest, bytes), total, from, to);
+  AddCopy(nest, from, to);
+}
+
+// Where the short innermost loops of the two sides do not suit each other, two moves may be cheaper
+// than one. Between them the elements lie as on one side, but for its innermost loop.
+void Transfer::AddCopy(const Nest& nest, const Terminal& from, const Terminal& to) {
+  constexpr double kSlowCyclesPerLine = 11;
+  constexpr double kFewestLines = 16;  // That are worth the planning.
+  constexpr double kScratchCyclesPerLine = 2;
+  const int64_t bytes = to.bits / 8;
+  const int64_t total = nest.Count() * bytes;
+  const double lines = static_cast<double>(total) / kLineBytes;
+  Move whole = CopyingMove(nest, bytes);
+  const bool broadcasts = std::any_of(nest.loops.begin(), nest.loops.end(),
+                                      [](const Loop& loop) { return loop.from == 0; });
+  if (whole.cycles < kSlowCyclesPerLine * lines || nest.loops.size() < 3 || broadcasts ||
+      lines < kFewestLines)
+    return Append(std::move(whole), total, from, to);
+  std::optional<std::pair<Move, Move>> best;
+  double least = whole.cycles - kScratchCyclesPerLine * lines;
+  for (Nest between : {nest, InSourceOrder(nest)}) {
+    std::rotate(between.loops.begin(), between.loops.begin() + 1, between.loops.end());
+    const auto [in, out] = SplitAtBuffer(between);
+    std::pair moves = {CopyingMove(in, bytes), CopyingMove(out, bytes)};
+    if (moves.first.cycles + moves.second.cycles >= least) continue;
+    least = moves.first.cycles + moves.second.cycles;
+    best = std::move(moves);
+  }
+  if (!best) return Append(std::move(whole), total, from, to);
+  const Terminal scratch = NewScratch(nest.Count(), bytes);
+  Append(std::move(best->first), total, from, scratch);
+  Append(std::move(best->second), total, scratch, to);
 }
 
 double Transfer::Cycles() const {
-  if (shortcut_) return shortcut_->cycles;
+  if (shortcut_) return shortcut_->move().cycles;
   double cycles = 0;
   for (const Move& move : moves_) cycles += move.cycles;
   return cycles;
 }
 
 std::string Transfer::ToString() const {
-  if (shortcut_) return Describe(*shortcut_);
+  if (shortcut_) return Describe(shortcut_->move());
   std::string text;
   for (const Move& move : moves_) {
     text += Cat(text.empty() ? "" : move.from_scratch ? " then " : ", ", Describe(move));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compute/kernels/move.h"
+#include "compute/plan/direct_stream.h"
 #include "compute/plan/nest.h"
 
 namespace tfmt {
@@ -34,8 +35,7 @@ class Transfer {
 
   // `scratch` has scratch_bytes().
   void Run(const MoveArgs& args, uint8_t* scratch) const {
-    if (shortcut_ && reinterpret_cast<uintptr_t>(args.to) % kLineBytes == 0)
-      return shortcut_->kernel(*shortcut_, args);
+    if (shortcut_ && shortcut_->Run(args, scratch, scratch_bytes_)) return;
     for (const Move& move : moves_) {
       MoveArgs own = args;
       if (move.to_scratch) own.to = scratch + *move.to_scratch;
@@ -47,6 +47,8 @@ class Transfer {
     }
   }
 
+  // Whether it streams from registers, even into a buffer that starts inside a cache line.
+  bool streams_anywhere() const { return shortcut_ && shortcut_->can_shift(); }
   int64_t scratch_bytes() const { return scratch_bytes_; }
   // The bytes that a run reports to its prefetcher.
   int64_t work() const { return work_; }
@@ -63,11 +65,11 @@ class Transfer {
   void AddNibbles(const Nest& nest, Terminal from, Terminal to);
   void AddUnpacking(const Nest& nest, const Terminal& from, const Terminal& to);
   void AddPacking(const Nest& nest, const Terminal& from, const Terminal& to);
+  void AddCopy(const Nest& nest, const Terminal& from, const Terminal& to);
   void AddBytes(const Nest& nest, const Terminal& from, const Terminal& to);
 
   std::vector<Move> moves_;
-  // Does the work of all the moves, if the destination starts at a cache line.
-  std::optional<Move> shortcut_;
+  std::optional<DirectStream> shortcut_;  // Does the work of all the moves, where it can.
   int64_t scratch_bytes_ = 0;
   int64_t work_ = 0;
 };

@@ -12,7 +12,8 @@ struct Tuning {
   int64_t panel_traffic;
   // Bytes of all operands in a tile. It is meant for the second-level cache.
   int64_t tile_traffic;
-  // Passes with more traffic than this prefetch, and write past the cache.
+  // Passes with more traffic than this prefetch, and write past the cache. Most passes do from
+  // half of it on.
   int64_t stream_traffic;
   // Below this much traffic each, waking a thread costs more than it saves.
   int64_t thread_traffic;

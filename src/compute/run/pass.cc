@@ -9,8 +9,10 @@
 namespace tfmt {
 
 Pass::Pass(absl::Span<const Operand> operands, DimSpan padded, const Program& program,
-           const std::optional<Fold>& fold)
-    : plan_(operands, padded, program, fold) {
+           const std::optional<Fold>& fold, bool on_line)
+    : plan_(operands, padded, program, fold, on_line) {
+  if (plan_.policy.stream && !plan_.policy.has_seams)
+    off_line_ = std::make_shared<Pass>(operands, padded, program, fold, false);
   const Routine& routine = plan_.routine;
   PerOperand buffer_bytes(operands.size());
   int64_t transfer_bytes = 0;
@@ -25,7 +27,7 @@ Pass::Pass(absl::Span<const Operand> operands, DimSpan padded, const Program& pr
   }
   size_t most_ranges = 0;
   for (const TilePlan& tile : plan_.tiles) {
-    size_t ranges = tile.edges.size() + 2;
+    size_t ranges = 2;
     for (const Stretches& own : tile.reads) ranges += own.size();
     most_ranges = std::max(most_ranges, ranges);
   }
@@ -39,6 +41,8 @@ Pass::Pass(absl::Span<const Operand> operands, DimSpan padded, const Program& pr
 }
 
 void Pass::Run(absl::Span<const Buffer> buffers, AddressRange upcoming) const {
+  if (off_line_ && reinterpret_cast<uintptr_t>(buffers[0].data) % kLineBytes != 0)
+    return off_line_->Run(buffers, upcoming);
   ParallelRanges(plan_.tiling.tile_count(), plan_.traffic,
                  [&](int64_t begin, int64_t end) { RunTiles(buffers, begin, end, upcoming); });
 }

@@ -8,6 +8,8 @@
 #ifndef TFMT_COMPUTE_RUN_PASS_H_
 #define TFMT_COMPUTE_RUN_PASS_H_
 
+#include <memory>
+
 #include "compute/plan/pass_plan.h"
 
 namespace tfmt {
@@ -23,7 +25,7 @@ class Pass {
  public:
   // The arguments are those of PassPlan.
   Pass(absl::Span<const Operand> operands, DimSpan padded, const Program& program,
-       const std::optional<Fold>& fold = {});
+       const std::optional<Fold>& fold = {}, bool on_line = true);
 
   // An input may overlap the destination only element for element.
   // A pass that is too small to prefetch for itself prefetches `upcoming`.
@@ -38,6 +40,8 @@ class Pass {
   class Worker;
 
   PassPlan plan_;
+  // For a destination that starts inside a cache line, if that needs another plan.
+  std::shared_ptr<const Pass> off_line_;
   int64_t capacity_ = 0;  // The most elements that a panel's buffers hold.
 
   // Where things lie in a thread's scratch memory.

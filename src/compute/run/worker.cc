@@ -74,15 +74,10 @@ class Pass::Worker {
       const int64_t offset = plan_.space.first[i] + cursor.offsets()[i];
       if (offset == operands_[i].tile) continue;
       const auto base = reinterpret_cast<uintptr_t>(operands_[i].ByteOf(offset));
-      const auto add = [&](int64_t from, int64_t to) {
+      for (const auto& [from, to] : next.reads[i]) {
         *last = {(base + from) & -kLineBytes, ((base + to) & -kLineBytes) + kLineBytes};
         bytes += last->end - last->first;
         ++last;
-      };
-      for (const auto& [from, to] : next.reads[i]) add(from, to);
-      if (i > 0 || (base | next.edge_bits) % kLineBytes == 0) continue;
-      for (const int64_t edge : next.edges) {
-        if ((base + edge) % kLineBytes != 0) add(edge, edge);
       }
     }
     StartPrefetching(last, bytes, work);

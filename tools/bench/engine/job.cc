@@ -85,7 +85,7 @@ absl::StatusOr<Tensor> WithScales(const Tensor& codes, const QuantizeOptions& op
 
 }  // namespace
 
-absl::StatusOr<Job> Job::Create(const Case& test) {
+absl::StatusOr<Job> Job::Create(const Case& test, int offset) {
   Job job;
   job.test_ = &test;
   job.meaning_ = std::find_if(std::begin(kMeanings), std::end(kMeanings), [&](const Meaning& each) {
@@ -102,7 +102,8 @@ absl::StatusOr<Job> Job::Create(const Case& test) {
   std::memset(job.block_.data, 0xFF, size);
   int64_t used = 0;
   const auto place = [&](const Layout& layout) {
-    const int64_t at = std::exchange(used, used + RoundUp(layout.size_bytes(), kPage));
+    const int64_t at = used + offset;
+    used = RoundUp(at + layout.size_bytes(), kPage);
     return *Tensor::Wrap(layout, Storage::Borrow(job.block_.data + at, layout.size_bytes()));
   };
   std::mt19937_64 random(size);

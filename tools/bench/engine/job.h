@@ -31,8 +31,9 @@ struct Meaning {
 
 class Job {
  public:
-  // Allocates the operands, and fills the inputs with random values.
-  static absl::StatusOr<Job> Create(const Case& test);
+  // Allocates the operands `offset` bytes after cache lines, and fills the inputs with random
+  // values.
+  static absl::StatusOr<Job> Create(const Case& test, int offset);
 
   // Makes the plan, where the library's API has one for this work.
   absl::Status Prepare();

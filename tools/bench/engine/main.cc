@@ -31,6 +31,7 @@ void PrintJson(const Case& test, const Result& result, const Options& options) {
       {"onednn_impl", result.onednn_seconds ? Json(result.onednn_impl) : Json()},
       {"traffic_bytes", test.Traffic()},
       {"extra_bytes", OrNull(result.extra_bytes)},
+      {"offset_bytes", options.offset},
       {"threads", options.threads}};
   if (result.tfmt_cold_seconds) {
     members.emplace_back("tfmt_cold_seconds", *result.tfmt_cold_seconds);
@@ -66,6 +67,9 @@ int Main(int argc, char** argv) {
       ->check(CLI::Range(1, 1024));
   app.add_option("--rounds", options.rounds, "Batches to take the median of (9)")
       ->check(CLI::Range(1, 1'000'000));
+  app.add_option("--offset", options.offset,
+                 "Start buffers this many bytes after a cache line (0); NumPy's have 16")
+      ->check(CLI::Range(0, 63));
   app.add_option("--filter", filter, "Run only the cases whose names hold this text");
   app.add_flag("--quick", options.quick,
                "Leave out oneDNN and memory, and check only a sample of each output");

@@ -27,8 +27,8 @@ int64_t ProcessBytes(std::string_view key) {
   return kilobytes << 10;
 }
 
-std::optional<int64_t> ExtraMemoryHere(const Case& test) {
-  absl::StatusOr<Job> job = Job::Create(test);
+std::optional<int64_t> ExtraMemoryHere(const Case& test, const Options& options) {
+  absl::StatusOr<Job> job = Job::Create(test, options.offset);
   if (!job.ok() || !(std::ofstream("/proc/self/clear_refs") << "5" << std::endl)) return {};
   // Pages of the program's own code do not count.
   const auto peak = [] { return ProcessBytes("VmHWM:") - ProcessBytes("RssFile:"); };
@@ -45,7 +45,7 @@ std::optional<int64_t> ExtraMemory(const Case& test, const Options& options) {
   const pid_t child = fork();
   if (child == 0) {
     omp_set_num_threads(options.threads);
-    const std::optional<int64_t> bytes = ExtraMemoryHere(test);
+    const std::optional<int64_t> bytes = ExtraMemoryHere(test, options);
     _exit(bytes && write(ends[1], &*bytes, sizeof *bytes) > 0 ? 0 : 1);
   }
   close(ends[1]);
@@ -59,7 +59,7 @@ std::optional<int64_t> ExtraMemory(const Case& test, const Options& options) {
 absl::StatusOr<Result> Measure(const Case& test, const Options& options) {
   omp_set_num_threads(options.threads);
   onednn::TurnCachesOff();
-  TFMT_ASSIGN_OR_RETURN(Job job, Job::Create(test));
+  TFMT_ASSIGN_OR_RETURN(Job job, Job::Create(test, options.offset));
   TFMT_RETURN_IF_ERROR(job.Prepare());
   TFMT_RETURN_IF_ERROR(job.Run());
   TFMT_RETURN_IF_ERROR(CheckOutput(job, !options.quick));

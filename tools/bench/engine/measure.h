@@ -13,6 +13,7 @@ namespace tfmt::bench {
 struct Options {
   int threads = 1;
   int rounds = 9;
+  int offset = 0;      // The bytes after a cache line at which each buffer starts.
   bool quick = false;  // Leaves out oneDNN and memory, and checks only a sample of the output.
 };
 
