@@ -124,6 +124,9 @@ class Archive {
   const Metadata& metadata() const;
   // The same pairs with their types, in the order of the file. Each call decodes them.
   absl::StatusOr<TypedMetadata> typed_metadata() const;
+  // The same, but it leaves typed texts and arrays in the file, so a tokenizer takes no memory.
+  // Their `items` are empty. TypeName, ToString and all writers still see their values.
+  TypedMetadata metadata_in_place() const;
   // Sentences for the user about what could not be read as expected, such as a folder whose
   // quantization is unknown.
   const std::vector<std::string>& notes() const;

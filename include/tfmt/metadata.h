@@ -6,10 +6,15 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
+
+namespace tfmt {
+struct ItemsInFile;  // Internal.
+}  // namespace tfmt
 
 #pragma GCC visibility push(default)
 namespace tfmt {
@@ -36,6 +41,8 @@ struct MetadataValue {
 
   Items items;
   bool is_array = false;  // If not, there is exactly one item.
+  // Set only by Archive::metadata_in_place. `items` is then empty, and gives only the type.
+  std::shared_ptr<const ItemsInFile> in_file = {};
 };
 
 struct TypedMetadata {

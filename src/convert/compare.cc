@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/encoding/placement.h"
 #include "core/quantization.h"
 #include "io/values/blocks.h"
 #include "tfmt/element.h"
@@ -150,6 +151,27 @@ class Comparison {
   Blocks blocks_;
 };
 
+// Planes are compared one by one, since in a model's folder other arrays may lie between them.
+bool SameStoredBytes(const Tensor* a, const Tensor* b) {
+  const auto same = [&](int64_t in_a, int64_t in_b, int64_t size) {
+    return size == 0 || std::memcmp(a->storage().data + in_a, b->storage().data + in_b, size) == 0;
+  };
+  const PlanePlacement* ours = a->layout().map().placement.get();
+  const PlanePlacement* theirs = b->layout().map().placement.get();
+  if (ours == nullptr || theirs == nullptr) {
+    const auto [low, high] = a->layout().byte_range();
+    return a->layout() == b->layout() && same(low, low, high - low);
+  }
+  IndexMap moved = b->layout().map();
+  moved.placement = a->layout().map().placement;
+  if (ours->format != theirs->format || ours->shape != theirs->shape || moved != a->layout().map())
+    return false;
+  for (int i = 0; i < std::ssize(ours->planes); ++i) {
+    if (!same(ours->planes[i].offset, theirs->planes[i].offset, ours->PlaneBytes(i))) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool SameBytes(const Tensor& a, const Tensor& b) {
@@ -158,12 +180,7 @@ bool SameBytes(const Tensor& a, const Tensor& b) {
   if (ours.size() != theirs.size() ||
       (ours.size() > 1 && a.quantization()->groups != b.quantization()->groups))
     return false;
-  return std::equal(ours.begin(), ours.end(), theirs.begin(), [](const Tensor* x, const Tensor* y) {
-    const auto [low, high] = x->layout().byte_range();
-    return x->layout() == y->layout() &&
-           (low == high ||
-            std::memcmp(x->storage().data + low, y->storage().data + low, high - low) == 0);
-  });
+  return std::equal(ours.begin(), ours.end(), theirs.begin(), SameStoredBytes);
 }
 
 absl::StatusOr<std::optional<ValueDifference>> CompareValues(const Tensor& a, const Tensor& b) {

@@ -245,7 +245,7 @@ absl::StatusOr<DiffReport> CompareArchives(const Archive& a, const Archive& b,
     total_bytes += a.Describe(name)->total_bytes;
   ProgressMeter meter(options.progress, total_bytes);
   int64_t done_bytes = 0;
-  DiffReport report = {.metadata_equal = a.metadata() == b.metadata()};
+  DiffReport report;
   for (size_t i = 0; i < selection.input_names.size(); ++i) {
     TFMT_RETURN_IF_ERROR(meter.Report(done_bytes));
     const std::string& name = selection.output_names[i];
@@ -274,9 +274,9 @@ absl::StatusOr<DiffReport> CompareArchives(const Archive& a, const Archive& b,
     if (!nameless && !expected.contains(name) && !BelongsToOtherQuantization(name, b, a))
       report.differences.push_back({name, "only_in_b", "only in the second file"});
   }
-  if (!options.tensors_only) {
-    for (Difference& key : DiffKeys(a, b)) report.differences.push_back(std::move(key));
-  }
+  std::vector<Difference> ignored;
+  report.metadata_equal = DiffMetadata(a, b, options.tensors_only ? ignored : report.differences);
+  if (!options.tensors_only) DiffConfigs(a, b, report.differences);
   TFMT_RETURN_IF_ERROR(meter.Finish());
   return report;
 }

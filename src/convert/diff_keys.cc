@@ -7,6 +7,7 @@
 #include "io/file_limits.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/metadata_text.h"
+#include "io/typed_metadata.h"
 
 namespace tfmt {
 namespace {
@@ -50,24 +51,58 @@ Metadata ConfigKeysOf(const Archive& archive) {
   return keys;
 }
 
-// Long texts are shown from shortly before their first difference.
-std::string TextsAgainst(std::string_view a, std::string_view b) {
+// Returns how the texts of two values differ, or nothing if they do not. Long texts are shown from
+// shortly before their first difference. Only the first text is ever whole in memory.
+std::optional<std::string> TextsAgainst(const MetadataValue& a, const MetadataValue& b) {
   constexpr size_t kContext = 16;
-  size_t same = std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
-  same = same > 2 * kContext ? same - kContext : 0;
-  while (same > 0 && (a[same] & 0xC0) == 0x80) --same;
-  return Cat(same > 0 ? Cat("from byte ", same, ", ") : "", Quoted(a.substr(same)), " against ",
-             Quoted(b.substr(same)));
+  constexpr size_t kShown = 256;
+  if (a.in_file != nullptr && b.in_file != nullptr && a.is_array == b.is_array &&
+      TextOf(a.in_file->bytes) == TextOf(b.in_file->bytes)) {
+    return std::nullopt;
+  }
+  const std::string whole = a.ToString();
+  const std::string_view ours = whole;
+  size_t same = 0;
+  std::string theirs;  // From the first difference on.
+  WriteValueText(b, SIZE_MAX, [&](std::string_view piece) {
+    if (theirs.empty()) {
+      const size_t count = std::ranges::mismatch(piece, ours.substr(same)).in1 - piece.begin();
+      same += count;
+      piece.remove_prefix(count);
+    }
+    if (theirs.size() < kShown) theirs += piece.substr(0, kShown);
+  });
+  if (same == ours.size() && theirs.empty()) return std::nullopt;
+  size_t from = same > 2 * kContext ? same - kContext : 0;
+  while (from > 0 && (ours[from] & 0xC0) == 0x80) --from;
+  return Cat(from > 0 ? Cat("from byte ", from, ", ") : "", Quoted(ours.substr(from)), " against ",
+             Quoted(Cat(ours.substr(from, same - from), theirs)));
 }
 
-void AddKeyDifferences(const Metadata& a, const Metadata& b, const std::string& reason,
+using ValuesByKey = std::map<std::string_view, const MetadataValue*>;
+
+ValuesByKey ByKey(const TypedMetadata& metadata) {
+  ValuesByKey values;
+  for (const auto& [key, value] : metadata.pairs) values[key] = &value;
+  return values;
+}
+
+// Returns whether the two have the same keys, with the same texts.
+bool AddKeyDifferences(const TypedMetadata& a, const TypedMetadata& b, const std::string& reason,
                        std::vector<Difference>& differences) {
-  for (const auto& [key, text] : a) {
-    const auto other = b.find(key);
-    if (other == b.end() || other->second == text || (reason == "metadata" && IsFileKey(key)))
-      continue;
-    differences.push_back({key, reason, Cat(reason, " ", TextsAgainst(text, other->second))});
+  const ValuesByKey theirs = ByKey(b);
+  size_t equal = 0;
+  for (const auto& [key, value] : ByKey(a)) {
+    const auto other = theirs.find(key);
+    if (other == theirs.end()) continue;
+    const std::optional<std::string> texts = TextsAgainst(*value, *other->second);
+    if (!texts) {
+      ++equal;
+    } else if (reason != "metadata" || !IsFileKey(key)) {
+      differences.push_back({std::string(key), reason, Cat(reason, " ", *texts)});
+    }
   }
+  return equal == a.pairs.size() && equal == b.pairs.size();
 }
 
 }  // namespace
@@ -78,11 +113,12 @@ Metadata FlatConfig(const Config& config) {
   return keys;
 }
 
-std::vector<Difference> DiffKeys(const Archive& a, const Archive& b) {
-  std::vector<Difference> differences;
-  AddKeyDifferences(a.metadata(), b.metadata(), "metadata", differences);
-  AddKeyDifferences(ConfigKeysOf(a), ConfigKeysOf(b), "config", differences);
-  return differences;
+bool DiffMetadata(const Archive& a, const Archive& b, std::vector<Difference>& differences) {
+  return AddKeyDifferences(a.metadata_in_place(), b.metadata_in_place(), "metadata", differences);
+}
+
+void DiffConfigs(const Archive& a, const Archive& b, std::vector<Difference>& differences) {
+  AddKeyDifferences(AsTyped(ConfigKeysOf(a)), AsTyped(ConfigKeysOf(b)), "config", differences);
 }
 
 }  // namespace tfmt

@@ -13,9 +13,11 @@ namespace tfmt {
 // The JSON of each member that is no object, under a path such as "text_config.rope_theta".
 Metadata FlatConfig(const Config& config);
 
-// The keys of the metadata, and of folders' configs, that both sides have with different texts. The
-// keys that conversions update are left out.
-std::vector<Difference> DiffKeys(const Archive& a, const Archive& b);
+// Adds the keys of the metadata that both sides have with different texts, except those that
+// conversions update. Returns whether the two sides have exactly the same keys and texts.
+bool DiffMetadata(const Archive& a, const Archive& b, std::vector<Difference>& differences);
+// Adds such keys of two folders' configs.
+void DiffConfigs(const Archive& a, const Archive& b, std::vector<Difference>& differences);
 
 }  // namespace tfmt
 

@@ -33,7 +33,7 @@ absl::StatusOr<int64_t> Conversion::ArchiveBytes() const {
   Catalog catalog;
   catalog.chunk_bytes = kChecksumChunkBytes;
   if (target_.is_typed) {
-    catalog.typed_metadata = [this] { return target_.metadata; };
+    catalog.typed_metadata = std::make_shared<TypedMetadata>(target_.metadata);
   } else {
     catalog.metadata = AsText(target_.metadata);
   }
@@ -78,8 +78,8 @@ absl::StatusOr<int64_t> Conversion::ArchiveBytes() const {
     catalog.names.push_back(decision.name);
     catalog.entries.push_back(std::move(entry));
   }
-  TFMT_ASSIGN_OR_RETURN(const std::string index, EncodeIndex(catalog));
-  return end + std::ssize(index);
+  TFMT_ASSIGN_OR_RETURN(const Storage index, EncodeIndex(catalog));
+  return end + index.size_bytes;
 }
 
 absl::StatusOr<ConversionPlan> Conversion::Plan() const {

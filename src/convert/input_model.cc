@@ -77,7 +77,7 @@ InputModel::InputModel(Archive archive) : archive_(std::move(archive)) {
 
 bool InputModel::IsForLlamaCpp() const {
   if (catalog().type == FileType::kFolder) return false;
-  const TypedMetadata metadata = archive_.typed_metadata().value_or(TypedMetadata());
+  const TypedMetadata metadata = archive_.metadata_in_place();
   const auto is_its_name = [](const std::string& name) {
     return name.starts_with("blk.") || name == "token_embd.weight";
   };

@@ -59,7 +59,7 @@ absl::StatusOr<bool> ChooseMetadata(const Archive& input, const std::vector<Deci
                                     const ConvertOptions& options, ExportTarget& target) {
   if (options.metadata && options.typed_metadata)
     return AsUsageError(Invalid("give metadata or typed metadata, not both"));
-  TFMT_ASSIGN_OR_RETURN(const TypedMetadata before, input.typed_metadata());
+  const TypedMetadata before = input.metadata_in_place();
   const bool was_typed = ArchiveInternals::CatalogOf(input).typed_metadata != nullptr;
   TypedMetadata metadata;
   if (options.metadata) {
@@ -88,7 +88,7 @@ absl::StatusOr<bool> ChooseMetadata(const Archive& input, const std::vector<Deci
   const bool is_cleared = options.metadata && metadata.pairs.empty();
   target.is_typed = options.typed_metadata || has_types || (was_typed && !is_cleared);
   target.metadata = target.is_typed ? std::move(metadata) : AsTyped(AsText(metadata));
-  target.input_metadata = ArchiveInternals::CatalogOf(input).typed_metadata;
+  if (was_typed) target.input_metadata = before;
   RenameOriginalShapes(target);
   return drops;
 }

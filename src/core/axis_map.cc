@@ -89,6 +89,15 @@ bool DigitsNest(const IndexMap& map, DimSpan counts) {
   return true;
 }
 
+// Like SamePlanes, but two formats count as one if their descriptions mean the same.
+bool SamePlanesByAnyName(const PlanePlacement* a, const PlanePlacement* b) {
+  if (a == nullptr || b == nullptr || a->format == b->format) return SamePlanes(a, b);
+  if (a->runs != b->runs || a->planes.size() != b->planes.size()) return false;
+  PlanePlacement renamed = *b;
+  renamed.format = a->format;
+  return SamePlanes(a, &renamed) && SameMeaning(a->encoding(), b->encoding());
+}
+
 }  // namespace
 
 AxisMap AxisMap::Of(const IndexMap& map, int axis, int64_t count) {
@@ -132,7 +141,8 @@ std::pair<int64_t, int64_t> OffsetRange(const IndexMap& map, DimSpan counts) {
 
 bool SameAddresses(const IndexMap& a, const IndexMap& b, DimSpan counts, int from_axis) {
   if (std::find(counts.begin() + from_axis, counts.end(), 0) != counts.end()) return true;
-  if (a.swizzle != b.swizzle || !SamePlanes(a.placement.get(), b.placement.get())) return false;
+  if (a.swizzle != b.swizzle || !SamePlanesByAnyName(a.placement.get(), b.placement.get()))
+    return false;
   // Neither a swizzle nor an encoding keeps distances, so the first elements must be the same too.
   if (const Dims first(a.rank());
       (a.swizzle != nullptr || a.placement != nullptr) && a.OffsetOf(first) != b.OffsetOf(first)) {

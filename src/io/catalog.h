@@ -37,8 +37,6 @@ struct OriginalArray {
 using OriginalArrays = std::map<std::string, std::vector<OriginalArray>>;
 
 struct Catalog {
-  using MetadataDecoder = std::function<absl::StatusOr<TypedMetadata>()>;
-
   struct Payload {
     int64_t offset = 0;
     int64_t size = 0;
@@ -109,7 +107,7 @@ struct Catalog {
   std::vector<std::string> names;
   std::vector<Entry> entries;  // One per name.
   Metadata metadata;
-  MetadataDecoder typed_metadata;  // If set, it takes the place of `metadata`.
+  std::shared_ptr<const TypedMetadata> typed_metadata;  // If set, it takes the place of `metadata`.
   std::vector<std::string> notes;
   // If not empty, the arrays are the codes and scales of a quantization that tfmt cannot decode,
   // and this says why. They can be copied, but not changed.

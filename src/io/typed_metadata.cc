@@ -12,6 +12,7 @@ namespace {
 
 using Items = MetadataValue::Items;
 
+constexpr uint32_t kTextType = 8;
 constexpr uint32_t kArrayType = 9;
 constexpr std::string_view kItemTypeNames[] = {"u8",   "s8",   "u16",   "s16", "u32", "s32", "f32",
                                                "bool", "text", "array", "u64", "s64", "f64"};
@@ -25,16 +26,19 @@ Items NoItemsOfType(uint32_t type) {
 }
 
 size_t ItemCount(const MetadataValue& value) {
+  if (value.in_file != nullptr) return value.in_file->count;
   return std::visit([](const auto& items) { return items.size(); }, value.items);
 }
 
 class PairReader {
  public:
-  PairReader(ByteReader& bytes, bool keeps_arrays) : bytes_(bytes), keeps_arrays_(keeps_arrays) {}
+  // Without `keeps_all`, it only checks texts and arrays, and leaves their items empty.
+  PairReader(ByteReader& bytes, bool keeps_all) : bytes_(bytes), keeps_all_(keeps_all) {}
 
-  TypedMetadata ReadPairs(uint64_t count) {
+  TypedMetadata Skim(uint64_t count) {
     TypedMetadata metadata;
     std::unordered_set<std::string> keys;
+    std::vector<std::pair<int64_t, int64_t>> ranges;  // Of each value's bytes.
     bytes_.Fail(CheckLimit(count, kMaxMetadataKeys, "metadata keys"));
     for (uint64_t i = 0; i < count && bytes_.status().ok(); ++i) {
       const std::string_view text = bytes_.Text();
@@ -42,15 +46,37 @@ class PairReader {
       key_ = text.substr(0, kMaxNameBytes);
       if (!keys.insert(key_).second) Refuse("comes twice");
       const auto type = bytes_.Number<uint32_t>();
-      MetadataValue value = type == kArrayType ? ReadArray(1) : ReadItems(type, 1, 0);
-      if (keeps_arrays_ || !value.is_array) metadata.pairs.emplace_back(key_, std::move(value));
+      const int64_t start = bytes_.position();
+      metadata.pairs.emplace_back(key_, ReadValue(type));
+      ranges.emplace_back(start, bytes_.position());
+    }
+    if (!bytes_.status().ok()) return {};
+    // The reader's bytes may have moved while it read on.
+    for (size_t i = 0; i < ranges.size(); ++i) {
+      LeaveInFile(ranges[i].first, ranges[i].second, metadata.pairs[i].second);
     }
     return metadata;
   }
 
+  MetadataValue ReadValue(uint32_t type) {
+    return type == kArrayType ? ReadArray(1) : ReadItems(type, 1, 0);
+  }
+
+  // The next `count` items of an array, as an array of their own.
+  MetadataValue ReadSomeItems(uint32_t type, uint64_t count) { return ReadItems(type, count, 1); }
+
  private:
   void Refuse(std::string_view what) {
     bytes_.Fail(Damaged("the metadata key ", Quoted(key_), " ", what));
+  }
+
+  void LeaveInFile(int64_t start, int64_t end, MetadataValue& value) const {
+    if (!value.is_array && value.items.index() != kTextType) return;
+    const Storage& all = bytes_.bytes();
+    ItemsInFile items = {{all.data + start, end - start, false, all.owner}, 1};
+    if (value.is_array)
+      std::memcpy(&items.count, items.bytes.data + sizeof(uint32_t), sizeof items.count);
+    value.in_file = std::make_shared<ItemsInFile>(std::move(items));
   }
 
   MetadataValue ReadArray(int depth) {
@@ -65,11 +91,11 @@ class PairReader {
     MetadataValue value = {NoItemsOfType(type), depth > 0};
     if (!bytes_.Expect(count, 1)) return value;
     bytes_.Fail(CheckLimit(items_ += count, kMaxMetadataItems, "items of metadata"));
-    const bool keep = keeps_arrays_ || depth == 0;
+    const bool keep = keeps_all_ || (depth == 0 && type != kTextType);
     std::visit(
         [&]<typename T>(std::vector<T>& items) {
           // The whole array was checked when the file was opened.
-          if (keeps_arrays_ && bytes_.status().ok()) items.reserve(count);
+          if (keeps_all_ && bytes_.status().ok()) items.reserve(count);
           for (uint64_t i = 0; i < count && bytes_.status().ok(); ++i) {
             auto item = ReadItem<T>(depth);
             if (keep) items.emplace_back(std::move(item));
@@ -95,14 +121,22 @@ class PairReader {
   }
 
   ByteReader& bytes_;
-  bool keeps_arrays_;
+  bool keeps_all_;
   std::string key_;
   uint64_t items_ = 0;
 };
 
+uint32_t TypeNumber(const MetadataValue& value) {
+  return value.is_array ? kArrayType : value.items.index();
+}
+
 // All of a value but its own type. `depth` counts the arrays around it.
 absl::Status AppendValue(std::string& out, const MetadataValue& value, int depth) {
   TFMT_RETURN_IF_ERROR(CheckLimit(depth, kMaxMetadataDepth, "levels of arrays"));
+  if (value.in_file != nullptr && value.is_array) {
+    out += TextOf(value.in_file->bytes);
+    return absl::OkStatus();
+  }
   if (value.is_array) {
     AppendNumber<uint32_t>(out, value.items.index());
     AppendNumber<uint64_t>(out, ItemCount(value));
@@ -148,44 +182,85 @@ std::string MetadataValue::TypeName() const {
 }
 
 std::string MetadataValue::ToString(size_t most_items) const {
-  const size_t shown = std::min(ItemCount(*this), is_array ? most_items : 1);
   std::string text;
-  std::visit(
-      [&]<typename T>(const std::vector<T>& all) {
-        for (size_t i = 0; i < shown; ++i)
-          text += Cat(i > 0 ? "," : "", ItemText<T>(all[i], is_array, most_items));
-      },
-      items);
-  if (shown < ItemCount(*this)) text += shown > 0 ? ",..." : "...";
-  return is_array ? Cat("[", text, "]") : text;
+  if (in_file != nullptr) {
+    // A string that grew as it was written would take up to three times its size.
+    size_t size = 0;
+    WriteValueText(*this, most_items, [&](std::string_view piece) { size += piece.size(); });
+    text.reserve(size);
+  }
+  WriteValueText(*this, most_items, [&](std::string_view piece) { text += piece; });
+  return text;
+}
+
+void WriteValueText(const MetadataValue& value, size_t most_items, TextSink sink) {
+  if (value.in_file != nullptr && !value.is_array) {
+    const std::string_view text = TextOf(value.in_file->bytes).substr(sizeof(uint64_t));
+    return IsUtf8(text) ? sink(text) : sink(Printable(text));
+  }
+  const size_t shown = std::min(ItemCount(value), value.is_array ? most_items : 1);
+  size_t done = 0;
+  const auto write = [&]<typename T>(const std::vector<T>& items) {
+    for (size_t i = 0; i < items.size() && done < shown; ++i) {
+      if (done++ > 0) sink(",");
+      sink(ItemText<T>(items[i], value.is_array, most_items));
+    }
+  };
+  if (value.is_array) sink("[");
+  if (value.in_file == nullptr) {
+    std::visit(write, value.items);
+  } else {
+    constexpr size_t kItemsAtOnce = 256;
+    const std::shared_ptr<const Source> source = Source::InMemory(value.in_file->bytes);
+    ByteReader bytes(*source, kMaxGgufHeaderBytes);
+    bytes.Take(sizeof(uint32_t) + sizeof(uint64_t));  // The type and the count.
+    PairReader reader(bytes, true);
+    while (done < shown && bytes.status().ok()) {
+      const size_t count = std::min(kItemsAtOnce, shown - done);
+      std::visit(write, reader.ReadSomeItems(value.items.index(), count).items);
+    }
+  }
+  if (shown < ItemCount(value)) sink(shown > 0 ? ",..." : "...");
+  if (value.is_array) sink("]");
 }
 
 TypedMetadata SkimPairs(ByteReader& reader, uint64_t count) {
-  return PairReader(reader, false).ReadPairs(count);
+  return PairReader(reader, false).Skim(count);
 }
 
-Catalog::MetadataDecoder PairsDecoder(Storage bytes, uint64_t count, uint32_t gguf_version,
-                                      bool gguf_unpadded) {
-  return [bytes = std::move(bytes), count, gguf_version,
-          gguf_unpadded]() -> absl::StatusOr<TypedMetadata> {
-    const std::shared_ptr<const Source> source = Source::InMemory(bytes);
-    ByteReader reader(*source, kMaxGgufHeaderBytes);
-    TypedMetadata metadata = PairReader(reader, true).ReadPairs(count);
-    TFMT_RETURN_IF_ERROR(reader.status());
-    metadata.gguf_version = gguf_version;
-    metadata.gguf_unpadded = gguf_unpadded;
-    return metadata;
-  };
+absl::StatusOr<TypedMetadata> WithAllItems(TypedMetadata metadata) {
+  for (auto& [key, value] : metadata.pairs) {
+    if (value.in_file == nullptr) continue;
+    const std::shared_ptr<const Source> source = Source::InMemory(value.in_file->bytes);
+    ByteReader bytes(*source, kMaxGgufHeaderBytes);
+    value = PairReader(bytes, true).ReadValue(TypeNumber(value));
+    TFMT_RETURN_IF_ERROR(bytes.status());
+  }
+  return metadata;
+}
+
+absl::Status WriteTypedPairs(const TypedMetadata& metadata, TextSink sink) {
+  for (const auto& [key, value] : metadata.pairs) {
+    std::string out;
+    AppendText(out, key);
+    AppendNumber<uint32_t>(out, TypeNumber(value));
+    if (value.in_file == nullptr) {
+      TFMT_RETURN_IF_ERROR(Within(Cat("metadata ", Quoted(key)), AppendValue(out, value, 0)));
+    }
+    sink(out);
+    if (value.in_file != nullptr) sink(TextOf(value.in_file->bytes));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> EncodeTypedPairs(const TypedMetadata& metadata) {
   TFMT_RETURN_IF_ERROR(CheckGgufVersion(metadata.gguf_version));
+  size_t size = 0;
+  TFMT_RETURN_IF_ERROR(
+      WriteTypedPairs(metadata, [&](std::string_view bytes) { size += bytes.size(); }));
   std::string out;
-  for (const auto& [key, value] : metadata.pairs) {
-    AppendText(out, key);
-    AppendNumber<uint32_t>(out, value.is_array ? kArrayType : value.items.index());
-    TFMT_RETURN_IF_ERROR(Within(Cat("metadata ", Quoted(key)), AppendValue(out, value, 0)));
-  }
+  out.reserve(size);
+  TFMT_RETURN_IF_ERROR(WriteTypedPairs(metadata, [&](std::string_view bytes) { out += bytes; }));
   const auto source = Source::InMemory(Storage::BorrowReadOnly(out.data(), std::ssize(out)));
   ByteReader reader(*source, kMaxGgufHeaderBytes);
   SkimPairs(reader, metadata.pairs.size());
@@ -196,49 +271,6 @@ absl::StatusOr<std::string> EncodeTypedPairs(const TypedMetadata& metadata) {
 absl::Status CheckGgufVersion(uint32_t version) {
   if (version == 2 || version == 3) return absl::OkStatus();
   return absl::UnimplementedError(Cat("tfmt knows GGUF versions 2 and 3, not ", version));
-}
-
-const MetadataValue* FindValue(const TypedMetadata& metadata, std::string_view key) {
-  for (const auto& [own, value] : metadata.pairs) {
-    if (own == key) return &value;
-  }
-  return nullptr;
-}
-
-std::optional<int64_t> FindInteger(const TypedMetadata& metadata, std::string_view key) {
-  const MetadataValue* value = FindValue(metadata, key);
-  if (value == nullptr || value->is_array) return std::nullopt;
-  return ParseInteger(value->ToString());
-}
-
-void SetValue(TypedMetadata& metadata, const std::string& key, MetadataValue value) {
-  const auto found = std::find_if(metadata.pairs.begin(), metadata.pairs.end(),
-                                  [&](const auto& pair) { return pair.first == key; });
-  if (found == metadata.pairs.end()) {
-    metadata.pairs.emplace_back(key, std::move(value));
-  } else {
-    found->second = std::move(value);
-  }
-}
-
-Metadata AsText(const TypedMetadata& metadata) {
-  Metadata text;
-  for (const auto& [key, value] : metadata.pairs) text[key] = value.ToString();
-  return text;
-}
-
-TypedMetadata AsTyped(const Metadata& text, const TypedMetadata& before) {
-  TypedMetadata typed = {{}, before.gguf_version, before.gguf_unpadded};
-  Metadata rest = text;
-  for (const auto& [key, value] : before.pairs) {
-    const auto kept = rest.extract(key);
-    if (!kept) continue;
-    typed.pairs.emplace_back(
-        key, kept.mapped() == value.ToString() ? value : MetadataValue{std::vector{kept.mapped()}});
-  }
-  for (const auto& [key, value] : rest)
-    typed.pairs.emplace_back(key, MetadataValue{std::vector{value}});
-  return typed;
 }
 
 }  // namespace tfmt

@@ -3,21 +3,35 @@
 #ifndef TFMT_IO_TYPED_METADATA_H_
 #define TFMT_IO_TYPED_METADATA_H_
 
+#include "absl/functional/function_ref.h"
 #include "io/byte_reader.h"
 #include "tfmt/metadata.h"
 
 namespace tfmt {
 
-// Checks `count` pairs and passes over them. The result has only the values that are not arrays, so
-// that opening a model does not copy its tokenizer.
+// A text or an array that was checked and left where it lies.
+struct ItemsInFile {
+  Storage bytes;  // All of the value but its own type.
+  uint64_t count;
+};
+
+// Takes a long text or a run of bytes piece by piece.
+using TextSink = absl::FunctionRef<void(std::string_view)>;
+
+// Checks `count` pairs and passes over them. Texts and arrays stay in the reader's bytes, so that
+// opening or converting a model does not copy its tokenizer.
 TypedMetadata SkimPairs(ByteReader& reader, uint64_t count);
 
-// A function that decodes the `count` pairs at the start of `bytes`.
-Catalog::MetadataDecoder PairsDecoder(Storage bytes, uint64_t count, uint32_t gguf_version,
-                                      bool gguf_unpadded);
+// Returns `metadata` with the items of every value in memory.
+absl::StatusOr<TypedMetadata> WithAllItems(TypedMetadata metadata);
 
 // The pairs without their count. Refuses what no reader would take.
 absl::StatusOr<std::string> EncodeTypedPairs(const TypedMetadata& metadata);
+// Gives those bytes to `sink`. It checks only the form of each value.
+absl::Status WriteTypedPairs(const TypedMetadata& metadata, TextSink sink);
+
+// Gives `value.ToString(most_items)` to `sink`.
+void WriteValueText(const MetadataValue& value, size_t most_items, TextSink sink);
 
 absl::Status CheckGgufVersion(uint32_t version);
 

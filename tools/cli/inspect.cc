@@ -113,7 +113,7 @@ void Inspect(const Arguments& arguments) {
   if (arguments.hash) {
     hashes = ContentHashes(archive);
   }
-  const TypedMetadata metadata = Unwrap(archive.typed_metadata());
+  const TypedMetadata metadata = archive.metadata_in_place();
   if (arguments.json) {
     Json::Members types;
     for (const auto& [key, value] : metadata.pairs) types.emplace_back(key, value.TypeName());
@@ -123,10 +123,10 @@ void Inspect(const Arguments& arguments) {
       if (arguments.hash) members.emplace_back("content_hash", hashes[i]);
       tensors.push_back(Json::Object(members));
     }
-    PrintJson({{"metadata", Json::Object({archive.metadata().begin(), archive.metadata().end()})},
-               {"metadata_types", Json::Object(types)},
-               {"notes", Json::List({archive.notes().begin(), archive.notes().end()})},
-               {"tensors", Json::List(tensors)}});
+    PrintJsonWithMetadata(metadata,
+                          {{"metadata_types", Json::Object(types)},
+                           {"notes", Json::List({archive.notes().begin(), archive.notes().end()})},
+                           {"tensors", Json::List(tensors)}});
     return;
   }
   PrintTensors(archive, hashes);

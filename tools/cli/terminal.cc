@@ -34,12 +34,29 @@ size_t CharacterCount(std::string_view text) {
   return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xC0) != 0x80; });
 }
 
+void PrintPart(std::string_view text) {
+  NoteOutput(std::fwrite(text.data(), 1, text.size(), stdout) == text.size());
+}
+
+// Prints UTF-8 text as a JSON string, escaping a few whole characters at a time.
+void PrintLongJsonString(std::string_view text) {
+  PrintPart("\"");
+  while (!text.empty()) {
+    size_t size = std::min<size_t>(text.size(), 64 << 10);
+    while (size < text.size() && (text[size] & 0xC0) == 0x80) ++size;
+    const std::string quoted = JsonString(text.substr(0, size));
+    PrintPart(std::string_view(quoted).substr(1, quoted.size() - 2));
+    text.remove_prefix(size);
+  }
+  PrintPart("\"");
+}
+
 }  // namespace
 
 void PrintLine(std::string_view line) {
   if (held_lines) return held_lines->push_back(std::string(line));
-  NoteOutput(std::fwrite(line.data(), 1, line.size(), stdout) == line.size() &&
-             std::fputc('\n', stdout) != EOF);
+  PrintPart(line);
+  PrintPart("\n");
 }
 
 void HoldOutput() { held_lines.emplace(); }
@@ -60,6 +77,18 @@ void CheckOutput() {
 }
 
 void PrintJson(const Json::Members& members) { PrintLine(Json::Object(members).text()); }
+
+void PrintJsonWithMetadata(const TypedMetadata& metadata, const Json::Members& members) {
+  std::map<std::string_view, const MetadataValue*> sorted;
+  for (const auto& [key, value] : metadata.pairs) sorted[key] = &value;
+  PrintPart(R"({"metadata":{)");
+  const char* comma = "";
+  for (const auto& [key, value] : sorted) {
+    PrintPart(Cat(std::exchange(comma, ","), JsonString(key), ":"));
+    PrintLongJsonString(value->ToString());
+  }
+  PrintLine("}," + Json::Object(members).text().substr(1));
+}
 
 void PrintNote(std::string_view line) {
   NoteOutput(std::fflush(stdout) == 0);

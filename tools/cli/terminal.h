@@ -14,6 +14,9 @@ namespace tfmt::cli {
 
 void PrintLine(std::string_view line);
 void PrintJson(const Json::Members& members);
+// Does the same with the texts of `metadata` as the first member, without holding them all in
+// memory. The output must not be held.
+void PrintJsonWithMetadata(const TypedMetadata& metadata, const Json::Members& members);
 // To stderr, clearing any progress bar.
 void PrintNote(std::string_view line);
 

@@ -49,8 +49,12 @@ const std::vector<std::string>& Archive::names() const { return impl_->catalog()
 bool Archive::Contains(std::string_view name) const { return impl_->Contains(name); }
 
 absl::StatusOr<TypedMetadata> Archive::typed_metadata() const {
+  return WithAllItems(metadata_in_place());
+}
+
+TypedMetadata Archive::metadata_in_place() const {
   const Catalog& catalog = impl_->catalog();
-  return catalog.typed_metadata ? catalog.typed_metadata() : AsTyped(catalog.metadata);
+  return catalog.typed_metadata ? *catalog.typed_metadata : AsTyped(catalog.metadata);
 }
 
 absl::StatusOr<StoredTensor> Archive::Describe(std::string_view name) const {

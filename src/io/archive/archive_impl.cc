@@ -86,9 +86,7 @@ absl::StatusOr<Archive> Archive::Impl::Check(const std::string& label, Catalog c
 
 const Metadata& Archive::Impl::TextMetadata() const {
   if (!catalog_.typed_metadata) return catalog_.metadata;
-  // The pairs were checked when the file was opened.
-  std::call_once(text_made_,
-                 [&] { text_ = AsText(catalog_.typed_metadata().value_or(TypedMetadata())); });
+  std::call_once(text_made_, [&] { text_ = AsText(*catalog_.typed_metadata); });
   return text_;
 }
 

@@ -143,7 +143,7 @@ class TfmtWriter final : public FileWriter {
   absl::Status SetTypedMetadata(TypedMetadata metadata) override {
     if (is_part_) return Invalid("a part has no metadata; JoinParts gives the archive its own");
     catalog_.metadata.clear();
-    catalog_.typed_metadata = [metadata = std::move(metadata)] { return metadata; };
+    catalog_.typed_metadata = std::make_shared<TypedMetadata>(std::move(metadata));
     return absl::OkStatus();
   }
 

@@ -56,8 +56,7 @@ struct ExportTarget {
   std::map<std::string, std::string> old_names = {};
   // Files that a folder gets in place of the input's, by name.
   std::map<std::string, std::string> text_files = {};
-  // Gives the input's typed metadata, if it has any.
-  std::function<absl::StatusOr<TypedMetadata>()> input_metadata = {};
+  TypedMetadata input_metadata = {};  // The input's, if that is typed.
   WriteWatcher watcher = {};
   std::shared_ptr<AtomicFile> file = {};
 };

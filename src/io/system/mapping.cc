@@ -90,7 +90,7 @@ Mapping::~Mapping() {
 absl::Status Mapping::CheckWhole(int64_t offset, int64_t size) const {
   if (const InputFile* file = cut_file_) return WasCutOff(*file);
   // The rest of a file's last page reads as zeros without a fault, so the size is looked at too.
-  for (size_t i = 0; i < files_.size() && offset + size > 0; offset -= files_[i++].size) {
+  for (size_t i = 0; i < files_.size() && offset + size > 0; offset -= files_[i++].room()) {
     const InputFile& file = files_[i];
     struct stat now = {};
     if (offset < file.size && stat(file.path.c_str(), &now) == 0 &&
@@ -133,8 +133,8 @@ bool MappingGuard::FillWithZeros(const void* address) {
   const int64_t start =
       (static_cast<const std::byte*>(address) - mapping->data_) / all.page * all.page;
   const InputFile* file = mapping->files_.data();
-  int64_t end = file->size;
-  while (end <= start) end += (++file)->size;
+  int64_t end = file->room();
+  while (end <= start) end += (++file)->room();
   mapping->cut_file_ = file;
   mapping->zeros_start_ = mapping->zeros_end_ == 0 ? start : std::min(mapping->zeros_start_, start);
   mapping->zeros_end_ = std::max(mapping->zeros_end_, end);

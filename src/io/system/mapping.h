@@ -18,9 +18,13 @@
 namespace tfmt {
 
 struct InputFile {
+  // From its start in a mapping to the start of the next file.
+  int64_t room() const { return size + padding; }
+
   std::string path;
-  int64_t size = -1;  // If not -1, a file of another size is refused.
-  FileId id = {};     // Opening it sets this.
+  int64_t size = -1;    // If not -1, a file of another size is refused.
+  FileId id = {};       // Opening it sets this.
+  int64_t padding = 0;  // The rest of its last page, if it is mapped with Source::SideBySide.
 };
 
 // "'PATH' was cut off after it was opened"

@@ -9,6 +9,7 @@
 #include <cassert>
 #include <cerrno>
 
+#include "core/arithmetic.h"
 #include "core/status.h"
 
 namespace tfmt {
@@ -48,11 +49,26 @@ absl::StatusOr<std::shared_ptr<const Source>> Source::Open(std::vector<File> fil
     // Many shards would run out of descriptors, so one that is to be mapped is opened again then.
     TFMT_ASSIGN_OR_RETURN(Descriptor descriptor, OpenForReading(file));
     if (!access.map || files.size() == 1) source->descriptors_.push_back(std::move(descriptor));
-    source->size_ += file.size;
+    source->size_ += file.room();
   }
   source->files_ = std::move(files);
   if (access.map) TFMT_RETURN_IF_ERROR(source->Map());
   return source;
+}
+
+absl::StatusOr<std::shared_ptr<const Source>> Source::SideBySide(
+    const std::vector<std::shared_ptr<const Source>>& sources) {
+  std::vector<File> files;
+  for (const auto& source : sources) {
+    File& file = files.emplace_back(source->files()[0]);
+    file.padding = RoundUp(file.size, sysconf(_SC_PAGESIZE)) - file.size;
+  }
+  TFMT_ASSIGN_OR_RETURN(std::shared_ptr<const Source> all, Open(files, sources[0]->access()));
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (all->files()[i].id != files[i].id)
+      return absl::AbortedError(Cat(Quoted(files[i].path), " was replaced after it was opened"));
+  }
+  return all;
 }
 
 absl::Status Source::ReserveAddresses() {
@@ -88,7 +104,7 @@ absl::Status Source::Map() {
     }
     TFMT_RETURN_IF_ERROR(MapFile(file, opened[0], offset));
     opened.clear();
-    offset += file.size;
+    offset += file.room();
   }
   return absl::OkStatus();
 }

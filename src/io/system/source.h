@@ -28,6 +28,10 @@ class Source {
 
   static absl::StatusOr<std::shared_ptr<const Source>> Open(std::vector<File> files,
                                                             Access access = {});
+  // Maps the files of `sources` once more, into one range of addresses in which each starts at a
+  // new page. There must be a source, and each must be one mapped file.
+  static absl::StatusOr<std::shared_ptr<const Source>> SideBySide(
+      const std::vector<std::shared_ptr<const Source>>& sources);
   static std::shared_ptr<const Source> InMemory(const Storage& bytes);
 
   int64_t size() const { return size_; }

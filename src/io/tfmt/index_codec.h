@@ -11,7 +11,7 @@
 namespace tfmt {
 
 // Refuses a catalog too large for an index.
-absl::StatusOr<std::string> EncodeIndex(const Catalog& catalog);
+absl::StatusOr<Storage> EncodeIndex(const Catalog& catalog);
 
 // `bytes` are aligned to 8. `payloads_end` is absent if the payloads lie in shards.
 absl::StatusOr<Catalog> DecodeIndex(const Storage& bytes, std::optional<uint64_t> payloads_end);

@@ -210,16 +210,18 @@ class IndexDecoder {
 };
 
 // `index` is the buffer that holds `table`.
-absl::StatusOr<Catalog::MetadataDecoder> ReadTypedMetadata(const fbs::TypedMetadata& table,
-                                                           const Storage& index) {
+absl::StatusOr<std::shared_ptr<const TypedMetadata>> ReadTypedMetadata(
+    const fbs::TypedMetadata& table, const Storage& index) {
   TFMT_RETURN_IF_ERROR(CheckGgufVersion(table.gguf_version()));
   Storage pairs = Storage::BorrowReadOnly(table.pairs()->data(), table.pairs()->size());
   pairs.owner = index.owner;
   const std::shared_ptr<const Source> source = Source::InMemory(pairs);
   ByteReader reader(*source, kMaxGgufHeaderBytes);
-  SkimPairs(reader, table.count());
+  auto metadata = std::make_shared<TypedMetadata>(SkimPairs(reader, table.count()));
   TFMT_RETURN_IF_ERROR(reader.status());
-  return PairsDecoder(pairs, table.count(), table.gguf_version(), table.gguf_unpadded());
+  metadata->gguf_version = table.gguf_version();
+  metadata->gguf_unpadded = table.gguf_unpadded();
+  return metadata;
 }
 
 }  // namespace

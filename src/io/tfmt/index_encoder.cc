@@ -16,9 +16,12 @@ using flatbuffers::Offset;
 // choice, and would show in the bytes.
 class IndexEncoder {
  public:
-  explicit IndexEncoder(const Catalog& catalog) : catalog_(catalog) {}
+  // The typed metadata has `pair_bytes`. The buffer starts with room for them, since growing would
+  // copy them.
+  IndexEncoder(const Catalog& catalog, size_t pair_bytes)
+      : catalog_(catalog), pair_bytes_(pair_bytes), builder_(pair_bytes + pair_bytes / 8 + 1024) {}
 
-  absl::StatusOr<std::string> Encode() && {
+  absl::StatusOr<Storage> Encode() && {
     int64_t text_bytes = 0;
     for (const auto& [key, value] : catalog_.metadata)
       text_bytes += std::ssize(key) + std::ssize(value);
@@ -44,8 +47,10 @@ class IndexEncoder {
     builder_.Finish(
         fbs::CreateIndex(builder_, catalog_.chunk_bytes, tensors, metadata, shards, typed));
     TFMT_RETURN_IF_ERROR(CheckLimit(builder_.GetSize(), kMaxIndexBytes, "bytes of index"));
-    return std::string(reinterpret_cast<const char*>(builder_.GetBufferPointer()),
-                       builder_.GetSize());
+    const auto buffer = std::make_shared<flatbuffers::DetachedBuffer>(builder_.Release());
+    Storage index = Storage::BorrowReadOnly(buffer->data(), static_cast<int64_t>(buffer->size()));
+    index.owner = buffer;
+    return index;
   }
 
  private:
@@ -59,10 +64,12 @@ class IndexEncoder {
 
   absl::StatusOr<Offset<fbs::TypedMetadata>> EncodeTypedMetadata() {
     if (!catalog_.typed_metadata) return Offset<fbs::TypedMetadata>();
-    TFMT_ASSIGN_OR_RETURN(const TypedMetadata metadata, catalog_.typed_metadata());
-    TFMT_ASSIGN_OR_RETURN(const std::string bytes, EncodeTypedPairs(metadata));
-    const auto pairs =
-        builder_.CreateVector(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+    const TypedMetadata& metadata = *catalog_.typed_metadata;
+    uint8_t* next = nullptr;
+    const auto pairs = builder_.CreateUninitializedVector(pair_bytes_, &next);
+    TFMT_RETURN_IF_ERROR(WriteTypedPairs(metadata, [&](std::string_view bytes) {
+      std::memcpy(std::exchange(next, next + bytes.size()), bytes.data(), bytes.size());
+    }));
     return fbs::CreateTypedMetadata(builder_, metadata.gguf_version, metadata.pairs.size(), pairs,
                                     metadata.gguf_unpadded);
   }
@@ -131,6 +138,7 @@ class IndexEncoder {
   }
 
   const Catalog& catalog_;
+  size_t pair_bytes_;
   flatbuffers::FlatBufferBuilder builder_;
   WrittenEncodings encodings_;
   std::vector<Offset<fbs::Payload>> payloads_;
@@ -139,8 +147,13 @@ class IndexEncoder {
 
 }  // namespace
 
-absl::StatusOr<std::string> EncodeIndex(const Catalog& catalog) {
-  return IndexEncoder(catalog).Encode();
+absl::StatusOr<Storage> EncodeIndex(const Catalog& catalog) {
+  size_t pair_bytes = 0;
+  if (catalog.typed_metadata != nullptr) {
+    TFMT_ASSIGN_OR_RETURN(const std::string checked, EncodeTypedPairs(*catalog.typed_metadata));
+    pair_bytes = checked.size();
+  }
+  return IndexEncoder(catalog, pair_bytes).Encode();
 }
 
 }  // namespace tfmt

@@ -10,52 +10,11 @@
 #include "core/swizzle.h"
 #include "io/file_limits.h"
 #include "io/tfmt/encoding_codec.h"
+#include "io/tfmt/stored_format.h"
 #include "tfmt/archive.h"
 
 namespace tfmt {
 namespace {
-
-// Stands in for a kind that is not registered. It knows one lowering, so a tensor keeps its
-// format's name, and is saved again as it was.
-class StoredFormat final : public TensorFormat {
- public:
-  StoredFormat(const fbs::Layout& table, IndexMap map)
-      : kind_(table.format()->kind()->str()),
-        params_(DecodePairs(table.format()->params())),
-        dtype_(static_cast<DType>(table.dtype())),
-        map_(std::move(map)),
-        span_(table.contiguous_span()),
-        fingerprint_(map_.swizzle != nullptr ? 0 : table.offset_function()) {}
-
-  std::string Identity() const {
-    return Cat(dtype_, map_.shape, map_.ToString(), " ", span_, " ", fingerprint_);
-  }
-
-  std::string kind() const override { return kind_; }
-  FormatParams params() const override { return params_; }
-  std::string Spelling() const override { return Printable(TensorFormat::Spelling()); }
-
-  absl::StatusOr<IndexMap> Lower(DType dtype, DimSpan shape) const override {
-    if (dtype == dtype_ && shape == map_.shape) return map_;
-    return Invalid("format ", Quoted(Spelling()), " needs its plug-in for another shape or dtype");
-  }
-
-  OffsetFunction MakeOffsetFunction(DType /*dtype*/, DimSpan /*shape*/) const override {
-    return fingerprint_ == 0 ? OffsetFunction() : MissingFunction{fingerprint_};
-  }
-
-  int64_t SpanEnd(DType /*dtype*/, const IndexMap& map, int64_t touched_end) const override {
-    return map.digits == map_.digits ? std::max(span_, touched_end) : touched_end;
-  }
-
- private:
-  std::string kind_;
-  FormatParams params_;
-  DType dtype_;
-  IndexMap map_;
-  int64_t span_;
-  uint64_t fingerprint_;
-};
 
 absl::Status CheckFormatSize(const fbs::Format& format) {
   constexpr size_t kLongestFormat = 4096;
@@ -177,9 +136,7 @@ absl::StatusOr<Layout> NameLayout(const fbs::Layout& table, const IndexMap& map)
     format = Invalid("format ", format->name(), " was stored without an encoding");
   if (!format.ok() && table.contiguous_span() >= 0 && InLimit(table.contiguous_span())) {
     const InternAllowance::Scope charged_apart(for_stand_ins);
-    auto stored = std::make_unique<StoredFormat>(table, map);
-    std::string identity = stored->Identity();
-    format = InternFormat(std::move(stored), std::move(identity));
+    format = StandInFormat(table, map);
   }
   if (table.offset_function() == 0 || map.swizzle != nullptr) {
     return Layout::FromMap(dtype, map, format.value_or(Format::Mapped()), table.owns_padding());

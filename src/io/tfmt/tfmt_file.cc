@@ -115,8 +115,13 @@ absl::Status CommitArchive(AtomicFile& file, Catalog& catalog, int64_t granule) 
   catalog.shards.clear();
   for (const auto& shard : file.shards())
     catalog.shards.push_back({shard->file_name(), shard->size()});
-  TFMT_ASSIGN_OR_RETURN(std::string index, EncodeIndex(catalog));
-  index.resize(RoundUp(file.size() + std::ssize(index), granule) - file.size());
+  TFMT_ASSIGN_OR_RETURN(const Storage encoded, EncodeIndex(catalog));
+  std::string_view index = TextOf(encoded);
+  std::string padded;
+  if (const int64_t end = file.size() + encoded.size_bytes; end % granule != 0) {
+    padded = std::string(index) + std::string(RoundUp(end, granule) - end, '\0');
+    index = padded;
+  }
   const std::string header = EncodeHeader(file.size(), index, RequiredFeatures(catalog));
   TFMT_RETURN_IF_ERROR(file.Append(index.data(), std::ssize(index)));
   TFMT_RETURN_IF_ERROR(file.WriteAt(0, header.data(), kHeaderBytes));

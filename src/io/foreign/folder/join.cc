@@ -1,6 +1,7 @@
 #include "io/foreign/folder/join.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/encoding/placement.h"
 #include "formats/encoded/kinds.h"
@@ -58,23 +59,64 @@ Catalog::Payload GatheredPayload(const RawArrays& arrays, const Layer& layer,
           }};
 }
 
-// Adds the layer to `joined`. It is a view if all its planes lie in one mapped file.
-absl::Status AddLayer(const RawArrays& arrays, const Layer& layer, Format format, Catalog& joined) {
+// Finds where the planes of layers lie. If those of one layer are in several shards, it maps all
+// shards side by side, as one more source of the joined catalog, so that the layer is still a view.
+class PlaneFinder {
+ public:
+  PlaneFinder(const RawArrays& arrays, Catalog& joined) : arrays_(arrays), joined_(joined) {}
+
+  // Returns the source that has all planes of `layer`, and sets their offsets in it. Returns
+  // nothing if they must be copied together.
+  std::optional<size_t> Find(const Layer& layer, PlanePlacement& placement) {
+    const size_t first = arrays_.PayloadOf(layer.planes[0]).source;
+    if (!layer.computed.empty() || !layer.damage.ok() || !joined_.sources[first]->mapped())
+      return std::nullopt;
+    const bool in_one_file = std::ranges::all_of(layer.planes, [&](const std::string& name) {
+      return arrays_.PayloadOf(name).source == first;
+    });
+    if (!in_one_file && !MapSideBySide()) return std::nullopt;
+    for (size_t plane = 0; plane < layer.planes.size(); ++plane) {
+      const Catalog::Payload& array = arrays_.PayloadOf(layer.planes[plane]);
+      placement.planes[plane].offset = array.offset + (in_one_file ? 0 : starts_[array.source]);
+    }
+    if (in_one_file) return first;
+    // Aligning the payload later would copy all that lies between its planes.
+    if (placement.ByteRange().first % alignof(float) != 0) return std::nullopt;
+    return joined_.sources.size() - 1;
+  }
+
+ private:
+  // Returns whether the shards are mapped side by side. It tries only once.
+  bool MapSideBySide() {
+    if (std::exchange(tried_, true)) return !starts_.empty();
+    const auto all = Source::SideBySide(joined_.sources);
+    if (!all.ok()) return false;
+    starts_ = {0};
+    for (const Source::File& file : (*all)->files())
+      starts_.push_back(starts_.back() + file.room());
+    joined_.sources.push_back(*all);
+    return true;
+  }
+
+  const RawArrays& arrays_;
+  Catalog& joined_;
+  bool tried_ = false;
+  std::vector<int64_t> starts_;  // Of each shard, once they are side by side.
+};
+
+// Adds the layer to `joined`. It is a view if its planes are mapped as the format has them.
+absl::Status AddLayer(const RawArrays& arrays, const Layer& layer, Format format,
+                      PlaneFinder& finder, Catalog& joined) {
   TFMT_ASSIGN_OR_RETURN(Layout layout, Layout::Create(DType::kF32, layer.shape, format));
   PlanePlacement placement = *layout.map().placement;
-  const size_t source = arrays.PayloadOf(layer.planes[0]).source;
-  bool lies = layer.computed.empty() && layer.damage.ok() && joined.sources[source]->mapped();
   for (int plane = 0; plane < std::ssize(layer.planes); ++plane) {
-    const std::string& name = layer.planes[plane];
     if (layer.computed.contains(plane)) continue;
-    TFMT_RETURN_IF_ERROR(CheckPlaneArray(arrays, name, placement, plane));
-    placement.planes[plane].offset = arrays.PayloadOf(name).offset;
-    lies = lies && arrays.PayloadOf(name).source == source;
+    TFMT_RETURN_IF_ERROR(CheckPlaneArray(arrays, layer.planes[plane], placement, plane));
   }
   Catalog::Payload payload;
-  if (lies) {
+  if (const std::optional<size_t> source = finder.Find(layer, placement)) {
     const auto [start, end] = placement.ByteRange();
-    payload = {start, end - start, source};
+    payload = {start, end - start, *source};
     IndexMap map = layout.map();
     map.placement = std::make_shared<PlanePlacement>(placement.Shifted(-start));
     TFMT_ASSIGN_OR_RETURN(layout, Layout::FromMap(DType::kF32, map, {}, true));
@@ -110,6 +152,7 @@ absl::StatusOr<Catalog> JoinLayers(const RawArrays& arrays, const std::vector<La
   }
   joined.original_arrays = std::move(originals);
   std::map<std::pair<std::string, FormatParams>, Format> formats;
+  PlaneFinder finder(arrays, joined);
   for (size_t i = 0; i < raw.names.size(); ++i) {
     const auto found = layer_of.find(raw.names[i]);
     if (found == layer_of.end()) {
@@ -127,7 +170,8 @@ absl::StatusOr<Catalog> JoinLayers(const RawArrays& arrays, const std::vector<La
       TFMT_ASSIGN_OR_RETURN(format,
                             Within(Quoted(layer.name), BuiltInEncoding(layer.kind, layer.params)));
     }
-    TFMT_RETURN_IF_ERROR(Within(Quoted(layer.name), AddLayer(arrays, layer, format, joined)));
+    TFMT_RETURN_IF_ERROR(
+        Within(Quoted(layer.name), AddLayer(arrays, layer, format, finder, joined)));
   }
   return joined;
 }

@@ -85,10 +85,7 @@ bool IsLlamaCppModel(const TypedMetadata& metadata) {
 absl::Status CheckGgmlReads(const ExportTarget& target, const TypedMetadata& metadata,
                             const std::vector<Export>& tensors) {
   if (target.allow.contains(Loss::kUnloadable)) return absl::OkStatus();
-  TypedMetadata input;
-  if (target.input_metadata) {
-    TFMT_ASSIGN_OR_RETURN(input, target.input_metadata());
-  }
+  const TypedMetadata& input = target.input_metadata;
   TFMT_RETURN_IF_ERROR(CheckGgmlKeys(metadata, input));
   // Loose tensors name no runtime, so they are held to ggml's limits, as a model for llama.cpp is.
   const bool is_loose = !target.is_typed && ArchitectureOf(metadata).empty();

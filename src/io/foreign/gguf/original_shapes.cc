@@ -45,11 +45,7 @@ absl::Status GiveOriginalShape(Export& tensor, const std::string& text) {
 absl::Status RestoreOriginalShapes(ExportTarget& target, std::vector<Export>& tensors) {
   if (target.type == FileType::kGguf) return absl::OkStatus();
   // An output with no place for metadata has the shapes too, so the input's keys count as well.
-  std::map<std::string, std::string> by_old_name;
-  if (target.input_metadata) {
-    TFMT_ASSIGN_OR_RETURN(const TypedMetadata input, target.input_metadata());
-    by_old_name = OriginalShapesIn(input);
-  }
+  const std::map<std::string, std::string> by_old_name = OriginalShapesIn(target.input_metadata);
   const std::map<std::string, std::string> by_name = OriginalShapesIn(target.metadata);
   std::erase_if(target.metadata.pairs,
                 [](const auto& pair) { return pair.first.starts_with(kShapeKeyPrefix); });

@@ -21,8 +21,7 @@ struct GgufRecord {
 };
 
 struct GgufHeader {
-  TypedMetadata scalars;
-  Catalog::MetadataDecoder metadata;
+  TypedMetadata metadata;
   std::vector<GgufRecord> records;
   int64_t alignment = 0;
   int64_t data_start = 0;
@@ -61,15 +60,12 @@ absl::StatusOr<GgufHeader> ReadGgufHeader(const Source& file) {
   const auto tensor_count = reader.Number<uint64_t>();
   const auto pair_count = reader.Number<uint64_t>();
   TFMT_RETURN_IF_ERROR(CheckLimit(tensor_count, kMaxTensors, "tensors"));
-  const int64_t pairs_start = reader.position();
   GgufHeader header;
-  header.scalars = SkimPairs(reader, pair_count);
+  header.metadata = SkimPairs(reader, pair_count);
   TFMT_RETURN_IF_ERROR(reader.status());
-  TFMT_ASSIGN_OR_RETURN(header.alignment, GgufAlignment(header.scalars));
-  const bool unpadded = tensor_count == 0 && file.size() == reader.position();
-  header.metadata = PairsDecoder({reader.bytes().data + pairs_start,
-                                  reader.position() - pairs_start, false, reader.bytes().owner},
-                                 pair_count, version, unpadded);
+  TFMT_ASSIGN_OR_RETURN(header.alignment, GgufAlignment(header.metadata));
+  header.metadata.gguf_version = version;
+  header.metadata.gguf_unpadded = tensor_count == 0 && file.size() == reader.position();
   for (uint64_t i = 0; i < tensor_count; ++i) {
     TFMT_ASSIGN_OR_RETURN(header.records.emplace_back(), ReadGgufRecord(reader));
   }
@@ -155,8 +151,8 @@ absl::Status AddSplit(const std::string& path, int64_t number, int64_t count,
       const std::shared_ptr<const Source> file,
       Source::Open({{PendingSave::CurrentName(path)}}, builder.catalog.sources[0]->access()));
   TFMT_ASSIGN_OR_RETURN(const GgufHeader header, Within(Quoted(path), ReadGgufHeader(*file)));
-  if (FindInteger(header.scalars, kSplitNumberKey) != number ||
-      FindInteger(header.scalars, kSplitCountKey) != count) {
+  if (FindInteger(header.metadata, kSplitNumberKey) != number ||
+      FindInteger(header.metadata, kSplitCountKey) != count) {
     return Damaged(Quoted(path), " says that it is another part of a model");
   }
   return Within(Quoted(path), builder.AddFile(file, header));
@@ -166,7 +162,7 @@ absl::Status AddOtherSplits(const GgufHeader& first, const std::string& path, in
                             GgufCatalogBuilder& builder) {
   TFMT_RETURN_IF_ERROR(CheckLimit(count, kMaxShards, "splits"));
   if (path.empty()) return Invalid("this GGUF file is split, so it must be opened by its path");
-  if (FindInteger(first.scalars, kSplitNumberKey) != 0) {
+  if (FindInteger(first.metadata, kSplitNumberKey) != 0) {
     return Invalid("this is a later part of a split model; open the one whose name ends in ",
                    SplitPath("", 0, count));
   }
@@ -175,17 +171,13 @@ absl::Status AddOtherSplits(const GgufHeader& first, const std::string& path, in
                                 AddSplit(SplitPath(path, number, count), number, count, builder)));
   }
   const int64_t found = std::ssize(builder.catalog.names);
-  const int64_t expected = FindInteger(first.scalars, kSplitTensorsKey).value_or(found);
+  const int64_t expected = FindInteger(first.metadata, kSplitTensorsKey).value_or(found);
   if (found != expected)
     return Damaged("its parts have ", found, " tensors, and the first one says ", expected);
-  builder.catalog.typed_metadata = [all = first.metadata] {
-    absl::StatusOr<TypedMetadata> metadata = all();
-    for (const char* key : {kSplitNumberKey, kSplitCountKey, kSplitTensorsKey}) {
-      if (metadata.ok())
-        std::erase_if(metadata->pairs, [&](const auto& pair) { return pair.first == key; });
-    }
-    return metadata;
-  };
+  TypedMetadata metadata = first.metadata;
+  for (const char* key : {kSplitNumberKey, kSplitCountKey, kSplitTensorsKey})
+    std::erase_if(metadata.pairs, [&](const auto& pair) { return pair.first == key; });
+  builder.catalog.typed_metadata = std::make_shared<TypedMetadata>(std::move(metadata));
   return absl::OkStatus();
 }
 
@@ -218,9 +210,9 @@ absl::StatusOr<Catalog> ReadGgufCatalog(const std::shared_ptr<const Source>& fil
   TFMT_ASSIGN_OR_RETURN(const GgufHeader header, ReadGgufHeader(*file));
   GgufCatalogBuilder builder;
   builder.catalog.type = FileType::kGguf;
-  builder.catalog.typed_metadata = header.metadata;
+  builder.catalog.typed_metadata = std::make_shared<TypedMetadata>(header.metadata);
   TFMT_RETURN_IF_ERROR(builder.AddFile(file, header));
-  if (const int64_t count = FindInteger(header.scalars, kSplitCountKey).value_or(1); count > 1)
+  if (const int64_t count = FindInteger(header.metadata, kSplitCountKey).value_or(1); count > 1)
     TFMT_RETURN_IF_ERROR(AddOtherSplits(header, path, count, builder));
   return std::move(builder.catalog);
 }

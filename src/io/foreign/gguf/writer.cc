@@ -13,23 +13,33 @@ DimSpan GgufShapeOf(const Export& tensor) {
   return tensor.unknown != nullptr ? DimSpan(tensor.unknown->shape) : tensor.layout.shape();
 }
 
-absl::StatusOr<std::string> EncodeGgufHeader(const TypedMetadata& metadata,
-                                             absl::Span<const Export> tensors, int64_t alignment) {
-  TFMT_ASSIGN_OR_RETURN(const std::string pairs, EncodeTypedPairs(metadata));
-  std::string header(kGgufMagic);
-  AppendNumber<uint32_t>(header, metadata.gguf_version);
-  AppendNumber<uint64_t>(header, tensors.size());
-  AppendNumber<uint64_t>(header, metadata.pairs.size());
-  header += pairs;
+// A header in its parts, which are not joined because the pairs may be very long.
+struct GgufHeaderBytes {
+  int64_t size() const { return std::ssize(start) + std::ssize(pairs) + std::ssize(records); }
+
+  std::string start{kGgufMagic};
+  std::string pairs;
+  std::string records;
+};
+
+absl::StatusOr<GgufHeaderBytes> EncodeGgufHeader(const TypedMetadata& metadata,
+                                                 absl::Span<const Export> tensors,
+                                                 int64_t alignment) {
+  GgufHeaderBytes header;
+  AppendNumber<uint32_t>(header.start, metadata.gguf_version);
+  AppendNumber<uint64_t>(header.start, tensors.size());
+  AppendNumber<uint64_t>(header.start, metadata.pairs.size());
+  TFMT_ASSIGN_OR_RETURN(header.pairs, EncodeTypedPairs(metadata));
+  std::string& out = header.records;
   int64_t offset = 0;
   for (const Export& tensor : tensors) {
     TFMT_ASSIGN_OR_RETURN(const uint32_t type, GgufTypeOf(tensor));
     const DimSpan shape = GgufShapeOf(tensor);
-    AppendText(header, tensor.name);
-    AppendNumber<uint32_t>(header, shape.size());
-    for (size_t axis = shape.size(); axis-- > 0;) AppendNumber<int64_t>(header, shape[axis]);
-    AppendNumber<uint32_t>(header, type);
-    AppendNumber<uint64_t>(header, offset);
+    AppendText(out, tensor.name);
+    AppendNumber<uint32_t>(out, shape.size());
+    for (size_t axis = shape.size(); axis-- > 0;) AppendNumber<int64_t>(out, shape[axis]);
+    AppendNumber<uint32_t>(out, type);
+    AppendNumber<uint64_t>(out, offset);
     offset += RoundUp(tensor.layout.size_bytes(), alignment);
   }
   TFMT_RETURN_IF_ERROR(CheckLimit(header.size(), kMaxGgufHeaderBytes, "bytes of GGUF header"));
@@ -39,9 +49,10 @@ absl::StatusOr<std::string> EncodeGgufHeader(const TypedMetadata& metadata,
 absl::StatusOr<int64_t> GgufFileBytes(const TypedMetadata& metadata,
                                       absl::Span<const Export> tensors) {
   TFMT_ASSIGN_OR_RETURN(const int64_t alignment, GgufAlignment(metadata));
-  TFMT_ASSIGN_OR_RETURN(const std::string header, EncodeGgufHeader(metadata, tensors, alignment));
-  if (tensors.empty() && metadata.gguf_unpadded) return std::ssize(header);
-  int64_t bytes = RoundUp(std::ssize(header), alignment);
+  TFMT_ASSIGN_OR_RETURN(const GgufHeaderBytes header,
+                        EncodeGgufHeader(metadata, tensors, alignment));
+  if (tensors.empty() && metadata.gguf_unpadded) return header.size();
+  int64_t bytes = RoundUp(header.size(), alignment);
   for (const Export& tensor : tensors) bytes += RoundUp(tensor.layout.size_bytes(), alignment);
   return bytes;
 }
@@ -53,8 +64,10 @@ absl::Status WriteGgufFile(TemporaryFile& file, const TypedMetadata& metadata,
   const auto align = [&] {
     return file.Append(zeros.data(), RoundUp(file.size(), alignment) - file.size());
   };
-  TFMT_ASSIGN_OR_RETURN(const std::string header, EncodeGgufHeader(metadata, tensors, alignment));
-  TFMT_RETURN_IF_ERROR(file.Append(header.data(), std::ssize(header)));
+  TFMT_ASSIGN_OR_RETURN(const GgufHeaderBytes header,
+                        EncodeGgufHeader(metadata, tensors, alignment));
+  for (const std::string* part : {&header.start, &header.pairs, &header.records})
+    TFMT_RETURN_IF_ERROR(file.Append(part->data(), std::ssize(*part)));
   for (const Export& tensor : tensors) {
     TFMT_RETURN_IF_ERROR(align());
     TFMT_RETURN_IF_ERROR(tensor.WriteAt(file, file.size()));
