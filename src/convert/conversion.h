@@ -19,7 +19,7 @@ class Conversion {
   };
 
   // Makes every refusal that does not depend on values. `type` is that of `output`.
-  static absl::StatusOr<std::unique_ptr<Conversion>> Create(const Archive& input,
+  static absl::StatusOr<std::unique_ptr<Conversion>> Create(const Archive& given,
                                                             const std::string& output,
                                                             FileType type, const Rules& rules,
                                                             const ConvertOptions& options,

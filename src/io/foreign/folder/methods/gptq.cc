@@ -63,6 +63,7 @@ struct QweightScheme {
   std::optional<int64_t> bits;
   std::optional<int64_t> group_size;
   std::optional<bool> symmetric;
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the comparison with 0 in the default.
   friend auto operator<=>(const QweightScheme&, const QweightScheme&) = default;
 };
 
