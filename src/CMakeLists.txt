@@ -29,12 +29,12 @@ target_link_libraries(tfmt_source_tree INTERFACE absl::statusor ${text_libraries
 tfmt_add_component(
   core
   FOLDERS core+core/encoding formats+formats/encoded compute+compute/expr+compute/plan+compute/run
-          compute/ops+compute/ops/encoded io/system+io+io/values+io/tfmt io/foreign+io/foreign/gguf
+          compute/quantize+compute/fields compute/ops io/system+io+io/values+io/tfmt io/foreign+io/foreign/gguf
           io/foreign/folder io/foreign/folder/methods
           io/archive+plugin+interop+interop/dlpack convert convert/runtimes
   HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/status.cc core/text.cc
           core/quantization_parts.cc core/encoding/encoding.cc core/encoding/terms.cc
-          formats/tag.cc compute/expr/compile.cc compute/expr/program.cc
+          formats/tag.cc compute/expr/compile.cc compute/expr/formula.cc compute/expr/program.cc
           compute/expr/promotion.cc convert/glob.cc convert/rule_index.cc
   PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
   PRIVATE ${text_libraries} hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash PkgConfig::tfmt_zip

@@ -7,8 +7,8 @@ from conftest import ROOT
 
 # Folders in src/, first to last. A subfolder that is not listed belongs to its parent's layer.
 LAYERS = [
-    *("core", "formats", "compute/kernels", "compute/expr", "compute/plan", "compute/run"),
-    *("compute/ops", "compute"),
+    *("core", "formats", "compute/kernels", "compute/expr", "compute/plan"),
+    *("compute/quantize", "compute/fields", "compute/run", "compute/ops", "compute"),
     *("io/system", "io", "io/tfmt", "io/foreign", "io/archive"),
     *("plugin", "convert", "interop", "graph", "graph/onnx", "graph/run", "python"),
 ]

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "compute/ops/reorder.h"
 #include "compute/run/operation.h"
 #include "core/arithmetic.h"
 #include "core/encoding/placement.h"
@@ -112,7 +113,7 @@ absl::Status Slabs::Fill(DimSpan first, DimSpan count, int64_t start_byte) const
     TFMT_ASSIGN_OR_RETURN(const Layout own,
                           Layout::Create(DType::kF32, from.shape(), stored_.format()));
     TFMT_ASSIGN_OR_RETURN(const Tensor to, Tensor::Wrap(own, buffer_));
-    return Reorder(from, to);
+    return ReorderIntoNew(from, to);
   }
   // The slices are taken of a tensor that is never touched, which brings the scales along.
   TFMT_ASSIGN_OR_RETURN(Tensor part,
@@ -120,7 +121,7 @@ absl::Status Slabs::Fill(DimSpan first, DimSpan count, int64_t start_byte) const
   if (quantization_) {
     TFMT_ASSIGN_OR_RETURN(part, part.WithQuantization(*quantization_));
   }
-  if (cuts_.empty()) return Reorder(source_, part);
+  if (cuts_.empty()) return ReorderIntoNew(source_, part);
   Tensor from = source_;
   for (int axis = 0; axis < stored_.rank(); ++axis) {
     TFMT_ASSIGN_OR_RETURN(from, Slice(from, axis, first[axis], first[axis] + count[axis]));

@@ -55,7 +55,7 @@ TEST(Descriptions, BuiltInNamesTakeAnyCaseAndLeaveDefaultsOut) {
   EXPECT_EQ(F("Q4_K"), F("q4_k"));
   EXPECT_EQ(F("gptq(version=1,symmetric=1,scale_dtype=float16)").name(),
             "gptq(bits=4,group_size=128)");
-  EXPECT_TRUE(Fails(ParseFormat("gptq(bits=3)"), "bits to be one of 2, 4, 8"));
+  EXPECT_TRUE(Fails(ParseFormat("gptq(bits=5)"), "bits to be one of 2, 3, 4, 8"));
   EXPECT_TRUE(Fails(ParseFormat("awq(groupsize=32)"), "did you mean 'group_size'?"));
   EXPECT_TRUE(Fails(ParseFormat("q4_0(bits=4)"), "takes no parameters"));
 }

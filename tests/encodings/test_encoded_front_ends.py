@@ -1,5 +1,6 @@
 """Encodings from Python and the command line."""
 
+import operator
 import pickle
 import subprocess
 import sys
@@ -155,3 +156,16 @@ def test_layout_draws_a_block(tfmt):
     assert "q[0] q[32]" in text
     panel = tfmt.json("layout", "int4_panel", "--plugin", BUILD / "lib/libint4_panel.so")
     assert panel["encoding"]["fields"] == ["bias", "s", "q"]
+
+
+@pytest.mark.parametrize("name", ["iadd", "isub", "imul", "itruediv", "ipow", "ifloordiv", "imod"])
+def test_an_in_place_operator_never_quantizes_again(name):
+    q = package.asarray(weights(8, 256)).to("q4_k")
+    before = q.raw()
+    for target in (q, q[2:4]):
+        with pytest.raises(ValueError, match=r"q4_k would quantize .* q\[\.\.\.\] = q \+ x"):
+            getattr(operator, name)(target, 1)
+    assert q.raw() == before
+    expected = (q + 1).to("q4_k").raw()
+    q[...] = q + 1
+    assert q.raw() == expected

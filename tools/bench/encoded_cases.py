@@ -53,6 +53,22 @@ def bytes_per_value(name: str) -> float:
     return tfmt.Layout((128, 1024), own["dtype"], own["format"]).size_bytes / (128 * 1024)
 
 
+def uses() -> Iterator[dict[str, object]]:
+    """Math on a q4_k tensor of 25 MB beside decoding it, and one step of a q8_0 cache."""
+    q, f32, shape = operand("q4_k"), operand("f32"), [11008, 4096]
+    delta = {"dtype": "f16", "format": "strided"}
+    total = f32 | {"shape": [1, 1]}
+    for family, name, op, own_shape, inputs, output in (
+        ("math", "decode q4_k", "reorder", shape, [q], f32),
+        ("math", "q4_k + f16", "add", shape, [q, delta], f32),
+        ("math", "sum(q4_k * q4_k)", "sum_of_squares", shape, [q], total),
+        ("append", "f32 to a q8_0 cache", "append", [8, 128], [f32], operand("q8_0")),
+    ):
+        case = {"name": f"{family}: {name} {own_shape}", "family": family, "op": op}
+        axes = {"axes": [0, 1]} if output is total else {}
+        yield case | {"shape": own_shape, "inputs": inputs, "output": output} | axes
+
+
 def main() -> None:
     draw = random.Random(sys.argv[1]) if len(sys.argv) > 1 else None
     for traffic in (2e6, 1e8):
@@ -63,6 +79,8 @@ def main() -> None:
             case = {"name": f"{family}: {source} to {destination} {shape}", "family": family}
             operands = {"inputs": [operand(source)], "output": operand(destination)}
             print(json.dumps(case | {"op": "reorder", "shape": shape} | operands))
+    for case in uses():
+        print(json.dumps(case))
 
 
 if __name__ == "__main__":

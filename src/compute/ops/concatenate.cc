@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "compute/expr/expr_node.h"
-#include "compute/ops/encoded/encoded.h"
+#include "compute/ops/encoded.h"
+#include "compute/ops/reorder.h"
 #include "core/map_checks.h"
 #include "core/status.h"
 #include "tfmt/reorder.h"
@@ -57,8 +58,7 @@ absl::StatusOr<Tensor> Join(const Tensor& model, absl::Span<const Tensor> parts,
   for (const Tensor& part : parts) {
     TFMT_ASSIGN_OR_RETURN(const Tensor place,
                           Slice(whole, axis, start, start + part.shape()[axis]));
-    TFMT_RETURN_IF_ERROR(place.layout().is_encoded() ? ReorderEncoded(part, place, true)
-                                                     : Reorder(part, place));
+    TFMT_RETURN_IF_ERROR(ReorderIntoNew(part, place));
     start += part.shape()[axis];
   }
   return whole;

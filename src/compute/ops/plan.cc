@@ -1,160 +1,99 @@
 #include "tfmt/plan.h"
 
 #include "compute/expr/compile.h"
-#include "compute/ops/encoded/encoded.h"
+#include "compute/ops/encoded.h"
 #include "compute/ops/planned_fold.h"
+#include "compute/ops/signature.h"
 #include "compute/run/operation.h"
-#include "core/host.h"
-#include "core/quantization.h"
 #include "core/status.h"
-#include "tfmt/quantization.h"
-#include "tfmt/reorder.h"
 #include "tfmt/view.h"
 
 namespace tfmt {
-
-// What a tensor must be like to take another's place in a plan.
-class Signature {
- public:
-  explicit Signature(const Layout& layout) : parts_(1, layout) {}
-  explicit Signature(const Tensor& tensor) : groups_(GroupsOf(tensor)) {
-    for (const Tensor* part : PartsOf(tensor)) parts_.push_back(part->layout());
-  }
-
-  const Layout& layout() const { return parts_[0]; }
-  bool quantized() const { return parts_.size() > 1; }
-
-  absl::Status Check(const Tensor& tensor) const {
-    if (tensor.layout() != parts_[0]) {
-      return Invalid("the plan is for ", parts_[0].ToString(), ", not ",
-                     tensor.layout().ToString());
-    }
-    const auto parts = PartsOf(tensor);
-    bool same = parts.size() == parts_.size() && GroupsOf(tensor) == groups_;
-    for (size_t i = 1; same && i < parts.size(); ++i) same = parts[i]->layout() == parts_[i];
-    if (same) return absl::OkStatus();
-    return Invalid("the plan is for another kind of quantization of ", parts_[0].ToString());
-  }
-
- private:
-  static std::optional<Groups> GroupsOf(const Tensor& tensor) {
-    return tensor.quantization() != nullptr ? tensor.quantization()->groups : std::nullopt;
-  }
-
-  absl::InlinedVector<Layout, 1> parts_;
-  std::optional<Groups> groups_;
-};
-
-struct Plan::Impl {
-  template <typename Out>
-  Impl(Operation&& operation, std::vector<Signature> inputs, const Out& out)
-      : operation(std::move(operation)), inputs(std::move(inputs)), out(out) {}
-
-  absl::Status Run(absl::Span<const Tensor> tensors, const Tensor& destination) const;
-  // Encoded inputs are decoded first, and an encoded destination is quantized last.
-  absl::Status RunEncoded(absl::Span<const Tensor> tensors, const Tensor& destination) const;
-
-  bool HasEncoding() const {
-    return out.layout().is_encoded() ||
-           std::any_of(inputs.begin(), inputs.end(),
-                       [](const Signature& input) { return input.layout().is_encoded(); });
-  }
-
-  Operation operation;  // On row-major f32 in place of each encoded tensor.
-  std::vector<Signature> inputs;
-  Signature out;
-  bool only_reorders = true;
-  // For a reduction. `operation` then reads its accumulators in place of the inputs.
-  std::optional<PlannedFold> fold;
-};
-
 namespace {
 
-Layout DecodedLayout(const Layout& layout) {
-  return layout.is_encoded() ? *Layout::Create(DType::kF32, layout.shape()) : layout;
+absl::StatusOr<Operation> OperationOn(absl::Span<const Tensor* const> inputs, const Tensor& out,
+                                      const Program& program, bool reorders) {
+  std::vector<Layout> operands;
+  operands.reserve(inputs.size());
+  for (const Tensor* input : inputs)
+    TFMT_RETURN_IF_ERROR(AppendOperands(*input, 0, out.shape(), operands));
+  TFMT_RETURN_IF_ERROR(AppendOperands(out, 1, out.shape(), operands));
+  return Operation::Create(out.layout(), operands, program, reorders);
 }
 
 }  // namespace
 
-absl::Status Plan::Impl::Run(absl::Span<const Tensor> tensors, const Tensor& destination) const {
-  absl::InlinedVector<const Tensor*, 8> parts = {&destination};
-  for (const Tensor& input : tensors) {
-    for (const Tensor* part : PartsOf(input)) parts.push_back(part);
-  }
-  const size_t inputs_end = parts.size();
-  for (const Tensor* part : PartsOf(destination)) {
-    if (part != &destination) parts.push_back(part);
-  }
-  absl::InlinedVector<void*, 8> buffers;
-  for (const Tensor* part : parts) {
-    TFMT_RETURN_IF_ERROR(CheckHost(part->storage()));
-    buffers.push_back(part->storage().data);
-  }
-  if (fold) {
-    TFMT_ASSIGN_OR_RETURN(void* const accumulators, fold->Run(tensors));
-    buffers.insert(buffers.erase(buffers.begin() + 1, buffers.begin() + inputs_end), accumulators);
-  }
-  return operation.Run(buffers);
-}
+struct Plan::Impl {
+  template <typename Out>
+  Impl(Operation&& operation, Program program, bool reorders, const Out& out)
+      : operation(std::move(operation)),
+        program(std::move(program)),
+        reorders(reorders),
+        out(out) {}
 
-absl::Status Plan::Impl::RunEncoded(absl::Span<const Tensor> tensors,
-                                    const Tensor& destination) const {
-  if (only_reorders) {
-    TFMT_ASSIGN_OR_RETURN(const Tensor source, Broadcast(tensors[0], destination.shape()));
-    return ReorderEncoded(source, destination);
+  // Whether it takes the codes of a tensor with a Quantization into an encoding.
+  bool converts_quantized() const {
+    return reorders && inputs[0].quantized() && out.layout().is_encoded();
   }
-  std::vector<Tensor> plain(tensors.begin(), tensors.end());
-  for (Tensor& input : plain) {
-    if (!input.layout().is_encoded()) continue;
-    TFMT_ASSIGN_OR_RETURN(input, Decoded(input));
-  }
-  if (!destination.layout().is_encoded()) return Run(plain, destination);
-  TFMT_ASSIGN_OR_RETURN(const Tensor values, Tensor::Empty(DecodedLayout(destination.layout())));
-  TFMT_RETURN_IF_ERROR(Run(plain, values));
-  return ReorderEncoded(values, destination);
+  // Runs on tensors that lie as the planned ones do, but not for the planned kernels.
+  absl::Status RunAnew(absl::Span<const Tensor> tensors, const Tensor& destination) const;
+
+  Operation operation;
+  Program program;
+  bool reorders;
+  std::vector<Signature> inputs;
+  Signature out;
+  // For a reduction. `operation` then reads its accumulators in place of the inputs.
+  std::optional<PlannedFold> fold;
+};
+
+absl::Status Plan::Impl::RunAnew(absl::Span<const Tensor> tensors,
+                                 const Tensor& destination) const {
+  if (fold)
+    return Invalid("the plan is for slices that start at the same place in a byte or a block");
+  absl::InlinedVector<const Tensor*, 4> all;
+  Bindings bindings;
+  for (const Tensor& input : tensors) AppendBindings(*all.emplace_back(&input), bindings);
+  const size_t inputs_end = bindings.size();
+  AppendBindings(destination, bindings);
+  std::rotate(bindings.begin(), bindings.begin() + inputs_end, bindings.begin() + inputs_end + 1);
+  TFMT_ASSIGN_OR_RETURN(const Operation own, OperationOn(all, destination, program, reorders));
+  return own.Run(bindings);
 }
 
 absl::StatusOr<Plan> Plan::Create(const Layout& source, const Layout& destination) {
   TFMT_RETURN_IF_ERROR(CheckSameShape(source, destination));
-  const Program cast = Program::Casting(source.dtype(), destination.dtype());
+  Program cast = Program::Casting(source.dtype(), destination.dtype());
   TFMT_ASSIGN_OR_RETURN(
       Operation operation,
-      source.is_encoded() || destination.is_encoded()
-          ? Operation::Create(DecodedLayout(destination), {DecodedLayout(source)}, cast)
-          : Operation::Create(destination, absl::MakeConstSpan(&source, 1), cast));
-  std::vector<Signature> inputs;
-  inputs.emplace_back(source);
-  return Plan(std::make_shared<Impl>(std::move(operation), std::move(inputs), destination));
+      Operation::Create(destination, absl::MakeConstSpan(&source, 1), cast, true));
+  auto impl = std::make_shared<Impl>(std::move(operation), std::move(cast), true, destination);
+  impl->inputs.emplace_back(source);
+  return Plan(std::move(impl));
 }
 
 absl::StatusOr<Plan> Plan::Create(const Expr& expression, const Tensor& out) {
-  TFMT_RETURN_IF_ERROR(ExprNode::Of(expression).status);
-  const std::vector<const ExprNode*> tensors = TensorNodes(expression);
-  std::vector<Layout> operands;
-  std::vector<Signature> inputs;
-  operands.reserve(tensors.size());
-  inputs.reserve(tensors.size());
-  for (const ExprNode* node : tensors) {
-    TFMT_RETURN_IF_ERROR(AppendOperands(*node->tensor, 0, out.shape(), operands));
-    inputs.emplace_back(*node->tensor);
+  const ExprNode& root = ExprNode::Of(expression);
+  TFMT_RETURN_IF_ERROR(root.status);
+  const std::vector<const ExprNode*> nodes = TensorNodes(expression);
+  auto impl = std::make_shared<Impl>(Operation(), Compile(root, nodes, StoredType::Of(out)),
+                                     root.kind == ExprNode::Kind::kTensor, out);
+  absl::InlinedVector<const Tensor*, 4> tensors;
+  impl->inputs.reserve(nodes.size());
+  for (const ExprNode* node : nodes)
+    impl->inputs.emplace_back(*tensors.emplace_back(node->tensor.get()));
+  if (!impl->converts_quantized()) {
+    TFMT_ASSIGN_OR_RETURN(impl->operation,
+                          OperationOn(tensors, out, impl->program, impl->reorders));
   }
-  TFMT_RETURN_IF_ERROR(AppendOperands(out, 1, out.shape(), operands));
-  TFMT_ASSIGN_OR_RETURN(
-      Operation operation,
-      Operation::Create(DecodedLayout(out.layout()), operands,
-                        Compile(ExprNode::Of(expression), tensors, StoredType::Of(out))));
-  auto impl = std::make_shared<Impl>(std::move(operation), std::move(inputs), out);
-  impl->only_reorders = ExprNode::Of(expression).kind == ExprNode::Kind::kTensor;
   return Plan(std::move(impl));
 }
 
 absl::StatusOr<Plan> Plan::Create(Reducer reducer, const Expr& expression, const Tensor& out) {
   TFMT_ASSIGN_OR_RETURN(PlannedFold fold, PlannedFold::Create(reducer, expression, out.shape()));
   TFMT_ASSIGN_OR_RETURN(const Plan finish, Create(fold.result(), out));
-  std::vector<Signature> inputs;
-  for (const ExprNode* node : TensorNodes(expression)) inputs.emplace_back(*node->tensor);
-  auto impl = std::make_shared<Impl>(Operation(finish.impl_->operation), std::move(inputs), out);
-  impl->only_reorders = false;
+  auto impl = std::make_shared<Impl>(Operation(finish.impl_->operation), Program(), false, out);
+  for (const ExprNode* node : TensorNodes(expression)) impl->inputs.emplace_back(*node->tensor);
   impl->fold = std::move(fold);
   return Plan(std::move(impl));
 }
@@ -163,11 +102,28 @@ absl::Status Plan::Run(absl::Span<const Tensor> inputs, const Tensor& out) const
   if (inputs.size() != impl_->inputs.size()) {
     return Invalid("the plan takes ", impl_->inputs.size(), " inputs, not ", inputs.size());
   }
-  TFMT_RETURN_IF_ERROR(impl_->out.Check(out));
+  // An operation takes the destination, the parts of the inputs, and the destination's other parts.
+  Bindings bindings;
+  TFMT_ASSIGN_OR_RETURN(bool as_planned, impl_->out.Bind(out, true, bindings));
   TFMT_RETURN_IF_ERROR(CheckWritable(out));
-  for (size_t i = 0; i < inputs.size(); ++i)
-    TFMT_RETURN_IF_ERROR(impl_->inputs[i].Check(inputs[i]));
-  return impl_->HasEncoding() ? impl_->RunEncoded(inputs, out) : impl_->Run(inputs, out);
+  const size_t out_parts = bindings.size();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    TFMT_ASSIGN_OR_RETURN(const bool own, impl_->inputs[i].Bind(inputs[i], false, bindings));
+    as_planned = as_planned && own;
+  }
+  if (impl_->converts_quantized()) {
+    TFMT_ASSIGN_OR_RETURN(const Tensor source, Broadcast(inputs[0], out.shape()));
+    return ConvertQuantized(source, out);
+  }
+  if (!as_planned) return impl_->RunAnew(inputs, out);
+  if (impl_->fold) {
+    TFMT_ASSIGN_OR_RETURN(void* const totals,
+                          impl_->fold->Run(absl::MakeConstSpan(bindings).subspan(out_parts)));
+    bindings.erase(bindings.begin() + out_parts, bindings.end());
+    bindings.emplace_back(totals);
+  }
+  std::rotate(bindings.begin() + 1, bindings.begin() + out_parts, bindings.end());
+  return impl_->operation.Run(bindings);
 }
 
 absl::Status Plan::Run(const void* source, void* destination) const {
@@ -177,15 +133,7 @@ absl::Status Plan::Run(const void* source, void* destination) const {
         "only a plan with one input, no quantization and no reduction can run on buffers; run this "
         "one on tensors");
   }
-  if (!impl_->HasEncoding()) return impl_->operation.Run({destination, const_cast<void*>(source)});
-  const Layout& from = impl_->inputs[0].layout();
-  const Layout& to = impl_->out.layout();
-  TFMT_ASSIGN_OR_RETURN(
-      const Tensor input,
-      Tensor::Wrap(from, Storage::BorrowReadOnly(source, from.byte_range().second)));
-  TFMT_ASSIGN_OR_RETURN(const Tensor out,
-                        Tensor::Wrap(to, Storage::Borrow(destination, to.byte_range().second)));
-  return impl_->RunEncoded({input}, out);
+  return impl_->operation.Run({destination, const_cast<void*>(source)});
 }
 
 double Plan::EstimatedCycles() const {
@@ -193,10 +141,8 @@ double Plan::EstimatedCycles() const {
 }
 
 std::string Plan::ToString() const {
-  if (impl_->fold) return impl_->fold->ToString() + impl_->operation.ToString();
-  if (!impl_->HasEncoding()) return impl_->operation.ToString();
-  return "encoded tensors go region by region\n" +
-         (impl_->only_reorders ? "" : impl_->operation.ToString());
+  if (impl_->converts_quantized()) return "the codes are copied into an encoding, and converted\n";
+  return (impl_->fold ? impl_->fold->ToString() : "") + impl_->operation.ToString();
 }
 
 }  // namespace tfmt

@@ -6,6 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "compute/kernels/dispatch.h"
 #include "compute/plan/tuning.h"
+#include "core/encoding/placement.h"
 #include "core/status.h"
 
 namespace tfmt {
@@ -26,8 +27,8 @@ class PlanKey {
 
   void AddLayout(const Layout& layout) {
     const IndexMap& map = layout.map();
-    // Its planes would make the key long, and its plan is a small part of the work.
-    if (layout.is_encoded()) uncached_ = true;
+    if (const PlanePlacement* planes = map.placement.get())
+      Add(planes->matrices, planes->size.rows, planes->size.columns);
     Add(layout.dtype(), reinterpret_cast<intptr_t>(layout.format().operator->()),
         reinterpret_cast<intptr_t>(map.swizzle), layout.owns_padding(), layout.is_contiguous(),
         map.offset, map.rank(), map.digits.size());

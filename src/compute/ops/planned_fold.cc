@@ -80,20 +80,20 @@ Expr PlannedFold::result() const {
   return ResultIn(Storage::BorrowReadOnly(this, accumulators_.size_bytes()));
 }
 
-absl::Status PlannedFold::RunIn(std::byte* room, absl::Span<const Tensor> inputs) const {
+absl::Status PlannedFold::RunIn(std::byte* room, absl::Span<const Binding> inputs) const {
   if (reduction_) return reduction_->Run(room, inputs);
   std::fill_n(room, accumulators_.size_bytes(), std::byte{0});
   return absl::OkStatus();
 }
 
-absl::StatusOr<void*> PlannedFold::Run(absl::Span<const Tensor> inputs) const {
+absl::StatusOr<void*> PlannedFold::Run(absl::Span<const Binding> inputs) const {
   thread_local Storage kept;
   TFMT_ASSIGN_OR_RETURN(std::byte* const room, RoomIn(kept, accumulators_.size_bytes()));
   TFMT_RETURN_IF_ERROR(RunIn(room, inputs));
   return room;
 }
 
-absl::StatusOr<Expr> PlannedFold::RunOnce(absl::Span<const Tensor> inputs) const {
+absl::StatusOr<Expr> PlannedFold::RunOnce(absl::Span<const Binding> inputs) const {
   TFMT_ASSIGN_OR_RETURN(const Storage room, Storage::Allocate(accumulators_.size_bytes()));
   TFMT_RETURN_IF_ERROR(RunIn(room.data, inputs));
   return ResultIn(room);

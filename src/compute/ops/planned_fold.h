@@ -21,11 +21,11 @@ class PlannedFold {
   // The result as an expression of the accumulators. It is only for planning, and must not be read.
   Expr result() const;
 
-  // Both fold `inputs`, which are like the tensors of `x`, with encoded ones decoded. Run returns
+  // Both fold `inputs`, which are like the parts of the tensors of `x`. Run returns
   // this thread's accumulators, which its next call overwrites. RunOnce returns the result over new
   // memory.
-  absl::StatusOr<void*> Run(absl::Span<const Tensor> inputs) const;
-  absl::StatusOr<Expr> RunOnce(absl::Span<const Tensor> inputs) const;
+  absl::StatusOr<void*> Run(absl::Span<const Binding> inputs) const;
+  absl::StatusOr<Expr> RunOnce(absl::Span<const Binding> inputs) const;
 
   double Cycles() const { return reduction_ ? reduction_->plan().Cycles() : 0; }
   std::string ToString() const { return reduction_ ? reduction_->plan().ToString() : ""; }
@@ -35,7 +35,7 @@ class PlannedFold {
       : reduction_(std::move(reduction)), accumulators_(std::move(accumulators)) {}
 
   Expr ResultIn(Storage storage) const;
-  absl::Status RunIn(std::byte* room, absl::Span<const Tensor> inputs) const;
+  absl::Status RunIn(std::byte* room, absl::Span<const Binding> inputs) const;
 
   std::optional<Reduction> reduction_;  // None if there are no values.
   Layout accumulators_;

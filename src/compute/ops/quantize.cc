@@ -7,7 +7,6 @@
 #include <numeric>
 
 #include "compute/expr/compile.h"
-#include "compute/ops/encoded/encoded.h"
 #include "compute/ops/scale_rules.h"
 #include "compute/plan/refine.h"
 #include "compute/plan/tuning.h"
@@ -80,7 +79,7 @@ class QuantizePlan {
     TFMT_RETURN_IF_ERROR(chooser_.Choose(zero_points + first, scales + first,
                                          parts_.scales.layout().element_count()));
     if (!encode_) return absl::OkStatus();
-    absl::InlinedVector<void*, 6> buffers = {parts_.codes->storage().data + code_shift};
+    Bindings buffers = {parts_.codes->storage().data + code_shift};
     for (const Tensor* part : PartsOf(parts_.source))
       buffers.push_back(part->storage().data + source_shift);
     buffers.insert(buffers.end(), {scales, zero_points});
@@ -102,7 +101,8 @@ int64_t SlabRows(const QuantizeParts& parts, int64_t group_rows) {
   const Layout& source = parts.source.layout();
   if (source.rank() == 0) return 1;
   const int64_t extent = source.shape()[0];
-  if (parts.source.quantization() != nullptr || parts.scales.shape()[0] == 1) return extent;
+  if (parts.source.quantization() != nullptr || source.is_encoded() || parts.scales.shape()[0] == 1)
+    return extent;
   const int64_t row_elements = source.element_count() / extent;
   int64_t step = std::lcm<int64_t>(group_rows, 2);
   for (const Layout* layout : {&source, parts.codes ? &parts.codes->layout() : &source}) {
@@ -181,10 +181,6 @@ absl::StatusOr<Quantization> ChooseAndWrite(const Tensor& source, DType dtype,
                                             const QuantizeOptions& options,
                                             const std::optional<Tensor>& codes) {
   TFMT_RETURN_IF_ERROR(CheckQuantizable(dtype, options.scale == ScaleRule::kAsymmetric));
-  if (source.layout().is_encoded()) {
-    TFMT_ASSIGN_OR_RETURN(const Tensor values, Decoded(source));
-    return ChooseAndWrite(values, dtype, options, codes);
-  }
   const DType scale_dtype = options.scale_dtype;
   TFMT_RETURN_IF_ERROR(CheckScaleDType(scale_dtype));
   Dims shape(source.rank(), 1);

@@ -38,11 +38,8 @@ absl::StatusOr<Reduced> ResolveAxes(const ExprNode& root, const ReduceOptions& o
 absl::StatusOr<Tensor> Reduce(std::string_view name, Reducer reducer, const Expr& x,
                               const ReduceOptions& options) {
   TFMT_ASSIGN_OR_RETURN(const Reduced reduced, Within(name, ResolveAxes(ExprNode::Of(x), options)));
-  std::vector<Tensor> inputs = x.tensors();
-  for (Tensor& input : inputs) {
-    if (!input.layout().is_encoded()) continue;
-    TFMT_ASSIGN_OR_RETURN(input, To(input, Format()));
-  }
+  Bindings inputs;
+  for (const ExprNode* node : TensorNodes(x)) AppendBindings(*node->tensor, inputs);
   TFMT_ASSIGN_OR_RETURN(const PlannedFold fold,
                         Within(name, PlannedFold::Create(reducer, x, reduced.kept_shape)));
   TFMT_ASSIGN_OR_RETURN(const Expr totals, fold.RunOnce(inputs));

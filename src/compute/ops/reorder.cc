@@ -1,6 +1,6 @@
 #include "compute/ops/reorder.h"
 
-#include "compute/ops/encoded/encoded.h"
+#include "compute/ops/encoded.h"
 #include "compute/ops/plan_cache.h"
 #include "compute/run/operation.h"
 #include "core/axis_map.h"
@@ -24,8 +24,8 @@ bool HasPaddingOf(const Layout& stored, const Layout& wanted) {
          SameAddresses(stored.map(), wanted.map(), padded);
 }
 
-// `tensor` with the axis names, compute dtype and, if the dtypes are equal, quantization of
-// `model`.
+}  // namespace
+
 absl::StatusOr<Tensor> WithAttributesOf(const Tensor& model, Tensor tensor) {
   if (model.compute_dtype() != model.dtype()) {
     tensor = tensor.WithComputeDType(model.compute_dtype());
@@ -36,15 +36,6 @@ absl::StatusOr<Tensor> WithAttributesOf(const Tensor& model, Tensor tensor) {
   if (model.quantization() == nullptr || model.dtype() != tensor.dtype()) return tensor;
   return tensor.WithQuantization(*model.quantization());
 }
-
-absl::StatusOr<Tensor> Filled(const Tensor& source, absl::StatusOr<Tensor> destination) {
-  TFMT_RETURN_IF_ERROR(destination.status());
-  TFMT_ASSIGN_OR_RETURN(Tensor result, WithAttributesOf(source, *std::move(destination)));
-  TFMT_RETURN_IF_ERROR(Reorder(source, result));
-  return result;
-}
-
-}  // namespace
 
 bool CanShare(const Layout& stored, const Layout& wanted) {
   return stored.dtype() == wanted.dtype() && stored.shape() == wanted.shape() &&
@@ -71,8 +62,6 @@ std::optional<Tensor> ShareAs(const Tensor& source, const Layout& layout) {
 }
 
 absl::Status Reorder(const Tensor& source, const Tensor& destination) {
-  if (source.layout().is_encoded() || destination.layout().is_encoded())
-    return ReorderEncoded(source, destination);
   if (SharesQuantization(source, destination)) {
     return Reorder(source.WithoutQuantization(), destination.WithoutQuantization());
   }
@@ -84,11 +73,29 @@ absl::Status Reorder(const Tensor& source, const Tensor& destination) {
   return plan.Run(absl::MakeConstSpan(&source, 1), destination);
 }
 
+absl::Status ReorderIntoNew(const Tensor& source, const Tensor& destination) {
+  const Layout& from = source.layout();
+  const Layout& to = destination.layout();
+  if (!to.is_encoded() || to.element_count() == 0 || source.quantization() != nullptr)
+    return Reorder(source, destination);
+  TFMT_RETURN_IF_ERROR(CheckHost(source.storage()));
+  void* const data = destination.storage().data;
+  if (from.is_encoded() && CopyPlanesIfAlike(from, source.storage().data, to, data))
+    return absl::OkStatus();
+  TFMT_ASSIGN_OR_RETURN(
+      const Operation operation,
+      Operation::Create(to, {from}, Program::Casting(from.dtype(), to.dtype()), true));
+  return operation.Run({data, source.storage().data}, {}, true);
+}
+
 absl::StatusOr<Tensor> CopyAs(const Tensor& source, const Layout& layout) {
   TFMT_RETURN_IF_ERROR(CheckSameShape(source.layout(), layout));
   // A reorder leaves the holes of a layout with wide strides as they are.
   const bool all_written = layout.is_contiguous() && layout.owns_padding();
-  return Filled(source, all_written ? Tensor::Empty(layout) : Tensor::Zeros(layout));
+  TFMT_ASSIGN_OR_RETURN(Tensor result, all_written ? Tensor::Empty(layout) : Tensor::Zeros(layout));
+  TFMT_ASSIGN_OR_RETURN(result, WithAttributesOf(source, std::move(result)));
+  TFMT_RETURN_IF_ERROR(ReorderIntoNew(source, result));
+  return result;
 }
 
 absl::StatusOr<Layout> LayoutIn(const Layout& stored, Format format, std::optional<DType> dtype) {
@@ -141,7 +148,11 @@ absl::StatusOr<Tensor> ReorderInPlace(const Tensor& tensor, Format format,
   Storage storage = tensor.storage();
   storage.data += tensor.layout().byte_range().first;
   storage.size_bytes -= tensor.layout().byte_range().first;
-  return Within("ReorderInPlace", Filled(tensor, Tensor::Wrap(layout, std::move(storage))));
+  absl::StatusOr<Tensor> result = Tensor::Wrap(layout, std::move(storage));
+  if (result.ok()) result = WithAttributesOf(tensor, *std::move(result));
+  TFMT_RETURN_IF_ERROR(
+      Within("ReorderInPlace", result.ok() ? Reorder(tensor, *result) : result.status()));
+  return result;
 }
 
 }  // namespace tfmt

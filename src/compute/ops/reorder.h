@@ -4,7 +4,7 @@
 // shape. Every element has the same address in both layouts, so ShareAs returns the same memory
 // under the new format. For the shape (8, 3, 2, 2) the addresses differ. CopyAs then allocates the
 // result, and Reorder runs the thread's cached plan for the two layouts. A quantized operand makes
-// the work an expression instead, and an encoded one goes to encoded/encoded.h.
+// the work an expression instead.
 
 #ifndef TFMT_COMPUTE_OPS_REORDER_H_
 #define TFMT_COMPUTE_OPS_REORDER_H_
@@ -20,6 +20,14 @@ bool CanShare(const Layout& stored, const Layout& wanted);
 
 // `source` as a tensor of `layout` over the same memory, if its addresses and padding allow that.
 std::optional<Tensor> ShareAs(const Tensor& source, const Layout& layout);
+
+// `tensor` with the axis names, compute dtype and, if the dtypes are equal, quantization of
+// `model`.
+absl::StatusOr<Tensor> WithAttributesOf(const Tensor& model, Tensor tensor);
+
+// Reorder into new memory of the same shape, which may hold anything after a failure. An encoded
+// tensor may be filled part by part, in rising order.
+absl::Status ReorderIntoNew(const Tensor& source, const Tensor& destination);
 
 // `source` in new memory in `layout`, with its attributes.
 absl::StatusOr<Tensor> CopyAs(const Tensor& source, const Layout& layout);

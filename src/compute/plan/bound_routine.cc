@@ -9,7 +9,10 @@ namespace tfmt {
 
 BoundRoutine::BoundRoutine(const Routine& routine, std::vector<OperandAccess> operands,
                            int64_t vectors, int64_t elements)
-    : operands_(std::move(operands)), vectors_(vectors), count_(RoundUp(elements, kSweepGrain)) {
+    : operands_(std::move(operands)),
+      lanes_(FloatLanes()),
+      vectors_(vectors),
+      count_(RoundUp(elements, kSweepGrain)) {
   assert(vectors % kStripVectors == 0);
   tasks_.reserve(routine.tasks.size());
   stages_.reserve(4 * routine.tasks.size());
@@ -21,8 +24,14 @@ BoundRoutine::BoundRoutine(const Routine& routine, std::vector<OperandAccess> op
     BoundChain chain = {stages_.size()};
     for (const Routine::Link& link : *std::get_if<Routine::Chain>(&task)) AddStage(link, chain);
     tasks_.emplace_back(chain);
-    work_ += vectors * FloatLanes() * int64_t{sizeof(float)};
+    work_ += vectors * lanes_ * int64_t{sizeof(float)};
   }
+}
+
+void BoundRoutine::RunDense(uint8_t* const* slots, int64_t elements) const {
+  Prefetcher idle;
+  elements = RoundUp(elements, kLongestStrip);
+  RunOn(slots, elements / lanes_, elements, idle);
 }
 
 void BoundRoutine::AddStage(const Routine::Link& link, BoundChain& chain) {

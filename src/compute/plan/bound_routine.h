@@ -28,22 +28,28 @@ class BoundRoutine {
                int64_t elements);
 
   void Run(uint8_t* const* slots, Prefetcher& prefetcher) const {
-    for (const BoundTask& task : tasks_) {
-      if (const auto* chain = std::get_if<BoundChain>(&task)) {
-        chain->load(&stages_[chain->first_stage], slots, vectors_, prefetcher);
-      } else {
-        const Routine::Sweep& sweep = *std::get_if<Routine::Sweep>(&task);
-        const auto [a, b, c, out] = sweep.slots;
-        sweep.kernel(slots[a], slots[b], slots[c], slots[out], count_);
-      }
-    }
+    RunOn(slots, vectors_, count_, prefetcher);
   }
+  // Runs on any number of `elements`, rounded up to whole strips, if all operands are dense.
+  void RunDense(uint8_t* const* slots, int64_t elements) const;
 
   // The bytes that a run reports to its prefetcher.
   int64_t work() const { return work_; }
   double Cycles() const;
 
  private:
+  void RunOn(uint8_t* const* slots, int64_t vectors, int64_t count, Prefetcher& prefetcher) const {
+    for (const BoundTask& task : tasks_) {
+      if (const auto* chain = std::get_if<BoundChain>(&task)) {
+        chain->load(&stages_[chain->first_stage], slots, vectors, prefetcher);
+      } else {
+        const Routine::Sweep& sweep = *std::get_if<Routine::Sweep>(&task);
+        const auto [a, b, c, out] = sweep.slots;
+        sweep.kernel(slots[a], slots[b], slots[c], slots[out], count);
+      }
+    }
+  }
+
   struct BoundChain {
     size_t first_stage;
     ChainKernel load = nullptr;
@@ -55,6 +61,7 @@ class BoundRoutine {
   std::vector<OperandAccess> operands_;
   std::vector<BoundTask> tasks_;
   std::vector<Stage> stages_;
+  int64_t lanes_ = 1;
   int64_t vectors_ = 0;
   int64_t count_ = 0;
   int64_t work_ = 0;

@@ -105,7 +105,7 @@ void Transfer::AddEncoding(const Nest& nest, const Terminal& from, const Termina
     if (length > 1) outer.loops.erase(outer.loops.begin());
     return Append(PortMove(length, outer, false, "convert"), 0, from, to);
   }
-  const int64_t bytes = nest.Count() * from.bits / 8;
+  const int64_t bytes = nest.Count() * int64_t{sizeof(float)};
   SplitNest split = SplitAtRuns(rising, to.row_length, 1);
   // The rows of a block must reach the port together, which a buffer ensures.
   if (split.is_direct() && split.outer.loops.size() <= 1)

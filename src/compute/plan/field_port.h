@@ -21,6 +21,8 @@ struct FieldGrid {
   Extents least = {};     // A smaller panel would be slow.
   int64_t tile_values = 0;
   int64_t bits = 0;  // Of a value in memory, rounded up.
+  bool takes_fields =
+      false;  // For a destination: its port reads the source's fields, and no floats.
 };
 
 // A run of `length` values at each step of `rows`. On a side with fields the offsets are indices,
@@ -34,7 +36,7 @@ struct ValueRuns {
 
 class FieldPort {
  public:
-  // Many threads may call it. A port that writes floats reports their bytes to the prefetcher.
+  // Many threads may call it. A port that takes floats reports 4 bytes for each to the prefetcher.
   virtual void Move(const ValueRuns& runs, const MoveArgs& args) const = 0;
 
  protected:

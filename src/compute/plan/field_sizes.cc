@@ -92,7 +92,8 @@ TileSizes FitToFields(const Space& space, TileSizes sizes) {
   if (space.RowLength(0) > 0) return {.panel = sizes.tile, .tile = sizes.tile};
   const int64_t panel_values =
       std::accumulate(sizes.panel.begin(), sizes.panel.end(), int64_t{1}, CappedProduct);
-  sizes.panel = FitBox(needs, sizes.panel, panel_values);
+  // A call to a port costs as much as decoding a few thousand values.
+  sizes.panel = FitBox(needs, sizes.panel, std::max(panel_values, values / 4));
   for (size_t a = 0; a < needs.size(); ++a)
     sizes.panel[a] = std::min(sizes.panel[a], sizes.tile[a]);
   return sizes;

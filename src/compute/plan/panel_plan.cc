@@ -83,6 +83,9 @@ std::optional<PanelPlan> PlanStraight(const PanelContext& context, const Box& bo
   const Terminal from = context.TerminalOf(1);
   const Terminal to = context.TerminalOf(0);
   if (policy.stream && nests.size() > 1) return std::nullopt;
+  // A block is quantized from floats in memory, and as a whole.
+  const bool quantizes = to.row_length > 0 && !space.grids[0].takes_fields;
+  if (quantizes && (from.row_length > 0 || nests.size() > 1)) return std::nullopt;
   PanelPlan plan;
   plan.straight = true;
   plan.operands.resize(1);

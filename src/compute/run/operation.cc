@@ -36,6 +36,18 @@ Pass ZeroingPass(const IndexMap& gap, DType dtype) {
           Program::Casting(dtype, dtype)};
 }
 
+// The dtype of the values that pass through ports. A port can take or give 16-bit floats, which
+// spares a program that only casts those.
+DType PortType(const Layout& destination, absl::Span<const Layout> inputs, const Program& program) {
+  if (inputs.size() != 1 || inputs[0].is_encoded() == destination.is_encoded() ||
+      program.values().size() != 2 ||
+      program.values()[program.result()].kind != Program::Kind::kCast) {
+    return DType::kF32;
+  }
+  const DType plain = (destination.is_encoded() ? inputs[0] : destination).dtype();
+  return IsFloat(plain) && BitWidth(plain) == 16 ? plain : DType::kF32;
+}
+
 }  // namespace
 
 absl::Status CheckSameShape(const Layout& source, const Layout& destination) {
@@ -71,7 +83,6 @@ absl::Status AppendOperands(const Tensor& tensor, size_t first, DimSpan shape,
       TFMT_ASSIGN_OR_RETURN(const Tensor spread, SpreadParameters(*parts[i], tensor));
       layout = spread.layout();
     }
-    if (layout.is_encoded()) layout = *Layout::Create(DType::kF32, layout.shape());
     if (layout.shape() == shape) continue;
     const std::optional<IndexMap> map = BroadcastMap(layout.map(), shape);
     if (!map) {
@@ -112,21 +123,31 @@ std::vector<IndexMap> GapsOf(const Layout& layout) {
 }
 
 absl::StatusOr<Operation> Operation::Create(const Layout& destination,
-                                            absl::Span<const Layout> inputs,
-                                            const Program& program) {
+                                            absl::Span<const Layout> inputs, const Program& program,
+                                            bool reorders) {
   Operation operation;
   if (destination.element_count() == 0) return operation;
   const Dims written =
       destination.owns_padding() ? destination.padded_shape() : destination.map().shape;
   TFMT_RETURN_IF_ERROR(CheckDistinctAddresses(destination, written));
-  absl::InlinedVector<Operand, 4> operands;
+  absl::InlinedVector<Operand, 4> operands = {{&destination.map(), BitWidth(destination.dtype())}};
+  const DType ported = PortType(destination, inputs, program);
+  if (destination.is_encoded()) {
+    operation.converts_ = reorders && inputs[0].is_encoded();
+    TFMT_ASSIGN_OR_RETURN(
+        EncodedWrite write,
+        EncodedWrite::Create(destination, operation.converts_ ? inputs.data() : nullptr, ported));
+    operation.write_ = std::make_shared<EncodedWrite>(std::move(write));
+    operands[0] = {&destination.map(), BitWidth(ported), &operation.write_->grid()};
+  }
+
+  operation.inputs_ = FieldInputs(inputs, ported, operands);
   operation.footprints_.reserve(1 + inputs.size());
   const auto add = [&](const Layout& layout) {
     const int bits = BitWidth(layout.dtype());
     const bool alike =
-        &layout == &destination || (bits == BitWidth(destination.dtype()) &&
+        &layout == &destination || (bits == BitWidth(destination.dtype()) && !layout.is_encoded() &&
                                     SameAddresses(layout.map(), destination.map(), layout.shape()));
-    operands.push_back({&layout.map(), bits});
     const auto [low, high] = layout.byte_range();
     operation.footprints_.push_back({low, high, layout.offset() * bits, alike});
   };
@@ -135,7 +156,11 @@ absl::StatusOr<Operation> Operation::Create(const Layout& destination,
   for (const Operand& operand : operands) {
     if (operand.map->swizzle != nullptr) TFMT_RETURN_IF_ERROR(operand.map->swizzle->CheckUsable());
   }
-  operation.pass_.emplace(operands, written, program);
+  if (ported == DType::kF32) {
+    operation.pass_.emplace(operands, written, program);
+  } else {
+    operation.pass_.emplace(operands, written, Program::Casting(ported, ported));
+  }
   for (IndexMap& gap : GapsOf(destination)) {
     gap.swizzle = destination.map().swizzle;
     operation.gaps_.push_back(ZeroingPass(gap, destination.dtype()));
@@ -143,17 +168,24 @@ absl::StatusOr<Operation> Operation::Create(const Layout& destination,
   return operation;
 }
 
-absl::Status Operation::Run(absl::Span<void* const> buffers, AddressRange upcoming) const {
+absl::Status Operation::Run(absl::Span<const Binding> bindings, AddressRange upcoming,
+                            bool is_new) const {
   if (!pass_) return absl::OkStatus();
   const auto address = [&](size_t i, int64_t byte) {
-    return reinterpret_cast<uintptr_t>(buffers[i]) + byte;
+    return reinterpret_cast<uintptr_t>(bindings[i].data) + byte;
   };
-  const Footprint& out = footprints_[0];
+  const auto footprint = [&](size_t i) {
+    Footprint own = footprints_[i];
+    if (bindings[i].layout != nullptr)
+      std::tie(own.low, own.high) = bindings[i].layout->byte_range();
+    return own;
+  };
+  const Footprint out = footprint(0);
   absl::InlinedVector<Buffer, 8> bound;
   std::vector<Storage> copies;
   for (size_t i = 0; i < footprints_.size(); ++i) {
-    const Footprint& own = footprints_[i];
-    auto* data = static_cast<uint8_t*>(buffers[i]);
+    const Footprint own = footprint(i);
+    auto* data = static_cast<uint8_t*>(bindings[i].data);
     const bool overlaps =
         address(i, own.low) < address(0, out.high) && address(0, out.low) < address(i, own.high);
     const bool same_elements = own.like_destination &&
@@ -167,6 +199,9 @@ absl::Status Operation::Run(absl::Span<void* const> buffers, AddressRange upcomi
     }
     bound.push_back({data, data + own.high});
   }
+  FieldInputs::Decoders decoders;
+  TFMT_RETURN_IF_ERROR(inputs_.Open(bindings, absl::MakeSpan(bound), decoders, !converts_));
+  if (write_) return write_->Run(*pass_, bindings, absl::MakeSpan(bound), is_new);
   pass_->Run(bound, upcoming);
   for (const Pass& gap : gaps_) {
     uint8_t zero[sizeof(uint64_t)] = {};
@@ -183,7 +218,8 @@ double Operation::Cycles() const {
 
 std::string Operation::ToString() const {
   if (!pass_) return "no elements\n";
-  std::string text = pass_->plan().ToString();
+  std::string text = pass_->plan().ToString() + inputs_.ToString();
+  if (write_) text += write_->ToString();
   for (const Pass& gap : gaps_) text += Cat("zeroing ", gap.plan().ToString());
   return text;
 }

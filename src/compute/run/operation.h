@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "compute/run/pass.h"
+#include "compute/run/encoded_write.h"
 #include "tfmt/tensor.h"
 
 namespace tfmt {
@@ -16,13 +16,17 @@ namespace tfmt {
 class Operation {
  public:
   // `inputs` are the program's, each of the destination's shape. Refuses a destination that
-  // overlaps itself.
+  // overlaps itself. If it `reorders` one encoded input into an encoded destination, the values
+  // must stay exact.
   static absl::StatusOr<Operation> Create(const Layout& destination,
-                                          absl::Span<const Layout> inputs, const Program& program);
+                                          absl::Span<const Layout> inputs, const Program& program,
+                                          bool reorders = false);
 
-  // `buffers` are those of the destination and then the inputs. The result is as if all inputs were
-  // read first. `upcoming` is memory that the caller will read next.
-  absl::Status Run(absl::Span<void* const> buffers, AddressRange upcoming = {}) const;
+  // `bindings` are those of the destination and then the inputs. The result is as if all inputs
+  // were read first. `upcoming` is memory that the caller will read next. EncodedWrite::Run
+  // explains `is_new`.
+  absl::Status Run(absl::Span<const Binding> bindings, AddressRange upcoming = {},
+                   bool is_new = false) const;
 
   double Cycles() const;
   std::string ToString() const;
@@ -39,10 +43,12 @@ class Operation {
   std::vector<Footprint> footprints_;
   std::optional<Pass> pass_;  // None if there are no elements.
   std::vector<Pass> gaps_;
+  FieldInputs inputs_;
+  std::shared_ptr<const EncodedWrite> write_;  // If the destination has fields.
+  bool converts_ = false;
 };
 
 // Appends the layouts of the parts of `tensor`, from part `first` on, each broadcast to `shape`.
-// An encoded tensor gives the layout that it has once it is decoded.
 absl::Status AppendOperands(const Tensor& tensor, size_t first, DimSpan shape,
                             std::vector<Layout>& operands);
 

@@ -59,16 +59,20 @@ absl::StatusOr<Reduction> Reduction::Create(const Expr& x, DType values, FoldOp 
     }
   }
   const Fold fold = {op, values, AccumulatorType(op, values)};
-  std::vector<Operand> operands = {{&spread, BitWidth(fold.accumulators)}};
-  for (const Layout& input : inputs) operands.push_back({&input.map(), BitWidth(input.dtype())});
+  absl::InlinedVector<Operand, 4> operands = {{&spread, BitWidth(fold.accumulators)}};
+  FieldInputs fields(inputs, DType::kF32, operands);
   int64_t elements = 1;
   for (const int64_t extent : root.shape) elements *= extent;
-  return Reduction(Pass(operands, root.shape, Compile(root, tensors, {values}), fold),
-                   std::move(buffers), count, elements / count);
+  Pass pass(operands, root.shape, Compile(root, tensors, {values}), fold);
+  return Reduction(std::move(pass), std::move(fields), std::move(buffers), count, elements / count);
 }
 
-Reduction::Reduction(Pass pass, std::vector<Buffer> buffers, int64_t count, int64_t values_each)
-    : pass_(std::move(pass)), buffers_(std::move(buffers)), count_(count) {
+Reduction::Reduction(Pass pass, FieldInputs inputs, std::vector<Buffer> buffers, int64_t count,
+                     int64_t values_each)
+    : pass_(std::move(pass)),
+      inputs_(std::move(inputs)),
+      buffers_(std::move(buffers)),
+      count_(count) {
   const Tiling& tiling = pass_.plan().tiling;
   // A share is worth its accumulators only if it folds many values into each.
   constexpr int64_t kManyValues = 256;
@@ -95,22 +99,21 @@ void Reduction::Reset(uint8_t* accumulators) const {
 }
 
 absl::Status Reduction::Run(void* accumulators, int64_t shift) const {
-  absl::InlinedVector<Buffer, 4> buffers(buffers_.begin(), buffers_.end());
-  buffers[0].data = static_cast<uint8_t*>(accumulators);
-  if (shift != 0) buffers[1] = {buffers[1].data + shift, buffers[1].end + shift};
-  return RunOn(buffers);
+  Bindings inputs;
+  for (size_t i = 1; i < buffers_.size(); ++i) inputs.emplace_back(buffers_[i].data + shift);
+  return Run(accumulators, inputs);
 }
 
-absl::Status Reduction::Run(void* accumulators, absl::Span<const Tensor> inputs) const {
-  absl::InlinedVector<Buffer, 8> buffers(1);
-  buffers[0].data = static_cast<uint8_t*>(accumulators);
-  for (const Tensor& input : inputs) {
-    for (const Tensor* part : PartsOf(input)) buffers.push_back(BufferOf(*part));
+absl::Status Reduction::Run(void* accumulators, absl::Span<const Binding> inputs) const {
+  Bindings bindings = {accumulators};
+  bindings.insert(bindings.end(), inputs.begin(), inputs.end());
+  absl::InlinedVector<Buffer, 8> buffers;
+  for (size_t i = 0; i < bindings.size(); ++i) {
+    auto* data = static_cast<uint8_t*>(bindings[i].data);
+    buffers.push_back({data, data + (buffers_[i].end - buffers_[i].data)});
   }
-  return RunOn(buffers);
-}
-
-absl::Status Reduction::RunOn(absl::Span<const Buffer> buffers) const {
+  FieldInputs::Decoders decoders;
+  TFMT_RETURN_IF_ERROR(inputs_.Open(bindings, absl::MakeSpan(buffers), decoders));
   Reset(buffers[0].data);
   if (shares_ > 1) return RunInShares(buffers);
   const PassPlan& plan = pass_.plan();

@@ -4,7 +4,7 @@
 #define TFMT_COMPUTE_RUN_REDUCTION_H_
 
 #include "compute/expr/expr_node.h"
-#include "compute/run/pass.h"
+#include "compute/run/inputs.h"
 #include "tfmt/tensor.h"
 
 namespace tfmt {
@@ -26,19 +26,20 @@ class Reduction {
   // tensor may be replaced by a like one that lies `shift` bytes further on.
   absl::Status Run(void* accumulators, int64_t shift = 0) const;
 
-  // The same on `inputs`, which are like the expression's tensors.
-  absl::Status Run(void* accumulators, absl::Span<const Tensor> inputs) const;
+  // The same on `inputs`, which are like the parts of the expression's tensors.
+  absl::Status Run(void* accumulators, absl::Span<const Binding> inputs) const;
 
   const PassPlan& plan() const { return pass_.plan(); }
 
  private:
-  Reduction(Pass pass, std::vector<Buffer> buffers, int64_t count, int64_t values_each);
+  Reduction(Pass pass, FieldInputs inputs, std::vector<Buffer> buffers, int64_t count,
+            int64_t values_each);
   void Reset(uint8_t* accumulators) const;
   // `buffers` are those of the accumulators and then the inputs.
-  absl::Status RunOn(absl::Span<const Buffer> buffers) const;
   absl::Status RunInShares(absl::Span<const Buffer> buffers) const;
 
   Pass pass_;
+  FieldInputs inputs_;
   std::vector<Buffer> buffers_;
   int64_t count_;
   int64_t shares_;

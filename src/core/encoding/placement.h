@@ -58,11 +58,16 @@ struct PlanePlacement {
   absl::InlinedVector<Run, 4> runs;  // One per kind of tile.
 };
 
+// Whether the two differ only in where their planes start.
+inline bool SameGeometry(const PlanePlacement& a, const PlanePlacement& b) {
+  return a.format == b.format && a.matrices == b.matrices && a.size == b.size;
+}
+
 // Whether two tensors with these placements hold each value at the same distance from their first
 // bytes. Either may be null.
 inline bool SamePlanes(const PlanePlacement* a, const PlanePlacement* b) {
   if (a == nullptr || b == nullptr || a == b) return a == b;
-  if (a->format != b->format || a->matrices != b->matrices || a->size != b->size) return false;
+  if (!SameGeometry(*a, *b)) return false;
   for (size_t i = 1; i < a->planes.size(); ++i) {
     if (a->planes[i].offset - a->planes[0].offset != b->planes[i].offset - b->planes[0].offset) {
       return false;

@@ -2,11 +2,29 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "core/status.h"
 
 namespace tfmt {
+namespace {
+
+// The value of a whole term if each of its fields is `number`.
+float WholeValue(const Encoding::Term& term, float number) {
+  std::vector<float> stack = {0};
+  for (const Encoding::Node& node : term) {
+    if (node.reads_field() || node.op == Encoding::Instruction::kNumber) {
+      stack.push_back(node.reads_field() ? number : node.number);
+    } else {
+      stack.end()[-2] += node.op == Encoding::Instruction::kAdd ? stack.back() : -stack.back();
+      stack.pop_back();
+    }
+  }
+  return stack.back();
+}
+
+}  // namespace
 
 int64_t GroupSize(const Encoding& encoding) {
   for (const int term : {kScale, kZero, kOffset}) {
@@ -17,11 +35,22 @@ int64_t GroupSize(const Encoding& encoding) {
   return kWholeAxis;
 }
 
-const Encoding::Field* ByteCodeField(const Encoding& encoding) {
+std::optional<ByteCode> ByteCodeOf(const Encoding& encoding) {
   const Encoding::Term& code = encoding.terms[kCode];
-  if (code.size() != 1 || code[0].op != Encoding::Instruction::kField) return nullptr;
-  const Encoding::Field& field = encoding.fields[code[0].field];
-  return !IsFloat(field.dtype) && field.bits <= 8 && field.cell == Extents{} ? &field : nullptr;
+  if (!IsWholeTerm(encoding, kCode) ||
+      std::ranges::count_if(code, &Encoding::Node::reads_field) != 1 ||
+      WholeValue(code, 1) < WholeValue(code, 0)) {
+    return std::nullopt;
+  }
+  const int number = std::ranges::find_if(code, &Encoding::Node::reads_field)->field;
+  const Encoding::Field& field = encoding.fields[number];
+  if (field.bits > 8 || field.cell != Extents{}) return std::nullopt;
+  for (const int term : {kZero, kScale, kOffset}) {
+    for (const Encoding::Node& node : encoding.terms[term]) {
+      if (node.reads_field() && node.field == number) return std::nullopt;
+    }
+  }
+  return ByteCode{number, field.bits, WholeValue(code, 0) - static_cast<float>(BiasOf(field))};
 }
 
 bool IsWholeTerm(const Encoding& encoding, int term) {
@@ -36,19 +65,12 @@ bool IsWholeTerm(const Encoding& encoding, int term) {
 }
 
 std::optional<float> WholeZero(const Encoding& encoding) {
-  const Encoding::Field* code = ByteCodeField(encoding);
-  if (code == nullptr || !IsWholeTerm(encoding, kZero)) return std::nullopt;
-  std::vector<float> stack = {0};
-  for (const Encoding::Node& node : encoding.terms[kZero]) {
-    if (node.reads_field()) return std::nullopt;
-    if (node.op == Encoding::Instruction::kNumber) {
-      stack.push_back(node.number);
-    } else {
-      stack.end()[-2] += node.op == Encoding::Instruction::kAdd ? stack.back() : -stack.back();
-      stack.pop_back();
-    }
-  }
-  return stack.back() + static_cast<float>(BiasOf(*code));
+  const std::optional<ByteCode> code = ByteCodeOf(encoding);
+  const Encoding::Term& zero = encoding.terms[kZero];
+  if (!code || !IsWholeTerm(encoding, kZero) ||
+      std::ranges::any_of(zero, &Encoding::Node::reads_field))
+    return std::nullopt;
+  return WholeValue(zero, 0) - code->lowest;
 }
 
 absl::StatusOr<FieldOrigins> CarriedOrigins(const Encoding& from, const Encoding& to) {
@@ -88,16 +110,38 @@ bool CopyFormulaIfAlike(const Encoding& from, const Encoding& to, FieldOrigins& 
   if (!CopyTermIfAlike(from, to, kCode, more) || !CopyTermIfAlike(from, to, kZero, more)) {
     // Signed codes are held as unsigned ones with a zero are.
     if (!WholeZero(from) || WholeZero(from) != WholeZero(to) ||
-        ByteCodeField(from)->bits != ByteCodeField(to)->bits) {
+        ByteCodeOf(from)->bits != ByteCodeOf(to)->bits) {
       return false;
     }
     more = origins;
-    more[to.terms[kCode][0].field] = from.terms[kCode][0].field;
+    more[ByteCodeOf(to)->field] = ByteCodeOf(from)->field;
   }
   if (!CopyTermIfAlike(from, to, kScale, more) || !CopyTermIfAlike(from, to, kOffset, more))
     return false;
   origins = std::move(more);
   return true;
+}
+
+bool CellsNest(Extents outer, Extents inner) {
+  // kWholeAxis is 0, so it is a multiple of every size.
+  return std::gcd(outer.rows, inner.rows) == inner.rows &&
+         std::gcd(outer.columns, inner.columns) == inner.columns;
+}
+
+std::optional<FieldOrigins> CopiedOrigins(const Encoding& from, const Encoding& to) {
+  absl::StatusOr<FieldOrigins> origins = CarriedOrigins(from, to);
+  if (!origins.ok() || from.groups >= 0 || !CopyFormulaIfAlike(from, to, *origins)) return {};
+  for (size_t i = 0; i < origins->size(); ++i) {
+    if ((*origins)[i] < 0 || !CellsNest(from.fields[(*origins)[i]].cell, to.fields[i].cell))
+      return {};
+  }
+  return *std::move(origins);
+}
+
+int64_t BitInTile(const Encoding::Field& field, int64_t row, int64_t column, int64_t bit) {
+  auto part = field.parts.begin();
+  for (; bit >= part->bits; ++part) bit -= part->bits;
+  return Encoding::BitOf(*part, row, column) + bit;
 }
 
 }  // namespace tfmt

@@ -21,8 +21,20 @@ inline bool SameType(const Encoding::Field& a, const Encoding::Field& b) {
 
 // The columns in each group of an encoding that has groups.
 int64_t GroupSize(const Encoding& encoding);
-// The field that is the code as it stands, if that is an integer of up to 8 bits for each value.
-const Encoding::Field* ByteCodeField(const Encoding& encoding);
+// Whether the code, zero, scale or offset reads the field.
+inline bool InFormula(const Encoding& encoding, const Encoding::Field& field) {
+  return !field.carried && field.sum_of < 0 && &field - encoding.fields.data() != encoding.groups;
+}
+
+// A code that is a whole number plus an integer of up to 8 bits, which each value has to itself and
+// no other term reads. Examples are `q` and `q - 8`.
+struct ByteCode {
+  int field;
+  int bits;
+  float lowest;  // The code of the number that is held as 0.
+};
+std::optional<ByteCode> ByteCodeOf(const Encoding& encoding);
+
 // Whether a term is a small whole number, whatever its fields hold.
 bool IsWholeTerm(const Encoding& encoding, int term);
 // What is taken from the byte that holds a code, if that is a constant.
@@ -39,6 +51,16 @@ absl::StatusOr<FieldOrigins> CarriedOrigins(const Encoding& from, const Encoding
 // to `origins`. Otherwise they return false and change nothing.
 bool CopyTermIfAlike(const Encoding& from, const Encoding& to, int term, FieldOrigins& origins);
 bool CopyFormulaIfAlike(const Encoding& from, const Encoding& to, FieldOrigins& origins);
+
+// Whether all values that share a cell of the size `inner` share one of the size `outer` too.
+bool CellsNest(Extents outer, Extents inner);
+
+// The origins of all fields, if whole tiles of `to` get the values of `from` by copying fields,
+// whatever those hold.
+std::optional<FieldOrigins> CopiedOrigins(const Encoding& from, const Encoding& to);
+
+// Where in its tile the field has bit `bit` of the number for the value at (row, column).
+int64_t BitInTile(const Encoding::Field& field, int64_t row, int64_t column, int64_t bit);
 
 }  // namespace tfmt
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "compute/expr/formula.h"
 #include "core/arithmetic.h"
 #include "core/encoding/terms.h"
 #include "interop/opencl/dialect.h"
@@ -24,9 +25,16 @@ std::string IntegerOf(const Encoding::Field& field, const std::string& bits) {
   return bias == 0 ? Cat("(int)", bits) : Cat("(int)((", bits, " ^ ", bias, "u) - ", bias, "u)");
 }
 
-std::string FloatOf(const Encoding::Field& field, const std::string& bits) {
-  if (!IsFloat(field.dtype)) return Cat("(float)", IntegerOf(field, bits));
-  return field.dtype == DType::kF32 ? Cat("as_float(", bits, ")") : Decoded(bits, field.dtype).text;
+// The input of a term's program that a field with these bits gives.
+Code InputOf(const Encoding::Field& field, const std::string& bits) {
+  if (!IsFloat(field.dtype))
+    return {Cat("(", bits, " ^ ", BiasOf(field), "u)"), field.bits <= 8 ? DType::kU8 : DType::kU16};
+  return Decoded(field.dtype == DType::kF32 ? Cat("as_float(", bits, ")") : bits, field.dtype);
+}
+
+Code NumberOf(const Literal& literal) {
+  const auto number = static_cast<float>(std::bit_cast<double>(literal.bits));
+  return {Cat("as_float(", std::bit_cast<uint32_t>(number), "u)"), DType::kF32};
 }
 
 }  // namespace
@@ -101,15 +109,13 @@ std::vector<std::string> FieldReader::Bits(const Encoding::Field& field,
   return numbers;
 }
 
-std::vector<std::string> FieldReader::Operand(const Encoding::Node& node,
-                                              const ValuePlaces& places) {
-  if (node.op == Encoding::Instruction::kNumber)
-    return std::vector(places.size(), Cat("as_float(", std::bit_cast<uint32_t>(node.number), "u)"));
+std::vector<Code> FieldReader::Input(const Encoding::Node& node, const ValuePlaces& places) {
   const Encoding::Field& field = encoding_.fields[node.field];
-  std::vector<std::string> values = Bits(field, places);
+  const std::vector<std::string> values = Bits(field, places);
+  std::vector<Code> inputs;
   if (node.op == Encoding::Instruction::kField) {
-    for (std::string& value : values) value = body_.Let("float", FloatOf(field, value));
-    return values;
+    for (const std::string& value : values) inputs.push_back(InputOf(field, value));
+    return inputs;
   }
   const Encoding::Table& table = encoding_.tables[node.table];
   std::vector<uint32_t> words(table.values.size());
@@ -120,29 +126,25 @@ std::vector<std::string> FieldReader::Operand(const Encoding::Node& node,
     entries.push_back(Index::Variable(values[lane], (1 << field.bits) - 1) * table.width + start +
                       Divide(body_, places[lane].column, table.width).remainder);
   }
-  values = ArrayCode{"constants", dialect::kGlobal, "uint", true}.Load(body_, entries);
-  for (std::string& value : values) value = Cat("as_float(", value, ")");
-  return values;
+  for (const std::string& word :
+       ArrayCode{"constants", dialect::kGlobal, "uint", true}.Load(body_, entries))
+    inputs.push_back({Cat("as_float(", word, ")"), DType::kF32});
+  return inputs;
 }
 
 std::vector<std::string> FieldReader::TermValues(int term, const ValuePlaces& places) {
-  using enum Encoding::Instruction;
-  std::vector<std::vector<std::string>> stack;
-  for (const Encoding::Node& node : encoding_.terms[term]) {
-    if (node.op == kNumber || node.reads_field()) {
-      stack.push_back(Operand(node, places));
-    } else if (node.op == kNegate) {
-      for (std::string& value : stack.back()) value = body_.Let("float", Cat("-", value));
-    } else {
-      const char* sign = node.op == kAdd ? " + " : node.op == kSubtract ? " - " : " * ";
-      for (size_t lane = 0; lane < places.size(); ++lane) {
-        std::string& left = stack.end()[-2][lane];
-        left = body_.Let("float", Cat(left, sign, stack.back()[lane]));
-      }
-      stack.pop_back();
-    }
+  const TermProgram compiled = CompileTerm(encoding_, encoding_.terms[term]);
+  std::vector<std::vector<Code>> inputs;
+  for (const Encoding::Node& node : compiled.inputs) inputs.push_back(Input(node, places));
+  std::vector<std::string> results;
+  for (size_t lane = 0; lane < places.size(); ++lane) {
+    const auto leaf = [&](const Program::Value& value, size_t /*number*/) {
+      return value.kind == Program::Kind::kInput ? inputs[value.input][lane]
+                                                 : NumberOf(value.literal);
+    };
+    results.push_back(ProgramCode(body_, compiled.program, leaf).text);
   }
-  return stack.back();
+  return results;
 }
 
 std::vector<Code> FieldReader::Values(const LaneOffsets& indices) {

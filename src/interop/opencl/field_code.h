@@ -34,7 +34,7 @@ class FieldReader {
   // The bits of `part`, which is in the tiles of the kind `tile`.
   std::vector<std::string> PartBits(int tile, const Encoding::Part& part,
                                     const ValuePlaces& places);
-  std::vector<std::string> Operand(const Encoding::Node& node, const ValuePlaces& places);
+  std::vector<Code> Input(const Encoding::Node& node, const ValuePlaces& places);
   std::vector<std::string> TermValues(int term, const ValuePlaces& places);
   Division InTiles(const Index& position, int64_t tile_size);
 

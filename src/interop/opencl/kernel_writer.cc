@@ -107,21 +107,13 @@ class KernelWriter {
     for (size_t i = 1; i < pass_.operands.size(); ++i) inputs.push_back(Read(i, lanes));
     std::vector<std::string> results;
     for (size_t lane = 0; lane < lanes.size(); ++lane) {
-      std::vector<Code> values;
-      for (const Program::Value& value : pass_.program.values()) {
-        std::vector<Code> arguments;
-        for (const int argument : value.arguments) arguments.push_back(values[argument]);
-        using enum Program::Kind;
-        Code code = value.kind == kInput    ? inputs[value.input][lane]
-                    : value.kind == kNumber ? Code{Cat("n", values.size()), value.dtype}
-                    : value.kind == kCast   ? CastCode(arguments[0], value.dtype)
-                                            : OperationCode(value.op, arguments, value.dtype);
-        code.text = body_.Let(ValueType(code.dtype), code.text);
-        values.push_back(std::move(code));
-      }
+      const Code result =
+          ProgramCode(body_, pass_.program, [&](const Program::Value& value, size_t number) {
+            if (value.kind == Program::Kind::kInput) return inputs[value.input][lane];
+            return Code{Cat("n", number), value.dtype};
+          });
       const KernelOperand& out = pass_.operands[0];
-      results.push_back(
-          body_.Let(StoredTypeOf(out), ToStored(out, values[pass_.program.result()])));
+      results.push_back(body_.Let(StoredTypeOf(out), ToStored(out, result)));
     }
     return results;
   }

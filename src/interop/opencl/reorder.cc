@@ -76,7 +76,7 @@ absl::Status ReorderOnDevice(QueueState& state, const Tensor& source, const Tens
       return Repack(state, source, destination, {}, commands);
     const PlanePlacement& from = *source.layout().map().placement;
     const PlanePlacement& to = *destination.layout().map().placement;
-    const std::optional<FieldOrigins> origins = RepackOrigins(from.encoding(), to.encoding());
+    const std::optional<FieldOrigins> origins = CopiedOrigins(from.encoding(), to.encoding());
     if (origins && FitsRepackTable(from, to))
       return Repack(state, source, destination, origins, commands);
   }

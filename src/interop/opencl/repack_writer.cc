@@ -107,13 +107,6 @@ class RepackWriter {
   }
 
  private:
-  // Where bit `bit` of the number for the value at (row, column) is in its tile.
-  static int64_t BitInTile(const Encoding::Field& field, int64_t row, int64_t column, int64_t bit) {
-    auto part = field.parts.begin();
-    for (; bit >= part->bits; ++part) bit -= part->bits;
-    return Encoding::BitOf(*part, row, column) + bit;
-  }
-
   void AddField(const Encoding::Field& origin, const Encoding::Field& field) {
     kinds_.insert(origin.tile);
     const PlanePlacement& planes = *source_.map.placement;
@@ -227,21 +220,6 @@ class RepackWriter {
 };
 
 }  // namespace
-
-std::optional<FieldOrigins> RepackOrigins(const Encoding& from, const Encoding& to) {
-  absl::StatusOr<FieldOrigins> origins = CarriedOrigins(from, to);
-  if (!origins.ok() || from.groups >= 0 || !CopyFormulaIfAlike(from, to, *origins)) return {};
-  for (size_t i = 0; i < origins->size(); ++i) {
-    if ((*origins)[i] < 0) return {};
-    // All values that share a number in the destination must share one in the source.
-    for (const auto axis : {&Extents::rows, &Extents::columns}) {
-      const int64_t ours = from.fields[(*origins)[i]].cell.*axis;
-      const int64_t theirs = to.fields[i].cell.*axis;
-      if (ours != kWholeAxis && (theirs == kWholeAxis || ours % theirs != 0)) return {};
-    }
-  }
-  return *std::move(origins);
-}
 
 bool FitsRepackTable(const PlanePlacement& from, const PlanePlacement& to) {
   constexpr int64_t kMostValues = 1 << 16;

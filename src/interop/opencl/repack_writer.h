@@ -15,9 +15,6 @@
 
 namespace tfmt::opencl {
 
-// If `to` gets the values of `from` by copying fields, whatever they hold, this says which.
-std::optional<FieldOrigins> RepackOrigins(const Encoding& from, const Encoding& to);
-
 // Whether the table is small, and its offsets fit in 32 bits.
 bool FitsRepackTable(const PlanePlacement& from, const PlanePlacement& to);
 

@@ -162,4 +162,20 @@ Code OperationCode(Op op, absl::Span<const Code> arguments, DType result) {
   return {Cat("(", ValueType(dtype), ")(", text, ")"), dtype};
 }
 
+Code ProgramCode(KernelBody& body, const Program& program,
+                 absl::FunctionRef<Code(const Program::Value&, size_t)> leaf) {
+  std::vector<Code> values;
+  for (const Program::Value& value : program.values()) {
+    std::vector<Code> arguments;
+    for (const int argument : value.arguments) arguments.push_back(values[argument]);
+    Code code = arguments.empty() ? leaf(value, values.size())
+                : value.kind == Program::Kind::kCast
+                    ? CastCode(arguments[0], value.dtype)
+                    : OperationCode(value.op, arguments, value.dtype);
+    code.text = body.Let(ValueType(code.dtype), code.text);
+    values.push_back(std::move(code));
+  }
+  return values[program.result()];
+}
+
 }  // namespace tfmt::opencl

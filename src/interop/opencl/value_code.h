@@ -5,7 +5,9 @@
 
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "compute/expr/program.h"
+#include "interop/opencl/kernel_body.h"
 
 namespace tfmt::opencl {
 
@@ -32,6 +34,11 @@ std::string Encoded(const Code& value);
 // These may repeat their arguments, which should be names.
 Code CastCode(const Code& value, DType dtype);
 Code OperationCode(Op op, absl::Span<const Code> arguments, DType result);
+
+// Adds the statements of `program` to `body`, and returns its result. `leaf` gives the code of an
+// input or a number, from that value and its number.
+Code ProgramCode(KernelBody& body, const Program& program,
+                 absl::FunctionRef<Code(const Program::Value&, size_t)> leaf);
 
 }  // namespace tfmt::opencl
 

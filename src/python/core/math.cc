@@ -81,6 +81,16 @@ nb::object Operate(Binary build, nb::handle a, nb::handle b, nb::handle out = nb
   return Finish(*result, {a, b}, out);
 }
 
+// Returns the left operand of an in-place operator. An encoded one is refused, since quantizing the
+// result would change values that the operator leaves alone, and lose small changes.
+nb::handle InPlace(nb::handle tensor) {
+  const Format format = nb::cast<const Tensor&>(tensor).format();
+  if (!format.is_encoded()) return tensor;
+  Raise(PyExc_ValueError, Cat("an in-place operator on a tensor in ", format.name(),
+                              " would quantize its values again. To do that, assign the result, "
+                              "as in q[...] = q + x; to keep it exact, write q = q + x"));
+}
+
 template <typename T>
 void BindOperators(Class<T>& type) {
   for (const BinaryOperation& operation : kBinaryOperations) {
@@ -105,7 +115,9 @@ void BindTensorOperators(TensorClass& tensor) {
     if (!operation.arithmetic) continue;
     tensor.def(
         Cat("__i", operation.method, "__").c_str(),
-        [build = operation.build](nb::handle a, nb::handle b) { return Operate(build, a, b, a); },
+        [build = operation.build](nb::handle a, nb::handle b) {
+          return Operate(build, a, b, InPlace(a));
+        },
         Any("other"));
   }
   for (const auto& [method, name] : kNumPyOperators) {
@@ -117,7 +129,7 @@ void BindTensorOperators(TensorClass& tensor) {
     tensor.def(Cat("__r", method, "__").c_str(),
                [apply](nb::handle b, nb::handle a) { return apply(a, b, nb::none()); });
     tensor.def(Cat("__i", method, "__").c_str(),
-               [apply](nb::handle a, nb::handle b) { return apply(a, b, a); });
+               [apply](nb::handle a, nb::handle b) { return apply(a, b, InPlace(a)); });
   }
   tensor.def("__invert__",
              [](nb::handle x) { return NumPyHelper("operate")("invert", nb::none(), x); });

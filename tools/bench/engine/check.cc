@@ -66,8 +66,11 @@ double ExactReduction(const Job& job, DimSpan index) {
   }
   std::optional<double> result;
   reference::ForEachElement({part.layout()}, [&](const int64_t* at) {
-    const auto value =
-        static_cast<double>(reference::Decode(part.dtype(), reference::LoadBits(part, at[0])));
+    auto value = static_cast<double>(
+        part.layout().is_encoded()
+            ? reference::EncodedValue(part, at[0])
+            : reference::Decode(part.dtype(), reference::LoadBits(part, at[0])));
+    if (job.meaning().squares) value = static_cast<float>(value * value);
     result = result ? job.meaning().combine(*result, value) : value;
   });
   return *result / (job.test().op == "mean" ? part.layout().element_count() : 1);

@@ -16,12 +16,14 @@ namespace tfmt::bench {
 namespace {
 
 constexpr int64_t kPage = 4096;
+constexpr int64_t kCacheSteps = 512;
 
 using In = const std::vector<Tensor>&;
 using Values = const float*;
 
 constexpr Meaning kMeanings[] = {
     {"reorder", 1, [](In x) -> Expr { return x[0]; }, [](Values x) -> double { return x[0]; }},
+    {"append", 1, [](In x) -> Expr { return x[0]; }, [](Values x) -> double { return x[0]; }},
     {"quantize", 1, nullptr, [](Values x) -> double { return x[0]; }},
     {"add", 2, [](In x) { return x[0] + x[1]; }, [](Values x) -> double { return x[0] + x[1]; }},
     {"times_number", 1, [](In x) { return x[0] * 1.5; }, [](Values x) { return x[0] * 1.5; }},
@@ -36,6 +38,9 @@ constexpr Meaning kMeanings[] = {
     {"gelu", 1, [](In x) { return Gelu(x[0]); },
      [](Values x) { return x[0] * 0.5 * std::erfc(-x[0] * M_SQRT1_2); }},
     {"sum", 1, nullptr, nullptr, Sum, [](double a, double b) { return a + b; }},
+    {"sum_of_squares", 1, nullptr, nullptr,
+     [](const Expr& x, const ReduceOptions& options) { return Sum(x * x.tensors()[0], options); },
+     [](double a, double b) { return a + b; }, true},
     {"mean", 1, nullptr, nullptr, Mean, [](double a, double b) { return a + b; }},
     {"min", 1, nullptr, nullptr, Min, [](double a, double b) { return std::min(a, b); }},
     {"max", 1, nullptr, nullptr, Max, [](double a, double b) { return std::max(a, b); }}};
@@ -125,6 +130,14 @@ absl::StatusOr<Job> Job::Create(const Case& test, int offset) {
     job.inputs_.push_back(input);
   }
   job.output_ = place(test.output.layout);
+  if (test.op == "append") {
+    Dims shape = test.output.layout.map().shape;
+    shape.insert(shape.begin() + 1, kCacheSteps);
+    TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(test.output.layout.dtype(), shape,
+                                                              test.output.layout.format()));
+    TFMT_ASSIGN_OR_RETURN(job.cache_, Tensor::Zeros(layout));
+    TFMT_ASSIGN_OR_RETURN(job.output_, Select(*job.cache_, 1, 0));
+  }
   job.on_pointers_ = job.is_plain() && test.op == "reorder";
   return job;
 }
@@ -144,6 +157,9 @@ absl::Status Job::Prepare() {
 
 absl::Status Job::Run() {
   if (on_pointers_) return plan_->Run(inputs_[0].storage().data, output_->storage().data);
+  if (cache_) {
+    TFMT_ASSIGN_OR_RETURN(output_, Select(*cache_, 1, ++step_ % kCacheSteps));
+  }
   if (plan_) return plan_->Run(inputs_, *output_);
   // These two allocate their results, so the last one is freed first, as a user's would be.
   output_.reset();

@@ -27,6 +27,7 @@ struct Meaning {
   // and a reduction has these.
   absl::StatusOr<Tensor> (*reduce)(const Expr&, const ReduceOptions&) = nullptr;
   double (*combine)(double so_far, double value) = nullptr;
+  bool squares = false;  // It reduces the squares of the values.
 };
 
 class Job {
@@ -56,6 +57,9 @@ class Job {
   std::vector<Tensor> inputs_;
   std::optional<Tensor> output_;
   std::optional<Plan> plan_;
+  // For an append, `output_` is one step of this, and each run writes the next.
+  std::optional<Tensor> cache_;
+  int64_t step_ = 0;
   bool on_pointers_ = false;  // A plain reorder needs no tensors to run.
 };
 
