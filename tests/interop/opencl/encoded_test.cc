@@ -147,7 +147,7 @@ TEST(Repacking, StaysOnTheDeviceAndGivesTheFieldsOfTheCpu) {
       std::vector<Format> others = all;
       std::erase_if(others, [&](Format b) {
         return a == b || EncodingOf(a)->flat != EncodingOf(b)->flat ||
-               !RepackOrigins(*EncodingOf(forwards ? a : b), *EncodingOf(forwards ? b : a));
+               !CopiedOrigins(*EncodingOf(forwards ? a : b), *EncodingOf(forwards ? b : a));
       });
       const Format b = others.empty() ? a : random.Pick(others);
       const Extents ours = EncodingOf(a)->unit;
