@@ -35,7 +35,8 @@ class Plan {
   // expression's rank, and any format and dtype.
   static absl::StatusOr<Plan> Create(Reducer reducer, const Expr& expression, const Tensor& out);
 
-  // Runs on tensors whose layouts and kind of quantization are those planned for.
+  // Runs on tensors whose layouts and kind of quantization are those planned for. They may start
+  // elsewhere, so a plan for one slice of a cache runs on the others.
   absl::Status Run(absl::Span<const Tensor> inputs, const Tensor& out) const;
 
   // Runs a plan of one input, without quantization, on two buffers. The caller vouches that they

@@ -51,7 +51,9 @@ TEST(CodeAccess, IsPickedFromTheDigits) {
   const std::array<std::string_view, 3> cases[] = {
       {"tile 1x32 18; field q u4 @16 k(2:4 16:8)", "one piece", "halves"},
       {"tile 1x8 4; field q u4 @0 k(8:4)", "one piece", "neighbours"},
-      {"tile 1x32 12; field q u3 @0 k(32:3)", "one piece", "none"},
+      {"tile 1x32 12; field q u3 @0 k(32:3)", "one piece for each step", "none"},
+      {"tile 1x128 64; field q u4 @0 k(128:4)", "one piece", "neighbours"},
+      {"tile 1x256 144; field q u4 @128 k(4:256 2:4 32:8)", "one piece for each step", "none"},
       {"tile 1x32 34; field q s8 @16 k(32:8)", "bytes", "bytes"},
       {"tile 1x32 20; field q u5 4@32 k(2:4 16:8) 1@0 k(32:1)", "two pieces", "halves and bits"},
       {"tile 8x32 128; field q s4 @0 n(8:64) k(2:4 2:512 8:8)", "two pieces", "none"},

@@ -38,14 +38,36 @@ struct Record {
             Encoding::BitOf(part, i / record.access.record_columns, column);
       }
     }
+    record.ShortenIfPeriodic();
     return record;
   }
 
-  // The access of `shape`, if there is one part and `fits` takes each of its steps. The windows
-  // start at multiples of `bytes`.
+  // Makes the record one step, if all its steps lie alike in equal shares of it.
+  void ShortenIfPeriodic() {
+    const int64_t steps = access.record_columns / kCodeStep;
+    const int64_t bytes = access.record_bytes / steps;
+    if (std::ssize(parts[0]) != steps || bytes * steps != access.record_bytes ||
+        bytes < kWindowBytes)
+      return;
+    for (const std::vector<StepBits>& part : parts) {
+      for (int64_t i = 0; i < access.record_columns; ++i) {
+        const int64_t first = part[0][i % kCodeStep];
+        if (part[i / kCodeStep][i % kCodeStep] != first + i / kCodeStep * 8 * bytes) return;
+      }
+    }
+    access.record_columns = kCodeStep;
+    access.record_bytes = bytes;
+    for (std::vector<StepBits>& part : parts) part.resize(1);
+  }
+
+  bool is_one_step() const { return access.record_columns == kCodeStep; }
+
+  // The access of `shape`, if there is one part and one step, which `fits` takes in each row. The
+  // windows start at multiples of `bytes`.
   std::optional<CodeAccess> If(CodeShape shape, int64_t bytes,
                                absl::FunctionRef<bool(const StepBits&)> fits) const {
-    if (parts.size() > 1 || !std::ranges::all_of(parts[0], fits)) return std::nullopt;
+    if (parts.size() > 1 || !is_one_step() || !std::ranges::all_of(parts[0], fits))
+      return std::nullopt;
     CodeAccess result = access;
     result.shape = shape;
     for (const StepBits& bits : parts[0]) {
@@ -107,6 +129,8 @@ std::optional<CodeAccess> AsPieces(const Record& record, const Encoding::Field& 
   if (count > 2) return std::nullopt;
   CodeAccess access = record.access;
   access.shape = count == 1 ? CodeShape::kOnePiece : CodeShape::kTwoPieces;
+  if (!record.is_one_step())
+    access.shape = count == 1 ? CodeShape::kOnePieceEach : CodeShape::kTwoPiecesEach;
   access.pieces.resize(count * record.parts[0].size());
   int64_t place = 0;
   for (size_t part = 0; part < record.parts.size(); place += field.parts[part++].bits) {
@@ -171,8 +195,16 @@ std::optional<CodeAccess> PickStorer(const Encoding& encoding, const Encoding::F
 }
 
 std::string_view NameOf(CodeShape shape) {
-  constexpr std::string_view kNames[] = {"floats",     "bytes",  "words",           "one piece",
-                                         "two pieces", "halves", "halves and bits", "neighbours"};
+  constexpr std::string_view kNames[] = {"bytes",
+                                         "floats",
+                                         "words",
+                                         "one piece",
+                                         "two pieces",
+                                         "one piece for each step",
+                                         "two pieces for each step",
+                                         "halves",
+                                         "halves and bits",
+                                         "neighbours"};
   return kNames[static_cast<int>(shape)];
 }
 

@@ -59,22 +59,6 @@ FieldGrid ConvertingPort::GridFor(const ExactPlan& plan, const Planes& to) {
   return grid;
 }
 
-void ConvertingPort::Keep(const Band& band) const {
-  for (int tile = 0; tile < std::ssize(planes_.encoding().tiles); ++tile) {
-    const auto [first, pitch, count, bytes] = overwritten_.emplace_back(band.LinesOf(tile));
-    for (int64_t i = 0; i < count; ++i)
-      old_bytes_.insert(old_bytes_.end(), first + i * pitch, first + i * pitch + bytes);
-  }
-}
-
-void ConvertingPort::RestoreOldBytes() const {
-  const uint8_t* end = old_bytes_.data() + old_bytes_.size();
-  for (auto lines = overwritten_.rbegin(); lines != overwritten_.rend(); ++lines) {
-    for (int64_t i = lines->count - 1; i >= 0; --i)
-      std::memcpy(lines->first + i * lines->pitch, end -= lines->bytes, lines->bytes);
-  }
-}
-
 void ConvertingPort::Repack(Work& work) const {
   Band& target = work.patch.band();
   const int64_t units = work.to.size.columns / plan_.unit.columns;
@@ -170,7 +154,7 @@ absl::Status ConvertingPort::Convert(const Rect& from, const Rect& to, Offsets r
   Work work = {from, to, Band(from_, Cover(from, from_.encoding().unit), row_steps.from, arena),
                Patch(planes_, to, row_steps.to, sharing_, arena)};
   Band& target = work.patch.band();
-  if (keeps_old_bytes_) Keep(target);
+  if (old_bytes_ != nullptr) TFMT_RETURN_IF_ERROR(old_bytes_->Keep(target));
   if (plan_.repacker && Cover(from, plan_.unit) == from && Cover(to, plan_.unit) == to) {
     if (phase_ == Phase::kStore) Repack(work);
   } else {

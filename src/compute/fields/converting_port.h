@@ -17,14 +17,9 @@ class ConvertingPort final : public WritingPort {
 
   void Move(const ValueRuns& runs, const MoveArgs& args) const override;
 
-  // From now on it keeps the bytes that it overwrites, and so must stay on one thread.
-  void KeepOldBytes() { keeps_old_bytes_ = true; }
-  void RestoreOldBytes() const;
-
  private:
   struct Work;
 
-  void Keep(const Band& band) const;
   void Repack(Work& work) const;
   // The field's numbers for the part of `panel` that is being written.
   absl::StatusOr<Cells> ReadSource(Work& work, int field, const Rect& panel, Arena& arena) const;
@@ -38,9 +33,6 @@ class ConvertingPort final : public WritingPort {
   const ExactPlan& plan_;
   Planes from_;
   int64_t source_shift_;
-  bool keeps_old_bytes_ = false;
-  mutable std::vector<ByteLines> overwritten_;
-  mutable std::vector<uint8_t> old_bytes_;
 };
 
 }  // namespace tfmt

@@ -175,6 +175,7 @@ void QuantizingPort::Move(const ValueRuns& runs, const MoveArgs& args) const {
       const bool alone = Area(size) == view_.element_count() && !needs_survey();
       if (alone) done_ = true;
       if (phase_ == Phase::kSurvey && !alone) return Survey(rect, values, arena);
+      if (old_bytes_ != nullptr && !alone) TFMT_RETURN_IF_ERROR(old_bytes_->Keep(patch.band()));
       return Quantize(patch, rect, values, phase_ != Phase::kCheck, *args.prefetcher, arena);
     });
   });

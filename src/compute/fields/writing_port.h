@@ -5,6 +5,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "compute/fields/old_bytes.h"
 #include "compute/fields/patch.h"
 
 namespace tfmt {
@@ -20,6 +21,7 @@ class WritingPort : public FieldPort {
  public:
   // Call these between passes.
   void set_phase(Phase phase) { phase_ = phase; }
+  void KeepOldBytesIn(OldBytes* old_bytes) { old_bytes_ = old_bytes; }
   // The failure of the rectangle that has the lowest index, on any number of threads.
   const absl::Status& status() const { return status_; }
 
@@ -45,6 +47,7 @@ class WritingPort : public FieldPort {
   int64_t shift_;
   Sharing sharing_;
   Phase phase_ = Phase::kStore;
+  OldBytes* old_bytes_ = nullptr;
   mutable std::mutex mutex_;
 
  private:

@@ -28,18 +28,29 @@ struct FloatPair {
   Floats second;
 };
 
-// A loader's or storer's place in a row.
+// A loader's or storer's place in a row whose records are one step each. It has a copy of the
+// pieces, which the compiler keeps in registers.
 template <int kPieces>
-struct CodeCursor {
+struct StepCursor {
+  HWY_INLINE void Next() { record += row.record_bytes; }
+  // The address of code k of the step, if codes of `bytes` follow each other in a window.
+  HWY_INLINE uint8_t* At(int k, int bytes) const {
+    return record + piece[0].windows[k / kWindowCodes] + k % kWindowCodes * bytes;
+  }
+
+  const CodeRow row;
+  uint8_t* record = row.first;
+  const CodePiece piece[2] = {row.pieces[0], row.pieces[kPieces - 1]};
+};
+
+// The same for records of any number of steps.
+template <int kPieces>
+struct RecordCursor {
   HWY_INLINE void Next() {
     piece += kPieces;
     if (piece != row.pieces_end) return;
     piece = row.pieces;
     record += row.record_bytes;
-  }
-  // The address of code k of the step, if codes of `bytes` follow each other in a window.
-  HWY_INLINE uint8_t* At(int k, int bytes) const {
-    return record + piece->windows[k / kWindowCodes] + k % kWindowCodes * bytes;
   }
 
   const CodeRow row;
@@ -86,7 +97,7 @@ HWY_INLINE __m256i BytesInOrder(Shorts first, [[maybe_unused]] Shorts second) {
 
 // Each loader has Pair(k), which gives the codes from k on as floats. All but the first also have
 // Numbers(k), which gives them in 16-bit lanes.
-struct FloatLoader : CodeCursor<1> {
+struct FloatLoader : StepCursor<1> {
   HWY_INLINE FloatPair Pair(int k) const {
     return {LoadLanes(FloatTag(), record, k), LoadLanes(FloatTag(), record, k + kFloatLanes)};
   }
@@ -94,11 +105,11 @@ struct FloatLoader : CodeCursor<1> {
 
 // For kBytes and kWords, which go straight into 32-bit lanes.
 template <typename T>
-struct LaneLoader : CodeCursor<1> {
+struct LaneLoader : StepCursor<1> {
   HWY_INLINE Ints Lanes(int k, int32_t flip) const {
     Ints v = LoadStored<T>(At(k, sizeof(T)));
     if constexpr (sizeof(T) > 1)
-      v = hn::And(hn::ShiftRightSame(v, piece->shift), Splat(int32_t{row.masks[0]}));
+      v = hn::And(hn::ShiftRightSame(v, piece[0].shift), Splat(int32_t{row.masks[0]}));
     return hn::Xor(v, Splat(flip));
   }
   HWY_INLINE FloatPair Pair(int k) const {
@@ -113,8 +124,8 @@ struct LaneLoader : CodeCursor<1> {
 };
 
 #if HWY_TARGET != HWY_SCALAR
-template <int kPieces>
-struct PieceLoader : CodeCursor<kPieces> {
+template <int kPieces, template <int> class Cursor>
+struct PieceLoader : Cursor<kPieces> {
   HWY_INLINE Shorts Bits(int number, int k) const {
     const CodePiece& own = this->piece[number];
     const ByteLanes d;
@@ -146,8 +157,12 @@ template <typename Pick>
 auto WithLoader([[maybe_unused]] CodeShape shape, Pick pick) {
 #if HWY_TARGET != HWY_SCALAR
   if (shape == CodeShape::kWords) return pick(std::type_identity<LaneLoader<int32_t>>());
-  if (shape == CodeShape::kOnePiece) return pick(std::type_identity<PieceLoader<1>>());
-  if (shape == CodeShape::kTwoPieces) return pick(std::type_identity<PieceLoader<2>>());
+  if (shape == CodeShape::kOnePiece) return pick(std::type_identity<PieceLoader<1, StepCursor>>());
+  if (shape == CodeShape::kTwoPieces) return pick(std::type_identity<PieceLoader<2, StepCursor>>());
+  if (shape == CodeShape::kOnePieceEach)
+    return pick(std::type_identity<PieceLoader<1, RecordCursor>>());
+  if (shape == CodeShape::kTwoPiecesEach)
+    return pick(std::type_identity<PieceLoader<2, RecordCursor>>());
 #endif
   return pick(std::type_identity<LaneLoader<uint8_t>>());
 }

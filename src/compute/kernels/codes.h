@@ -22,16 +22,23 @@ inline constexpr int64_t kWindowCodes = kCodeStep / 2;
 // A loader gives each number plus this, which costs less than converting it to a float.
 inline constexpr float kLoadedBase = 0x1p23F;
 
-// How the codes of a step lie. Each half of a step lies in a window, which starts at some byte.
+// How the codes of a step lie. Each half of a step lies in a window, which starts at some byte. A
+// record is one step, unless the shape's comment says otherwise.
 enum class CodeShape {
-  kFloats,         // f32, one after another. Only a loader has this.
-  kBytes,          // Whole bytes, one after another.
-  kWords,          // One in each 32-bit word, at the same shift. Only a loader has this.
-  kOnePiece,       // Anywhere in the 16 bytes of their window. Only a loader has this.
+  kBytes,  // Whole bytes, one after another.
+
+  // Only loaders have these.
+  kFloats,         // f32, one after another.
+  kWords,          // One in each 32-bit word, at the same shift.
+  kOnePiece,       // Anywhere in the 16 bytes of their window.
   kTwoPieces,      // The same, with some bits or some codes in a second window.
-  kHalves,         // Codes i and 16 + i share byte i. Only a storer has this.
-  kHalvesAndBits,  // The same, and a fifth bit is bit i of the second window.
-  kNeighbours,     // Codes 2i and 2i + 1 share byte i. Only a storer has this.
+  kOnePieceEach,   // As kOnePiece, with a piece for each step of a record.
+  kTwoPiecesEach,  // As kTwoPieces, with two pieces for each step of a record.
+
+  // Only storers have these.
+  kHalves,         // Codes i and 16 + i share byte i.
+  kHalvesAndBits,  // The same, and the fifth bit of code i is bit i of the second window.
+  kNeighbours,     // Codes 2i and 2i + 1 share byte i.
 };
 
 // Where the codes of one step lie in their record. Shapes without pieces use only the windows.

@@ -19,7 +19,7 @@ namespace {
 inline constexpr int kStepPairs = kCodeStep / kPairLanes;
 
 template <CodeShape kShape>
-struct Storer : CodeCursor<1> {
+struct Storer : StepCursor<1> {
   using Window = hn::Full128<uint8_t>;
 
   // Stores the codes of a step.
@@ -71,7 +71,7 @@ void Encode(const uint8_t* values, const GroupTerms& shared, float highest, cons
             int64_t count, Prefetcher& prefetcher) {
   const GroupTerms terms = shared;
 #if HWY_TARGET == HWY_SCALAR
-  CodeCursor<1> storer{codes};
+  StepCursor<1> storer{codes};
 #else
   Storer<kShape> storer{{codes}};
 #endif
@@ -114,7 +114,7 @@ int Shift(const CodeRow& from, const int16_t* shifts, int64_t group_size, const 
           int64_t count, Prefetcher& prefetcher) {
   Loader loader{{from}};
 #if HWY_TARGET == HWY_SCALAR
-  CodeCursor<1> storer{to};
+  StepCursor<1> storer{to};
   uint16_t greatest = 0;
   ForEachStep<kCodeStep>(group_size, count, prefetcher, [&](int64_t /*i*/, int64_t group) {
     for (int k = 0; k < kCodeStep; ++k) {

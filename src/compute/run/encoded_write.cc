@@ -5,6 +5,7 @@
 #include "compute/fields/converting_port.h"
 #include "compute/fields/quantizing_port.h"
 #include "compute/run/threads.h"
+#include "core/arithmetic.h"
 #include "core/status.h"
 
 namespace tfmt {
@@ -33,6 +34,27 @@ absl::Status RunPhase(const Pass& pass, absl::Span<Buffer> buffers, WritingPort&
   buffers[0].port = &port;
   on_threads ? pass.Run(buffers) : pass.RunTiles(buffers, 0, pass.plan().tiling.tile_count());
   return port.status();
+}
+
+// About how many bytes a write to `view` overwrites.
+int64_t BytesOfView(const Layout& view, const FieldGrid& grid) {
+  return std::min(view.size_bytes(), CeilBytes(view.element_count(), static_cast<int>(grid.bits)));
+}
+
+// Whether keeping those is quicker than reading the inputs twice, and takes little memory.
+bool IsWorthKeeping(int64_t bytes, const Pass& pass) {
+  constexpr int64_t kMostKeptBytes = 48 << 20;
+  return pass.plan().routine.empty() && bytes <= kMostKeptBytes;
+}
+
+absl::Status StoreOrUndo(const Pass& pass, absl::Span<Buffer> buffers, WritingPort& port,
+                         int64_t bytes, bool on_threads) {
+  OldBytes old_bytes(bytes);
+  port.KeepOldBytesIn(&old_bytes);
+  const absl::Status status = RunPhase(pass, buffers, port, Phase::kStore, on_threads);
+  port.KeepOldBytesIn(nullptr);
+  if (!status.ok()) old_bytes.Restore();
+  return status;
 }
 
 // Whether the panels of a view with this coverage write bytes of their own.
@@ -102,6 +124,9 @@ absl::Status EncodedWrite::Quantize(const Pass& pass, const Layout& destination,
   QuantizingPort port({*plan_, destination, buffers[0].data},
                       destination.offset() - destination_.offset(), destination, dtype_);
   const bool on_threads = PanelsAreApart(port.coverage(), *plan_);
+  const int64_t bytes = BytesOfView(destination, grid_);
+  if (!is_new && !port.needs_survey() && IsWorthKeeping(bytes, pass))
+    return StoreOrUndo(pass, buffers, port, bytes, on_threads);
   if (!is_new || port.needs_survey()) {
     TFMT_RETURN_IF_ERROR(RunPhase(pass, buffers, port, Phase::kSurvey, on_threads));
     if (port.is_done()) return absl::OkStatus();
@@ -135,15 +160,14 @@ absl::Status EncodedWrite::Convert(const Pass& pass, const Layout& source,
       Coverage::Of(source, from).whole_tiles &&
       std::ranges::all_of(plan_->encoding.fields,
                           [](const Encoding::Field& field) { return field.cell.rows == 1; });
-  if (checkable) {
-    if (!conversion_->cannot_fail)
-      TFMT_RETURN_IF_ERROR(RunPhase(pass, buffers, port, Phase::kCheck, true));
+  if (checkable && conversion_->cannot_fail)
     return RunPhase(pass, buffers, port, Phase::kStore, true);
-  }
-  port.KeepOldBytes();
-  const absl::Status status = RunPhase(pass, buffers, port, Phase::kStore, false);
-  if (!status.ok()) port.RestoreOldBytes();
-  return status;
+  // A check is quick if the terms lie apart from the codes.
+  const int64_t bytes = BytesOfView(destination, grid_);
+  if (!checkable || (from.encoding().planes.size() == 1 && IsWorthKeeping(bytes, pass)))
+    return StoreOrUndo(pass, buffers, port, bytes, apart);
+  TFMT_RETURN_IF_ERROR(RunPhase(pass, buffers, port, Phase::kCheck, true));
+  return RunPhase(pass, buffers, port, Phase::kStore, true);
 }
 
 absl::Status EncodedWrite::Run(const Pass& pass, absl::Span<const Binding> bindings,

@@ -1,9 +1,8 @@
 // The passes that write a destination with fields.
 //
-// A write that fails leaves the destination as it was. Most writes first make a pass that stores
-// nothing, and so need no memory for that. Quantizing only looks at the range of the values there,
-// and a conversion at their terms. A conversion whose panels depend on each other keeps the bytes
-// that it overwrites instead.
+// A write that fails leaves the destination as it was. A small one keeps the bytes that it
+// overwrites. A large one first makes a pass that stores nothing, and so needs no memory.
+// Quantizing only looks at the range of the values there, and a conversion at their terms.
 #ifndef TFMT_COMPUTE_RUN_ENCODED_WRITE_H_
 #define TFMT_COMPUTE_RUN_ENCODED_WRITE_H_
 

@@ -12,6 +12,9 @@ void AppendBindings(const Tensor& tensor, Bindings& bindings) {
 }
 
 bool SameDistances(const Layout& a, const Layout& b) {
+  if (a.map().digits == b.map().digits && a.map().windows == b.map().windows &&
+      a.map().swizzle == nullptr && b.map().swizzle == nullptr)
+    return true;
   IndexMap ours = a.map();
   ours.placement = b.map().placement;
   ours.offset += b.offset() - a.offset();

@@ -29,10 +29,13 @@ absl::Status CheckFilled(Format format, DimSpan shape, Extents size) {
 }
 
 bool IsRowMajor(const IndexMap& map) {
-  IndexMap dense = *RowMajorMap(map.shape);
-  dense.placement = map.placement;
-  dense.offset = map.OffsetOf(Dims(map.rank()));
-  return SameAddresses(map, dense, map.shape);
+  int64_t stride = 1;
+  for (int axis = map.rank() - 1; axis >= 0; stride *= map.shape[axis--]) {
+    if (map.shape[axis] <= 1) continue;
+    const AxisMap own = AxisMap::Of(map, axis, map.shape[axis]);
+    if (!own.linear() || own.stride() != stride) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -111,8 +114,9 @@ bool IsWholeTensor(const IndexMap& map) {
 IndexMap Rebased(IndexMap view) {
   const PlanePlacement& old = *view.placement;
   const Encoding& encoding = old.encoding();
+  if (!IsRowMajor(view)) return view;
   absl::StatusOr<PlanePlacement> own = PlanePlacement::Contiguous(old.format, view.shape);
-  if (!own.ok() || !IsRowMajor(view)) return view;
+  if (!own.ok()) return view;
   const int64_t first = view.OffsetOf(Dims(view.rank()));
   const int64_t row = first / old.size.columns;
   // Whether the tiles of a matrix follow each other row by row, or even value by value.

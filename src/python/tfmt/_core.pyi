@@ -246,7 +246,8 @@ class Plan:
         """Writes the result to `out`, and returns `out`.
 
         The inputs are the source of a reorder, or tensors in place of the Expr's `tensors`. They
-        and `out` must have the layouts that were planned for, or it raises ValueError.
+        and `out` must have the layouts that were planned for, or it raises ValueError. They may
+        start elsewhere, so a plan for `cache[:, 0]` runs on `cache[:, 1]`.
         """
     @property
     def estimated_cycles(self) -> float:
