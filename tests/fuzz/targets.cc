@@ -140,7 +140,7 @@ absl::Status WriteSwizzled(const std::string& path) {
 }
 
 absl::Status WriteTyped(const std::string& path) {
-  ArchiveWriter writer = ArchiveWriter::Create(path).value();
+  ArchiveWriter writer = ArchiveWriter::Create(path, {}, {}, {Loss::kUnloadable}).value();
   const MetadataValue words = {std::vector<std::string>{"a", "bc"}, true};
   const MetadataValue flags = {std::vector<bool>{true, false}, true};
   absl::Status status = writer.SetTypedMetadata({{{"general.alignment", {std::vector<uint32_t>{8}}},
