@@ -69,6 +69,10 @@ struct ZipShape {
   bool apart;      // It does the reverse, so it loads the mixed side.
   bool by_blocks;  // Each block of the mixed side has its own address, and not only each vector.
   bool stream;     // It stores past the cache. Its stores must make up whole lines.
+  // All ways have streams, and each four loads of a step are evenly spaced, as its stores are. A
+  // kernel then reads only every fourth offset. Only a transpose that loads by blocks has such a
+  // kernel.
+  bool even = false;
 };
 
 // Steps with fewer bytes should come several to a start.

@@ -106,6 +106,25 @@ HWY_INLINE void CopyShort(const uint8_t* from, uint8_t* to, int64_t length) {
   length >= 8 ? copy_ends(8) : length >= 4 ? copy_ends(4) : copy_ends(2);
 }
 
+// From every fourth of some evenly spaced addresses to address i, which an address mode reaches.
+HWY_INLINE int64_t Spaced(int i, int64_t spacing, int64_t triple) {
+  return i % 4 == 3 ? triple : i % 4 * spacing;
+}
+
+// The addresses of a step's loads.
+template <bool kEven>
+struct Loads {
+  HWY_INLINE const uint8_t* operator[](int i) const {
+    return kEven ? Opaque(start + offsets[i & ~3]) + Spaced(i, spacing, triple)
+                 : start + offsets[i];
+  }
+
+  const uint8_t* start;
+  const int64_t* offsets;
+  int64_t spacing;
+  int64_t triple;
+};
+
 // One step of a zip. kBytes is 0 if the work has a table of shuffles, which serves every size of
 // element. Then the mixed side of a step is contiguous.
 template <int kBytes, int kWays, int kBlocks, bool kByBlocks>
@@ -121,8 +140,8 @@ struct Step {
 
   // Both of these call `store(i, vector)` for each result, and `report(bytes)` now and then.
 
-  static HWY_INLINE void Together(const uint8_t* from, const int64_t* loads, int64_t streams,
-                                  const uint8_t* shuffles, auto report, auto store) {
+  static HWY_INLINE void Together(auto loads, int64_t streams, const uint8_t* shuffles, auto report,
+                                  auto store) {
     const Bytes<kBlocks> d;
     V v[kWays];
     TFMT_UNROLL for (int group = 0; group < kWays / kFirst; ++group) {
@@ -131,7 +150,7 @@ struct Step {
       TFMT_UNROLL for (int i = 0; i < kFirst; ++i) {
         const int way = group * kFirst + i;
         const bool has_stream = way == 0 || HWY_LIKELY(way < streams);
-        some[i] = has_stream ? hn::LoadU(d, from + loads[way]) : hn::Zero(d);
+        some[i] = has_stream ? hn::LoadU(d, loads[way]) : hn::Zero(d);
       }
       if constexpr (kBytes == 0) {
         Shuffle<kBlocks>(some, shuffles);
@@ -152,16 +171,16 @@ struct Step {
     }
   }
 
-  static HWY_INLINE void Apart(const uint8_t* from, const int64_t* loads, int64_t streams,
-                               const uint8_t* shuffles, auto report, auto store) {
+  static HWY_INLINE void Apart(auto loads, int64_t streams, const uint8_t* shuffles, auto report,
+                               auto store) {
     V v[kWays];
     if constexpr (kByBlocks) {
-      TFMT_UNROLL for (int i = 0; i < kWays; ++i) v[i] = Gather<kBlocks>(from, loads, i);
+      TFMT_UNROLL for (int i = 0; i < kWays; ++i) v[i] = Gather<kBlocks>(loads, i);
     } else {
       TFMT_UNROLL for (int group = 0; group < kWays / kSecond; ++group) {
         V some[kSecond];
         TFMT_UNROLL for (int i = 0; i < kSecond; ++i) some[i] =
-            hn::LoadU(Bytes<kBlocks>(), from + loads[i * (kWays / kSecond) + group]);
+            hn::LoadU(Bytes<kBlocks>(), loads[i * (kWays / kSecond) + group]);
         ZipBlocks<true, kBlocks>(some);
         TFMT_UNROLL for (int i = 0; i < kSecond; ++i) v[group * kSecond + i] = some[i];
       }
@@ -185,14 +204,12 @@ struct Step {
 
   // A vector of every kWays-th block of the mixed side, from block `first` on.
   template <int kCount>
-  static HWY_INLINE Vector<kCount> Gather(const uint8_t* from, const int64_t* pieces, int first) {
+  static HWY_INLINE Vector<kCount> Gather(auto pieces, int first) {
     if constexpr (kCount == 1) {
-      return hn::LoadU(Bytes<1>(),
-                       from + (kBytes == 0 ? pieces[0] + first * kBlockBytes : pieces[first]));
+      return hn::LoadU(Bytes<1>(), kBytes == 0 ? pieces[0] + first * kBlockBytes : pieces[first]);
     } else {
-      return hn::Combine(Bytes<kCount>(),
-                         Gather<kCount / 2>(from, pieces, first + kCount / 2 * kWays),
-                         Gather<kCount / 2>(from, pieces, first));
+      return hn::Combine(Bytes<kCount>(), Gather<kCount / 2>(pieces, first + kCount / 2 * kWays),
+                         Gather<kCount / 2>(pieces, first));
     }
   }
 
@@ -219,7 +236,7 @@ struct Step {
   }
 };
 
-template <class S, int kWays, bool kByBlocks, bool kApart, bool kStream>
+template <class S, int kWays, bool kByBlocks, bool kApart, bool kStream, bool kEven = false>
 void ZipSteps(const ZipWork& work, const ZipBatch& batch, Prefetcher& shared_prefetcher) {
   using V = typename S::V;
   const hn::DFromV<V> d;
@@ -230,7 +247,9 @@ void ZipSteps(const ZipWork& work, const ZipBatch& batch, Prefetcher& shared_pre
   // Streaming does the work of two moves, and reports that of both.
   constexpr int kWorkPerByte = kStream ? 2 : 1;
   const auto [source, destination, starts, offsets] = batch;
-  const int64_t streams = work.streams;
+  const int64_t streams = kEven ? kWays : work.streams;
+  const Offsets spacing = {offsets[1] - offsets[0], offsets[S::kPieces + 1] - offsets[S::kPieces]};
+  const Offsets triple = {Opaque(3 * spacing.from), Opaque(3 * spacing.to)};
   const uint8_t* shuffles = work.shuffles.data();
   const int64_t start_bytes = std::ssize(offsets) / S::kOffsets * kWays * S::kWidth;
   Prefetcher prefetcher = shared_prefetcher;
@@ -241,30 +260,35 @@ void ZipSteps(const ZipWork& work, const ZipBatch& batch, Prefetcher& shared_pre
     if constexpr (kShort) prefetcher.Advance(start_bytes * kWorkPerByte);
     const uint8_t* from = Opaque(source + start.from);
     uint8_t* to = Opaque(destination + start.to);
+    const auto loads = [&](const int64_t* step) TFMT_INLINE_LAMBDA {
+      return Loads<kEven>{from, step, spacing.from, triple.from};
+    };
     const int64_t* step = offsets.data();
     do {
       const int64_t* stores = step + (kApart ? S::kPieces : kWays);
       [[maybe_unused]] V held[kWays];
       const auto hold = [&](int i, V v) TFMT_INLINE_LAMBDA { held[i] = v; };
+      uint8_t* fourth = nullptr;  // Even stores come in order.
       const auto store = [&](int i, V v) TFMT_INLINE_LAMBDA {
-        uint8_t* at = to + stores[i];
+        if (!kEven || i % 4 == 0) fourth = to + stores[i];
+        uint8_t* at = fourth + (kEven ? Spaced(i, spacing.to, triple.to) : 0);
         if constexpr (kPairs) hn::Stream(held[i], d, at);
         kStream ? hn::Stream(v, d, at + (kPairs ? S::kWidth : 0)) : hn::StoreU(v, d, at);
       };
       if constexpr (kPairs) {
-        S::Apart(from, step, kWays, shuffles, report, hold);
+        S::Apart(loads(step), kWays, shuffles, report, hold);
         step += S::kOffsets;
       }
       if constexpr (kApart) {
-        S::Apart(from, step, streams, shuffles, report, store);
+        S::Apart(loads(step), streams, shuffles, report, store);
       } else if constexpr (kByBlocks) {
-        S::Together(from, step, streams, shuffles, report, hold);
+        S::Together(loads(step), streams, shuffles, report, hold);
         S::Scatter(work, reinterpret_cast<const uint8_t*>(held), to, stores);
       } else if constexpr (kStream && S::kWidth < kLineBytes) {
-        S::Together(from, step, streams, shuffles, report, hold);
+        S::Together(loads(step), streams, shuffles, report, hold);
         TFMT_UNROLL for (int i = 0; i < kWays; ++i) store(i, held[i]);
       } else {
-        S::Together(from, step, streams, shuffles, report, store);
+        S::Together(loads(step), streams, shuffles, report, store);
       }
       step += S::kOffsets;
     } while (step != offsets.data() + offsets.size());
@@ -277,6 +301,12 @@ ZipKernel IfItFits(const ZipShape& shape) {
   using S = Step<kBytes, kWays, kBlocks, kByBlocks>;
   if ((kBytes != 0 && shape.bytes != kBytes) || shape.ways != kWays || shape.by_blocks != kByBlocks)
     return nullptr;
+  if constexpr (kByBlocks && kBytes > 0) {
+    if (shape.even && !shape.stream) return ZipSteps<S, kWays, true, true, false, true>;
+    if constexpr (kBlocks > 1) {
+      if (shape.even) return ZipSteps<S, kWays, true, true, true, true>;
+    }
+  }
   if (!shape.stream) {
     return shape.apart ? ZipSteps<S, kWays, kByBlocks, true, false>
                        : ZipSteps<S, kWays, kByBlocks, false, false>;

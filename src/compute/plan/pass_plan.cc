@@ -84,11 +84,9 @@ class TilePlanner {
   }
 
  private:
-  // Folds, streams and fields gain nothing from panels, unless they pass through a buffer.
+  // Work that passes through no buffer gains nothing from panels.
   std::optional<PanelPlan> InOnePanel(const Box& box) const {
     if (pass_.sizes.panel == pass_.sizes.tile) return PlanPanel(context_, box);
-    if (!pass_.policy.stream && !pass_.policy.fold && pass_.space.grids.empty())
-      return std::nullopt;
     std::optional<PanelPlan> straight = PlanStraight(context_, box);
     if (!straight || straight->scratch_bytes() == 0) return straight;
     const bool is_direct =

@@ -32,7 +32,7 @@ struct TileGoals {
 // Folds and loaders of fields write little or in order, so reading gets the long runs.
 constexpr TileGoals kMostlyReading = {.panel = {1, 2, 0.5}, .tile = {1, 3, 0.25}};
 // Within the cache, a store to a line that is missing holds up all later stores.
-constexpr TileGoals kCached = {.panel = {1, 2, 2}, .tile = {2, 6, 8}};
+constexpr TileGoals kCached = {.panel = kMostlyReading.panel, .tile = {2, 6, 2}};
 // A few streamed lines at a time are enough, and small panels mix reading and writing well.
 constexpr TileGoals kStreamed = {.panel = {0.5, 1, 1, 4 * kLineBytes},
                                  .tile = {1, 2, 0.25, 4 * kLineBytes}};

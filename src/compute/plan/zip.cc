@@ -13,6 +13,8 @@
 namespace tfmt {
 namespace {
 
+constexpr int64_t kPageBytes = 4096;
+
 // One side of a matrix: loops that are contiguous in the source, or in the destination.
 struct MatrixSide {
   Loops loops = {};
@@ -59,8 +61,10 @@ bool HasTable(const ZipShape& shape) { return !IsPowerOfTwo(shape.ways); }
 
 double CyclesOfStep(const Zipping& z) {
   constexpr double kPerStep = 1.5;
-  constexpr double kPerLoad = 0.5;
-  constexpr double kPerShuffle = 0.75;
+  constexpr double kPerEvenLoad = 0.4;
+  constexpr double kPerLoad = 0.7;
+  constexpr double kPerMiss = 2;
+  constexpr double kPerShuffle = 0.6;
   constexpr double kPerSpill = 1;
   constexpr double kPerStore = 1;
   constexpr double kPerBlockStore = 2;
@@ -75,11 +79,18 @@ double CyclesOfStep(const Zipping& z) {
   const bool spills = shape.ways * (shape.TakesPairs() ? 2 : 1) >= registers;
   const double cycles = kPerStep + shape.ways * (rounds * kPerShuffle + (spills ? kPerSpill : 0));
   const int64_t used = std::min(z.streams->count, shape.ways);
-  if (shape.apart) return cycles + shape.pieces() * kPerLoad + used * kPerStore;
+  // Lines that are a large power of two apart share a set of the cache, so each load fetches its
+  // own.
+  constexpr int64_t kLinesInASet = 8;
+  const int64_t loads = shape.apart ? shape.pieces() : used;
+  const int64_t stride = shape.apart ? z.pitch : z.streams->loops[0].from;
+  const bool misses = loads * std::gcd(stride, kPageBytes) > kLinesInASet * kPageBytes;
+  const double per_load = misses ? kPerMiss : shape.even ? kPerEvenLoad : kPerLoad;
+  if (shape.apart) return cycles + loads * per_load + used * kPerStore;
   double per_store = shape.by_blocks && !HasTable(shape) ? kPerBlockStore : kPerStore;
   if (z.room < shape.ways && (z.pitch != used * shape.bytes || z.along->loops.size() > 1))
     per_store = kPerPartialStore;
-  return cycles + used * kPerLoad + shape.pieces() * per_store;
+  return cycles + loads * per_load + shape.pieces() * per_store;
 }
 
 // The ways of an interleave: a piece of the mixed side has several elements of each stream. Returns
@@ -117,6 +128,11 @@ std::optional<Zipping> ZippingOf(const Matrices& m, ZipShape shape) {
   // Elements that must be contiguous on the mixed side cannot come from two loops.
   if (first.size % (HasTable(z.shape) ? z.lanes() : in_piece / z.shape.ways) != 0)
     z.length = first.size;
+  const auto is_even = [](const MatrixSide& side, int64_t step) {
+    return side.count >= step && (side.loops.size() == 1 || side.loops[0].size % 4 == 0);
+  };
+  z.shape.even = shape.apart && shape.by_blocks && !interleaved &&
+                 is_even(*z.streams, z.shape.ways) && is_even(*z.along, z.lanes());
   // Only a transpose that stores by blocks can leave some out, or store parts of them.
   const bool stores_partly = shape.by_blocks && !shape.apart && !interleaved;
   if (!stores_partly && (z.length < z.lanes() || z.room < z.shape.ways)) return std::nullopt;
@@ -215,7 +231,6 @@ bool StoresWholeLines(const ZipWork& work, const std::vector<Offsets>& starts) {
 // Streaming halves of lines is up to three times slower on some processors if two of a step's
 // streams have the same offset in their pages.
 bool StoresAlias(const ZipWork& work) {
-  constexpr int64_t kPageBytes = 4096;
   const int64_t* stores = &work.offsets[work.shape.loads()];
   return work.shape.TakesPairs() &&
          std::any_of(stores + 1, stores + work.streams,
@@ -279,7 +294,7 @@ void ListSteps(const Zipping& z, absl::Span<const Offsets> streams, absl::Span<c
 }
 
 std::vector<uint8_t> InterleaveShuffles(const ZipShape& shape) {
-  const auto& [bytes, ways, width, apart, by_blocks, stream] = shape;
+  const auto& [bytes, ways, width, apart, by_blocks, stream, even] = shape;
   std::vector<uint8_t> shuffles(ways * ways * kBlockBytes, kZeroByte);
   for (int64_t mixed = 0; mixed < ways * kBlockBytes; ++mixed) {
     const int64_t element = mixed / bytes;
@@ -304,7 +319,7 @@ void LimitStores(const Zipping& z, int64_t length, ZipWork& work) {
 }
 
 Move MoveOf(const Zipping& z, const Matrices& m, const Nest& nest) {
-  const auto& [bytes, ways, width, apart, by_blocks, stream] = z.shape;
+  const auto& [bytes, ways, width, apart, by_blocks, stream, even] = z.shape;
   Slides slides;
   for (const Loop& loop : m.rest) slides.push_back({loop});
   // The table covers whole lines of both sides, so that each line is finished soon.
@@ -343,7 +358,7 @@ std::optional<Move> ZippingMove(const Nest& nest, int64_t bytes, bool stream, do
   std::optional<Zipping> best;
   for (int64_t width = kLineBytes; width >= kBlockBytes; width /= 2) {
     for (const bool by_blocks : {false, true}) {
-      for (const bool apart : {false, true}) {
+      for (const bool apart : {true, false}) {
         const std::optional<Zipping> other =
             ZippingOf(m, {bytes, 0, width, apart, by_blocks, stream});
         if (!other || other->cycles >= least || ZipKernelOf(other->shape) == nullptr) continue;
