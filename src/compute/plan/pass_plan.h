@@ -5,10 +5,9 @@
 // the first-level cache, and is loaded, computed and stored before the next one starts.
 //
 // Take f32 (1, 64, 56, 56) in nchw, to be reordered into bf16 nChw16c. Height and width merge,
-// which leaves 64 channels by 3,136 pixels. A tile is 16 channels by 1,024 pixels, so it reads 16
-// runs of 4 kB and writes one of 32 kB. It has 4 panels of 16 by 256. Each is cast into a buffer,
-// and then transposed from there into the destination. The short tiles at the end get a plan of
-// their own.
+// which leaves 64 channels by 3,136 pixels. A tile is 16 channels by all pixels, and has 12 panels
+// of 16 by 256. Each is cast into a buffer, and then transposed from there into the destination.
+// The short panel at the end gets a plan of its own.
 
 #ifndef TFMT_COMPUTE_PLAN_PASS_PLAN_H_
 #define TFMT_COMPUTE_PLAN_PASS_PLAN_H_
