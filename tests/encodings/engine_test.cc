@@ -32,7 +32,8 @@ TEST(EncodedOperands, MathAndReductionsEqualThoseOnTheDecodedValues) {
     Must(Evaluate(Expr(values) * values + other, expected));
     EXPECT_TRUE(SameBuffer(actual, expected));
     const ReduceOptions along = {std::vector{static_cast<int>(random.Between(0, q.rank() - 1))}};
-    EXPECT_EQ(ValuesOf(Must(Sum(Less(q, 0), along))), ValuesOf(Must(Sum(Less(values, 0), along))));
+    EXPECT_EQ(ValuesOf(Must(Sum(Less(Expr(q) * q, q), along))),
+              ValuesOf(Must(Sum(Less(Expr(values) * values, values), along))));
   });
 }
 

@@ -1,5 +1,6 @@
 #include "compute/expr/compile.h"
 
+#include <algorithm>
 #include <map>
 
 #include "compute/expr/promotion.h"
@@ -13,6 +14,7 @@ class Compiler {
  public:
   Program Run(const ExprNode& root, absl::Span<const ExprNode* const> tensors,
               const StoredType& result) && {
+    tensors_ = tensors;
     for (const ExprNode* node : tensors) values_.emplace(node, Read(StoredType::Of(*node->tensor)));
     program_.SetResult(result.scales ? Quantize(As(root, DType::kF32), result)
                                      : As(root, result.dtype));
@@ -52,6 +54,10 @@ class Compiler {
 
   int ValueOf(const ExprNode& node) {
     if (const auto known = values_.find(&node); known != values_.end()) return known->second;
+    if (node.kind == ExprNode::Kind::kTensor) {
+      return values_[*std::ranges::find_if(
+          tensors_, [&](const ExprNode* other) { return AreOneEncodedTensor(node, *other); })];
+    }
     const int value = node.kind == ExprNode::Kind::kCast
                           ? As(ExprNode::Of(node.arguments[0]), node.dtype)
                           : Operate(node);
@@ -74,6 +80,7 @@ class Compiler {
     return node.dtype == DType::kBool ? program_.AddCast(result, DType::kBool) : result;
   }
 
+  absl::Span<const ExprNode* const> tensors_;
   Program program_;
   std::map<const ExprNode*, int> values_;
 };

@@ -20,7 +20,7 @@ struct StoredType {
 };
 
 // The program's inputs are the parts of each of `tensors`, which are the TensorNodes of `root`, and
-// then the result's scales and zero points.
+// then the result's scales and zero points. Of nodes that AreOneEncodedTensor, one is enough.
 Program Compile(const ExprNode& root, absl::Span<const ExprNode* const> tensors,
                 const StoredType& result);
 

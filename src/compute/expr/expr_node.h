@@ -43,6 +43,12 @@ inline DType ValueType(const Tensor& tensor) {
 // The expression's tensors from left to right, each node once.
 std::vector<const ExprNode*> TensorNodes(const Expr& expression);
 
+// Whether the nodes hold the same encoded tensor, which a pass then needs to decode only once.
+inline bool AreOneEncodedTensor(const ExprNode& a, const ExprNode& b) {
+  return a.tensor->layout().is_encoded() && a.tensor->storage().data == b.tensor->storage().data &&
+         a.tensor->layout() == b.tensor->layout();
+}
+
 }  // namespace tfmt
 
 #endif  // TFMT_COMPUTE_EXPR_EXPR_NODE_H_

@@ -260,9 +260,7 @@ void Band::Flush() {
 }
 
 void Band::AddUpcoming(std::vector<AddressRange>& ranges) const {
-  constexpr int64_t kCacheShare = 8;
-  const bool small =
-      planes_.placement->PlaneBytes(0) < CurrentTuning().stream_traffic / kCacheShare;
+  const bool small = planes_.placement->PlaneBytes(0) < CurrentTuning().tile_traffic;
   Rect next = area_;
   next.first.columns = area_.End(&Extents::columns);
   if (next.first.columns >= planes_.size.columns) next.first = {area_.End(&Extents::rows), 0};

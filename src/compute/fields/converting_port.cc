@@ -55,7 +55,8 @@ FieldGrid ConvertingPort::GridFor(const ExactPlan& plan, const Planes& to) {
   grid.takes_fields = true;
   if (NeedsWholeRows(plan)) grid.unit.columns = grid.size.columns;
   // No floats are made, so more values fit the cache.
-  grid.tile_values = std::max(grid.tile_values, CurrentTuning().tile_traffic / 2);
+  if (!plan.repacker)
+    grid.tile_values = std::max(grid.tile_values, CurrentTuning().tile_traffic / 2);
   return grid;
 }
 

@@ -119,11 +119,9 @@ void Decoder::DecodeRect(const Rect& rect, int64_t row_step, const Target& targe
                   row_step, band_arena);
   Prefetcher prefetcher = PrefetchAfter({&band}, Area(area.size) * int64_t{sizeof(float)});
 
-  // Without a loader, the codes of a panel pass through the first-level cache.
-  const bool loads = plan.loader && (plan.levels || plan.whole_code) && plan.encoding.groups < 0;
   const int64_t bytes = BitWidth(dtype_) / 8;
-  for (const Rect& panel :
-       SplitByUnits(area, unit, CurrentTuning().panel_traffic / (loads ? 1 : 4))) {
+  // Without a loader, the codes of a panel pass through the first-level cache as bytes.
+  for (const Rect& panel : SplitByUnits(area, unit, CurrentTuning().panel_traffic)) {
     Arena& arena = FreshPanelArena();
     const Panel prepared = Prepare(band, panel, ReadTerms(band, whole_rows, panel, arena), arena);
     const Rect part = Intersection(panel, rect);

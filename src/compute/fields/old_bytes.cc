@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "compute/plan/tuning.h"
+#include "core/arithmetic.h"
 #include "core/status.h"
 
 namespace tfmt {
 
 absl::StatusOr<uint8_t*> OldBytes::Note(const ByteLines& lines) {
-  const int64_t bytes = lines.count * lines.bytes;
+  const int64_t bytes = RoundUp(lines.count * lines.bytes, kLineBytes);
   const std::lock_guard lock(mutex_);
   if (blocks_.empty() || used_ + bytes > blocks_.back().size_bytes) {
     TFMT_ASSIGN_OR_RETURN(Storage block, Storage::Allocate(std::max(bytes, block_bytes_)));
@@ -25,6 +27,10 @@ absl::Status OldBytes::Keep(const Band& band) {
     ByteLines lines = band.LinesOf(tile);
     if (lines.pitch == lines.bytes) lines.bytes *= std::exchange(lines.count, 1);
     TFMT_ASSIGN_OR_RETURN(uint8_t* const copy, Note(lines));
+    if (lines.count == 1 && block_bytes_ > CurrentTuning().stream_traffic / 4) {
+      CopyPastCache(lines.first, copy, lines.bytes);
+      continue;
+    }
     for (int64_t i = 0; i < lines.count; ++i)
       std::memcpy(copy + i * lines.bytes, lines.first + i * lines.pitch, lines.bytes);
   }

@@ -11,8 +11,8 @@ namespace tfmt {
 
 class OldBytes {
  public:
-  // It expects to keep about `bytes`.
-  explicit OldBytes(int64_t bytes) : block_bytes_(bytes) {}
+  // It expects to keep about `bytes`. Each copy starts at a cache line, which takes a little more.
+  explicit OldBytes(int64_t bytes) : block_bytes_(bytes + bytes / 16) {}
 
   // Call it before `band` is written. Many threads may, for bands that share no byte.
   absl::Status Keep(const Band& band);

@@ -116,6 +116,14 @@ void MoveBits(absl::Span<const BitChunk> chunks, const BitTerm* terms, const Rec
 
 #endif
 
+void StreamCopy(const uint8_t* from, uint8_t* to, int64_t bytes) {
+  const hn::CappedTag<uint8_t, kLineBytes> d;
+  const int64_t whole = hn::MaxLanes(d) < kChunkBytes ? 0 : bytes & -kLineBytes;
+  for (int64_t i = 0; i < whole; i += hn::MaxLanes(d))
+    hn::Stream(hn::LoadU(d, from + i), d, to + i);
+  std::copy(from + whole, from + bytes, to + whole);
+}
+
 }  // namespace
 }  // namespace tfmt::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -124,6 +132,11 @@ HWY_AFTER_NAMESPACE();
 namespace tfmt {
 
 BitKernel MoveBitsKernel() { return TFMT_DISPATCH(MoveBits); }
+
+void CopyPastCache(const uint8_t* from, uint8_t* to, int64_t bytes) {
+  TFMT_DISPATCH(StreamCopy)(from, to, bytes);
+  FinishStreaming();
+}
 
 }  // namespace tfmt
 #endif

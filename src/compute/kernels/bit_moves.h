@@ -52,6 +52,9 @@ using BitKernel = void (*)(absl::Span<const BitChunk> chunks, const BitTerm* ter
 // For the current SIMD target.
 BitKernel MoveBitsKernel();
 
+// Copies bytes that will hardly be read again, past the cache. `to` starts at a cache line.
+void CopyPastCache(const uint8_t* from, uint8_t* to, int64_t bytes);
+
 }  // namespace tfmt
 
 #endif  // TFMT_COMPUTE_KERNELS_BIT_MOVES_H_

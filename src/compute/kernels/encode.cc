@@ -69,6 +69,8 @@ struct Storer : StepCursor<1> {
 template <DType kValues, CodeShape kShape, Encoding::Rounding kRounding, int kGroup>
 void Encode(const uint8_t* values, const GroupTerms& shared, float highest, const CodeRow& codes,
             int64_t count, Prefetcher& prefetcher) {
+  // The prefetcher fetches the next panel's values, and this its tiles.
+  constexpr uintptr_t kTilesAhead = 20 << 10;
   const GroupTerms terms = shared;
 #if HWY_TARGET == HWY_SCALAR
   StepCursor<1> storer{codes};
@@ -77,6 +79,10 @@ void Encode(const uint8_t* values, const GroupTerms& shared, float highest, cons
 #endif
   ForEachStep<kGroup>(
       terms.size, count, prefetcher, [&](int64_t i, int64_t group) TFMT_INLINE_LAMBDA {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        __builtin_prefetch(
+            reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(storer.record) + kTilesAhead), 0,
+            2);
         const StepTerm<kGroup> scale(terms.scales, group);
         const StepTerm<kGroup> zero(terms.zeros, group);
         const StepTerm<kGroup> offset(terms.offsets, group);

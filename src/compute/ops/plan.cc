@@ -90,7 +90,9 @@ absl::StatusOr<Plan> Plan::Create(const Expr& expression, const Tensor& out) {
 }
 
 absl::StatusOr<Plan> Plan::Create(Reducer reducer, const Expr& expression, const Tensor& out) {
-  TFMT_ASSIGN_OR_RETURN(PlannedFold fold, PlannedFold::Create(reducer, expression, out.shape()));
+  TFMT_ASSIGN_OR_RETURN(
+      PlannedFold fold,
+      PlannedFold::Create(reducer, expression, TensorNodes(expression), out.shape()));
   TFMT_ASSIGN_OR_RETURN(const Plan finish, Create(fold.result(), out));
   auto impl = std::make_shared<Impl>(Operation(finish.impl_->operation), Program(), false, out);
   for (const ExprNode* node : TensorNodes(expression)) impl->inputs.emplace_back(*node->tensor);

@@ -39,7 +39,9 @@ Dims StridesLike(const Expr& x, DimSpan shape) {
 
 }  // namespace
 
-absl::StatusOr<PlannedFold> PlannedFold::Create(Reducer reducer, const Expr& x, DimSpan kept) {
+absl::StatusOr<PlannedFold> PlannedFold::Create(Reducer reducer, const Expr& x,
+                                                absl::Span<const ExprNode* const> tensors,
+                                                DimSpan kept) {
   const ExprNode& root = ExprNode::Of(x);
   TFMT_RETURN_IF_ERROR(root.status);
   const auto fits = [](int64_t own, int64_t whole) { return own == 1 || own == whole; };
@@ -62,8 +64,9 @@ absl::StatusOr<PlannedFold> PlannedFold::Create(Reducer reducer, const Expr& x, 
   if (count > 0 && accumulators.element_count() > 0) {
     TFMT_ASSIGN_OR_RETURN(accumulators, Layout::Create(wide, kept, Format(), StridesLike(x, kept)));
     TFMT_ASSIGN_OR_RETURN(
-        reduction, Reduction::Create(x, values, op, *BroadcastMap(accumulators.map(), root.shape),
-                                     accumulators.element_count()));
+        reduction,
+        Reduction::Create(x, tensors, values, op, *BroadcastMap(accumulators.map(), root.shape),
+                          accumulators.element_count()));
   }
   PlannedFold fold(std::move(reduction), accumulators);
   if (reducer == Reducer::kMean) fold.divisor_ = count;

@@ -12,8 +12,10 @@ namespace tfmt {
 
 class PlannedFold {
  public:
-  // `kept` is the shape of `x` with 1 for each reduced axis.
-  static absl::StatusOr<PlannedFold> Create(Reducer reducer, const Expr& x, DimSpan kept);
+  // `kept` is the shape of `x` with 1 for each reduced axis. `tensors` are those of Compile.
+  static absl::StatusOr<PlannedFold> Create(Reducer reducer, const Expr& x,
+                                            absl::Span<const ExprNode* const> tensors,
+                                            DimSpan kept);
 
   // The dtype that Sum, Mean, Min or Max gives.
   DType dtype() const { return dtype_; }
@@ -21,7 +23,7 @@ class PlannedFold {
   // The result as an expression of the accumulators. It is only for planning, and must not be read.
   Expr result() const;
 
-  // Both fold `inputs`, which are like the parts of the tensors of `x`. Run returns
+  // Both fold `inputs`, which are like the parts of those tensors. Run returns
   // this thread's accumulators, which its next call overwrites. RunOnce returns the result over new
   // memory.
   absl::StatusOr<void*> Run(absl::Span<const Binding> inputs) const;

@@ -45,9 +45,10 @@ class QuantizePlan {
     const DType dtype = ValueType(source);
     const DType values = dtype == DType::kF16 || dtype == DType::kBF16 ? dtype : DType::kF32;
     QuantizePlan plan(parts, chooser);
+    const Expr x = source;
     for (const FoldOp op : chooser.needs_both_ends() ? std::vector{FoldOp::kMax, FoldOp::kMin}
                                                      : std::vector{FoldOp::kLargestSize}) {
-      TFMT_ASSIGN_OR_RETURN(Reduction range, Reduction::Create(source, values, op, map,
+      TFMT_ASSIGN_OR_RETURN(Reduction range, Reduction::Create(x, TensorNodes(x), values, op, map,
                                                                scales.layout().element_count()));
       plan.ranges_.push_back(std::move(range));
     }
@@ -57,7 +58,7 @@ class QuantizePlan {
     inputs.insert(inputs.end(), chooser.has_zero_points() ? 2 : 1, spread.layout());
     StoredType stored = {codes->dtype(), DType::kF32};
     if (chooser.has_zero_points()) stored.zero_points = DType::kF32;
-    const Expr x = source;
+
     TFMT_ASSIGN_OR_RETURN(plan.encode_,
                           Operation::Create(codes->layout(), inputs,
                                             Compile(ExprNode::Of(x), TensorNodes(x), stored)));

@@ -39,9 +39,14 @@ absl::StatusOr<Tensor> Reduce(std::string_view name, Reducer reducer, const Expr
                               const ReduceOptions& options) {
   TFMT_ASSIGN_OR_RETURN(const Reduced reduced, Within(name, ResolveAxes(ExprNode::Of(x), options)));
   Bindings inputs;
-  for (const ExprNode* node : TensorNodes(x)) AppendBindings(*node->tensor, inputs);
+  std::vector<const ExprNode*> tensors;
+  for (const ExprNode* node : TensorNodes(x)) {
+    const auto is_same = [&](const ExprNode* other) { return AreOneEncodedTensor(*node, *other); };
+    if (std::ranges::none_of(tensors, is_same))
+      AppendBindings(*tensors.emplace_back(node)->tensor, inputs);
+  }
   TFMT_ASSIGN_OR_RETURN(const PlannedFold fold,
-                        Within(name, PlannedFold::Create(reducer, x, reduced.kept_shape)));
+                        Within(name, PlannedFold::Create(reducer, x, tensors, reduced.kept_shape)));
   TFMT_ASSIGN_OR_RETURN(const Expr totals, fold.RunOnce(inputs));
   TFMT_ASSIGN_OR_RETURN(const Layout kept, Layout::Create(fold.dtype(), reduced.kept_shape));
   TFMT_ASSIGN_OR_RETURN(const Layout result, Layout::Create(fold.dtype(), reduced.result_shape));

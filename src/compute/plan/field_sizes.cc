@@ -93,7 +93,7 @@ TileSizes FitToFields(const Space& space, TileSizes sizes) {
   const int64_t panel_values =
       std::accumulate(sizes.panel.begin(), sizes.panel.end(), int64_t{1}, CappedProduct);
   // A call to a port costs as much as decoding a few thousand values.
-  sizes.panel = FitBox(needs, sizes.panel, std::max(panel_values, values / 4));
+  sizes.panel = FitBox(needs, sizes.panel, std::max(panel_values, values / 2));
   for (size_t a = 0; a < needs.size(); ++a)
     sizes.panel[a] = std::min(sizes.panel[a], sizes.tile[a]);
   return sizes;

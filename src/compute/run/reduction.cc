@@ -42,11 +42,12 @@ absl::StatusOr<std::byte*> RoomIn(Storage& kept, int64_t bytes) {
   return kept.data;
 }
 
-absl::StatusOr<Reduction> Reduction::Create(const Expr& x, DType values, FoldOp op,
-                                            const IndexMap& spread, int64_t count) {
+absl::StatusOr<Reduction> Reduction::Create(const Expr& x,
+                                            absl::Span<const ExprNode* const> tensors, DType values,
+                                            FoldOp op, const IndexMap& spread, int64_t count) {
   assert(count > 0 && std::ranges::count(ExprNode::Of(x).shape, 0) == 0);
   const ExprNode& root = ExprNode::Of(x);
-  const std::vector<const ExprNode*> tensors = TensorNodes(x);
+
   std::vector<Layout> inputs;
   std::vector<Buffer> buffers(1);
   for (const ExprNode* node : tensors) {

@@ -18,9 +18,11 @@ absl::StatusOr<std::byte*> RoomIn(Storage& kept, int64_t bytes);
 class Reduction {
  public:
   // `spread` gives the accumulator of each element of `x`, out of `count` dense ones. `x` has
-  // elements, and is cast to `values`, for which there must be a FoldKernelOf.
-  static absl::StatusOr<Reduction> Create(const Expr& x, DType values, FoldOp op,
-                                          const IndexMap& spread, int64_t count);
+  // elements, and is cast to `values`, for which there must be a FoldKernelOf. `tensors` are those
+  // of Compile.
+  static absl::StatusOr<Reduction> Create(const Expr& x, absl::Span<const ExprNode* const> tensors,
+                                          DType values, FoldOp op, const IndexMap& spread,
+                                          int64_t count);
 
   // Sets the accumulators. The result is the same on any number of threads. The expression's only
   // tensor may be replaced by a like one that lies `shift` bytes further on.
