@@ -40,12 +40,9 @@ PassPolicy ChoosePolicy(const Space& space, int64_t traffic, const std::optional
   const bool skewed = HasSkewedRows(space);
   const bool stream =
       !fold && space.RowLength(0) == 0 && traffic > tuning.stream_traffic / (skewed ? 1 : 2);
-  // Quantizing leaves time to fetch from the last-level cache too.
-  const int64_t prefetched_traffic =
-      space.RowLength(0) > 0 ? 4 * tuning.tile_traffic : tuning.stream_traffic;
   return {.stream = stream,
           .has_seams = skewed || !on_line,
-          .prefetch = stream || traffic > prefetched_traffic,
+          .prefetch = stream || traffic > tuning.stream_traffic,
           .may_alias = MayAlias(space),
           .any_order = traffic > 2 * tuning.tile_traffic,
           .fold = fold};
