@@ -1,20 +1,19 @@
 # How a component is put together.
 #
 #   tfmt_NAME_objects   its code
-#   tfmt_NAME_helpers   the part of that code that has no state. A shared library exports only what
-#                       include/ declares, so the components that build on it get a copy of these.
 #   tfmt_NAME           the library, tfmt::NAME
-#   tfmt_NAME_internal  the same code linked in whole, for our own programs and tests
+#   tfmt_NAME_internal  the library with the headers in src/ and what those need, for our own
+#                       programs and tests. A shared library exports all of namespace tfmt, but only
+#                       what include/ declares is for users.
 
 # Each argument is a folder, or several joined by '+'. It is one unit for the compiler when
 # CMAKE_UNITY_BUILD is on, so the names that are private to its files must differ. Every unit costs
-# the checks about 15 seconds, whatever is in it.
+# a cold build some seconds, whatever is in it, and a large one slows the build after a small edit.
 function(tfmt_add_folders target)
   foreach(unit ${ARGN})
     string(REPLACE "+" ";" folders ${unit})
     list(TRANSFORM folders APPEND /*.cc OUTPUT_VARIABLE patterns)
     file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
-    list(REMOVE_ITEM sources "" ${helpers})
     target_sources(${target} PRIVATE ${sources})
     list(GET folders 0 first)
     string(MAKE_C_IDENTIFIER ${first} group)
@@ -35,23 +34,17 @@ endfunction()
 # For the installed package, the library's property TFMT_USES lists the components below it, direct
 # or not, and TFMT_LINKS the imported targets that a program must link with it.
 function(tfmt_add_component name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;HELPERS;USES;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;USES;PUBLIC;PRIVATE")
   set(library tfmt_${name})
-  set(helpers ${arg_HELPERS})
   add_library(${library}_objects OBJECT)
   tfmt_add_folders(${library}_objects ${arg_FOLDERS})
-  set(parts ${library}_objects)
-  if(helpers)
-    add_library(${library}_helpers OBJECT ${helpers})
-    set_target_properties(${library}_helpers PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
-    list(APPEND parts ${library}_helpers)
-  endif()
 
   add_library(${library}_internal INTERFACE)
-  add_library(${library})
+  add_library(${library} $<TARGET_OBJECTS:${library}_objects>)
   add_library(tfmt::${name} ALIAS ${library})
   set(all_libraries tfmt_source_tree ${arg_PUBLIC} ${arg_PRIVATE})
-  target_link_libraries(${library}_internal INTERFACE ${all_libraries})
+  target_link_libraries(${library}_internal INTERFACE ${library} ${all_libraries})
+  target_link_libraries(${library}_objects PRIVATE ${all_libraries})
   set(links ${arg_PUBLIC})
   set(private ${arg_PRIVATE})
   if(BUILD_SHARED_LIBS)
@@ -61,29 +54,19 @@ function(tfmt_add_component name)
     list(REMOVE_ITEM links "" ${CMAKE_DL_LIBS})
   endif()
   target_link_libraries(${library} PUBLIC ${arg_PUBLIC} PRIVATE ${private})
-  foreach(part ${parts})
-    target_link_libraries(${part} PRIVATE ${all_libraries})
-    target_compile_options(${part} PRIVATE -ffunction-sections)
-    target_sources(${library} PRIVATE $<TARGET_OBJECTS:${part}>)
-    target_link_libraries(${library}_internal INTERFACE $<TARGET_OBJECTS:${part}>)
-    add_dependencies(${library}_internal ${part})
-  endforeach()
   set(uses ${arg_USES})
   foreach(used ${arg_USES})
     get_target_property(further tfmt_${used} TFMT_USES)
     list(APPEND uses ${further})
     target_link_libraries(${library} PUBLIC tfmt_${used})
     target_link_libraries(${library}_internal INTERFACE tfmt_${used}_internal)
-    if(BUILD_SHARED_LIBS)
-      target_sources(${library} PRIVATE $<TARGET_OBJECTS:tfmt_${used}_helpers>)
-    endif()
   endforeach()
 
   target_compile_features(${library} PUBLIC cxx_std_20)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_link_options(${library} PRIVATE LINKER:-Bsymbolic-functions,--gc-sections,--no-undefined
+  target_link_options(${library} PRIVATE LINKER:-Bsymbolic-functions,--no-undefined
                       LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map)
   list(REMOVE_DUPLICATES uses)
   # No release promises the ABI of another, so the SONAME has the whole version.

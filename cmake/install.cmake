@@ -33,8 +33,7 @@ if(TARGET tfmt_cli)
   tfmt_set_search_path(tfmt_cli "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
   install(TARGETS tfmt_cli COMPONENT runtime)
 endif()
-install(DIRECTORY include/tfmt ${PROJECT_BINARY_DIR}/include/tfmt TYPE INCLUDE
-        PATTERN internal EXCLUDE)
+install(DIRECTORY include/tfmt ${PROJECT_BINARY_DIR}/include/tfmt TYPE INCLUDE)
 install(DIRECTORY schema/ DESTINATION ${CMAKE_INSTALL_DATADIR}/tfmt)
 install(DIRECTORY reader/ DESTINATION ${CMAKE_INSTALL_DATADIR}/tfmt
         FILES_MATCHING PATTERN "tfmt_reader.[ch]")

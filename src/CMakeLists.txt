@@ -13,7 +13,6 @@ add_custom_command(
   DEPENDS ${schemas})
 add_custom_target(tfmt_schema DEPENDS ${generated_headers})
 
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # Fusing a multiply with an add would make results differ between SIMD targets.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math
@@ -28,14 +27,11 @@ target_link_libraries(tfmt_source_tree INTERFACE absl::statusor ${text_libraries
 
 tfmt_add_component(
   core
-  FOLDERS core+core/encoding formats+formats/encoded compute+compute/expr+compute/plan+compute/run
-          compute/quantize+compute/fields compute/ops io/system+io+io/values+io/tfmt io/foreign+io/foreign/gguf
-          io/foreign/folder io/foreign/folder/methods
-          io/archive+plugin+interop+interop/dlpack convert convert/runtimes
-  HELPERS core/axis_map.cc core/map_checks.cc core/map_edit.cc core/status.cc core/text.cc
-          core/quantization_parts.cc core/encoding/encoding.cc core/encoding/terms.cc
-          formats/tag.cc compute/expr/compile.cc compute/expr/formula.cc compute/expr/program.cc
-          compute/expr/promotion.cc convert/glob.cc convert/rule_index.cc
+  FOLDERS base+layout+encoding+tensor formats+encoding/built_in
+          reference+program+cpu/plan+cpu/run quantize+cpu/fields ops
+          io/system+io+io/values+io/tfmt io/foreign+io/foreign/gguf
+          io/foreign/folder+io/foreign/folder/methods io/archive+plugin+interop+interop/dlpack
+          convert+convert/runtimes
   PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
   PRIVATE ${text_libraries} hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash PkgConfig::tfmt_zip
           OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -43,14 +39,12 @@ add_dependencies(tfmt_core_objects tfmt_schema)
 target_include_directories(
   tfmt_core_objects SYSTEM
   PRIVATE ${generated_dir} $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
-# A plug-in finds tfmt in the program that loads it.
-target_link_options(tfmt_core_internal INTERFACE -rdynamic)
 
 # Kernel files include themselves once per SIMD target, so they stay apart.
-file(GLOB kernels CONFIGURE_DEPENDS compute/kernels/*.cc)
+file(GLOB kernels CONFIGURE_DEPENDS cpu/kernels/*.cc)
 target_sources(tfmt_core_objects PRIVATE ${kernels})
 # GCC would otherwise undo the interleaving of vectors in elementary-inl.h.
-set_source_files_properties(compute/kernels/math.cc PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(cpu/kernels/math.cc PROPERTIES COMPILE_OPTIONS
                             $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
 if(TFMT_LIBFUZZER)
   # The fuzzers are for the parsers. Clang takes minutes to instrument each kernel file in full.
@@ -68,14 +62,13 @@ if(TFMT_WITH_ONEDNN)
   tfmt_add_component(
     onednn
     FOLDERS interop/onednn
-    HELPERS interop/onednn/support.cc interop/onednn/version.cc
     USES core
     PUBLIC DNNL::dnnl
     PRIVATE ${text_libraries} PkgConfig::tfmt_xxhash OpenMP::OpenMP_CXX)
 endif()
 
 if(TFMT_WITH_OPENCL)
-  tfmt_add_component(opencl FOLDERS interop/opencl USES core PUBLIC OpenCL::OpenCL
+  tfmt_add_component(opencl FOLDERS opencl USES core PUBLIC OpenCL::OpenCL
                      PRIVATE ${text_libraries})
   # OpenCL 1.2's way to make a queue is the only one that every version has.
   target_compile_definitions(tfmt_opencl_objects PRIVATE CL_USE_DEPRECATED_OPENCL_1_2_APIS)

@@ -44,7 +44,9 @@ if(TFMT_WITH_ONEDNN)
   target_compile_options(convert_driver PRIVATE -O0)
 endif()
 if(TFMT_WITH_OPENCL)
-  tfmt_add_tests(interop/opencl tfmt_opencl_internal)
+  # The linker can only wrap the calls of code that it links in.
+  tfmt_add_tests(interop/opencl tfmt_opencl_objects OpenCL::OpenCL)
+  target_compile_definitions(opencl_tests PRIVATE CL_USE_DEPRECATED_OPENCL_1_2_APIS)
   set_tests_properties(opencl PROPERTIES ENVIRONMENT
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/interop/opencl/leaks.supp)
   # interop/opencl/driver.cc stands between tfmt and these functions.

@@ -1,4 +1,4 @@
-"""Writes src/formats/encoded/ggml_grids.cc, the constants of ggml's IQ types, from `gguf`."""
+"""Writes src/encoding/built_in/ggml_grids.cc, the constants of ggml's IQ types, from `gguf`."""
 
 import textwrap
 from pathlib import Path
@@ -19,7 +19,7 @@ HEAD = """\
 // Written by tools/ggml_grids.py. The grids are constants of the IQ types, which ggml defines
 // (https://github.com/ggml-org/ggml, MIT licence).
 
-#include "formats/encoded/ggml_grids.h"
+#include "encoding/built_in/ggml_grids.h"
 
 namespace tfmt {
 
@@ -37,7 +37,7 @@ def main() -> None:
         text += f"const GgmlGrid k{name}Grid = {{{grid.shape[-1]}, "
         text += f"{{{', '.join(map(str, levels))}}},\n"
         text += "\n".join(f'    "{line}"' for line in lines) + "};\n"
-    path = Path(__file__).parent.parent / "src/formats/encoded/ggml_grids.cc"
+    path = Path(__file__).parent.parent / "src/encoding/built_in/ggml_grids.cc"
     path.write_text(text + "// clang-format on\n\n}  // namespace tfmt\n")
 
 

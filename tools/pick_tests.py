@@ -10,11 +10,17 @@ from pathlib import PurePosixPath
 EVERYTHING = "tests"
 # For each start of a path, its folders in tests/. The longest start that fits decides.
 CONCERNS = {
-    "src/core": "core formats compute",
-    "src/core/encoding": "core encodings",
+    "src/base": "core cli",
+    "src/layout": "core formats compute",
+    "src/encoding": "core encodings",
+    "src/tensor": "core compute",
     "src/formats": "core formats",
-    "src/formats/encoded": "encodings",
-    "src/compute": "compute encodings",
+    "src/program": "compute encodings",
+    "src/quantize": "compute encodings",
+    "src/cpu": "compute encodings",
+    "src/ops": "compute encodings",
+    "src/reference": "compute encodings",
+    "src/opencl": "interop",
     "src/io": "io cli models release",
     "src/convert": "convert cli models",
     "src/plugin": "io cli",

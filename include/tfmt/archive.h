@@ -195,7 +195,8 @@ class ArchiveWriter {
  public:
   // With `shard_size` (64 KiB or more), the tensors go into files of at most that size beside the
   // path, which holds only the index. GGUF files and folders are cut between tensors.
-  static absl::StatusOr<ArchiveWriter> Create(const std::string& path, Metadata metadata = {},
+  static absl::StatusOr<ArchiveWriter> Create(const std::string& path,
+                                              const Metadata& metadata = {},
                                               std::optional<int64_t> shard_size = {},
                                               const AllowedLosses& allow = {});
   // Starts part `number` of an archive that several processes write. The part is a file beside

@@ -143,8 +143,7 @@ struct FormatKind {
   std::function<absl::StatusOr<std::unique_ptr<TensorFormat>>(const FormatParams&)> factory;
 };
 
-// Adds a kind, so that "name(key=value,...)" parses. A name can be registered once. If a built-in
-// encoding has that name, the new kind hides it.
+// Adds a kind, so that "name(key=value,...)" parses. A name can be registered once.
 absl::Status RegisterFormatKind(FormatKind kind);
 
 // For a kind's factory: refuses a parameter that is not among `known`. The message starts with

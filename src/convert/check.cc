@@ -1,10 +1,10 @@
 // The second step of a conversion: refusing the losses that show in its decisions.
 
+#include "base/loss.h"
 #include "convert/conversion.h"
 #include "convert/notes.h"
 #include "convert/output_metadata.h"
 #include "convert/own_input.h"
-#include "core/loss.h"
 #include "io/archive/file_type.h"
 #include "io/archive/internals.h"
 #include "io/foreign/npy.h"

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/encoding/placement.h"
-#include "core/quantization.h"
+#include "encoding/placement.h"
 #include "io/values/blocks.h"
+#include "tensor/quantization.h"
 #include "tfmt/element.h"
 
 namespace tfmt {

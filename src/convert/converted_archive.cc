@@ -1,10 +1,9 @@
 // Carrying out decisions while loading.
 
-#include "tfmt/internal/converted_archive.h"
+#include "convert/converted_archive.h"
 
 #include <unordered_map>
 
-#include "compute/ops/reorder.h"
 #include "convert/conversion.h"
 #include "convert/output.h"
 #include "io/archive/file_type.h"
@@ -13,6 +12,7 @@
 #include "io/archive/tensor_cache.h"
 #include "io/values/cast_loss.h"
 #include "io/values/losses.h"
+#include "ops/reorder.h"
 
 namespace tfmt {
 

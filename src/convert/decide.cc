@@ -4,13 +4,13 @@
 #include <map>
 #include <unordered_map>
 
+#include "base/arithmetic.h"
+#include "base/loss.h"
 #include "convert/graph_text.h"
 #include "convert/judge.h"
 #include "convert/notes.h"
 #include "convert/output_layouts.h"
 #include "convert/selection.h"
-#include "core/arithmetic.h"
-#include "core/loss.h"
 #include "io/archive/internals.h"
 #include "io/values/cast_loss.h"
 

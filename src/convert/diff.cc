@@ -5,16 +5,16 @@
 #include <unordered_set>
 
 #include "absl/strings/str_format.h"
+#include "base/status.h"
 #include "convert/compare.h"
 #include "convert/diff_keys.h"
 #include "convert/output.h"
 #include "convert/progress_meter.h"
 #include "convert/selection.h"
-#include "core/encoding/encoding.h"
-#include "core/status.h"
-#include "core/swizzle.h"
+#include "encoding/encoding.h"
 #include "io/archive/input_watch.h"
 #include "io/archive/internals.h"
+#include "layout/swizzle.h"
 #include "tfmt/encoding.h"
 
 namespace tfmt {

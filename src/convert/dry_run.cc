@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
+#include "base/arithmetic.h"
 #include "convert/conversion.h"
 #include "convert/notes.h"
 #include "convert/output.h"
-#include "core/arithmetic.h"
 #include "io/archive/internals.h"
 #include "io/tfmt/index_codec.h"
 #include "io/tfmt/payload_writer.h"

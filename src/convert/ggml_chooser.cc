@@ -6,8 +6,8 @@
 #include <sys/auxv.h>
 #endif
 
-#include "core/status.h"
-#include "formats/encoded/kinds.h"
+#include "base/status.h"
+#include "encoding/built_in/kinds.h"
 #include "io/foreign/gguf/gguf.h"
 #include "tfmt/pack.h"
 

@@ -6,7 +6,7 @@
 #include <clocale>
 #include <numeric>
 
-#include "core/text.h"
+#include "base/text.h"
 
 namespace tfmt {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "absl/strings/ascii.h"
-#include "core/loss.h"
+#include "base/loss.h"
 #include "io/archive/internals.h"
 #include "tfmt/reorder.h"
 

@@ -1,6 +1,6 @@
 #include "convert/judge.h"
 
-#include "core/loss.h"
+#include "base/loss.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/gguf/gguf.h"
 

@@ -5,8 +5,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "base/status.h"
 #include "convert/diff_keys.h"
-#include "core/status.h"
 #include "io/archive/file_type.h"
 #include "io/file_limits.h"
 #include "io/foreign/folder/folder.h"

@@ -2,13 +2,13 @@
 
 #include <filesystem>
 
+#include "base/status.h"
 #include "convert/progress_meter.h"
-#include "core/allocation.h"
-#include "core/status.h"
 #include "io/archive/file_type.h"
+#include "io/archive/files.h"
 #include "io/archive/internals.h"
 #include "io/system/atomic_file.h"
-#include "tfmt/internal/files.h"
+#include "tensor/allocation.h"
 #include "tfmt/staging.h"
 
 namespace tfmt {

@@ -1,6 +1,6 @@
 #include "convert/output_layouts.h"
 
-#include "core/status.h"
+#include "base/status.h"
 #include "io/foreign/export.h"
 
 namespace tfmt {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/loss.h"
 #include "convert/metadata_edits.h"
-#include "core/loss.h"
 #include "io/archive/internals.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/foreign/metadata_text.h"

@@ -4,11 +4,11 @@
 #include <fstream>
 #include <set>
 
-#include "core/status.h"
+#include "base/status.h"
+#include "convert/converted_archive.h"
 #include "io/archive/internals.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/tfmt/tfmt_file.h"
-#include "tfmt/internal/converted_archive.h"
 
 namespace tfmt {
 namespace {

@@ -3,11 +3,11 @@
 #include <map>
 #include <set>
 
+#include "base/status.h"
 #include "convert/graph_text.h"
 #include "convert/output.h"
 #include "convert/output_metadata.h"
 #include "convert/own_input.h"
-#include "core/status.h"
 #include "io/archive/file_type.h"
 #include "io/archive/input_watch.h"
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "tfmt/convert.h"
 
 namespace tfmt {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/quantization.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "tensor/quantization.h"
 #include "tfmt/convert.h"
 
 namespace tfmt {

@@ -1,8 +1,8 @@
 // Formats given by a tag: axes in some order, with blocks inside.
 
-#include "core/intern.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "formats/builtin.h"
+#include "layout/intern.h"
 
 namespace tfmt {
 namespace {

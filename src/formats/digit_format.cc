@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.h"
-#include "core/map_checks.h"
-#include "core/status.h"
-#include "core/swizzle.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "layout/map_checks.h"
+#include "layout/swizzle.h"
 
 namespace tfmt {
 namespace {

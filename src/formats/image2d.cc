@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/arithmetic.h"
-#include "core/intern.h"
-#include "core/map_edit.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
 #include "formats/builtin.h"
+#include "layout/intern.h"
+#include "layout/map_edit.h"
 
 namespace tfmt {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <bit>
 
-#include "core/arithmetic.h"
-#include "core/intern.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
 #include "formats/builtin.h"
+#include "layout/intern.h"
 
 namespace tfmt {
 namespace {

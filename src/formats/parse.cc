@@ -1,7 +1,7 @@
 // Parsing formats, and the lists and parameters that they are made of.
 
 #include "absl/strings/str_replace.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "formats/builtin.h"
 
 namespace tfmt {

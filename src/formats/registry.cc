@@ -4,12 +4,12 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "core/encoding/encoding.h"
-#include "core/intern.h"
-#include "core/status.h"
-#include "core/table_lock.h"
+#include "base/status.h"
+#include "base/table_lock.h"
+#include "encoding/built_in/kinds.h"
+#include "encoding/encoding.h"
 #include "formats/builtin.h"
-#include "formats/encoded/kinds.h"
+#include "layout/intern.h"
 
 namespace tfmt {
 namespace {

@@ -4,9 +4,9 @@
 #include <array>
 
 #include "absl/strings/ascii.h"
-#include "core/arithmetic.h"
-#include "core/map_checks.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "layout/map_checks.h"
 
 namespace tfmt {
 namespace {

@@ -1,9 +1,6 @@
-# The operations have no state, and tfmt::graph builds on them.
-file(GLOB graph_helpers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} graph/ops/*.cc)
 tfmt_add_component(
   passes
-  FOLDERS graph/ir+graph/passes
-  HELPERS ${graph_helpers} graph/ir/graph_in.cc
+  FOLDERS graph/ops graph/ir+graph/passes
   USES core
   PRIVATE ${text_libraries} simdjson::simdjson)
 

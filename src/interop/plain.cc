@@ -1,7 +1,7 @@
-#include "tfmt/internal/plain.h"
+#include "interop/plain.h"
 
-#include "core/axis_map.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "layout/axis_map.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt {

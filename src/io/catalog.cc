@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "compute/ops/sequence.h"
-#include "core/arithmetic.h"
-#include "core/encoding/placement.h"
+#include "base/arithmetic.h"
+#include "encoding/placement.h"
 #include "io/file_limits.h"
 #include "io/pieces.h"
+#include "ops/sequence.h"
 
 namespace tfmt {
 namespace {

@@ -16,7 +16,7 @@
 #include <string>
 #include <vector>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "io/system/source.h"
 #include "tfmt/archive.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "core/arithmetic.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
 
 namespace tfmt {
 namespace {

@@ -5,12 +5,12 @@
 #include <cstring>
 #include <numeric>
 
-#include "compute/ops/reorder.h"
-#include "compute/run/operation.h"
-#include "core/arithmetic.h"
-#include "core/encoding/placement.h"
-#include "core/host.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "cpu/run/operation.h"
+#include "encoding/placement.h"
+#include "ops/reorder.h"
+#include "tensor/host.h"
 #include "tfmt/reorder.h"
 #include "tfmt/view.h"
 

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <random>
 
-#include "compute/reference.h"
-#include "core/encoding/encoding.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "encoding/encoding.h"
+#include "reference/reference.h"
 #include "tfmt/archive.h"
 #include "tfmt/encoding.h"
 #include "tfmt/plugin.h"

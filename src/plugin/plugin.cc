@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace tfmt {
 namespace {

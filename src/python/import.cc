@@ -2,8 +2,8 @@
 
 #include "python/import.h"
 
-#include "tfmt/internal/dlpack.h"
-#include "tfmt/internal/plain.h"
+#include "interop/dlpack/protocol.h"
+#include "interop/plain.h"
 
 namespace tfmt::python {
 namespace {

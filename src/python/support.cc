@@ -1,6 +1,6 @@
 #include "python/support.h"
 
-#include "tfmt/internal/errors.h"
+#include "base/errors.h"
 
 namespace tfmt::python {
 namespace {

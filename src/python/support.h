@@ -16,33 +16,14 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "base/text.h"
 #include "python/gil.h"
-#include "tfmt/internal/text.h"
 #include "tfmt/tfmt.h"
 
 namespace tfmt::python {
 
 namespace nb = nanobind;
 using namespace nb::literals;
-
-// Joins text, numbers, dtypes and shapes into a message.
-template <typename... Parts>
-std::string Cat(const Parts&... parts) {
-  const auto text = []<typename T>(const T& part) {
-    if constexpr (std::is_same_v<T, DType>) {
-      return std::string(DTypeName(part));
-    } else if constexpr (std::is_arithmetic_v<T>) {
-      return absl::StrCat(part);
-    } else if constexpr (std::is_convertible_v<T, std::string_view>) {
-      return std::string(part);
-    } else {
-      return "[" + absl::StrJoin(part, ",") + "]";
-    }
-  };
-  return (text(parts) + ...);
-}
 
 // One status code stands for different exceptions, by what the call was about.
 enum class About { kValue, kIndex, kAxis, kNumber, kFile, kExchange };

@@ -1,8 +1,8 @@
 #include <cfloat>
 #include <cmath>
 
-#include "compute/plan/tuning.h"
-#include "core/axis_map.h"
+#include "cpu/plan/tuning.h"
+#include "layout/axis_map.h"
 #include "support/random.h"
 
 namespace tfmt {

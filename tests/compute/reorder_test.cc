@@ -4,7 +4,7 @@
 #include <cmath>
 #include <thread>
 
-#include "compute/plan/tuning.h"
+#include "cpu/plan/tuning.h"
 #include "support/random.h"
 
 namespace tfmt {

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "core/axis_map.h"
+#include "layout/axis_map.h"
 #include "support/random.h"
 
 namespace tfmt {

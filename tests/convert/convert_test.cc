@@ -5,9 +5,9 @@
 #include <cmath>
 #include <set>
 
+#include "convert/converted_archive.h"
 #include "convert/glob.h"
 #include "support/random.h"
-#include "tfmt/internal/converted_archive.h"
 
 namespace tfmt {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "core/encoding/encoding.h"
-#include "core/intern.h"
+#include "encoding/encoding.h"
+#include "interop/plain.h"
+#include "layout/drawing.h"
+#include "layout/intern.h"
 #include "support/encodings.h"
-#include "tfmt/internal/drawing.h"
-#include "tfmt/internal/plain.h"
 
 namespace tfmt {
 namespace {

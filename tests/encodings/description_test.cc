@@ -1,5 +1,5 @@
-#include "core/encoding/encoding.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "encoding/encoding.h"
 #include "support/testing.h"
 
 namespace tfmt {

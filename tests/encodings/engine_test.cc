@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/encoding/encoding.h"
-#include "core/intern.h"
+#include "encoding/encoding.h"
+#include "layout/intern.h"
 #include "support/encodings.h"
 
 namespace tfmt {

@@ -1,7 +1,7 @@
 // The steps of the engine that deal with fields, each by itself.
 
-#include "compute/fields/field_plan.h"
-#include "compute/plan/field_sizes.h"
+#include "cpu/fields/field_plan.h"
+#include "cpu/plan/field_sizes.h"
 #include "support/encodings.h"
 
 namespace tfmt {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/encoding/encoding.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "encoding/encoding.h"
 #include "support/encodings.h"
 
 namespace tfmt {

@@ -1,8 +1,8 @@
 // XOR terms, and offset functions.
 
+#include "layout/drawing.h"
 #include "support/random.h"
 #include "tfmt/digit_format.h"
-#include "tfmt/internal/drawing.h"
 
 namespace tfmt {
 namespace {

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "core/encoding/encoding.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "encoding/encoding.h"
 #include "io/system/checksum.h"
 #include "tfmt/digit_format.h"
 #include "tfmt/tfmt.h"

@@ -1,7 +1,7 @@
 #include <set>
 
-#include "core/axis_map.h"
 #include "graphs.h"
+#include "layout/axis_map.h"
 
 namespace tfmt::graph {
 namespace {

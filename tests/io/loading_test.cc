@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "compute/ops/reorder.h"
 #include "io/slabs.h"
+#include "ops/reorder.h"
 #include "support/random.h"
 
 namespace tfmt {

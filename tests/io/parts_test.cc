@@ -1,7 +1,7 @@
 // Tensors in pieces, archives that several writers make, and copy-on-write.
 
+#include "io/archive/files.h"
 #include "support/random.h"
-#include "tfmt/internal/files.h"
 
 namespace tfmt {
 namespace {

@@ -15,9 +15,9 @@
 #include <map>
 #include <thread>
 
-#include "compute/run/cpu_quota.h"
+#include "cpu/run/cpu_quota.h"
+#include "io/archive/files.h"
 #include "support/testing.h"
-#include "tfmt/internal/files.h"
 
 namespace tfmt {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "core/encoding/encoding.h"
-#include "core/intern.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "encoding/encoding.h"
+#include "layout/intern.h"
 
 namespace tfmt {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "compute/plan/tuning.h"
+#include "cpu/plan/tuning.h"
 #include "formats/tag.h"
 
 namespace tfmt {

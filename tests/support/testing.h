@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "compute/reference.h"
-#include "core/text.h"
+#include "base/text.h"
+#include "reference/reference.h"
 #include "tfmt/tfmt.h"
 
 namespace tfmt {

@@ -47,8 +47,8 @@ void PrintPlan(const ConversionPlan& plan, const std::string& output) {
     rows.push_back({Printable(name), "", "left out", "", reason});
   PrintTable(rows);
   for (const std::string& note : plan.notes) PrintNote(note);
-  PrintLine(Cat("would write ", Quoted(output), ": ", Counted(plan.tensors.size(), "tensor"), ", ",
-                SizeText(plan.total_bytes)));
+  PrintLine(Cat("would write ", Quoted(output), ": ", CountText(plan.tensors.size(), "tensor"),
+                ", ", SizeText(plan.total_bytes)));
 }
 
 }  // namespace

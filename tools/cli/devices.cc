@@ -30,10 +30,10 @@ void ListDevices(const Arguments& arguments) {
         {{"  version", Printable(device.version)},
          {"  largest image",
           images.width == 0 ? "it has none" : Cat(images.width, " x ", images.height, " pixels")},
-         {"  pitch alignment", Counted(images.pitch_pixels, "pixel")},
+         {"  pitch alignment", CountText(images.pitch_pixels, "pixel")},
          {"  base alignment", device.base_alignment_pixels == 0
                                   ? "not reported"
-                                  : Counted(device.base_alignment_pixels, "pixel")},
+                                  : CountText(device.base_alignment_pixels, "pixel")},
          {"  images over buffers", device.images_over_buffers ? "yes" : "no"},
          {"  f64", device.doubles ? "yes" : "no"},
          {"  largest buffer", SizeText(device.max_allocation_bytes)}});

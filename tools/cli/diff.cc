@@ -87,11 +87,11 @@ void DiffFiles(const Arguments& arguments) {
   } else {
     PrintDifferences(differences);
     if (!report.tolerated.empty()) {
-      PrintLine(Cat("within the tolerance: ", Counted(report.tolerated.size(), "tensor"),
+      PrintLine(Cat("within the tolerance: ", CountText(report.tolerated.size(), "tensor"),
                     worst_rms(report.tolerated)));
     }
     if (differences.empty() && (report.equal_count > 0 || report.tolerated.empty())) {
-      PrintLine("equal: " + Counted(report.equal_count, "tensor"));
+      PrintLine("equal: " + CountText(report.equal_count, "tensor"));
     }
     if (!report.metadata_equal && differences.empty()) {
       PrintLine(
@@ -109,8 +109,8 @@ void DiffFiles(const Arguments& arguments) {
       [](const Difference& each) { return each.reason == "metadata" || each.reason == "config"; });
   const size_t tensors = differences.size() - keys;
   throw Failure(Failure::kBadData,
-                Cat("the files differ in ", tensors > 0 ? Counted(tensors, "tensor") : "",
-                    tensors > 0 && keys > 0 ? " and " : "", keys > 0 ? Counted(keys, "key") : "",
+                Cat("the files differ in ", tensors > 0 ? CountText(tensors, "tensor") : "",
+                    tensors > 0 && keys > 0 ? " and " : "", keys > 0 ? CountText(keys, "key") : "",
                     tensors == 0 ? "; --tensors-only leaves keys out" : "", worst_rms(differences),
                     Worst(differences, "error", &ValueDifference::max_error),
                     only_dtypes ? ", but only in dtype; --tolerance 0 accepts that" : ""));

@@ -88,7 +88,7 @@ void ReportWritten(const Arguments& arguments, Json::Members more) {
   const std::string& path = arguments.output;
   const Archive written = OpenQuietly(path, arguments);
   if (!arguments.json) {
-    PrintLine(Cat("wrote ", Quoted(path), ": ", Counted(written.names().size(), "tensor"), ", ",
+    PrintLine(Cat("wrote ", Quoted(path), ": ", CountText(written.names().size(), "tensor"), ", ",
                   SizeText(TotalBytes(written))));
     return;
   }

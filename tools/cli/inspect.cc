@@ -100,7 +100,7 @@ void PrintTensors(const Archive& archive, const std::vector<std::string>& hashes
   }
   PrintTable(rows);
   PrintLine(Cat(
-      Counted(names.size(), "tensor"), ", ", SizeText(TotalBytes(archive)),
+      CountText(names.size(), "tensor"), ", ", SizeText(TotalBytes(archive)),
       quantized && weights > 0 ? absl::StrFormat(", %.4g bits per weight", bits / weights) : ""));
 }
 
@@ -151,7 +151,7 @@ void Verify(const Arguments& arguments) {
                {"tensor_count", count},
                {"damaged", Json::List(damaged)}});
   } else if (first.ok()) {
-    PrintLine(Cat(Quoted(arguments.input), ": ", Counted(count, "tensor"), ", ",
+    PrintLine(Cat(Quoted(arguments.input), ": ", CountText(count, "tensor"), ", ",
                   has_checksums
                       ? "all checksums match"
                       : "well formed; this type of file has no checksums to prove its values"));

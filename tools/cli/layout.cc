@@ -6,9 +6,9 @@
 #include "absl/strings/str_join.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
+#include "layout/drawing.h"
 #include "tfmt/encoding.h"
 #include "tfmt/image2d.h"
-#include "tfmt/internal/drawing.h"
 
 namespace tfmt::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include "cli/arguments.h"
 #include "cli/files.h"
 #include "cli/terminal.h"
-#include "tfmt/internal/files.h"
+#include "io/archive/files.h"
 #include "tfmt/onednn.h"
 #include "tfmt/passes.h"
 #include "tfmt/staging.h"

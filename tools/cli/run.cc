@@ -6,7 +6,7 @@
 #include "cli/arguments.h"
 #include "cli/files.h"
 #include "cli/terminal.h"
-#include "tfmt/internal/files.h"
+#include "io/archive/files.h"
 #include "tfmt/model.h"
 
 namespace tfmt::cli {
@@ -44,7 +44,7 @@ void ReportRun(const Arguments& arguments, const graph::Model& model, const grap
                const NamedTensors& outputs) {
   const std::vector<std::string> repacked = model.repacked();
   if (!repacked.empty()) {
-    PrintNote(Cat("repacked ", Counted(repacked.size(), "weight"),
+    PrintNote(Cat("repacked ", CountText(repacked.size(), "weight"),
                   " at load, since oneDNN has no JIT kernel here for the stored form; 'tfmt "
                   "optimize' on this machine avoids that, except for quantized weights"));
   }

@@ -1,40 +1,17 @@
-// Building messages, and ending a command with an error.
+// Ending a command with an error.
 
 #ifndef TFMT_TOOLS_CLI_SUPPORT_H_
 #define TFMT_TOOLS_CLI_SUPPORT_H_
 
-#include <sstream>
 #include <stdexcept>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_join.h"
-#include "tfmt/internal/errors.h"
-#include "tfmt/internal/text.h"
+#include "base/errors.h"
+#include "base/text.h"
 
 namespace tfmt::cli {
-
-inline void Write(std::ostream& out, DType dtype) { out << DTypeName(dtype); }
-template <typename T>
-void Write(std::ostream& out, const T& part) {
-  if constexpr (std::is_convertible_v<T, DimSpan>) {
-    out << '[' << absl::StrJoin(part, ",") << ']';
-  } else {
-    out << part;
-  }
-}
-
-template <typename... Parts>
-std::string Cat(const Parts&... parts) {
-  std::ostringstream out;
-  (Write(out, parts), ...);
-  return out.str();
-}
-
-// "1 tensor", "2 tensors"
-inline std::string Counted(size_t count, std::string_view noun) {
-  return Cat(count, " ", noun, count == 1 ? "" : "s");
-}
 
 // Ends the command. The program prints the message and exits with the status.
 struct Failure : std::runtime_error {

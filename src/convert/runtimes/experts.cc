@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "convert/output.h"
-#include "core/status.h"
 #include "io/foreign/folder/folder.h"
 #include "tfmt/concatenate.h"
 #include "tfmt/reorder.h"

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "convert/output.h"
 #include "convert/runtimes/mlx_lm.h"
 #include "convert/runtimes/transformers.h"
-#include "core/status.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/output_layers.h"
 #include "tfmt/view.h"

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include "base/status.h"
 #include "convert/runtimes/runtime.h"
-#include "core/status.h"
-#include "formats/encoded/kinds.h"
+#include "encoding/built_in/kinds.h"
 #include "io/foreign/gguf/gguf.h"
 
 namespace tfmt {

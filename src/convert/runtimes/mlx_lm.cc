@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/loss.h"
 #include "convert/runtimes/experts.h"
 #include "convert/runtimes/zero_biases.h"
-#include "core/loss.h"
 #include "io/foreign/folder/folder.h"
 
 namespace tfmt {

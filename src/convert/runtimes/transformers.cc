@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/loss.h"
 #include "convert/runtimes/experts.h"
-#include "core/loss.h"
 #include "io/foreign/folder/output_layers.h"
 
 namespace tfmt {

@@ -1,4 +1,4 @@
-#include "core/status.h"
+#include "base/status.h"
 #include "graph/ir/storage.h"
 #include "tfmt/reorder.h"
 

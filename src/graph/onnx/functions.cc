@@ -7,7 +7,7 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace tfmt::graph {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <map>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "tfmt/graph.h"
 
 namespace tfmt::graph {

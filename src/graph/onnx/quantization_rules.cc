@@ -1,9 +1,9 @@
 // The rules for ONNX's casts and quantized operations. Constant weights become quantized or encoded
 // tensors, so they stay packed through the passes and in the file.
 
-#include "compute/expr/promotion.h"
 #include "graph/onnx/lowering.h"
 #include "graph/onnx/tensors.h"
+#include "program/promotion.h"
 #include "tfmt/encoding.h"
 #include "tfmt/quantization.h"
 #include "tfmt/view.h"

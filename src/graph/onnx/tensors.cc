@@ -4,7 +4,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "tfmt/archive.h"
 
 namespace tfmt::graph {

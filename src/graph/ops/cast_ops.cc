@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "compute/expr/promotion.h"
 #include "graph/ops/formulas.h"
 #include "graph/ops/ops.h"
+#include "program/promotion.h"
 
 namespace tfmt::graph {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/arithmetic.h"
-#include "core/axis_map.h"
+#include "base/arithmetic.h"
 #include "graph/ops/ops.h"
+#include "layout/axis_map.h"
 #include "tfmt/view.h"
 
 namespace tfmt::graph {

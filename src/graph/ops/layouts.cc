@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/map_edit.h"
 #include "formats/tag.h"
 #include "graph/ops/ops.h"
+#include "layout/map_edit.h"
 
 namespace tfmt::graph {
 namespace {

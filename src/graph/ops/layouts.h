@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "tfmt/graph.h"
 
 namespace tfmt::graph {

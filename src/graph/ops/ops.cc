@@ -4,9 +4,9 @@
 #include <cassert>
 #include <numeric>
 
-#include "core/arithmetic.h"
-#include "core/map_checks.h"
+#include "base/arithmetic.h"
 #include "graph/ops/layouts.h"
+#include "layout/map_checks.h"
 #include "tfmt/reorder.h"
 #include "tfmt/view.h"
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "graph/ops/ops.h"
 #include "tfmt/view.h"
 

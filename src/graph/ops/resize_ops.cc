@@ -9,7 +9,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "graph/ops/ops.h"
 
 namespace tfmt::graph {

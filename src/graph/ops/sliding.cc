@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 
 namespace tfmt::graph {
 namespace {

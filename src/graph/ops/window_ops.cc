@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "graph/ops/sliding.h"
 #include "tfmt/view.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "tfmt/expr.h"
 #include "tfmt/plan.h"
 

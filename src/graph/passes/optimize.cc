@@ -1,4 +1,4 @@
-#include "core/status.h"
+#include "base/status.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "compute/expr/promotion.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
+#include "program/promotion.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {

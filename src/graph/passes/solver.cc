@@ -5,7 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 
 namespace tfmt::graph {
 

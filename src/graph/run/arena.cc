@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/ops.h"
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/host.h"
-#include "core/map_checks.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "interop/dlpack/version.h"
-#include "tfmt/internal/plain.h"
+#include "interop/plain.h"
+#include "layout/map_checks.h"
+#include "tensor/host.h"
 
 namespace tfmt {
 namespace {

@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "interop/dlpack/protocol.h"
 #include "tfmt/dtype.h"
-#include "tfmt/internal/dlpack.h"
 
 #ifndef DLPACK_MAJOR_VERSION
 struct DLManagedTensorVersioned {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/arithmetic.h"
-#include "core/axis_map.h"
-#include "core/host.h"
-#include "core/map_checks.h"
-#include "core/map_edit.h"
+#include "base/arithmetic.h"
 #include "formats/tag.h"
 #include "interop/onednn/support.h"
+#include "layout/axis_map.h"
+#include "layout/map_checks.h"
+#include "layout/map_edit.h"
+#include "tensor/host.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt::onednn {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "interop/onednn/support.h"
 
 namespace tfmt::onednn {

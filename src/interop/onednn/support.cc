@@ -1,7 +1,7 @@
 #include "interop/onednn/support.h"
 
-#include "core/map_edit.h"
 #include "formats/tag.h"
+#include "layout/map_edit.h"
 
 namespace tfmt::onednn {
 

@@ -13,7 +13,7 @@
 #include <omp.h>
 
 #include "absl/functional/function_ref.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "interop/onednn/version.h"
 #include "tfmt/onednn.h"
 

@@ -1,6 +1,6 @@
 #include "interop/onednn/weight_use.h"
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace tfmt::onednn {
 namespace {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "compute/ops/reorder.h"
-#include "core/host.h"
 #include "io/archive/archive_impl.h"
 #include "io/system/pending_save.h"
 #include "io/typed_metadata.h"
 #include "io/values/losses.h"
+#include "ops/reorder.h"
+#include "tensor/host.h"
 
 namespace tfmt {
 

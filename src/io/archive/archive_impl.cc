@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "compute/ops/reorder.h"
-#include "core/quantization.h"
-#include "core/swizzle.h"
 #include "io/archive/file_type.h"
 #include "io/archive/gather.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/join.h"
 #include "io/typed_metadata.h"
 #include "io/values/losses.h"
+#include "layout/swizzle.h"
+#include "ops/reorder.h"
+#include "tensor/quantization.h"
 
 namespace tfmt {
 namespace {

@@ -11,7 +11,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "io/archive/internals.h"
 #include "io/archive/payload_reader.h"
 

@@ -34,7 +34,8 @@ ArchiveWriter::ArchiveWriter(ArchiveWriter&&) noexcept = default;
 ArchiveWriter& ArchiveWriter::operator=(ArchiveWriter&&) noexcept = default;
 ArchiveWriter::~ArchiveWriter() = default;
 
-absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path, Metadata metadata,
+absl::StatusOr<ArchiveWriter> ArchiveWriter::Create(const std::string& path,
+                                                    const Metadata& metadata,
                                                     std::optional<int64_t> shard_size,
                                                     const AllowedLosses& allow) {
   if (shard_size) TFMT_RETURN_IF_ERROR(CheckShardedOutput(path));

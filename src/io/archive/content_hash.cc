@@ -1,10 +1,10 @@
 #include <xxhash.h>
 
 #include "absl/strings/str_format.h"
-#include "core/quantization.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "io/slabs.h"
 #include "io/system/mapping.h"
+#include "tensor/quantization.h"
 #include "tfmt/archive.h"
 
 namespace tfmt {

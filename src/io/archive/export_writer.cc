@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/arithmetic.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
 #include "io/archive/file_writer.h"
 #include "io/system/atomic_folder.h"
 #include "io/tfmt/tfmt_file.h"

@@ -4,7 +4,7 @@
 #include <array>
 #include <filesystem>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/foreign/npy.h"
 #include "io/foreign/safetensors.h"

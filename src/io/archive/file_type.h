@@ -5,8 +5,8 @@
 
 #include <string>
 
+#include "io/archive/files.h"
 #include "io/catalog.h"
-#include "tfmt/internal/files.h"
 
 namespace tfmt {
 

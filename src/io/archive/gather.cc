@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.h"
-#include "core/map_edit.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "layout/map_edit.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt {

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <set>
 
-#include "core/quantization.h"
 #include "io/archive/internals.h"
+#include "tensor/quantization.h"
 #include "tfmt/staging.h"
 
 namespace tfmt {

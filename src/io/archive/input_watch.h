@@ -6,7 +6,7 @@
 #include <initializer_list>
 
 #include "absl/functional/function_ref.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "tfmt/archive.h"
 
 namespace tfmt {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cassert>
 
-#include "compute/ops/reorder.h"
-#include "core/quantization.h"
 #include "io/archive/archive_impl.h"
+#include "io/archive/files.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/join.h"
-#include "tfmt/internal/files.h"
+#include "ops/reorder.h"
+#include "tensor/quantization.h"
 
 namespace tfmt {
 

@@ -23,7 +23,7 @@ class ArchiveInternals {
   static absl::StatusOr<Tensor> Peek(const Archive& archive, std::string_view name,
                                      std::optional<size_t> variant = {});
 
-  // As the function Unjoined in tfmt/internal/files.h.
+  // As the function Unjoined in io/archive/files.h.
   static absl::StatusOr<Archive> Unjoined(const Archive& archive);
   // The catalog's folder. A layer that the user has written to no longer counts as joined, since
   // its original arrays are out of date.

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compute/run/threads.h"
-#include "core/arithmetic.h"
-#include "core/axis_map.h"
-#include "core/encoding/placement.h"
-#include "core/map_edit.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "cpu/run/threads.h"
+#include "encoding/placement.h"
 #include "io/system/checksum.h"
+#include "layout/axis_map.h"
+#include "layout/map_edit.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt {

@@ -1,8 +1,8 @@
 #include "tfmt/staging.h"
 
-#include "core/status.h"
+#include "base/status.h"
+#include "io/archive/files.h"
 #include "io/tfmt/tfmt_file.h"
-#include "tfmt/internal/files.h"
 
 namespace tfmt {
 

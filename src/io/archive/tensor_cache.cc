@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "core/status.h"
-#include "core/table_lock.h"
+#include "base/status.h"
+#include "base/table_lock.h"
 #include "io/system/checksum.h"
 
 namespace tfmt {

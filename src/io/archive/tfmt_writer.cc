@@ -4,9 +4,6 @@
 #include <map>
 #include <unordered_map>
 
-#include "compute/ops/reorder.h"
-#include "compute/ops/sequence.h"
-#include "core/quantization.h"
 #include "io/archive/file_writer.h"
 #include "io/file_limits.h"
 #include "io/pieces.h"
@@ -15,6 +12,9 @@
 #include "io/tfmt/payload_writer.h"
 #include "io/tfmt/tfmt_file.h"
 #include "io/typed_metadata.h"
+#include "ops/reorder.h"
+#include "ops/sequence.h"
+#include "tensor/quantization.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt {

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "formats/encoded/kinds.h"
+#include "encoding/built_in/kinds.h"
 #include "io/file_limits.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/writer.h"

@@ -4,7 +4,7 @@
 
 #include <charconv>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace tfmt {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "io/file_limits.h"
 
 namespace tfmt {

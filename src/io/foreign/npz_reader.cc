@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "absl/strings/str_replace.h"
-#include "core/arithmetic.h"
-#include "core/table_lock.h"
+#include "base/arithmetic.h"
+#include "base/table_lock.h"
 #include "io/file_limits.h"
 #include "io/foreign/npy.h"
 #include "io/foreign/zip_stream.h"

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "absl/strings/str_replace.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "io/foreign/npy.h"
 #include "io/foreign/zip_stream.h"
 

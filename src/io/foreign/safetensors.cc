@@ -8,8 +8,8 @@
 #include <map>
 #include <numeric>
 
-#include "core/arithmetic.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
 #include "io/file_limits.h"
 #include "io/foreign/json_error.h"
 

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "absl/strings/str_format.h"
-#include "core/status.h"
+#include "base/status.h"
 
 namespace tfmt {
 

@@ -9,9 +9,9 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "core/status.h"
+#include "base/errors.h"
+#include "base/status.h"
 #include "io/system/move_files.h"
-#include "tfmt/internal/errors.h"
 
 namespace tfmt {
 namespace {

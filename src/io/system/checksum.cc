@@ -2,7 +2,7 @@
 
 #include <xxhash.h>
 
-#include "compute/kernels/dispatch.h"
+#include "cpu/kernels/dispatch.h"
 
 namespace tfmt {
 

@@ -11,7 +11,7 @@
 #include <map>
 #include <mutex>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace tfmt {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "io/system/pending_save.h"
 
 namespace tfmt {

@@ -9,8 +9,8 @@
 #include <cassert>
 #include <cerrno>
 
-#include "core/arithmetic.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
 
 namespace tfmt {
 namespace {

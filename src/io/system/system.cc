@@ -10,9 +10,9 @@
 #include <filesystem>
 #include <system_error>
 
-#include "core/allocation.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "io/system/temporary_name.h"
+#include "tensor/allocation.h"
 
 namespace tfmt {
 

@@ -9,7 +9,7 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace tfmt {
 namespace {

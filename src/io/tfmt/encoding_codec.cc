@@ -1,6 +1,6 @@
 #include "io/tfmt/encoding_codec.h"
 
-#include "core/status.h"
+#include "base/status.h"
 
 namespace tfmt {
 namespace {

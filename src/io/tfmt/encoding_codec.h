@@ -3,7 +3,7 @@
 #ifndef TFMT_IO_TFMT_ENCODING_CODEC_H_
 #define TFMT_IO_TFMT_ENCODING_CODEC_H_
 
-#include "core/encoding/encoding.h"
+#include "encoding/encoding.h"
 #include "layout_generated.h"
 
 namespace tfmt {

@@ -2,13 +2,13 @@
 #include <unordered_map>
 
 #include "archive_generated.h"
-#include "core/arithmetic.h"
-#include "core/map_checks.h"
+#include "base/arithmetic.h"
 #include "io/file_limits.h"
 #include "io/tfmt/index_codec.h"
 #include "io/tfmt/layout_codec.h"
 #include "io/tfmt/tfmt_file.h"
 #include "io/typed_metadata.h"
+#include "layout/map_checks.h"
 
 namespace tfmt {
 namespace {

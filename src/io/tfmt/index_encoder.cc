@@ -1,7 +1,7 @@
 #include <unordered_map>
 
 #include "archive_generated.h"
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "io/file_limits.h"
 #include "io/tfmt/index_codec.h"
 #include "io/tfmt/layout_codec.h"

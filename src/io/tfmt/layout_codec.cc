@@ -2,15 +2,15 @@
 
 #include <vector>
 
-#include "core/arithmetic.h"
-#include "core/encoding/placement.h"
-#include "core/intern.h"
-#include "core/map_checks.h"
-#include "core/status.h"
-#include "core/swizzle.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "encoding/placement.h"
 #include "io/file_limits.h"
 #include "io/tfmt/encoding_codec.h"
 #include "io/tfmt/stored_format.h"
+#include "layout/intern.h"
+#include "layout/map_checks.h"
+#include "layout/swizzle.h"
 #include "tfmt/archive.h"
 
 namespace tfmt {

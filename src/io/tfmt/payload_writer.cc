@@ -2,7 +2,7 @@
 
 #include <cassert>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "io/file_limits.h"
 #include "io/tfmt/tfmt_file.h"
 

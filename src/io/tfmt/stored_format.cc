@@ -1,8 +1,8 @@
 #include "io/tfmt/stored_format.h"
 
-#include "core/intern.h"
-#include "core/status.h"
-#include "core/swizzle.h"
+#include "base/status.h"
+#include "layout/intern.h"
+#include "layout/swizzle.h"
 
 namespace tfmt {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "io/file_limits.h"
 #include "io/system/checksum.h"
 #include "io/tfmt/index_codec.h"

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 
-#include "compute/expr/promotion.h"
-#include "compute/ops/reorder.h"
-#include "compute/run/threads.h"
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
+#include "cpu/run/threads.h"
+#include "ops/reorder.h"
+#include "program/promotion.h"
 #include "tfmt/view.h"
 
 namespace tfmt {

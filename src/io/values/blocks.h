@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "tfmt/tensor.h"
 
 namespace tfmt {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <limits>
 
-#include "compute/expr/promotion.h"
-#include "compute/kernels/one_element.h"
+#include "cpu/kernels/one_element.h"
 #include "io/values/blocks.h"
+#include "program/promotion.h"
 #include "tfmt/element.h"
 #include "tfmt/reduce.h"
 

@@ -1,8 +1,8 @@
 #include "io/values/losses.h"
 
 #include "absl/strings/str_format.h"
-#include "core/encoding/encoding.h"
-#include "core/loss.h"
+#include "base/loss.h"
+#include "encoding/encoding.h"
 #include "io/values/cast_loss.h"
 #include "tfmt/element.h"
 #include "tfmt/encoding.h"

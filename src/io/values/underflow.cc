@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/arithmetic.h"
-#include "core/encoding/encoding.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "encoding/encoding.h"
 #include "tfmt/reorder.h"
 #include "tfmt/view.h"
 

@@ -2,9 +2,9 @@
 
 #include <nanobind/stl/variant.h>
 
+#include "convert/converted_archive.h"
 #include "python/core/bindings.h"
 #include "python/long_call.h"
-#include "tfmt/internal/converted_archive.h"
 
 namespace tfmt::python {
 namespace {

@@ -1,8 +1,8 @@
 // Handing a tensor's memory to other libraries: the buffer protocol, __array__ and DLPack.
 
+#include "interop/dlpack/protocol.h"
+#include "interop/plain.h"
 #include "python/core/bindings.h"
-#include "tfmt/internal/dlpack.h"
-#include "tfmt/internal/plain.h"
 
 namespace tfmt::python {
 namespace {

@@ -1,6 +1,6 @@
 // Archives. tfmt/_files.py gives them their Python form.
 
-#include "tfmt/internal/files.h"
+#include "io/archive/files.h"
 
 #include <mutex>
 

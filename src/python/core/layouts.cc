@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <climits>
 
+#include "layout/drawing.h"
 #include "python/core/bindings.h"
-#include "tfmt/internal/drawing.h"
 
 namespace tfmt::python {
 namespace {

@@ -1,8 +1,8 @@
 // Tensor's attributes and copies, and the functions that make one.
 
+#include "convert/converted_archive.h"
 #include "python/core/bindings.h"
 #include "tfmt/encoding.h"
-#include "tfmt/internal/converted_archive.h"
 
 namespace tfmt::python {
 namespace {

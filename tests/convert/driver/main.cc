@@ -3,7 +3,6 @@
 
 #include <iostream>
 
-#include "tfmt/internal/errors.h"
 #include "tfmt/onednn.h"
 #include "tfmt/tfmt.h"
 
@@ -57,7 +56,7 @@ int main(int argc, char** argv) {
   const absl::StatusOr<Lines> lines = Run({argv + 1, argv + argc});
   if (!lines.ok()) {
     std::cerr << lines.status().message();
-    return tfmt::IsUsageError(lines.status()) ? 2 : 1;
+    return 1;
   }
   for (const std::string& line : *lines) std::cout << line << "\n";
 }

@@ -7,7 +7,7 @@
 #include <iostream>
 
 #include "driver.h"
-#include "interop/opencl/handle.h"
+#include "opencl/handle.h"
 #include "support/random.h"
 
 namespace tfmt::opencl {

@@ -1,9 +1,9 @@
 // Encoded and quantized tensors on the device, against the CPU.
 
-#include "core/encoding/encoding.h"
-#include "core/intern.h"
 #include "device.h"
-#include "interop/opencl/repack_writer.h"
+#include "encoding/encoding.h"
+#include "layout/intern.h"
+#include "opencl/repack_writer.h"
 #include "support/encodings.h"
 
 namespace tfmt::opencl {

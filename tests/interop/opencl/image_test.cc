@@ -1,7 +1,7 @@
 // Images as a kernel sees them, limits, events and archives.
 
-#include "core/axis_map.h"
 #include "device.h"
+#include "layout/axis_map.h"
 
 namespace tfmt::opencl {
 namespace {

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "device.h"
-#include "interop/opencl/kernel_writer.h"
-#include "interop/opencl/sweep_code.h"
+#include "opencl/kernel_writer.h"
+#include "opencl/sweep_code.h"
 
 namespace tfmt::opencl {
 namespace {

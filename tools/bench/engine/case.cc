@@ -4,8 +4,8 @@
 
 #include <fstream>
 
-#include "core/arithmetic.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
 
 namespace tfmt::bench {
 namespace {

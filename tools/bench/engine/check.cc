@@ -3,10 +3,10 @@
 #include <cmath>
 #include <random>
 
-#include "compute/reference.h"
-#include "core/axis_map.h"
-#include "core/quantization.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "layout/axis_map.h"
+#include "reference/reference.h"
+#include "tensor/quantization.h"
 #include "tfmt/tfmt.h"
 
 namespace tfmt::bench {

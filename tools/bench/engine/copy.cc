@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

@@ -5,10 +5,10 @@
 #include <cstring>
 #include <random>
 
-#include "compute/reference.h"
-#include "core/arithmetic.h"
-#include "core/encoding/encoding.h"
-#include "core/status.h"
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "encoding/encoding.h"
+#include "reference/reference.h"
 #include "tfmt/reorder.h"
 #include "tfmt/tfmt.h"
 

@@ -10,7 +10,7 @@
 
 #include "absl/types/span.h"
 #include "bench/engine/case.h"
-#include "compute/reference.h"
+#include "reference/reference.h"
 #include "tfmt/expr.h"
 #include "tfmt/plan.h"
 #include "tfmt/reduce.h"

@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <fstream>
 
+#include "base/status.h"
 #include "bench/engine/check.h"
 #include "bench/engine/copy.h"
 #include "bench/engine/rival.h"
-#include "core/status.h"
 #include "interop/onednn/version.h"
 
 namespace tfmt::bench {

@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include "absl/strings/str_format.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "tfmt/opencl.h"
 #include "tfmt/tfmt.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/encoding/placement.h"
-#include "core/status.h"
+#include "base/status.h"
+#include "encoding/placement.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/methods/gptq_zeros.h"
 #include "io/foreign/folder/output_layers.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "absl/types/span.h"
-#include "core/text.h"
+#include "base/text.h"
 #include "io/foreign/folder/descriptions.h"
 #include "io/system/system.h"
 

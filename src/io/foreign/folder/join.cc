@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/encoding/placement.h"
-#include "formats/encoded/kinds.h"
+#include "encoding/built_in/kinds.h"
+#include "encoding/placement.h"
 #include "io/file_limits.h"
 #include "io/foreign/folder/bare_codes.h"
 #include "io/foreign/folder/leftovers.h"

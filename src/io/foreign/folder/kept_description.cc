@@ -4,7 +4,7 @@
 #include <set>
 
 #include "absl/strings/str_replace.h"
-#include "core/status.h"
+#include "base/status.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/new_description.h"
 

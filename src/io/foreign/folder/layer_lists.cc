@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "core/text.h"
+#include "base/text.h"
 
 namespace tfmt {
 namespace {

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "io/catalog.h"
 
 namespace tfmt {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "io/foreign/folder/roles.h"
 
 namespace tfmt {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/loss.h"
+#include "base/loss.h"
 
 namespace tfmt {
 namespace {

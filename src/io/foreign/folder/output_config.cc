@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/status.h"
+#include "base/status.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/kept_description.h"
 #include "io/foreign/folder/new_description.h"

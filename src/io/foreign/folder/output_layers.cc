@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "core/status.h"
-#include "formats/encoded/kinds.h"
+#include "base/status.h"
+#include "encoding/built_in/kinds.h"
 #include "io/foreign/folder/folder.h"
 
 namespace tfmt {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/text.h"
+#include "base/text.h"
 #include "io/foreign/folder/folder.h"
 
 namespace tfmt {

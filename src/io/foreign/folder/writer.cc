@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/loss.h"
+#include "base/loss.h"
 #include "io/foreign/folder/arrays.h"
 #include "io/foreign/folder/old_model.h"
 #include "io/foreign/folder/output_config.h"

@@ -1,7 +1,7 @@
 // What a GGUF file can hold, but ggml's reader or llama.cpp refuses. Other programs read such
 // files, so tfmt copies them. It refuses only to make one out of an input that was not like that.
 
-#include "core/loss.h"
+#include "base/loss.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/typed_metadata.h"
 

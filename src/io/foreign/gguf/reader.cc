@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "absl/strings/str_format.h"
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "io/file_limits.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/typed_metadata.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/loss.h"
+#include "base/loss.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/system/atomic_folder.h"
 #include "io/typed_metadata.h"

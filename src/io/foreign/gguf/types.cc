@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "formats/encoded/kinds.h"
+#include "encoding/built_in/kinds.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/typed_metadata.h"
 

@@ -1,6 +1,6 @@
 // Writing GGUF files and their splits, with the bytes that ggml and the gguf package would write.
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "io/file_limits.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/foreign/gguf/splits.h"

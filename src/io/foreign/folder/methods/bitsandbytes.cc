@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
-#include "core/arithmetic.h"
-#include "formats/encoded/kinds.h"
+#include "base/arithmetic.h"
+#include "encoding/built_in/kinds.h"
 #include "io/foreign/folder/methods/method.h"
 
 namespace tfmt {

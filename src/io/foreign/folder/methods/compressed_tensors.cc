@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "io/file_limits.h"
 #include "io/foreign/folder/methods/method.h"
 

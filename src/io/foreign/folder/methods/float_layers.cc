@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "core/arithmetic.h"
+#include "base/arithmetic.h"
 #include "io/foreign/folder/methods/method.h"
 
 namespace tfmt {

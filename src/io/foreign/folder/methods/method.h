@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "core/encoding/encoding.h"
+#include "encoding/encoding.h"
 #include "io/foreign/folder/config.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/layers.h"

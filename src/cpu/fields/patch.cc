@@ -1,0 +1,164 @@
+#include "cpu/fields/patch.h"
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "cpu/kernels/one_element.h"
+
+namespace tfmt {
+namespace {
+
+Rect WithPadding(const Planes& planes, Rect rect) {
+  for (const auto axis : kBothAxes) {
+    if (rect.End(axis) == planes.size.*axis)
+      rect.size.*axis = RoundUp(rect.End(axis), planes.encoding().unit.*axis) - rect.first.*axis;
+  }
+  return rect;
+}
+
+// The rectangle of all tiles that a write to `rect` changes.
+Rect TilesChanged(const Planes& planes, Rect rect) {
+  if (planes.plan->sums_whole_rows) {
+    rect.first.columns = 0;
+    rect.size.columns = planes.size.columns;
+  }
+  return Cover(rect, planes.encoding().unit);
+}
+
+// An integer sum wraps around, as a cast does.
+Cells SumsOf(const Encoding::Field& sum, const Encoding::Field& addend, const Cells& addends,
+             Arena& arena) {
+  const Cells sums = arena.New(CellCount(sum.cell, addends.count), NumberBytes(sum));
+  const int64_t length = addends.size() / sums.size();
+  for (int64_t i = 0; i < sums.size(); ++i) {
+    int64_t total = -length * BiasOf(addend);
+    for (int64_t k = 0; k < length; ++k) total += NumberAt(addends, i * length + k);
+    uint32_t number = static_cast<uint32_t>(total) + BiasOf(sum);
+    if (IsFloat(sum.dtype)) CastElement(&total, DType::kS64, &number, sum.dtype);
+    SetNumber(sums, i, number);
+  }
+  return sums;
+}
+
+// `real` is the part of the cells' rectangle that is no padding.
+void ClearPadding(const Encoding::Field& field, Extents real, const Cells& cells) {
+  real = CellCount(field.cell, real);
+  for (int64_t row = 0; row < cells.count.rows && real != cells.count; ++row) {
+    for (int64_t i = row < real.rows ? real.columns : 0; i < cells.count.columns; ++i)
+      SetNumber(cells, row * cells.count.columns + i, BiasOf(field));
+  }
+}
+
+}  // namespace
+
+struct Patch::Meeting {
+  int64_t cell;  // Counted in the panel.
+  bool first;    // It is the first to reach that cell.
+  bool inside;   // All of that cell is being written.
+};
+
+Patch::Patch(const Planes& planes, const Rect& rect, int64_t row_step, const Sharing& sharing,
+             Arena& arena)
+    : planes_(planes),
+      sharing_(sharing),
+      padded_(WithPadding(planes, rect)),
+      band_(planes, TilesChanged(planes, rect), row_step, arena,
+            padded_ == TilesChanged(planes, rect) &&
+                std::ranges::none_of(planes.encoding().fields, &Encoding::Field::carried)) {}
+
+Patch::Meeting Patch::Meet(const Encoding::Field& field, const Rect& panel, int64_t Extents::*axis,
+                           int64_t size, int64_t i) const {
+  const int64_t position = std::max(panel.first.*axis, padded_.first.*axis) + i * size;
+  const int64_t cell = field.cell.*axis;
+  if (cell == kWholeAxis) {
+    const bool in_view =
+        axis == &Extents::rows ? sharing_.view.whole_columns : sharing_.view.whole_rows;
+    return {.cell = 0,
+            .first = position == 0 || (sharing_.agreed && i == 0),
+            .inside = in_view || padded_.size.*axis >= planes_.size.*axis + padded_.first.*axis};
+  }
+  const int64_t start = position - position % cell;
+  return {.cell = (start - panel.first.*axis) / cell,
+          .first = position == start,
+          .inside = start >= padded_.first.*axis && start + cell <= padded_.End(axis)};
+}
+
+absl::StatusOr<Cells> Patch::MergeField(int field, const Rect& panel, const Cells& numbers,
+                                        Arena& arena) {
+  const Encoding::Field& own = planes_.encoding().fields[field];
+  const Rect part = PartOf(panel);
+  Extents cell;  // Small enough that none crosses a cell of `numbers`, or one of the field.
+  Extents real;  // Padding has no numbers to disagree about.
+  for (const auto axis : kBothAxes) {
+    cell.*axis = std::gcd(part.size.*axis / numbers.count.*axis, own.cell.*axis);
+    if (own.cell.*axis != kWholeAxis) cell.*axis = std::gcd(cell.*axis, part.first.*axis);
+    real.*axis =
+        CeilDiv(std::min(part.End(axis), planes_.size.*axis) - part.first.*axis, cell.*axis);
+  }
+  const Cells fine = Spread(numbers, CellCount(cell, part.size), arena);
+  if (part == panel && cell == own.cell) return fine;
+
+  const Cells cells = band_.Read(field, panel, arena);
+  const auto column_at = [&](int64_t k) {
+    return Meet(own, panel, &Extents::columns, cell.columns, k);
+  };
+  for (int64_t i = 0; i < real.rows; ++i) {
+    const Meeting row = Meet(own, panel, &Extents::rows, cell.rows, i);
+    const int64_t row_start = row.cell * cells.count.columns;
+    if (cell.columns == own.cell.columns) {
+      uint8_t* to = cells.data + (row_start + column_at(0).cell) * cells.bytes;
+      const uint8_t* from = fine.data + i * fine.row_bytes();
+      if (row.first && (sharing_.filling || row.inside)) std::memcpy(to, from, fine.row_bytes());
+      if (std::memcmp(to, from, fine.row_bytes()) == 0) continue;
+    }
+    for (int64_t k = 0; k < real.columns; ++k) {
+      const Meeting column = column_at(k);
+      const uint32_t number = NumberAt(fine, i * fine.count.columns + k);
+      const bool may_set = sharing_.filling || (row.inside && column.inside);
+      if (may_set && row.first && column.first) SetNumber(cells, row_start + column.cell, number);
+      if (NumberAt(cells, row_start + column.cell) == number) continue;
+      return absl::FailedPreconditionError(
+          Cat("in ", planes_.plan->format.name(), ", each ", ExtentsText(own.cell),
+              " values share one number of field ", own.name,
+              may_set ? ", but the values to write need different numbers"
+                      : ", so the write would change their neighbours"));
+    }
+  }
+  return cells;
+}
+
+absl::Status Patch::Merge(const Rect& panel, FieldCells& fields, Arena& arena) {
+  for (int i = 0; i < std::ssize(fields); ++i) {
+    if (fields[i].data == nullptr) continue;
+    TFMT_ASSIGN_OR_RETURN(fields[i], MergeField(i, panel, fields[i], arena));
+  }
+  return absl::OkStatus();
+}
+
+void Patch::Store(const Rect& panel, FieldCells fields, int stored, Arena& arena) {
+  const std::vector<Encoding::Field>& own = planes_.encoding().fields;
+  const Extents real = Intersection(panel, {.size = planes_.size}).size;
+  for (size_t i = 0; i < own.size() && real != panel.size; ++i) {
+    if (fields[i].data == nullptr) continue;
+    // Two fields may have been copied from one.
+    const Cells shared = std::exchange(fields[i], arena.New(fields[i].count, fields[i].bytes));
+    std::memcpy(fields[i].data, shared.data, shared.size() * shared.bytes);
+    ClearPadding(own[i], real, fields[i]);
+  }
+  std::array<bool, kMaxTiles> changed = {};
+  for (size_t i = 0; i < own.size(); ++i) {
+    if (const int addend = own[i].sum_of; addend >= 0 && fields[addend].data != nullptr)
+      fields[i] = SumsOf(own[i], own[addend], fields[addend], arena);
+    changed[own[i].tile] = changed[own[i].tile] || fields[i].data != nullptr;
+  }
+  for (int i = 0; i < std::ssize(own); ++i) {
+    if (changed[own[i].tile] && fields[i].data == nullptr && i != stored)
+      fields[i] = band_.Read(i, panel, arena);
+  }
+  for (int tile = 0; tile < std::ssize(changed); ++tile) {
+    if (changed[tile]) band_.Write(tile, fields, panel);
+  }
+}
+
+}  // namespace tfmt
