@@ -51,7 +51,7 @@ def test_convert_keeps_ties_sets_and_sequences(tfmt):
     assert tensors["tied"]["offset"] == tensors["s"]["offset"]
     tfmt("diff", "copy.tfmt", "seeds/archive/2")
     assert "--allow attributes" in tfmt.error(1, "convert", "copy.tfmt", "bare.npz")
-    tfmt("convert", "copy.tfmt", "bare.npz", "--drop-attributes")
+    tfmt("convert", "copy.tfmt", "bare.npz", "--drop-attributes", "--allow", "metadata")
     found = json.loads(tfmt.run("diff", "copy.tfmt", "bare.npz", "--json").stdout)["differences"]
     assert {each["name"]: each["reason"] for each in found} == dict.fromkeys(
         ("s", "set"), "structure"

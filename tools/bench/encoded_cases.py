@@ -64,7 +64,11 @@ def uses() -> Iterator[dict[str, object]]:
         ("math", "sum(q4_k * q4_k)", "sum_of_squares", shape, [q], total),
         ("append", "f32 to a q8_0 cache", "append", [8, 128], [f32], operand("q8_0")),
     ):
-        case: dict[str, object] = {"name": f"{family}: {name} {own_shape}", "family": family, "op": op}
+        case: dict[str, object] = {
+            "name": f"{family}: {name} {own_shape}",
+            "family": family,
+            "op": op,
+        }
         axes = {"axes": [0, 1]} if output is total else {}
         yield case | {"shape": own_shape, "inputs": inputs, "output": output} | axes
 
