@@ -30,6 +30,8 @@ MODELS = {name: model for name, model in ARCHITECTURES.items() if name not in LE
     ),
     # Every sixth layer has full attention, and llama.cpp needs one.
     "gemma3": changed("gemma3", text_config=TEXT | {"num_hidden_layers": 6}),
+    # Every fourth layer has no rotary positions, and llama.cpp needs one.
+    "llama4_text": changed("llama4_text", num_hidden_layers=4),
     "modernbert": encoder("AutoModel", **ARCHITECTURES["modernbert"].settings, layer_norm_eps=1e-5),
     "bamba": state_space(**MAMBA_2, attn_layer_indices=[1]),
     "qwen3_next": state_space(
