@@ -152,6 +152,22 @@ def test_experts_have_one_format(tfmt):
         assert "in one format" in error
 
 
+def test_a_part_of_the_layers_is_refused_where_transformers_renames_them(tfmt):
+    layers = [f"transformer.h.0.mlp.{name}" for name in ("c_fc_0", "c_fc_1", "c_proj")]
+    make("a", layers, model_type="exaone")
+    error = tfmt.error(1, "convert", "a", "b/", "--format", "*_proj.weight=compressed_tensors")
+    assert "renames the layers" in error
+    assert not Path("b").exists()
+    tfmt("convert", "a", "b/", "--format", "compressed_tensors")
+    assert sorted(encodings_of("b")) == layers
+    tfmt("convert", "b", "plain/", "--dtype", "bf16")
+
+
+def test_a_model_with_layers_that_no_config_can_name_is_refused(tfmt):
+    make("a", model_type="mistral_large4")
+    assert "stay plain" in tfmt.error(1, "convert", "a", "b/", "--format", "compressed_tensors")
+
+
 def test_a_mix_of_gptq_is_written_again_but_not_made_unasked(tfmt):
     make("a")
     rules = "--format", "gptq", "--format", "*down_proj*=gptq(bits=8,group_size=64)"

@@ -21,6 +21,13 @@ constexpr std::string_view kReadAllWeights =
 constexpr std::string_view kSplitLayers =
     "nomic_bert gte jina_embeddings_v3 hrm_text molmo2 molmo3 param2moe sarvam_moe lara_mini "
     "minimax_m3_vl unlimited_ocr nemo_speechlm";
+// A config names modules by the ends of their stored names. In these models transformers changes
+// those ends, so a config can only say that all linear layers in a tower's blocks are quantized.
+constexpr std::string_view kRenamedLayers =
+    "axk2 bailing_hybrid cosmos3_edge dots3_note exaone hy_v4 hy_v4_vl inkling2 inkling2_loop "
+    "inkling2_loop_text inkling2_text lfm3 lfm3_vl step3p7";
+// In these models it even makes plain linear layers that no stored name tells of.
+constexpr std::string_view kUnnamedLayers = "ergo inkling_mm_model mistral_large4 neomme";
 
 // The models that read `weight` of some layers.
 struct ReadWeights {
@@ -165,6 +172,27 @@ void AddActivationScalesForAwq(const FolderModel& model, std::vector<Decision>& 
   }
 }
 
+// Refuses a tower whose linear layers differ in format, if a config cannot tell them apart.
+absl::Status CheckRenamedLayers(const FolderModel& model, const std::vector<Decision>& decisions,
+                                const AllowedLosses& allow) {
+  if (!ListsWord(kRenamedLayers, model.type())) return absl::OkStatus();
+  const Decision* first_in_text = nullptr;
+  const Decision* first_in_side = nullptr;
+  for (const Decision& layer : decisions) {
+    if (layer.is_left_out() || BlockListOf(layer.name).empty() ||
+        RoleOf(layer.name, layer.layout().shape()) != Role::kLinear)
+      continue;
+    const Decision*& first = model.IsInSideTower(layer.name) ? first_in_side : first_in_text;
+    if (first == nullptr) first = &layer;
+    if (first->layout().format() == layer.layout().format()) continue;
+    return CheckAllowed(allow, Loss::kUnloadable, "transformers renames the layers of the model ",
+                        "type ", Quoted(model.type()), ", so a config cannot give ",
+                        Quoted(first->name), " and ", Quoted(layer.name),
+                        " different formats; use one bare rule whose groups fit all layers");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::optional<std::string> TransformersObjectionToEncoding(const FolderModel& model,
@@ -180,6 +208,11 @@ std::optional<std::string> TransformersObjectionToEncoding(const FolderModel& mo
       (!has_fp8_method && ListsWord(kSplitLayers, model.type()))) {
     return Cat("transformers cannot load a model of the type ", Quoted(model.type()), " in ",
                encoding.name(), "; use fp8_blocks");
+  }
+  if (!has_fp8_method && !IsOfKind(encoding, "gptq awq") &&
+      ListsWord(kUnnamedLayers, model.type())) {
+    return Cat("a config for ", kind, " cannot tell transformers which layers of the model type ",
+               Quoted(model.type()), " stay plain");
   }
   const Config& config = model.input().config();
   const bool takes_no_text = config.Integer("num_mel_bins") || !config.Json("conv_dim").empty() ||
@@ -234,6 +267,7 @@ absl::Status ArrangeForTransformers(const FolderModel& model, std::vector<Decisi
 absl::Status CheckMixForTransformers(const FolderModel& model,
                                      const std::vector<Decision>& decisions,
                                      const AllowedLosses& allow) {
+  TFMT_RETURN_IF_ERROR(CheckRenamedLayers(model, decisions, allow));
   const Decision* first_expert = nullptr;
   const Decision* other_expert = nullptr;
   std::set<std::string> old_gptq;
