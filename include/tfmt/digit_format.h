@@ -32,7 +32,7 @@ struct DigitRule {
 //   DigitKind("panels", "", {{.axis = -2, .alignment = 64}, {.axis = -1}, {.axis = -2, .size = 8}})
 absl::StatusOr<FormatKind> DigitKind(const std::string& name, std::string summary,
                                      std::vector<DigitRule> digits,
-                                     std::vector<XorTerm> xor_terms = {});
+                                     const std::vector<XorTerm>& xor_terms = {});
 
 }  // namespace tfmt
 #pragma GCC visibility pop

@@ -112,7 +112,7 @@ class DigitFormat final : public TensorFormat {
 
 absl::StatusOr<FormatKind> DigitKind(const std::string& name, std::string summary,
                                      std::vector<DigitRule> digits,
-                                     std::vector<XorTerm> xor_terms) {
+                                     const std::vector<XorTerm>& xor_terms) {
   const std::string task = Cat("cannot define the format ", Quoted(name));
   TFMT_ASSIGN_OR_RETURN(const int axes, Within(task, CheckDigitRules(digits)));
   TFMT_ASSIGN_OR_RETURN(const Swizzle* swizzle, Within(task, Swizzle::OfTerms(xor_terms)));

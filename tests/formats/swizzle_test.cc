@@ -82,7 +82,7 @@ TEST(XorTerms, RoundTheSpanUpToWholeBlocks) {
 }
 
 TEST(XorTerms, MustBeAPermutation) {
-  const auto with = [](std::vector<XorTerm> terms) {
+  const auto with = [](const std::vector<XorTerm>& terms) {
     return L(kU8, {8}).map().WithXorTerms(terms);
   };
   EXPECT_TRUE(Fails(with({{2, 1, 0}}), "must not overlap"));

@@ -131,11 +131,11 @@ Coverage Coverage::Of(const Layout& view, const Planes& planes) {
       coverage.whole_rows ? run : TakeDenseAxes(axes, columns, unit_of_rows, matrix, regular);
   coverage.whole_columns = first.rows == 0 && reach % matrix == 0 &&
                            (coverage.whole_rows || first.columns + run <= columns);
-  const bool by_rows =
-      first.rows % unit.rows == 0 && reach % unit_of_rows == 0 && rows % unit.rows == 0;
+  const bool rows_fit = rows % unit.rows == 0;
+  const bool by_rows = first.rows % unit.rows == 0 && reach % unit_of_rows == 0 && rows_fit;
 
   const auto keeps_tiles = [&](const SteppingAxis& axis) {
-    return axis.stride % matrix == 0 || (axis.stride % unit_of_rows == 0 && rows % unit.rows == 0);
+    return axis.stride % matrix == 0 || (axis.stride % unit_of_rows == 0 && rows_fit);
   };
   coverage.whole_tiles = regular && (coverage.whole_rows || by_columns) &&
                          (coverage.whole_columns || by_rows) &&

@@ -79,10 +79,9 @@ void Encode(const uint8_t* values, const GroupTerms& shared, float highest, cons
 #endif
   ForEachStep<kGroup>(
       terms.size, count, prefetcher, [&](int64_t i, int64_t group) TFMT_INLINE_LAMBDA {
+        const uintptr_t ahead = reinterpret_cast<uintptr_t>(storer.record) + kTilesAhead;
         // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        __builtin_prefetch(
-            reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(storer.record) + kTilesAhead), 0,
-            2);
+        __builtin_prefetch(reinterpret_cast<void*>(ahead), 0, 2);
         const StepTerm<kGroup> scale(terms.scales, group);
         const StepTerm<kGroup> zero(terms.zeros, group);
         const StepTerm<kGroup> offset(terms.offsets, group);

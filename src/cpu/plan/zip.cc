@@ -137,7 +137,8 @@ std::optional<Zipping> ZippingOf(const Matrices& m, ZipShape shape) {
   const bool stores_partly = shape.by_blocks && !shape.apart && !interleaved;
   if (!stores_partly && (z.length < z.lanes() || z.room < z.shape.ways)) return std::nullopt;
   const int64_t steps = CeilDiv(z.streams->count, z.shape.ways) * CeilDiv(z.length, z.lanes());
-  z.cycles = static_cast<double>(steps * (z.along->count / z.length)) * CyclesOfStep(z);
+  const int64_t runs = z.along->count / z.length;
+  z.cycles = static_cast<double>(steps * runs) * CyclesOfStep(z);
   return z;
 }
 

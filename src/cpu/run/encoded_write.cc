@@ -51,7 +51,7 @@ absl::Status StoreOrUndo(const Pass& pass, absl::Span<Buffer> buffers, WritingPo
                          int64_t bytes, bool on_threads) {
   OldBytes old_bytes(bytes);
   port.KeepOldBytesIn(&old_bytes);
-  const absl::Status status = RunPhase(pass, buffers, port, Phase::kStore, on_threads);
+  absl::Status status = RunPhase(pass, buffers, port, Phase::kStore, on_threads);
   port.KeepOldBytesIn(nullptr);
   if (!status.ok()) old_bytes.Restore();
   return status;
@@ -180,8 +180,7 @@ absl::Status EncodedWrite::Run(const Pass& pass, absl::Span<const Binding> bindi
 
 std::string EncodedWrite::ToString() const {
   const std::string_view storer = plan_->storer ? NameOf(plan_->storer->shape) : "the bit mover";
-  const std::string text =
-      Cat("  codes of ", plan_->format.name(), " are stored by ", storer, "\n");
+  std::string text = Cat("  codes of ", plan_->format.name(), " are stored by ", storer, "\n");
   if (!conversion_) return text;
   const RouteChoice& choice = conversion_->exact.choice();
   return Cat("  route: ", choice.name, ", since ", choice.reason, "\n", text);
