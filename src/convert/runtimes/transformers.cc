@@ -26,7 +26,7 @@ constexpr std::string_view kSplitLayers =
 constexpr std::string_view kRenamedLayers =
     "axk2 bailing_hybrid cosmos3_edge dots3_note exaone hy_v4 hy_v4_vl inkling2 inkling2_loop "
     "inkling2_loop_text inkling2_text lfm3 lfm3_vl step3p7";
-// In these models it even makes plain linear layers that no stored name tells of.
+// In these models it even has plain linear layers that no stored name accounts for.
 constexpr std::string_view kUnnamedLayers = "ergo inkling_mm_model mistral_large4 neomme";
 
 // The models that read `weight` of some layers.
