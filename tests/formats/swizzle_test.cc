@@ -8,8 +8,8 @@ namespace tfmt {
 namespace {
 
 Format Swizzled(const std::string& name, std::vector<DigitRule> digits,
-                std::vector<XorTerm> terms) {
-  Must(RegisterFormatKind(Must(DigitKind(name, "", std::move(digits), std::move(terms)))));
+                const std::vector<XorTerm>& terms) {
+  Must(RegisterFormatKind(Must(DigitKind(name, "", std::move(digits), terms))));
   return F(name);
 }
 
