@@ -85,7 +85,7 @@ Format RegisterFormat(const std::string& name, nb::handle digits, const std::str
       Raise(PyExc_ValueError, "XOR terms apply to the whole offset, so list them after all digits");
     }
   }
-  return Register(Unwrap(DigitKind(name, summary, std::move(rules), std::move(terms))));
+  return Register(Unwrap(DigitKind(name, summary, std::move(rules), terms)));
 }
 
 void BindFormat(Module& module) {
