@@ -28,7 +28,7 @@ def with_scales(tensor, *fields):
     for name in fields:
         field = tensor.field(name)
         values = np.abs(weights(*field.shape, seed=ord(name[0]))) + 0.1
-        tensor.set_field(name, tfmt.asarray(values)._to_in_silence(None, field.dtype, None))
+        tensor.set_field(name, tfmt.asarray(values).to(dtype=field.dtype))
     return tensor
 
 
