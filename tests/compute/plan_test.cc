@@ -45,7 +45,10 @@ TEST(Plan, ChoosesTheFastKernelsForTypicalWork) {
   EXPECT_TRUE(Uses(PlanOf(nchw, L(kBF16, shape)), {"in: in place; out: in place"}));
   EXPECT_TRUE(Uses(PlanOf(blocked + bias, blocked.layout()), {"in: in place; in: in place; out"}));
   EXPECT_TRUE(Uses(PlanOf(nchw * bias, nchw.layout()), {"splat"}));
-  EXPECT_TRUE(Uses(PlanOf(image, L(kF32, image.shape())), {"deinterleave 3"}));
+  // With vectors of 16 bytes, the planner estimates that a shuffle is cheaper.
+  const bool is_wide = SimdTarget().starts_with("avx");
+  EXPECT_TRUE(
+      Uses(PlanOf(image, L(kF32, image.shape())), {is_wide ? "deinterleave 3" : "in: shuffle"}));
   EXPECT_TRUE(Uses(PlanOf(Must(Slice(image, 1, {}, {}, -1)), image.layout()), {"shuffle"}));
   EXPECT_TRUE(Uses(PlanOf(codes, L(kBF16, codes.shape())),
                    {"steps: load s4, multiply, store bf16", "splat; out: in place"}));
