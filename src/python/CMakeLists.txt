@@ -20,6 +20,19 @@ file(CREATE_LINK ${PROJECT_BINARY_DIR}/lib ${package_dir}/lib SYMBOLIC)
 add_custom_target(tfmt_wheel)
 add_dependencies(tfmt_wheel tfmt_installed)
 
+# The module tfmt._NAME, from the sources that follow the name.
+function(tfmt_add_package_module name)
+  # nanobind heeds STABLE_ABI only in a wheel for Python 3.12 or later.
+  nanobind_add_module(_${name} STABLE_ABI NB_DOMAIN tfmt NB_SUPPRESS_WARNINGS NOMINSIZE ${ARGN})
+  set_target_properties(_${name} PROPERTIES UNITY_BUILD_BATCH_SIZE 0 LIBRARY_OUTPUT_DIRECTORY
+                                            ${PROJECT_BINARY_DIR}/python/tfmt)
+  tfmt_set_search_path(_${name} "$ORIGIN/lib")
+  add_dependencies(tfmt_wheel _${name})
+  if(SKBUILD)
+    install(TARGETS _${name} DESTINATION . COMPONENT runtime)
+  endif()
+endfunction()
+
 # The module tfmt._NAME, from the folder NAME. It binds the component of that name.
 function(tfmt_add_module name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc ${name}/*.cc)
@@ -31,19 +44,10 @@ function(tfmt_add_module name)
     COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/docstrings.py ${stub}
             ${generated}/docstrings.inc
     DEPENDS docstrings.py ${stub})
-  # nanobind heeds STABLE_ABI only in a wheel for Python 3.12 or later.
-  nanobind_add_module(_${name} STABLE_ABI NB_DOMAIN tfmt NB_SUPPRESS_WARNINGS NOMINSIZE ${sources}
-                      ${generated}/docstrings.inc)
+  tfmt_add_package_module(${name} ${sources} ${generated}/docstrings.inc)
   target_include_directories(_${name} PRIVATE ${generated})
   target_link_libraries(_${name} PRIVATE tfmt_${name} tfmt_source_tree)
   target_compile_definitions(_${name} PRIVATE TFMT_VERSION="${PROJECT_VERSION}")
-  set_target_properties(_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir}
-                                            UNITY_BUILD_BATCH_SIZE 0)
-  tfmt_set_search_path(_${name} "$ORIGIN/lib")
-  add_dependencies(tfmt_wheel _${name})
-  if(SKBUILD)
-    install(TARGETS _${name} DESTINATION . COMPONENT runtime)
-  endif()
 endfunction()
 
 tfmt_add_module(core)

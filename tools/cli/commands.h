@@ -9,8 +9,11 @@
 
 namespace tfmt::cli {
 
+struct Python;
+
 // All arguments, as they were typed. Each command reads its own.
 struct Arguments {
+  const Python* python = nullptr;  // Null in the program that CMake builds.
   bool json = false;
   bool no_map = false;
   std::vector<std::string> plugins;
@@ -51,6 +54,9 @@ struct Arguments {
   bool print = false;
   std::vector<std::string> run_inputs;
 };
+
+// Runs a whole command line, and returns its exit status.
+int Main(int argc, const char* const* argv, const Python* python);
 
 void ListFormats(const Arguments& arguments);
 void ExplainLayout(const Arguments& arguments);

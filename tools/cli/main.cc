@@ -6,6 +6,7 @@
 #include <cstdio>
 
 #include "cli/commands.h"
+#include "cli/python.h"
 #include "cli/terminal.h"
 #include "tfmt/plugin.h"
 #include "tfmt/staging.h"
@@ -17,7 +18,8 @@ using Command = void (*)(const Arguments&);
 
 class Grammar {
  public:
-  Grammar() {
+  explicit Grammar(const Python* python) {
+    arguments_.python = python;
     app_.footer(
         "Run 'tfmt COMMAND --help' for examples.\n"
         "The exit status is 0 for success, 1 for bad data or a difference, and 2 for bad usage.");
@@ -56,7 +58,7 @@ class Grammar {
   }
 
   // Returns the exit status.
-  int Run(int argc, char** argv) {
+  int Run(int argc, const char* const* argv) {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
@@ -287,19 +289,20 @@ class Grammar {
 };
 
 }  // namespace
-}  // namespace tfmt::cli
 
-int main(int argc, char** argv) try {
+int Main(int argc, const char* const* argv, const Python* python) try {
   // Past a file size limit, a write should fail like one to a full disk, and not kill the program.
   std::signal(SIGXFSZ, SIG_IGN);
   // A reader that stops early, such as `head`, must not keep a command from finishing its files.
   std::signal(SIGPIPE, SIG_IGN);
-  return tfmt::cli::Grammar().Run(argc, argv);
-} catch (const tfmt::cli::Failure& failure) {
-  tfmt::cli::PrintNote(failure.what());
+  return Grammar(python).Run(argc, argv);
+} catch (const Failure& failure) {
+  PrintNote(failure.what());
   return failure.exit_status;
 } catch (const std::exception& error) {
   const bool memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
   std::fprintf(stderr, "tfmt: %s\n", memory ? "out of memory" : error.what());
   return 1;
 }
+
+}  // namespace tfmt::cli

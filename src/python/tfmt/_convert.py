@@ -21,8 +21,13 @@ from tfmt._rules import (
 )
 
 
+def open_input(path: Path, map: bool = False) -> _core.Reader:
+    """Opens the input of a conversion. The command line calls this for URLs."""
+    return _core.Reader.open(path, 0, map, False, [])
+
+
 def _open(path: Path, map: bool) -> _core.Reader:
-    reader = _core.Reader.open(path, 0, map, False, [])
+    reader = open_input(path, map)
     _warnings.warn(reader.notes())
     return reader
 
