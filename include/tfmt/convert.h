@@ -45,6 +45,12 @@ struct Rules {
   std::vector<std::string> exclude = {};
   // Allows values to change if the new encoding cannot hold them exactly.
   bool requantize = false;
+  // The path of an importance matrix from llama.cpp. It weighs each column's error in every tensor
+  // that is quantized to an encoding.
+  std::optional<std::string> imatrix = {};
+  // One of llama.cpp's presets, such as "Q4_K_M", or the path of a GGUF file. Each tensor gets the
+  // type that it has there, unless a rule with a glob matches it.
+  std::optional<std::string> mix = {};
 };
 
 // Counts bytes of the input.

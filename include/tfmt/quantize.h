@@ -43,6 +43,14 @@ absl::StatusOr<Quantization> ChooseQuantization(const Tensor& source, DType dtyp
 absl::StatusOr<Tensor> Quantize(const Tensor& source, Format format, DType dtype,
                                 const QuantizeOptions& options = {});
 
+// Quantizes `source` to an encoding, and searches for the scales that give the least squared error,
+// with each column's error multiplied by its `importance`. That has the shape (columns), or for a
+// stack of matrices (matrices, columns). For a layer's weights, it is the mean square of each
+// input. A source that has codes is converted exactly if that is possible.
+//
+//   absl::StatusOr<Tensor> q = Quantize(weights, *ParseFormat("q4_k"), importance);
+absl::StatusOr<Tensor> Quantize(const Tensor& source, Format encoding, const Tensor& importance);
+
 }  // namespace tfmt
 #pragma GCC visibility pop
 

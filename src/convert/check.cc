@@ -43,7 +43,8 @@ absl::StatusOr<std::unique_ptr<Conversion>> Conversion::Create(const Archive& gi
                                                                const History& history) {
   if (options.shard_size) TFMT_RETURN_IF_ERROR(CheckShardedOutput(output));
   // A file of scaled FP8 weights is copied as it lies, unless the output can hold them encoded.
-  const bool copies = type != FileType::kTfmt && rules.formats.empty() && rules.dtypes.empty();
+  const bool copies =
+      type != FileType::kTfmt && rules.formats.empty() && rules.dtypes.empty() && !rules.mix;
   TFMT_ASSIGN_OR_RETURN(const Archive input, copies ? ArchiveInternals::Unjoined(given) : given);
   std::unique_ptr<Conversion> self(new Conversion(input, rules.requantize));
   ExportTarget& target = self->target_;
@@ -73,7 +74,7 @@ absl::StatusOr<std::unique_ptr<Conversion>> Conversion::Create(const Archive& gi
     }
   }
   TFMT_ASSIGN_OR_RETURN(const bool drops_metadata,
-                        ChooseMetadata(input, self->decisions_, options, target));
+                        ChooseMetadata(input, self->decisions_, decisions.record, options, target));
   TFMT_RETURN_IF_ERROR(self->CheckOutput(lossy || drops_metadata));
   NotePadding(input, self->decisions_, self->notes_);
   if (input.type() == FileType::kFolder && !TypeOfPath(output))

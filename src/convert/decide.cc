@@ -8,6 +8,8 @@
 #include "base/loss.h"
 #include "convert/graph_text.h"
 #include "convert/judge.h"
+#include "convert/mixes/mix.h"
+#include "convert/mixes/weighing.h"
 #include "convert/notes.h"
 #include "convert/output_layouts.h"
 #include "convert/selection.h"
@@ -32,6 +34,13 @@ struct RuleValues {
     TFMT_ASSIGN_OR_RETURN(values.variants,
                           ParseValues("variant", rules.variants, ParseVariantRule));
     TFMT_ASSIGN_OR_RETURN(values.dtypes, ParseValues("dtype", rules.dtypes, ParseDTypeRule));
+    values.has_mix = rules.mix.has_value();
+    for (size_t i = 0; i < values.formats.size() && values.has_mix; ++i) {
+      if (rules.formats[i].glob || !values.formats[i].format.value_or(Format()).is_encoded())
+        continue;
+      return AsUsageError(Invalid(RuleText("format", rules.formats[i]), " and the mix would both ",
+                                  "choose every type; give the rule a glob, or leave one out"));
+    }
     return values;
   }
 
@@ -44,13 +53,14 @@ struct RuleValues {
   }
 
   bool ChangeValues() const {
-    return !Encodings().empty() ||
+    return has_mix || !Encodings().empty() ||
            std::any_of(dtypes.begin(), dtypes.end(), [](auto& rule) { return rule.dtype; });
   }
 
   std::vector<FormatRule> formats;
   std::vector<FormatRule> variants;
   std::vector<DTypeRule> dtypes;
+  bool has_mix = false;
 };
 
 // Refuses the rules that are wrong for the whole input, whichever tensors they would hit.
@@ -71,14 +81,22 @@ absl::Status CheckWholeInput(const Judge& judge, const RuleValues& values) {
   return absl::OkStatus();
 }
 
+absl::Status CheckHoldsMix(std::optional<FileType> output) {
+  if (!output || output == FileType::kGguf || output == FileType::kTfmt) return absl::OkStatus();
+  return AsUsageError(
+      Invalid("a mix has ggml's types, which only a .gguf or a .tfmt file holds; for ",
+              "a folder, give an encoding such as --format mlx"));
+}
+
 class Decider {
  public:
-  Decider(const Judge& judge, const RuleValues& values, const Selection& selection,
+  Decider(const Judge& judge, const RuleValues& values, const Selection& selection, const Mix* mix,
           std::optional<FileType> output)
       : judge_(judge),
         values_(values),
         encodings_(values.Encodings()),
         selection_(selection),
+        mix_(mix),
         layouts_(output) {}
 
   absl::Status IndexRules(const Rules& rules) {
@@ -129,6 +147,13 @@ class Decider {
     });
   }
 
+  // What the mix asks for a tensor, or null if a rule with a glob has its say.
+  const MixedType* MixedTypeOf(size_t number, bool has_format) const {
+    const bool is_claimed =
+        dtypes_.HasGlobFor(number) || (has_format && formats_.HasGlobFor(number));
+    return mix_ == nullptr || is_claimed ? nullptr : &mix_->types[number];
+  }
+
   absl::StatusOr<Form> ApplyRules(size_t number, const Candidate& tensor, Decision& decision) {
     const Layout& stored = tensor.stored.layout;
     TFMT_ASSIGN_OR_RETURN(const auto dtype,
@@ -140,7 +165,15 @@ class Decider {
     TFMT_ASSIGN_OR_RETURN(const FormatChoice format,
                           ChooseFormats(formats_, values_.formats, number, tensor, form.dtype));
     if (!format.values.empty()) form.format = format.values[0];
-    if (form.format && form.format->is_encoded()) {
+    const MixedType* mixed = MixedTypeOf(number, !format.values.empty());
+    if (mixed != nullptr) TFMT_RETURN_IF_ERROR(mixed->refusal);
+    if (mixed != nullptr && (mixed->encoding || mixed->dtype)) {
+      form = {.dtype = mixed->dtype.value_or(DType::kF32),
+              .format = mixed->encoding,
+              .decodes = stored.is_encoded() && mixed->dtype};
+      decision.rule = mix_->rule;
+      decision.exception = mixed->exception;
+    } else if (form.format && form.format->is_encoded()) {
       form.dtype = DType::kF32;
       decision.rule = format.rule;
       decision.exception = format.exception;
@@ -150,6 +183,8 @@ class Decider {
       const bool both = !format.rule.empty() && !dtype.rule.empty();
       decision.rule = Cat(dtype.rule, both ? " and " : "", format.rule);
       decision.exception = dtype.exception ? dtype.exception : format.exception;
+      if (mixed != nullptr && !decision.exception && decision.rule.empty())
+        decision.exception = mixed->exception;
       if (stored.is_encoded() && !form.decodes)
         TFMT_RETURN_IF_ERROR(KeepEncoding(tensor, format.exception, form));
     }
@@ -182,6 +217,7 @@ class Decider {
   const RuleValues& values_;
   std::vector<Format> encodings_;
   const Selection& selection_;
+  const Mix* mix_;
   OutputLayouts layouts_;
   RuleList formats_;
   RuleList variants_;
@@ -222,7 +258,14 @@ absl::StatusOr<Decisions> Decide(const InputModel& model, const Rules& rules,
   const Judge judge = {model, *runtime, allow, rules.requantize, has_encoded};
   TFMT_RETURN_IF_ERROR(CheckWholeInput(judge, values));
 
-  Decider decider(judge, values, selection, output);
+  TFMT_ASSIGN_OR_RETURN(const Weighing weighing, Weighing::Create(model, rules.imatrix));
+  std::optional<Mix> mix;
+  if (rules.mix) {
+    TFMT_RETURN_IF_ERROR(CheckHoldsMix(output));
+    TFMT_ASSIGN_OR_RETURN(mix, Mix::Read(*rules.mix, model, selection, rules.imatrix.has_value()));
+  }
+
+  Decider decider(judge, values, selection, mix ? &*mix : nullptr, output);
   const absl::Status indexed = decider.IndexRules(rules);
   TFMT_RETURN_IF_ERROR(
       selected.size() < names.size() ? Within("among the selected tensors", indexed) : indexed);
@@ -242,6 +285,10 @@ absl::StatusOr<Decisions> Decide(const InputModel& model, const Rules& rules,
   TFMT_RETURN_IF_ERROR(UpdateGraphText(model.archive(), decisions.tensors, allow));
   TFMT_RETURN_IF_ERROR(runtime->Arrange(decisions.tensors, allow));
   NoteExceptions(model.archive(), decisions.tensors, output.has_value(), decisions.notes);
+  TFMT_RETURN_IF_ERROR(weighing.Apply(rules.requantize, decisions.tensors, decisions.notes));
+  if (weighing.file()) decisions.record = weighing.file()->Record();
+  if (mix && mix->file_type)
+    decisions.record.pairs.push_back({"general.file_type", {std::vector{*mix->file_type}}});
   return decisions;
 }
 

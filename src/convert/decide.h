@@ -14,6 +14,7 @@ namespace tfmt {
 struct Decisions {
   std::vector<Decision> tensors;  // One for each of the input's, in their order.
   Warnings notes;
+  TypedMetadata record;  // The keys that tell which mix and which importance matrix were used.
 };
 
 // `output` is the type of file to write, or nothing for a load into memory. A load replaces

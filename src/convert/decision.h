@@ -54,6 +54,10 @@ struct Decision {
   // One for each variant. Many tensors share each.
   absl::InlinedVector<std::shared_ptr<const Layout>, 1> layouts = {};
   std::optional<QuantizeOptions> quantize = {};  // If set, it gets new scales.
+  // If set, it is quantized to its encoding as Quantize(values, encoding, *importance) does. This
+  // is f32, with a row for each matrix of layout() and a number for each column. Rows are quantized
+  // alike whether they come alone or with others, as they are without it.
+  std::shared_ptr<const Tensor> importance = {};
   std::string rule = {};  // Such as "the format rule 'q4_k'", if one applies.
   Exception exception = {};
   // If set, it gives the values in place of `source`, as for a transposed or stacked tensor. They

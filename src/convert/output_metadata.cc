@@ -5,6 +5,7 @@
 
 #include "base/loss.h"
 #include "convert/metadata_edits.h"
+#include "convert/mixes/imatrix_file.h"
 #include "io/archive/internals.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/foreign/metadata_text.h"
@@ -35,6 +36,15 @@ void UpdateFileType(const Archive& input, const std::vector<Decision>& decisions
   file_type.Update(metadata);
 }
 
+// The record of an importance matrix replaces all of an earlier one.
+void AddRecord(const TypedMetadata& record, bool with_types, TypedMetadata& metadata) {
+  const auto is_of_imatrix = [](const auto& pair) { return IsImatrixKey(pair.first); };
+  if (std::ranges::any_of(record.pairs, is_of_imatrix))
+    std::erase_if(metadata.pairs, is_of_imatrix);
+  for (const auto& [key, value] : record.pairs)
+    SetValue(metadata, key, with_types ? value : MetadataValue{std::vector{value.ToString()}});
+}
+
 // The first key of the model's in `before` that `after` lacks and `unset` does not name.
 std::optional<std::string> FirstDroppedKey(const TypedMetadata& before, const TypedMetadata& after,
                                            const std::vector<std::string>& unset) {
@@ -56,7 +66,8 @@ bool IsFileKey(std::string_view key) {
 }
 
 absl::StatusOr<bool> ChooseMetadata(const Archive& input, const std::vector<Decision>& decisions,
-                                    const ConvertOptions& options, ExportTarget& target) {
+                                    const TypedMetadata& record, const ConvertOptions& options,
+                                    ExportTarget& target) {
   if (options.metadata && options.typed_metadata)
     return AsUsageError(Invalid("give metadata or typed metadata, not both"));
   const TypedMetadata before = input.metadata_in_place();
@@ -69,6 +80,7 @@ absl::StatusOr<bool> ChooseMetadata(const Archive& input, const std::vector<Deci
   }
   const bool holds_types = target.type == FileType::kTfmt || target.type == FileType::kGguf;
   if (was_typed || options.typed_metadata) UpdateFileType(input, decisions, metadata);
+  AddRecord(record, target.type == FileType::kGguf || (holds_types && was_typed), metadata);
   TFMT_RETURN_IF_ERROR(ApplyEdits(options, metadata, target));
 
   const bool is_given = options.metadata || options.typed_metadata || !options.set.empty();

@@ -10,10 +10,11 @@
 namespace tfmt {
 
 // Sets the metadata of `target`, whose type and allowed losses are set: that of the options, or
-// else the input's, with the options' edits. It is typed if either is. Returns whether it lacks
-// something of the input's that the user did not name.
+// else the input's, with the `record` of the Decisions and the options' edits. It is typed if
+// either is. Returns whether it lacks something of the input's that the user did not name.
 absl::StatusOr<bool> ChooseMetadata(const Archive& input, const std::vector<Decision>& decisions,
-                                    const ConvertOptions& options, ExportTarget& target);
+                                    const TypedMetadata& record, const ConvertOptions& options,
+                                    ExportTarget& target);
 
 // Whether a key of metadata describes the file and not the model, so that conversions update it.
 bool IsFileKey(std::string_view key);

@@ -106,7 +106,7 @@ absl::StatusOr<std::vector<PackedTarget>> Pack(const Archive& input, const std::
     return packer.Write(*writer);
   };
   TFMT_RETURN_IF_ERROR(WatchInputs({&input}, [&]() -> absl::Status {
-    TFMT_RETURN_IF_ERROR(ChooseMetadata(input, {}, {}, target).status());
+    TFMT_RETURN_IF_ERROR(ChooseMetadata(input, {}, {}, {}, target).status());
     return WriteOutput(target, size, options.progress, write);
   }));
   return packer.Report();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/status.h"
+#include "convert/mixes/presets.h"
 #include "tensor/quantization.h"
 #include "tfmt/convert.h"
 
@@ -83,11 +84,10 @@ absl::StatusOr<FormatRule> ParseVariantRule(std::string_view text) {
     return FormatRule{*format, ParseNameWithParams(text).value_or(NameWithParams()).params};
   if (ParseDType(Trim(text)).ok())
     return Invalid("that is a dtype and not a format; give it as the dtype (--dtype)");
-  const std::string lower = LowerCase(Trim(text));
-  const std::string type = lower.substr(0, lower.rfind('_'));
-  if (!type.ends_with("_k") || !ParseFormat(type).ok()) return format.status();
-  return Invalid("that is not one type, but llama.cpp's name for a mixture of types; use ", type,
-                 ", and globs for the tensors that need more bits");
+  const Preset* preset = Preset::Find(text);
+  if (preset == nullptr) return format.status();
+  return Invalid("that is not one type, but llama.cpp's name for a mix of types; give it as the ",
+                 "mix (--mix ", preset->name, ")");
 }
 
 }  // namespace tfmt

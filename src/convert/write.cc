@@ -31,6 +31,8 @@ absl::StatusOr<Tensor> CheckedValues(const Archive& input, const Decision& decis
   const absl::Status lost = decision.quantize ? CheckCarriedFields(values, Format(), allow)
                                               : CheckLosses(values, layout, allow, requantize);
   if (!lost.ok()) return Within(subject(), lost);
+  if (decision.importance != nullptr)
+    return Within(subject(), Quantize(values, layout.format(), *decision.importance));
   const bool has_codes = values.layout().is_encoded() || values.quantization() != nullptr;
   if (!requantize || !has_codes || !layout.is_encoded()) return values;
   return Within(subject(), Requantize(values, layout.format()));

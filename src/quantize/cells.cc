@@ -71,6 +71,12 @@ Extents CellCount(Extents cell, Extents size) {
   return size;
 }
 
+Cells CopyOfCells(const Cells& cells, Arena& arena) {
+  const Cells copy = arena.New(cells.count, cells.bytes);
+  std::memcpy(copy.data, cells.data, cells.size() * cells.bytes);
+  return copy;
+}
+
 Cells Spread(const Cells& cells, Extents count, Arena& arena) {
   if (cells.count == count) return cells;
   const Cells result = arena.New(count, cells.bytes);

@@ -106,6 +106,8 @@ class Arena {
   std::pmr::monotonic_buffer_resource memory_;
 };
 
+// The same numbers in new memory, which has slack.
+Cells CopyOfCells(const Cells& cells, Arena& arena);
 // The same numbers in `count` smaller cells.
 Cells Spread(const Cells& cells, Extents count, Arena& arena);
 

@@ -79,6 +79,10 @@ std::optional<Dial> Dial::For(const Encoding& encoding, Nodes nodes) {
                             [&](int a, int b) { return values[a] == values[b]; }),
                 numbers.end());
   for (const int number : numbers) dial.values_.push_back(values[number]);
+  for (int64_t number = 0; number < all.size() && !dial.counts_; ++number) {
+    dial.places_.push_back(std::ranges::lower_bound(dial.values_, values[number]) -
+                           dial.values_.begin());
+  }
   dial.lowest_ = dial.values_.front();
   dial.highest_ = dial.values_.back();
   return dial;
@@ -123,6 +127,31 @@ Cells Dial::Set(const Cells& wanted, Arena& arena) const {
     }
   }
   return numbers;
+}
+
+Cells Dial::Step(const Cells& numbers, int step, Arena& arena) const {
+  const Cells result = arena.New(numbers.count, numbers.bytes);
+  const int64_t count = numbers.size();
+  const int last = static_cast<int>(values_.size()) - 1;
+  if (counts_ && numbers.bytes == 1) {
+    const uint8_t* from = numbers.data;
+    uint8_t* to = result.data;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) {
+      const int moved = from[i] + step;
+      to[i] = static_cast<uint8_t>(moved < 0 ? 0 : (moved > last ? last : moved));
+    }
+    return result;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const int place =
+        counts_ ? static_cast<int>(NumberAt(numbers, i)) : places_[NumberAt(numbers, i)];
+    const int moved = std::clamp(place + step, 0, last);
+    // A step never changes the sign of a listed value, since a runtime may not expect that.
+    const bool flips = !counts_ && values_[moved] < 0 && values_[std::min(place, last)] >= 0;
+    SetNumber(result, i, numbers_[flips ? place : moved]);
+  }
+  return result;
 }
 
 bool DialProduct::AddFactors(Nodes nodes) {

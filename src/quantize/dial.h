@@ -28,12 +28,17 @@ class Dial {
 
   // Whether it is a float field as it stands.
   bool casts() const { return casts_; }
+  // Whether that float has 16 bits or more.
+  bool is_wide_float() const { return values_.empty(); }
 
   // The numbers whose values are nearest to `wanted`.
   Cells Set(const Cells& wanted, Arena& arena) const;
   // The same, but a value beyond the ends never becomes an infinity or NaN. `range` is
   // RangeOf(wanted).
   Cells SetWithin(Cells wanted, std::pair<float, float> range, Arena& arena) const;
+  // The numbers whose values come `step` places after those of `numbers`, or are the last there
+  // are. Requires that it is no wide float.
+  Cells Step(const Cells& numbers, int step, Arena& arena) const;
 
  private:
   Dial(const Encoding& encoding, Nodes nodes, int field)
@@ -48,6 +53,7 @@ class Dial {
   float highest_ = 0;
   std::vector<float> values_;      // Rising.
   std::vector<uint16_t> numbers_;  // For each of those.
+  std::vector<uint16_t> places_;   // For each number, where `values_` has its value.
 };
 
 // A term that is a constant times any number of dials, such as `-(dm * m)`.
@@ -57,6 +63,7 @@ class DialProduct {
 
   // The dial with the smallest cells, or null if the term is a constant.
   const Dial* finest() const { return dials_.empty() ? nullptr : &dials_.back(); }
+  const Dial* coarsest() const { return dials_.empty() ? nullptr : &dials_.front(); }
   bool has_two_levels() const { return dials_.size() > 1; }
 
   // Sets the fields that are not yet set, so that the term is near `wanted` over a rectangle of

@@ -27,6 +27,7 @@ struct FitRule {
 
   Encoding::Rule name = Encoding::Rule::kAbsMax;  // Neither kNone nor kSearch.
   OffsetRule offsets = OffsetRule::kNone;
+  bool fits_zero = false;  // Whether a field of zeros does the work of an offset.
   float zero = 0;
   float bottom = 0;  // The lowest and the highest value of code - zero.
   float top = 0;

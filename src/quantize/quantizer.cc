@@ -4,36 +4,9 @@
 #include <cmath>
 
 #include "base/status.h"
+#include "quantize/polish.h"
 
 namespace tfmt {
-namespace {
-
-// The numbers of `dial` that are `step` further on, where it has such numbers.
-Cells Stepped(const Dial& dial, const Cells& numbers, int step, Arena& arena) {
-  const Cells result = arena.New(numbers.count, 1);
-  const auto end = static_cast<uint8_t>(step > 0 ? dial.levels().count - 1 : 0);
-  const uint8_t* from = numbers.data;
-  uint8_t* to = result.data;
-  const int64_t count = numbers.size();
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i)
-    to[i] = static_cast<uint8_t>(from[i] + (from[i] == end ? 0 : step));
-  return result;
-}
-
-// Takes `tried` into `best` for each group whose error is below the least so far.
-void KeepWhereLower(const float* errors, const float* least, const Cells& tried, Cells& best) {
-  const uint8_t* from = tried.data;
-  uint8_t* to = best.data;
-  const int64_t count = tried.size();
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) {
-    const auto lower = static_cast<uint8_t>(-int{errors[i] < least[i]});
-    to[i] = (from[i] & lower) | (to[i] & ~lower);
-  }
-}
-
-}  // namespace
 
 absl::StatusOr<Quantizer> Quantizer::Create(Format format, const FormulaRoutine& formula) {
   const Encoding& encoding = *EncodingOf(format);
@@ -66,9 +39,12 @@ Quantizer::Quantizer(Format format, const FormulaRoutine& formula, Dials dials)
   rule_.zero = formula[kZero].constant().value_or(std::ceil((codes.lowest + codes.highest) / 2));
   rule_.bottom = codes.lowest - rule_.zero;
   rule_.top = codes.highest - rule_.zero;
-  for (int i = 0; codes.values != nullptr && i < codes.count; ++i)
-    listed_.push_back(codes.values[i] - rule_.zero);
   ChooseRule();
+  const bool is_whole = codes.values == nullptr && rule_.bottom == std::floor(rule_.bottom);
+  for (int i = 0; can_search_ && !is_whole && i < codes.count; ++i) {
+    listed_.push_back(codes.values != nullptr ? codes.values[i] - rule_.zero
+                                              : rule_.bottom + static_cast<float>(i));
+  }
   ChooseSurvey();
 }
 
@@ -80,10 +56,12 @@ void Quantizer::ChooseRule() {
   const int levels = dials_.code.levels().count;
   Encoding::Rule& name = rule_.name = encoding_.fit.rule;
   // Any search is slow with many levels, and gains little.
-  searches_ = name == kSearch && !free_zero && scale != nullptr && levels > 0 && levels <= 256;
+  can_search_ = scale != nullptr && levels > 0 && levels <= kMostSearchedLevels;
+  searches_ = name == kSearch && can_search_;
   if (name == kSearch) name = offset != nullptr || free_zero ? kRange : kSignedMax;
   if (name == kRange && offset == nullptr && !free_zero) name = kAbsMax;
   if (name == kSignedMax && scale != nullptr && scale->levels().lowest >= 0) name = kAbsMax;
+  rule_.fits_zero = name == kRange && offset == nullptr;
   if (name != kRange || offset == nullptr) return;
   // Offsets that share a sign must be able to reach the negative values.
   const bool one_sign = dials_.offset.has_two_levels() && offset->levels().lowest >= 0;
@@ -112,7 +90,7 @@ absl::Status Quantizer::SetTerms(const Ranges& ranges, Extents size, AffineTerms
                                  FieldCells& fields, Arena& arena) const {
   bool fits = dials_.scale.Approach(wanted.scale, size, fields, arena) &&
               dials_.offset.Approach(wanted.offset, size, fields, arena);
-  if (fits && rule_.name == Encoding::Rule::kRange && rule_.offsets == OffsetRule::kNone) {
+  if (fits && rule_.fits_zero) {
     const Cells steps = Quotient(ranges.lows, formula_[kScale].Run(fields, arena), arena);
     wanted.zero = Combine(Op::kSubtract, arena.Constant(rule_.bottom + rule_.zero), steps, arena);
     // A scale that was rounded down may ask for a zero past the last code.
@@ -122,41 +100,56 @@ absl::Status Quantizer::SetTerms(const Ranges& ranges, Extents size, AffineTerms
   return Invalid("these values are too large for the scales of ", format_.name());
 }
 
-void Quantizer::Polish(ScaleSearch& search, Extents groups, FieldCells& fields,
-                       Arena& arena) const {
-  absl::InlinedVector<const Dial*, 2> dials;
-  for (const DialProduct* term : {&dials_.scale, &dials_.offset}) {
-    const Dial* dial = term->finest();
-    if (dial == nullptr) continue;
-    // Only a number that is a group's own can be judged by that group's error.
-    if (fields[dial->field()].count != groups) return;
-    if (dial->counts() && dial->levels().count <= 256) dials.push_back(dial);
+Levels Quantizer::SearchedLevels() const {
+  const int count = dials_.code.levels().count;
+  if (!listed_.empty()) return {rule_.bottom, rule_.top, listed_.data(), count};
+  // The rule abs_max leaves out a level that has no opposite, such as -128, and runtimes rely on
+  // it.
+  const float reach = std::min(-rule_.bottom, rule_.top);
+  if (encoding_.fit.rule != Encoding::Rule::kAbsMax || reach <= 0)
+    return {rule_.bottom, rule_.top, nullptr, count};
+  return {-reach, reach, nullptr, 2 * static_cast<int>(reach) + 1};
+}
+
+void Quantizer::Search(const Ranges& ranges, const Cells* weights, const FieldCells& fixed,
+                       Fitted& fitted, Arena& arena) const {
+  const Levels levels = SearchedLevels();
+  GroupErrors errors(fitted.values, weights, ranges.lows.count, levels, arena);
+  const SearchSpace space = {.offsets = rule_.fits_zero ? OffsetRule::kAny : rule_.offsets,
+                             .either_sign = rule_.name == Encoding::Rule::kSignedMax,
+                             .thorough = weights != nullptr};
+  AffineTerms wanted = SearchLines(errors, ranges, space, arena);
+  wanted.zero = arena.Constant(rule_.zero);
+  Ranges covered = ranges;
+  if (rule_.fits_zero) {
+    const Cells lowest = Combine(Op::kMultiply, wanted.scale, arena.Constant(rule_.bottom), arena);
+    covered.lows = Combine(Op::kAdd, lowest, wanted.offset, arena);
   }
-  if (dials.empty()) return;
-  const auto errors_with = [&](const FieldCells& numbers) {
-    return search.Errors(formula_[kScale].Run(numbers, arena),
-                         formula_[kOffset].Run(numbers, arena));
-  };
-  constexpr std::array<int, 2> kNeighbours[] = {{1, 0},  {-1, 0}, {0, 1},  {1, 1},
-                                                {-1, 1}, {0, -1}, {1, -1}, {-1, -1}};
-  const FieldCells first = fields;
-  Cells least = errors_with(first);
-  for (const Dial* dial : dials)
-    fields[dial->field()] = Stepped(*dial, first[dial->field()], 0, arena);
-  for (const auto steps : kNeighbours) {
-    if (steps[1] != 0 && dials.size() == 1) return;
-    FieldCells tried = first;
-    for (size_t k = 0; k < dials.size(); ++k)
-      tried[dials[k]->field()] = Stepped(*dials[k], first[dials[k]->field()], steps[k], arena);
-    const Cells errors = errors_with(tried);
-    for (const Dial* dial : dials)
-      KeepWhereLower(errors.floats(), least.floats(), tried[dial->field()], fields[dial->field()]);
-    least = Combine(Op::kMinimum, errors, least, arena);
-  }
+  Polisher polisher(formula_, dials_, rule_, errors, fixed, fitted.fields, arena);
+  FieldCells found = fixed;
+  if (SetTerms(covered, fitted.values.count, wanted, found, arena).ok()) polisher.TryAll(found);
+  polisher.TryNeighbours();
+  constexpr int kRounds = 1, kRounds0 = 0;
+  const bool is_coarse = dials_.scale.has_two_levels() || rule_.fits_zero;
+  for (int i = 0; is_coarse && polisher.Refit() && i < (space.thorough ? kRounds : kRounds0); ++i)
+    polisher.TryNeighbours();
+  fitted.fields = polisher.best();
+  fitted.terms = formula_.Terms(fitted.fields, arena);
+  if (levels.count == dials_.code.levels().count) return;
+
+  // The values are cut off, so that they get no code that the search left out.
+  const Cells reach =
+      Combine(Op::kMultiply, fitted.terms.scale, arena.Constant(levels.highest), arena);
+  const Cells most = Combine(Op::kAdd, fitted.terms.offset, reach, arena);
+  const Cells least = Combine(Op::kSubtract, fitted.terms.offset, reach, arena);
+  const Cells high = Combine(Op::kMaximum, most, least, arena);
+  const Cells low = Combine(Op::kMinimum, most, least, arena);
+  const Cells own = Combine(Op::kMinimum, high, CopyOfCells(fitted.values, arena), arena);
+  fitted.values = {Combine(Op::kMaximum, low, own, arena)};
 }
 
 absl::StatusOr<Fitted> Quantizer::Fit(const PanelValues& values, const Ranges* surveyed,
-                                      Arena& arena) const {
+                                      const Cells* weights, Arena& arena) const {
   FieldCells fields(encoding_.fields.size());
   const bool groups_are_surveyed = surveyed != nullptr && group_.rows == kWholeAxis;
   if (surveyed != nullptr && !groups_are_surveyed) {
@@ -171,16 +164,13 @@ absl::StatusOr<Fitted> Quantizer::Fit(const PanelValues& values, const Ranges* s
   TFMT_ASSIGN_OR_RETURN(const Ranges ranges,
                         groups_are_surveyed ? *surveyed : FindRanges(values, groups, arena));
   AffineTerms wanted = rule_.Cover(ranges, arena);
-  std::optional<ScaleSearch> search;
-  if (searches_) {
-    const Levels levels = {rule_.bottom, rule_.top, listed_.empty() ? nullptr : listed_.data(),
-                           dials_.code.levels().count};
-    wanted.offset = Spread(wanted.offset, groups, arena);
-    search.emplace(values, groups, levels, arena)
-        .Improve(wanted.scale, wanted.offset, rule_.offsets);
-  }
+  const FieldCells fixed = fields;
   TFMT_RETURN_IF_ERROR(SetTerms(ranges, values.count, wanted, fields, arena));
-  if (search) Polish(*search, groups, fields, arena);
+  if (searches_ || (weights != nullptr && can_search_ && !groups_are_surveyed)) {
+    Fitted fitted = {std::move(fields), {}, values};
+    Search(ranges, weights, fixed, fitted, arena);
+    return fitted;
+  }
 
   // With `unrounded`, the codes are chosen for the scale and the offset that were wanted.
   const bool unrounded = encoding_.fit.unrounded && dials_.scale.finest() != nullptr;
@@ -188,7 +178,7 @@ absl::StatusOr<Fitted> Quantizer::Fit(const PanelValues& values, const Ranges* s
   if (!unrounded) wanted.scale = formula_[kScale].Run(fields, arena);
   if (!unrounded || dials_.offset.finest() == nullptr)
     wanted.offset = formula_[kOffset].Run(fields, arena);
-  return Fitted{std::move(fields), wanted};
+  return Fitted{std::move(fields), wanted, values};
 }
 
 bool Quantizer::TakesShortFloats(int64_t columns) const {

@@ -2,111 +2,218 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/arithmetic.h"
 
 namespace tfmt {
+namespace {
 
-ScaleSearch::ScaleSearch(const Cells& values, Extents groups, const Levels& levels, Arena& arena)
-    : arena_(arena),
-      groups_(groups),
-      count_(Area(groups)),
-      group_size_(values.size() / count_),
-      // Rows that are a power of two apart would fall into the same sets of the cache.
-      pitch_(RoundUp(count_, 64) + 16),
-      levels_(levels),
-      values_(arena.New({group_size_, pitch_}).floats()),
-      sums_(NewArray()),
-      inverses_(NewArray()),
-      moments_{NewArray(), NewArray(), NewArray()} {
-  const Extents cell = {values.count.rows / groups.rows, values.count.columns / groups.columns};
-  const float* next = values.floats();
-  for (int64_t row = 0; row < values.count.rows; ++row) {
-    float* first =
-        values_ + row % cell.rows * cell.columns * pitch_ + row / cell.rows * groups.columns;
-    for (int64_t group = 0; group < groups.columns; ++group) {
-      for (int64_t k = 0; k < cell.columns; ++k) first[k * pitch_ + group] = *next++;
+// Writes the sum of `term(place)` over the places of each lane's samples.
+template <typename Term>
+void SumLanes(const Samples& samples, float* sums, Term term) {
+  for (int64_t lane = 0; lane < samples.lanes; lane += kSampleBlock) {
+    float block[kSampleBlock] = {};
+    for (int64_t k = 0; k < samples.length; ++k) {
+      const int64_t first = lane * samples.length + k * kSampleBlock;
+#pragma omp simd
+      for (int64_t i = 0; i < kSampleBlock; ++i) block[i] += term(first + i);
+    }
+    std::copy_n(block, kSampleBlock, sums + lane);
+  }
+}
+
+// The i-th of `count` numbers that are spread evenly from `first` to `last`.
+float Between(float first, float last, int i, int count) {
+  return first + (last - first) * static_cast<float>(i) / static_cast<float>(count - 1);
+}
+
+class LineSearch {
+ public:
+  LineSearch(GroupErrors& errors, const Ranges& ranges, const SearchSpace& space, Arena& arena)
+      : errors_(errors),
+        lows_(ranges.lows.floats()),
+        highs_(ranges.highs.floats()),
+        space_(space),
+        count_(Area(errors.groups())),
+        bottom_(errors.levels().lowest),
+        top_(errors.levels().highest),
+        spacing_((top_ - bottom_) / static_cast<float>(errors.levels().count - 1)),
+        result_{arena.Constant(0), arena.New(errors.groups()), arena.Constant(0)},
+        tried_{arena.New(errors.groups()).floats(), nullptr},
+        least_(arena.New(errors.groups()).floats()) {
+    std::fill_n(least_, count_, INFINITY);
+    std::fill_n(result_.scale.floats(), count_, 0.F);
+    best_ = {result_.scale.floats(), nullptr};
+    if (space.offsets == OffsetRule::kNone) return;
+    result_.offset = arena.New(errors.groups());
+    best_.offsets = result_.offset.floats();
+    tried_.offsets = arena.New(errors.groups()).floats();
+    std::copy_n(lows_, count_, best_.offsets);
+  }
+
+  AffineTerms Run() {
+    if (space_.offsets != OffsetRule::kNone) {
+      TryInsets();
+    } else {
+      TryStretches(1);
+      if (space_.either_sign && !IsSymmetric()) TryStretches(-1);
+    }
+    // A corrected line may round some values otherwise, and can then be corrected again.
+    constexpr int kRefinements = 2;
+    for (int i = 0; i < kRefinements; ++i) Try(best_);
+    return result_;
+  }
+
+ private:
+  bool IsSymmetric() const { return bottom_ == -top_; }
+
+  void Try(const Lines& lines) {
+    const float most_offset = space_.offsets == OffsetRule::kNotPositive ? 0 : INFINITY;
+    CurrentSearchKernels().keep_better(lines, errors_.Measure(lines), errors_.weights(),
+                                       most_offset, best_, least_, count_);
+  }
+
+  // Tries scales of one sign. With a stretch of 1 the levels just cover a group, and with more they
+  // cut off its largest values.
+  void TryStretches(float sign) {
+    constexpr int kMany = 12;
+    constexpr int kFew = 6;
+    constexpr float kLo = 1.2, kHi = 2.4, kLo0 = 0.8, kHi0 = 1.0;
+    const float level = spacing_ / std::max(-bottom_, top_);
+    const float least = 1 - std::clamp((space_.thorough ? kLo : kLo0) * level, 0.05F, 0.3F);
+    const float most = 1 + std::min((space_.thorough ? kHi : kHi0) * level, 1.F);
+    const int tries = space_.thorough && errors_.levels().count <= 64 ? kMany : kFew;
+    const float per_top = top_ > 0 ? sign / top_ : 0;
+    const float per_bottom = bottom_ < 0 ? sign / bottom_ : 0;
+    const float* at_top = sign > 0 ? highs_ : lows_;
+    const float* at_bottom = sign > 0 ? lows_ : highs_;
+    float* scales = tried_.scales;
+    for (int attempt = 0; attempt < tries; ++attempt) {
+      const float factor = sign / Between(least, most, attempt, tries);
+#pragma omp simd
+      for (int64_t i = 0; i < count_; ++i) {
+        const float for_top = at_top[i] * per_top;
+        const float for_bottom = at_bottom[i] * per_bottom;
+        scales[i] = (for_top > for_bottom ? for_top : for_bottom) * factor;
+      }
+      Try(tried_);
     }
   }
-  std::fill_n(sums_, count_, 0.F);
-  for (int64_t k = 0; k < group_size_; ++k) {
-    std::fill(values_ + k * pitch_ + count_, values_ + (k + 1) * pitch_, 0.F);
-    const float* row = values_ + k * pitch_;
-    float* sums = sums_;
-    const int64_t count = count_;
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) sums[i] += row[i];
-  }
-}
 
-void ScaleSearch::Measure(const float* scales, const float* offsets) {
-  constexpr float kOne = 1;
-  CurrentGroupKernels().quotient(&kOne, 0, scales, inverses_, count_);
-  CurrentGroupKernels().moments(values_, pitch_, group_size_, inverses_, offsets, levels_, moments_,
-                                count_);
-}
-
-void ScaleSearch::Improve(const Cells& scales, const Cells& offsets, OffsetRule kind) {
-  // The range is stretched by up to about a level, and shrunk by a little less.
-  constexpr int kTries = 12;
-  constexpr float kFirstStretch = -0.8F;
-  constexpr float kStretchStep = 0.17F;
-  constexpr int kRefinements = 2;
-  const int64_t count = count_;
-  float* first_scales = NewArray();
-  float* first_offsets = NewArray();
-  float* tried_scales = NewArray();
-  float* tried_offsets = NewArray();
-  float* errors = Errors(scales, offsets).floats();
-  std::copy_n(scales.floats(), count, first_scales);
-  std::copy_n(offsets.floats(), count, first_offsets);
-  const float range = levels_.highest - levels_.lowest;
-  const float level = range / static_cast<float>(levels_.count - 1);
-  const float reach =
-      kind == OffsetRule::kNone ? std::max(-levels_.lowest, levels_.highest) : range;
-  // With an offset, the middle of the levels stays where it is.
-  const float middle = kind == OffsetRule::kNone ? 0 : levels_.lowest + range / 2;
-  const float most_offset = kind == OffsetRule::kAny    ? INFINITY
-                            : kind == OffsetRule::kNone ? -INFINITY
-                                                        : 0;
-  const auto fit_lines = [&] {
-    CurrentGroupKernels().fit_lines(moments_, sums_, group_size_, most_offset,
-                                    {scales.floats(), offsets.floats(), errors}, count);
-  };
-  for (int attempt = 0; attempt < kTries; ++attempt) {
-    const float stretch = (kFirstStretch + kStretchStep * static_cast<float>(attempt)) * level;
-    const float factor = reach / std::max(reach + stretch, reach / 2);
+  // Tries lines whose lowest and highest levels lie a little inside or outside a group's ends.
+  void TryInsets() {
+    constexpr int kMany = 5;
+    constexpr int kFew = 3;
+    constexpr float kLo = -0.5, kHi = 1.1, kLo0 = -0.2, kHi0 = 0.6;
+    const int tries = space_.thorough ? kMany : kFew;
+    const float level = std::min(spacing_ / (top_ - bottom_), 0.25F);
+    const auto inset = [&](int i) {
+      return level *
+             (space_.thorough ? Between(kLo, kHi, i, tries) : Between(kLo0, kHi0, i, tries));
+    };
+    const float bottom = bottom_;
+    float* scales = tried_.scales;
+    float* offsets = tried_.offsets;
+    const float* lows = lows_;
+    const float* highs = highs_;
+    for (int attempt = 0; attempt < tries * tries; ++attempt) {
+      const float below = inset(attempt / tries);
+      const float factor = (1 - below - inset(attempt % tries)) / (top_ - bottom_);
 #pragma omp simd
-    for (int64_t i = 0; i < count; ++i) {
-      tried_scales[i] = first_scales[i] * factor;
-      tried_offsets[i] = first_offsets[i] + (first_scales[i] - tried_scales[i]) * middle;
+      for (int64_t i = 0; i < count_; ++i) {
+        const float range = highs[i] - lows[i];
+        scales[i] = range * factor;
+        offsets[i] = lows[i] + range * below - scales[i] * bottom;
+      }
+      Try(tried_);
     }
-    Measure(tried_scales, tried_offsets);
-    fit_lines();
   }
-  for (int attempt = 0; attempt < kRefinements; ++attempt) {
-    Measure(scales.floats(), offsets.floats());
-    fit_lines();
+
+  GroupErrors& errors_;
+  const float* lows_;
+  const float* highs_;
+  SearchSpace space_;
+  const int64_t count_;
+  float bottom_;
+  float top_;
+  float spacing_;  // The mean distance between levels.
+  AffineTerms result_;
+  Lines tried_;
+  Lines best_ = {};
+  float* least_;
+};
+
+}  // namespace
+
+GroupErrors::GroupErrors(const Cells& values, const Cells* weights, Extents groups,
+                         const Levels& levels, Arena& arena)
+    : groups_(groups), levels_(levels) {
+  constexpr int64_t kLongestLane = 256;
+  const int64_t group_size = values.size() / Area(groups);
+  lanes_per_group_ = group_size > kLongestLane ? kSampleBlock : 1;
+  samples_.length = CeilDiv(group_size, lanes_per_group_);
+  samples_.lanes = Area(groups) * lanes_per_group_;
+  for (float** array : {&weight_sums_, &lane_lines_.scales, &lane_lines_.offsets, &moments_.rr,
+                        &moments_.qr, &moments_.qq, &moments_.q, &moments_.r})
+    *array = arena.New({1, samples_.lanes}).floats();
+  samples_.values = ToLanes(values, arena);
+  float* w = ToLanes(weights != nullptr ? *weights : Spread(arena.Constant(1), values.count, arena),
+                     arena);
+  samples_.weights = w;
+  SumLanes(samples_, weight_sums_, [w](int64_t i) { return w[i]; });
+  JoinLanes(weight_sums_);
+}
+
+float* GroupErrors::ToLanes(const Cells& numbers, Arena& arena) const {
+  const Extents cell = {numbers.count.rows / groups_.rows, numbers.count.columns / groups_.columns};
+  const int64_t block_size = samples_.length * kSampleBlock;
+  const int64_t blocks = CeilDiv(samples_.lanes, kSampleBlock);
+  float* lanes = arena.New({blocks, block_size}).floats();
+  // Places that get no value have the weight 0.
+  const int64_t full_blocks = lanes_per_group_ == 1 ? blocks - 1 : 0;
+  std::fill(lanes + full_blocks * block_size, lanes + blocks * block_size, 0.F);
+  const float* next = numbers.floats();
+  for (int64_t row = 0; row < numbers.count.rows; ++row) {
+    const int64_t before = row % cell.rows * cell.columns;
+    const int64_t first_group = row / cell.rows * groups_.columns;
+    for (int64_t group = first_group; group < first_group + groups_.columns; ++group) {
+      if (lanes_per_group_ > 1) {
+        std::copy_n(next, cell.columns, lanes + group * block_size + before);
+      } else {
+        float* lane = lanes + group / kSampleBlock * block_size + group % kSampleBlock;
+#pragma GCC unroll 8
+        for (int64_t k = 0; k < cell.columns; ++k) lane[(before + k) * kSampleBlock] = next[k];
+      }
+      next += cell.columns;
+    }
+  }
+  return lanes;
+}
+
+void GroupErrors::JoinLanes(float* numbers) const {
+  for (int64_t i = 0; i < Area(groups_) && lanes_per_group_ > 1; ++i) {
+    const float* own = numbers + i * lanes_per_group_;
+    numbers[i] = std::accumulate(own, own + lanes_per_group_, 0.F);
   }
 }
 
-Cells ScaleSearch::Errors(const Cells& scales, const Cells& offsets) {
-  const float* s = Spread(scales, groups_, arena_).floats();
-  const float* o = Spread(offsets, groups_, arena_).floats();
-  Measure(s, o);
-  const Cells errors = arena_.New(groups_);
-  float* out = errors.floats();
-  const float* q = moments_.q;
-  const float* qq = moments_.qq;
-  const float* qx = moments_.qx;
-  const float* x = sums_;
-  const auto n = static_cast<float>(group_size_);
-  const int64_t count = count_;
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) {
-    out[i] = s[i] * (s[i] * qq[i] + 2 * (o[i] * q[i] - qx[i])) + o[i] * (n * o[i] - 2 * x[i]);
+const Moments& GroupErrors::Measure(const Lines& lines) {
+  Lines each = lines;
+  for (float* Lines::*array : {&Lines::scales, &Lines::offsets}) {
+    if (lanes_per_group_ == 1 || lines.*array == nullptr) continue;
+    each.*array = lane_lines_.*array;
+    CurrentGroupKernels().repeat(lines.*array, lanes_per_group_, each.*array, Area(groups_));
   }
-  return errors;
+  CurrentSearchKernels().moments(samples_, each, levels_, moments_);
+  for (float* sums : {moments_.rr, moments_.qr, moments_.qq, moments_.q, moments_.r})
+    JoinLanes(sums);
+  return moments_;
+}
+
+AffineTerms SearchLines(GroupErrors& errors, const Ranges& ranges, const SearchSpace& space,
+                        Arena& arena) {
+  return LineSearch(errors, ranges, space, arena).Run();
 }
 
 }  // namespace tfmt

@@ -1,44 +1,61 @@
-// Searching for the scale and offset of each group that give the least squared error.
+// Searching for the scale and offset of each group that give the least weighted squared error.
 //
 // For given codes, the best scale and offset are those of a straight line fitted by least squares.
-// So the search tries a range of scales, rounds the values with each, fits the line, and keeps the
-// best. Each group takes a lane of a vector. Every error comes from sums over a group: its size,
-// the sum of its values, and its Moments. So those are all that a weight for each value changes.
+// So the search tries a range of lines, rounds the values with each, corrects the line, and keeps
+// the best. Take the values 0.9, -0.4 and 0.3, and the levels -2 to 1. The scale -0.45 gives the
+// levels -2, 1 and -1, for which the best scale is -0.417. If the last value weighs a hundred times
+// as much as the others, the best one is -0.307.
+//
+// The search takes any real numbers. quantize/polish.h then finds the best that fields can hold.
 
 #ifndef TFMT_QUANTIZE_SEARCH_H_
 #define TFMT_QUANTIZE_SEARCH_H_
 
+#include "cpu/kernels/search.h"
 #include "quantize/fit_rules.h"
 
 namespace tfmt {
 
-class ScaleSearch {
+// The values of a panel, arranged so that the errors of many lines can be measured quickly.
+class GroupErrors {
  public:
-  // `levels` are the values of code - zero.
-  ScaleSearch(const Cells& values, Extents groups, const Levels& levels, Arena& arena);
+  // `weights` has one for each value, or is null. `levels` are the values of code - zero.
+  GroupErrors(const Cells& values, const Cells* weights, Extents groups, const Levels& levels,
+              Arena& arena);
 
-  // Improves `scales` and `offsets`, with which the levels just cover each group.
-  void Improve(const Cells& scales, const Cells& offsets, OffsetRule kind);
+  Extents groups() const { return groups_; }
+  const Levels& levels() const { return levels_; }
+  // The sum of each group's weights.
+  const float* weights() const { return weight_sums_; }
 
-  // Returns each group's squared error with these scales and offsets, minus a constant that depends
-  // only on the group's values.
-  Cells Errors(const Cells& scales, const Cells& offsets);
+  // The moments of each group, which are valid until the next call.
+  const Moments& Measure(const Lines& lines);
 
  private:
-  void Measure(const float* scales, const float* offsets);
-  float* NewArray() { return arena_.New(groups_).floats(); }
+  // Takes numbers from the order of the values to that of the samples.
+  float* ToLanes(const Cells& numbers, Arena& arena) const;
+  // Replaces the numbers of all lanes by their sum for each group.
+  void JoinLanes(float* numbers) const;
 
-  Arena& arena_;
   Extents groups_;
-  int64_t count_;
-  int64_t group_size_;
-  int64_t pitch_;
   Levels levels_;
-  float* values_;  // Transposed: a row has one value of each group.
-  float* sums_;
-  float* inverses_;
-  Moments moments_;
+  int64_t lanes_per_group_;  // A large group takes a whole block, since a panel has few of them.
+  Samples samples_ = {};
+  float* weight_sums_ = nullptr;
+  Lines lane_lines_ = {};
+  Moments moments_ = {};
 };
+
+// What a search may choose.
+struct SearchSpace {
+  OffsetRule offsets;
+  bool either_sign;  // Of the scale.
+  bool thorough;     // Uneven weights make the error jagged, so that more tries pay.
+};
+
+// The best scales and offsets for groups with these `ranges`, with a zero of 0.
+AffineTerms SearchLines(GroupErrors& errors, const Ranges& ranges, const SearchSpace& space,
+                        Arena& arena);
 
 }  // namespace tfmt
 

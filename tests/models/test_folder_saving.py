@@ -72,7 +72,7 @@ def test_common_slips_get_a_hint(tfmt):
     assert sorted(contents("a/second")) == sorted(contents("a/first"))
     assert "end its name in /" in tfmt.error(1, "convert", "a", "a/first")
     assert "end its name in /" in tfmt.run("convert", "a", "b").stderr
-    assert "use q4_k" in tfmt.error(2, "convert", "a", "b.gguf", "--format", "Q4_K_M")
+    assert "--mix Q4_K_M" in tfmt.error(2, "convert", "a", "b.gguf", "--format", "Q4_K_M")
     assert "--format" in tfmt.error(2, "convert", "a", "b.gguf", "--dtype", "q4_0")
 
 

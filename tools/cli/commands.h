@@ -36,6 +36,8 @@ struct Arguments {
   std::vector<std::string> allow;
   std::vector<std::string> set;
   std::vector<std::string> unset;
+  std::optional<std::string> imatrix;
+  std::optional<std::string> mix;
   bool dry_run = false;
   bool tensors_only = false;
   bool requantize = false;

@@ -60,7 +60,9 @@ void ConvertFile(const Arguments& arguments) {
                        .renames = ParseRules(arguments.rename_rules),
                        .only = arguments.only,
                        .exclude = arguments.exclude,
-                       .requantize = arguments.requantize};
+                       .requantize = arguments.requantize,
+                       .imatrix = arguments.imatrix,
+                       .mix = arguments.mix};
   ConvertOptions options = {.drop_attributes = arguments.drop_attributes,
                             .shard_size = ParseShardSize(arguments.shard_size),
                             .progress = ProgressBar("converting"),

@@ -153,7 +153,7 @@ class Grammar {
             "      --dtype 'w?e.weight=keep' --exclude '*.attn.bias' --rename 'h.*=layers.*'\n"
             "  tfmt convert model.tfmt model.safetensors\n"
             "  tfmt convert model-BF16.gguf model-Q4_0.gguf --format 'blk.*.weight=q4_0'\n"
-            "  tfmt convert model-BF16.gguf model-Q4_K.gguf --format q4_k --dry-run\n"
+            "  tfmt convert model-BF16.gguf model-Q4_K_M.gguf --mix Q4_K_M --imatrix imatrix.gguf\n"
             "  tfmt convert symmetric-gptq/ mlx-model/ --format 'mlx(bits=4,group_size=128)'\n"
             "In a GLOB, * matches any text, ? one character and [a-c] one of a set.\n"
             "The last GLOB that matches a tensor wins. 'tfmt diff' shows what a conversion lost.");
@@ -174,6 +174,13 @@ class Grammar {
         "brackets give one scale per tensor.");
     AddRepeated(sub, "--variant", arguments_.variant_rules, "[GLOB=]F",
                 "Store a second copy of the tensors that match, in this format");
+    sub->add_option("--mix", arguments_.mix,
+                    "Give each tensor the type that it has in this preset of llama.cpp's, such as\n"
+                    "Q4_K_M, or in this GGUF file. Rules with a GLOB override it.")
+        ->type_name("NAME|FILE");
+    sub->add_option("--imatrix", arguments_.imatrix,
+                    "Weigh each column's error by this importance matrix from llama-imatrix")
+        ->type_name("FILE");
     AddSelection(sub);
     sub->add_flag("--requantize", arguments_.requantize,
                   "Allow values to change if the new encoding cannot hold them exactly");

@@ -28,15 +28,28 @@ PanelValues DenseValues(const uint8_t* first, DType dtype, int64_t pitch, Extent
   return {values};
 }
 
+// The weights of the rows of `size` whose indices start at `first` and are `pitch` apart. Padding
+// weighs nothing.
+Cells DenseWeights(const Importance& importance, int64_t first, int64_t pitch, Extents size,
+                   Extents padded, Arena& arena) {
+  const Cells weights = arena.New(padded);
+  if (size != padded) std::fill_n(weights.floats(), weights.size(), 0.F);
+  for (int64_t row = 0; row < size.rows; ++row)
+    importance.Fill(first + row * pitch, size.columns, weights.floats() + row * padded.columns);
+  return weights;
+}
+
 // The first of the cells of this width that `column` can be in.
 int64_t CellAt(int64_t column, int64_t width) { return width == kWholeAxis ? 0 : column / width; }
 
 }  // namespace
 
-QuantizingPort::QuantizingPort(const Planes& planes, int64_t shift, const Layout& view, DType dtype)
+QuantizingPort::QuantizingPort(const Planes& planes, int64_t shift, const Layout& view, DType dtype,
+                               const Importance* importance)
     : WritingPort(planes, shift, {.view = Coverage::Of(view, planes), .agreed = true}),
       view_(view),
       dtype_(dtype),
+      importance_(importance),
       quantizer_(*planes.plan->quantizer()) {}
 
 FieldGrid QuantizingPort::GridFor(const Planes& planes) {
@@ -117,15 +130,17 @@ bool QuantizingPort::CannotFail() const {
   return sets_groups && quantizer_.SurelyHolds(largest_, FreshPanelArena());
 }
 
-absl::Status QuantizingPort::Quantize(Patch& patch, const Rect& rect, const PanelValues& values,
-                                      bool stores, Prefetcher& prefetcher, Arena& arena) const {
+absl::Status QuantizingPort::Quantize(Patch& patch, const Rect& rect, const PanelValues& given,
+                                      const Cells* weights, bool stores, Prefetcher& prefetcher,
+                                      Arena& arena) const {
   const Encoding& encoding = planes_.encoding();
   const Rect& panel = patch.band().area();
   const Rect part = patch.PartOf(panel);
   const std::optional<Ranges> surveyed =
       needs_survey() ? std::optional(SurveyedIn(part, arena)) : std::nullopt;
   TFMT_ASSIGN_OR_RETURN(Fitted fitted,
-                        quantizer_.Fit(values, surveyed ? &*surveyed : nullptr, arena));
+                        quantizer_.Fit(given, surveyed ? &*surveyed : nullptr, weights, arena));
+  const PanelValues& values = fitted.values;
   FieldCells& fields = fitted.fields;
   if (encoding.groups >= 0)
     fields[encoding.groups] = GroupsInOrder(encoding, part.first.columns, part.size.columns, arena);
@@ -167,16 +182,21 @@ void QuantizingPort::Move(const ValueRuns& runs, const MoveArgs& args) const {
       TFMT_RETURN_IF_ERROR(CheckWholeCells(rect));
       Patch patch(planes_, rect, planes_.RowStep(size, pitch.to), sharing_, FreshBandArena());
       Arena& arena = FreshPanelArena();
+      const bool may_stay = dtype_ == DType::kF32 ||
+                            (importance_ == nullptr && quantizer_.TakesShortFloats(size.columns));
       const PanelValues values =
           DenseValues(args.from + first.from * BitWidth(dtype_) / 8, dtype_, pitch.from, size,
-                      patch.PartOf(patch.band().area()).size,
-                      dtype_ == DType::kF32 || quantizer_.TakesShortFloats(size.columns), arena);
+                      patch.PartOf(patch.band().area()).size, may_stay, arena);
       // A panel stores nothing until it cannot fail, so one alone needs no other pass.
       const bool alone = Area(size) == view_.element_count() && !needs_survey();
       if (alone) done_ = true;
       if (phase_ == Phase::kSurvey && !alone) return Survey(rect, values, arena);
       if (old_bytes_ != nullptr && !alone) TFMT_RETURN_IF_ERROR(old_bytes_->Keep(patch.band()));
-      return Quantize(patch, rect, values, phase_ != Phase::kCheck, *args.prefetcher, arena);
+      const Cells weights = importance_ == nullptr ? Cells()
+                                                   : DenseWeights(*importance_, first.to, pitch.to,
+                                                                  size, values.count, arena);
+      return Quantize(patch, rect, values, importance_ == nullptr ? nullptr : &weights,
+                      phase_ != Phase::kCheck, *args.prefetcher, arena);
     });
   });
 }

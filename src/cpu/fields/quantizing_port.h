@@ -5,13 +5,16 @@
 #include <map>
 
 #include "cpu/fields/writing_port.h"
+#include "quantize/importance.h"
 
 namespace tfmt {
 
 class QuantizingPort final : public WritingPort {
  public:
   // The plan of `planes` must have a quantizer. It takes values of `dtype`: f32, f16 or bf16.
-  QuantizingPort(const Planes& planes, int64_t shift, const Layout& view, DType dtype);
+  // `importance` may be null.
+  QuantizingPort(const Planes& planes, int64_t shift, const Layout& view, DType dtype,
+                 const Importance* importance);
 
   // The panels in which it must be given the values.
   static FieldGrid GridFor(const Planes& planes);
@@ -30,11 +33,13 @@ class QuantizingPort final : public WritingPort {
   absl::Status Survey(const Rect& rect, const PanelValues& values, Arena& arena) const;
   // The ranges of the surveyed cells in `part`.
   Ranges SurveyedIn(const Rect& part, Arena& arena) const;
-  absl::Status Quantize(Patch& patch, const Rect& rect, const PanelValues& values, bool stores,
-                        Prefetcher& prefetcher, Arena& arena) const;
+  absl::Status Quantize(Patch& patch, const Rect& rect, const PanelValues& values,
+                        const Cells* weights, bool stores, Prefetcher& prefetcher,
+                        Arena& arena) const;
 
   const Layout& view_;
   DType dtype_;
+  const Importance* importance_;
   const Quantizer& quantizer_;
   mutable bool done_ = false;
   mutable float largest_ = 0;

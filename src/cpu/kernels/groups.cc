@@ -282,74 +282,9 @@ bool Extremes(const uint8_t* x, [[maybe_unused]] DType dtype, int64_t size, floa
   return finite != 0;
 }
 
-template <bool kListed>
-void SumMoments(const float* x, int64_t pitch, int64_t size, const float* inverses,
-                const float* offsets, const Levels& shared, const Moments& out, int64_t groups) {
-  constexpr int kVectors = kListed ? kTogether : 2;
-  const Levels levels = shared;
-  for (int64_t i = 0; i < groups; i += kVectors * kFloatLanes) {
-    Floats sums[3][kVectors];
-    TFMT_UNROLL for (auto& row : sums) { TFMT_UNROLL for (Floats& sum : row) sum = Splat(0.0F); }
-    for (int64_t k = 0; k < size; ++k) {
-      Floats scaled[kVectors];
-      Floats q[kVectors];
-      TFMT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const int64_t at = i + v * kFloatLanes;
-        scaled[v] = (At(x, k * pitch + at) - At(offsets, at)) * At(inverses, at);
-        q[v] = kListed ? Splat(levels.lowest)
-                       : RoundEven(Lesser(Greater(scaled[v], Splat(levels.lowest)),
-                                          Splat(levels.highest)));
-      }
-      for (int level = 1; kListed && level < levels.count; ++level) {
-        TFMT_UNROLL for (int v = 0; v < kVectors; ++v) {
-          q[v] =
-              hn::IfThenElse(Reaches(scaled[v], levels, level), Splat(levels.values[level]), q[v]);
-        }
-      }
-      TFMT_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[0][v] = sums[0][v] + q[v];
-        sums[1][v] = sums[1][v] + q[v] * q[v];
-        sums[2][v] = sums[2][v] + q[v] * At(x, k * pitch + i + v * kFloatLanes);
-      }
-    }
-    TFMT_UNROLL for (int v = 0; v < kVectors; ++v) {
-      Put(sums[0][v], out.q, i + v * kFloatLanes);
-      Put(sums[1][v], out.qq, i + v * kFloatLanes);
-      Put(sums[2][v], out.qx, i + v * kFloatLanes);
-    }
-  }
-}
-
-void AnyMoments(const float* x, int64_t pitch, int64_t size, const float* inverses,
-                const float* offsets, const Levels& levels, const Moments& out, int64_t groups) {
-  (levels.values != nullptr ? SumMoments<true> : SumMoments<false>)(x, pitch, size, inverses,
-                                                                    offsets, levels, out, groups);
-}
-
-void FitLines(const Moments& moments, const float* sums, int64_t size, float most_offset,
-              const Lines& best, int64_t groups) {
-  for (int64_t i = 0; i < groups; i += kFloatLanes) {
-    const Floats q = At(moments.q, i);
-    const Floats qq = At(moments.qq, i);
-    const Floats qx = At(moments.qx, i);
-    const Floats x = At(sums, i);
-    const Floats spread = Splat(static_cast<float>(size)) * qq - q * q;
-    Floats offset = (qq * x - q * qx) / spread;
-    offset = hn::IfThenElseZero(
-        hn::And(hn::Gt(spread, Splat(0.0F)), hn::Le(offset, Splat(most_offset))), offset);
-    const Floats scale = (qx - offset * q) / qq;
-    const Floats error = hn::Neg(scale * qx + offset * x);
-    const auto better = hn::And(hn::Lt(error, At(best.errors, i)), hn::Gt(error, Splat(-INFINITY)));
-    Put(hn::IfThenElse(better, scale, At(best.scales, i)), best.scales, i);
-    Put(hn::IfThenElse(better, offset, At(best.offsets, i)), best.offsets, i);
-    Put(hn::IfThenElse(better, error, At(best.errors, i)), best.errors, i);
-  }
-}
-
 const GroupKernels& AllGroupKernels() {
-  static constexpr GroupKernels kKernels = {Quotient, SameValues, AreShort,    ShortenNans,
-                                            Repeat,   LookUp,     LookUpBytes, Nearest,
-                                            Extremes, AnyMoments, FitLines};
+  static constexpr GroupKernels kKernels = {Quotient, SameValues,  AreShort, ShortenNans, Repeat,
+                                            LookUp,   LookUpBytes, Nearest,  Extremes};
   return kKernels;
 }
 

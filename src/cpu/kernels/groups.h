@@ -23,20 +23,6 @@ struct Levels {
   int count;
 };
 
-// Sums over a group, of its values x and their nearest levels q.
-struct Moments {
-  float* q;
-  float* qq;
-  float* qx;
-};
-
-// For each group, the best scale and offset so far, and their squared error less a constant.
-struct Lines {
-  float* scales;
-  float* offsets;
-  float* errors;
-};
-
 struct GroupKernels {
   // out = a / b, or 0 where that is not finite. With a step of 0, `a` is one number.
   void (*quotient)(const float* a, int a_step, const float* b, float* out, int64_t count);
@@ -60,13 +46,6 @@ struct GroupKernels {
   // if groups have 32 values or more.
   bool (*extremes)(const uint8_t* x, DType dtype, int64_t group_size, float* lows, float* highs,
                    int64_t groups);
-  // Value k of group i is x[k * pitch + i], and q is the level nearest to (x - offset) * inverse.
-  void (*moments)(const float* x, int64_t pitch, int64_t group_size, const float* inverses,
-                  const float* offsets, const Levels& levels, const Moments& out, int64_t groups);
-  // Fits x = scale * q + offset by least squares, and keeps that where it is the best so far. The
-  // offset is 0 where it would be above `most_offset`. `sums` are those of x.
-  void (*fit_lines)(const Moments& moments, const float* sums, int64_t group_size,
-                    float most_offset, const Lines& best, int64_t groups);
 };
 
 // For the current SIMD target.

@@ -120,9 +120,11 @@ absl::StatusOr<EncodedWrite> EncodedWrite::Create(const Layout& destination, con
 }
 
 absl::Status EncodedWrite::Quantize(const Pass& pass, const Layout& destination,
-                                    absl::Span<Buffer> buffers, bool is_new) const {
+                                    const Importance* importance, absl::Span<Buffer> buffers,
+                                    bool is_new) const {
   QuantizingPort port({*plan_, destination, buffers[0].data},
-                      destination.offset() - destination_.offset(), destination, dtype_);
+                      destination.offset() - destination_.offset(), destination, dtype_,
+                      importance);
   const bool on_threads = PanelsAreApart(port.coverage(), *plan_);
   const int64_t bytes = BytesOfView(destination, grid_);
   if (!is_new && !port.needs_survey() && IsWorthKeeping(bytes, pass))
@@ -173,7 +175,7 @@ absl::Status EncodedWrite::Convert(const Pass& pass, const Layout& source,
 absl::Status EncodedWrite::Run(const Pass& pass, absl::Span<const Binding> bindings,
                                absl::Span<Buffer> buffers, bool is_new) const {
   const Layout& destination = bindings[0].LayoutOr(destination_);
-  if (!source_) return Quantize(pass, destination, buffers, is_new);
+  if (!source_) return Quantize(pass, destination, bindings[0].importance, buffers, is_new);
   const Layout& source = bindings[1].LayoutOr(*source_);
   return ExplainInexact(source, destination, Convert(pass, source, destination, buffers, is_new));
 }

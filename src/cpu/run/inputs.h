@@ -4,6 +4,7 @@
 
 #include "cpu/fields/decoder.h"
 #include "cpu/run/pass.h"
+#include "quantize/importance.h"
 #include "tfmt/tensor.h"
 
 namespace tfmt {
@@ -21,6 +22,8 @@ struct Binding {
   // An operand with fields may lie elsewhere than was planned. It must have the SameDistances and
   // the SameGeometry.
   const Layout* layout;
+  // For a destination that is quantized, the weights of its whole tensor's values.
+  const Importance* importance = nullptr;
 };
 using Bindings = absl::InlinedVector<Binding, 8>;
 

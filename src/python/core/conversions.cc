@@ -22,6 +22,10 @@ std::vector<AxisSlice> ToSlices(const nb::list& slices) {
   return all;
 }
 
+std::optional<std::string> ToOptionalPath(nb::handle path) {
+  return path.is_none() ? std::nullopt : std::optional(ToPath(path));
+}
+
 // From a tfmt._rules.Rules.
 Rules ToRules(nb::handle rules) {
   return {.formats = ToRuleList(rules.attr("formats")),
@@ -30,7 +34,9 @@ Rules ToRules(nb::handle rules) {
           .renames = ToRuleList(rules.attr("renames")),
           .only = nb::cast<std::vector<std::string>>(rules.attr("only")),
           .exclude = nb::cast<std::vector<std::string>>(rules.attr("exclude")),
-          .requantize = nb::cast<bool>(rules.attr("requantize"))};
+          .requantize = nb::cast<bool>(rules.attr("requantize")),
+          .imatrix = ToOptionalPath(nb::object(rules.attr("imatrix"))),
+          .mix = ToOptionalPath(nb::object(rules.attr("mix")))};
 }
 
 // Each edit is "KEY=VALUE", or a key, a value and a type.

@@ -3,6 +3,7 @@
 #include "convert/converted_archive.h"
 #include "python/core/bindings.h"
 #include "tfmt/encoding.h"
+#include "tfmt/quantize.h"
 
 namespace tfmt::python {
 namespace {
@@ -42,7 +43,19 @@ Tensor ConvertedWithCare(const Tensor& tensor, nb::handle format, nb::handle dty
 }
 
 Tensor ConvertedOrRequantized(const Tensor& tensor, nb::handle format, nb::handle dtype,
-                              std::optional<bool> copy, bool requantize) {
+                              std::optional<bool> copy, bool requantize, nb::handle importance) {
+  if (!importance.is_none()) {
+    if (format.is_none() || copy == false)
+      Raise(PyExc_ValueError, "an importance needs an encoding to quantize to, in new memory");
+    const Layout* layout = Held<Layout>(format);
+    const Format wanted = layout != nullptr ? layout->format() : ToFormat(format);
+    const Tensor weights = ToTensor(importance);
+    const bool keeps_codes =
+        !requantize && (tensor.layout().is_encoded() || tensor.quantization() != nullptr);
+    if (keeps_codes) return ConvertedWithCare(tensor, format, dtype, copy);
+    return Converted(Unlocked([&] { return Quantize(tensor, wanted, weights); }), format, dtype,
+                     {});
+  }
   if (!requantize || format.is_none() || copy == false)
     return ConvertedWithCare(tensor, format, dtype, copy);
   const Layout* layout = Held<Layout>(format);
@@ -203,7 +216,7 @@ TensorClass BindTensor(Module& module) {
           },
           "dtype"_a)
       .def("to", ConvertedOrRequantized, Optional("format"), Optional("dtype"), nb::kw_only(),
-           Optional("copy"), "requantize"_a = false)
+           Optional("copy"), "requantize"_a = false, Optional("importance"))
       .def(
           "astype",
           [](const Tensor& self, nb::handle dtype, bool copy) {

@@ -39,6 +39,8 @@ def convert(
     format: Any = None,
     dtype: Any = None,
     variant: Any = None,
+    mix: Path | None = None,
+    imatrix: Path | None = None,
     only: Globs = None,
     exclude: Globs = None,
     rename: Any = None,
@@ -61,11 +63,15 @@ def convert(
     ConversionWarning counts the tensors that the rules skip. `requantize` lets values change where
     one encoding cannot hold those of another exactly.
 
+    `mix` gives each tensor the type that it has in a preset of llama.cpp's, such as "Q4_K_M", or in
+    a GGUF file. `imatrix` names an importance matrix, which weighs each column's error.
+
     `metadata` or `typed_metadata` takes the place of the input's, and `set` and `unset` edit it.
     `progress` is called with the bytes done and the bytes in all. A str that ends in "/" names a
     model's folder. With `dry_run` nothing is written, and the result says what would be.
     """
     rules = make_rules(format, dtype, only, exclude, rename, variant, requantize)
+    rules = rules._replace(imatrix=imatrix, mix=mix)
     reader = _open(input, map)
     place = Output(
         output,

@@ -316,12 +316,14 @@ class Tensor:
         *,
         copy: bool | None = None,
         requantize: bool = False,
+        importance: Any = None,
     ) -> Tensor:
         """The same values in another format or Layout, another dtype, or both.
 
         It shares memory if nothing has to move. `copy=True` always gives new memory, and
         `copy=False` raises where it would need that. `requantize` lets values change where one
-        encoding cannot hold those of another exactly.
+        encoding cannot hold those of another exactly. While quantizing to an encoding, `importance`
+        weighs each column's squared error. It has one row, or one for each matrix of a stack.
         """
     def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
         """The values cast to `dtype`, rounding to nearest and saturating.

@@ -25,6 +25,8 @@ class Rules(NamedTuple):
     only: list[str]
     exclude: list[str]
     requantize: bool = False
+    imatrix: Path | None = None
+    mix: Path | None = None
 
 
 class Output(NamedTuple):

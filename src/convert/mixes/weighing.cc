@@ -1,0 +1,134 @@
+#include "convert/mixes/weighing.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+#include "convert/decide.h"
+#include "convert/mixes/weight_names.h"
+#include "encoding/encoding.h"
+#include "quantize/importance.h"
+#include "tfmt/reorder.h"
+
+namespace tfmt {
+namespace {
+
+// The values as f32 in new memory, which is aligned.
+absl::StatusOr<Tensor> CopyAsFloats(const Tensor& values) {
+  TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(DType::kF32, values.shape()));
+  TFMT_ASSIGN_OR_RETURN(Tensor copy, Tensor::Empty(plain));
+  TFMT_RETURN_IF_ERROR(Reorder(values, copy));
+  return copy;
+}
+
+absl::Span<float> NumbersOf(const Tensor& floats) {
+  return {static_cast<float*>(floats.data()), static_cast<size_t>(floats.layout().element_count())};
+}
+
+// The rows of an entry that belong to a tensor of `shape`, which may be one `expert` of a stack.
+absl::StatusOr<Tensor> RowsFor(const Tensor& entry, DimSpan shape, std::optional<int64_t> expert) {
+  const int64_t columns = shape.back();
+  int64_t matrices = 1;
+  for (size_t axis = 0; axis + 2 < shape.size(); ++axis) matrices *= shape[axis];
+  const int64_t count = entry.layout().element_count();
+  const bool has_columns =
+      count % columns == 0 && (entry.rank() == 1 || entry.shape().back() == columns);
+  if (!has_columns || (expert ? *expert >= count / columns : count / columns != matrices)) {
+    return Invalid("it has ", CountText(count, "number"), ", but the tensor has ",
+                   CountText(columns, "column"),
+                   matrices > 1 ? Cat(" in each of ", matrices, " matrices") : "",
+                   expert ? Cat(" and is expert ", *expert) : "",
+                   "; use a matrix that was made for this model");
+  }
+  TFMT_ASSIGN_OR_RETURN(Tensor rows, Reshape(entry, {count / columns, columns}));
+  if (expert) {
+    TFMT_ASSIGN_OR_RETURN(rows, Slice(rows, 0, *expert, *expert + 1));
+  }
+  TFMT_ASSIGN_OR_RETURN(const Tensor floats, CopyAsFloats(rows));
+  TFMT_RETURN_IF_ERROR(CheckImportance(NumbersOf(floats)));
+  return rows;
+}
+
+}  // namespace
+
+absl::StatusOr<Weighing> Weighing::Create(const InputModel& model,
+                                          const std::optional<std::string>& imatrix) {
+  Weighing weighing(model);
+  if (imatrix) {
+    TFMT_ASSIGN_OR_RETURN(weighing.file_, ImatrixFile::Read(*imatrix));
+  }
+  return weighing;
+}
+
+absl::StatusOr<std::optional<Tensor>> Weighing::Measured(std::string_view name,
+                                                         DimSpan shape) const {
+  if (!file_ || shape.empty() || shape.back() == 0) return std::nullopt;
+  WeightName known =
+      file_->sums.contains(name) ? WeightName{std::string(name)} : WeightName::Of(name);
+  if (!file_->sums.contains(known.text) && known.text == kGgufEmbedding &&
+      model_->IsTiedEmbedding(name))
+    known.text = kGgufOutput;
+  const auto entry = file_->sums.find(known.text);
+  if (entry == file_->sums.end()) return std::nullopt;
+  return Within(
+      Cat("the importance matrix ", Quoted(file_->path), ", in its entry for ", Quoted(name)),
+      RowsFor(entry->second, shape, known.expert));
+}
+
+std::optional<Tensor> Weighing::Inferred(std::string_view name, DimSpan shape) const {
+  const std::string known = WeightName::Of(name).text;
+  if (shape.size() != 2 ||
+      (known != kGgufOutput && !(known == kGgufEmbedding && model_->IsTiedEmbedding(name))))
+    return std::nullopt;
+  const Archive& archive = model_->archive();
+  const auto norm =
+      std::ranges::find(archive.names(), kGgufOutputNorm,
+                        [](const std::string& each) { return WeightName::Of(each).text; });
+  if (norm == archive.names().end() || archive.Describe(*norm)->layout.shape() != shape.last(1))
+    return std::nullopt;
+  absl::StatusOr<Tensor> gains = archive.Get(*norm);
+  if (gains.ok()) gains = CopyAsFloats(*gains);
+  if (!gains.ok()) return std::nullopt;
+  for (float& gain : NumbersOf(*gains)) gain = std::pow(std::abs(gain), 2);
+  if (!CheckImportance(NumbersOf(*gains)).ok()) return std::nullopt;
+  return *Reshape(*gains, {1, shape.back()});
+}
+
+absl::Status Weighing::FitsNothing(std::string_view example) const {
+  return Invalid("the importance matrix ", Quoted(file_->path),
+                 " fits no tensor: it has names such as ", Quoted(file_->sums.begin()->first),
+                 ", and none for a tensor such as ", Quoted(example),
+                 "; use a matrix that was made for this model");
+}
+
+absl::Status Weighing::Apply(bool requantize, std::vector<Decision>& decisions,
+                             Warnings& notes) const {
+  int64_t measured = 0;
+  std::vector<std::string_view> lacking;
+  for (Decision& decision : decisions) {
+    if (decision.is_left_out() || !decision.layout().is_encoded() ||
+        IsReversible(decision, *model_->archive().Describe(decision.source), requantize))
+      continue;
+    const Layout& layout = decision.layout();
+    TFMT_ASSIGN_OR_RETURN(std::optional<Tensor> importance,
+                          Measured(decision.name, layout.shape()));
+    measured += importance ? 1 : 0;
+    if (!importance) lacking.push_back(decision.name);
+    // Without a matrix, an encoding that has a fixed rule keeps the bytes of that rule.
+    if (!importance && (file_ || EncodingOf(layout.format())->fit.rule == Encoding::Rule::kSearch))
+      importance = Inferred(decision.name, layout.shape());
+    if (importance) decision.importance = std::make_shared<Tensor>(*std::move(importance));
+  }
+  if (!file_ || (measured > 0 && lacking.empty())) return absl::OkStatus();
+  if (lacking.empty()) {
+    return Invalid("the importance matrix has no effect, since no tensor is quantized to an ",
+                   "encoding; give a mix, a size or a format such as q4_k, and for an input that ",
+                   "is quantized already, --requantize");
+  }
+  if (measured == 0) return FitsNothing(lacking.back());
+  notes.push_back(Cat("the importance matrix lacks ", lacking.size(), " of the ",
+                      measured + std::ssize(lacking), " tensors that are quantized",
+                      lacking.size() > 1 ? ", such as " : ": ", Quoted(lacking[0])));
+  return absl::OkStatus();
+}
+
+}  // namespace tfmt
