@@ -59,8 +59,9 @@ enum {
   kHeaderBytes = 64,
   kAlignment = 64,
   kShardMultiple = 65536,
+  kExtendedEncoding = 254,  // The dtype number of a layout that needs feature bit 4.
   kShardsFeature = 1,
-  kKnownFeatures = 15,
+  kKnownFeatures = 31,
   kXorTermsMark = 2,  // The offset_function of a layout with XOR terms.
 
   kMaxIndexBytes = 1 << 30,
@@ -107,8 +108,12 @@ enum { kPieceOrigin, kPieceArray };
 enum { kUnknownNumpy, kUnknownDType, kUnknownShape, kUnknownColumnMajor, kUnknownGguf };
 enum { kEncodingPlanes, kEncodingTiles, kEncodingFields, kEncodingTables, kEncodingFirstTerm };
 enum { kEncodingGroups = 8, kEncodingPad, kEncodingFlat };
-enum { kPlaneName, kPlaneDType, kPlaneColumnMajor };
-enum { kFieldTile = 1, kFieldDType, kFieldParts, kFieldSumOf };
+enum { kEncodingRowAxes = 14, kEncodingAligned = 16, kEncodingPadCode, kEncodingPadZeroPoint };
+enum { kEncodingPadLastRow = 19 };
+enum { kPlaneName, kPlaneDType, kPlaneColumnMajor, kPlaneByColumns, kPlaneRestRows };
+enum { kPlaneRestByColumns = 5 };
+enum { kFieldTile = 1, kFieldDType, kFieldParts, kFieldSumOf, kFieldRestParts, kFieldInverted };
+enum { kFieldDerivation = 7 };
 enum { kPartBits, kPartFirst, kPartRows, kPartColumns };
 enum { kTableWidth = 1, kTableValues };
 
@@ -349,11 +354,15 @@ NOINLINE static Vector get_vector(Call* c, Table table, int field, int item_size
   return vector;
 }
 
-// Gives a list of tables that may be absent.
-NOINLINE static Vector get_tables(Call* c, Table table, int field, uint32_t limit,
+// The same for a list that may be absent.
+NOINLINE static Vector get_if_any(Call* c, Table table, int field, int item_size, uint32_t limit,
                                   const char* what) {
   const Vector none = {0, 0};
-  return has(c, table, field) ? get_vector(c, table, field, 4, limit, what) : none;
+  return has(c, table, field) ? get_vector(c, table, field, item_size, limit, what) : none;
+}
+
+static Vector get_tables(Call* c, Table table, int field, uint32_t limit, const char* what) {
+  return get_if_any(c, table, field, 4, limit, what);
 }
 
 NOINLINE static Table table_at(Call* c, uint32_t list, size_t i) {
@@ -1011,13 +1020,14 @@ static bool same_shape(const Map* map, const tfmt_tensor* tensor) {
 // Encodings ---------------------------------------------------------------------------------------
 
 enum { kCode, kZero, kScale, kOffset, kTermCount };
-enum { kConstant, kReadField, kLookUp, kNegate, kAdd, kSubtract, kMultiply };
+enum { kConstant, kReadField, kLookUp, kNegate, kAdd, kSubtract, kMultiply, kSum };
 enum { kRows, kColumns };
 
 typedef struct {
   tfmt_text name;
   tfmt_dtype dtype;
-  bool column_major;
+  bool column_major, by_columns, rest_by_columns;
+  int32_t rest_rows;  // The rows of the smaller tiles that hold its last rows, or 0.
   int64_t offset, rows, row_bytes, bytes;
 } Plane;
 
@@ -1035,7 +1045,10 @@ typedef struct {
 
 typedef struct {
   tfmt_dtype dtype;
-  int tile, bits, sum_of, part_count;
+  int tile, bits, sum_of;
+  int part_count, rest_count;  // Its parts in a tile of the rest follow the others.
+  uint32_t inverted;
+  Vector derivation;
   int32_t shared[2];  // How many rows and columns share a number, or 0 for all.
   Part parts[kMaxParts];
 } Field;
@@ -1065,10 +1078,30 @@ typedef struct {
   Term terms[kTermCount];
   int groups;
   int32_t group_columns;
-  bool flat, partial_tiles;
-  Vector whole_shape;
+  bool flat, aligned, partial_tiles, pad_zero_point, pad_last_row;
+  int32_t pad_code;
+  Vector whole_shape, axes[2];
   int64_t matrices, size[2];
+  int64_t run, run_pitch;  // Each `run` columns of a matrix take `run_pitch` columns of its tiles.
 } Encoding;
+
+static int operands_of(const Node* node) {
+  return node->op < kNegate ? 0 : node->op == kNegate || node->op == kSum ? 1 : 2;
+}
+
+static bool is_derived(const Field* field) {
+  return field->sum_of != -1 || field->derivation.count != 0;
+}
+
+// The smaller tile that stands for `tile` in the rest of its plane, or else the tile itself.
+NOINLINE static Tile least_tile(const Encoding* e, const Tile* tile) {
+  Tile least = *tile;
+  const int32_t rows = e->planes[tile->plane].rest_rows;
+  if (rows == 0) return least;
+  least.size[kRows] = rows;
+  least.bytes /= tile->size[kRows] / rows;
+  return least;
+}
 
 static Digit bit_digit(const Part* part, int axis, int from_innermost) {
   const Byte* stored = part->digits[axis] + 8 * (part->counts[axis] - 1 - from_innermost);
@@ -1087,6 +1120,12 @@ COMPACT static void read_tiles(Call* c, Table table, Encoding* e) {
     e->planes[i].name = get_text(c, plane, kPlaneName, 64, "name of a plane");
     e->planes[i].dtype = to_dtype(c, get_unsigned(c, plane, kPlaneDType, 1));
     e->planes[i].column_major = get_bool(c, plane, kPlaneColumnMajor, false);
+    e->planes[i].by_columns = get_bool(c, plane, kPlaneByColumns, false);
+    e->planes[i].rest_rows = (int32_t)get_signed(c, plane, kPlaneRestRows, 4, 0);
+    e->planes[i].rest_by_columns = get_bool(c, plane, kPlaneRestByColumns, false);
+    check(c,
+          e->planes[i].column_major + e->planes[i].by_columns + (e->planes[i].rest_rows != 0) < 2,
+          "plane # can be only one of column-major, by columns, and with a rest", i, 0);
   }
   for (uint32_t i = 0; i < tiles.count; ++i) {
     const Byte* stored = item_at(c, tiles, i, 16);
@@ -1105,11 +1144,20 @@ COMPACT static void read_tiles(Call* c, Table table, Encoding* e) {
     const int bits = kDTypes[plane->dtype].bits;
     check(c, bits >= 8 && 8 * tile.bytes % bits == 0,
           "a tile of # bytes lies in a plane whose elements have # bits", tile.bytes, bits);
+    const int32_t rest = plane->rest_rows;
+    check(c,
+          rest == 0 || (rest > 0 && rest < rows && rows % rest == 0 &&
+                        8 * tile.bytes % ((int64_t)bits * (rows / rest)) == 0),
+          "a tile of # rows cannot be cut into tiles of #", rows, rest);
+    const int shared = plane->by_columns ? kColumns : kRows;
     for (uint32_t other = 0; other < i; ++other) {
-      check(c,
-            e->tiles[other].plane != tile.plane ||
-                (!plane->column_major && e->tiles[other].size[kRows] == rows),
-            "tiles # and # can share only a row-major plane, and need equally many rows", other, i);
+      check(
+          c,
+          e->tiles[other].plane != tile.plane ||
+              (!plane->column_major && e->tiles[other].size[shared] == tile.size[shared]),
+          "tiles # and # can share only a row-major plane, and need equally many rows, or a plane "
+          "by columns, and need equally many columns",
+          other, i);
     }
     if (rows != 0 && columns != 0) bits_per_value += 8.0 * tile.bytes / (rows * columns);
     e->tiles[i] = tile;
@@ -1151,6 +1199,12 @@ static void read_part(Call* c, Table table, const Tile* tile, Part* part, int32_
 
 COMPACT static void read_field(Call* c, Table table, const Encoding* e, Field* field) {
   const Vector parts = get_vector(c, table, kFieldParts, 4, kMaxParts, "list of a field's parts");
+  const Vector rest = get_tables(c, table, kFieldRestParts, ok(c) ? kMaxParts - parts.count : 0,
+                                 "list of a field's parts in the rest");
+  int rest_bits = 0;
+  field->rest_count = (int)rest.count;
+  field->inverted = (uint32_t)get_unsigned(c, table, kFieldInverted, 4);
+  field->derivation = get_if_any(c, table, kFieldDerivation, 16, kMaxNodes, "derivation");
   field->tile = (int)get_signed(c, table, kFieldTile, 4, 0);
   field->dtype = to_dtype(c, get_unsigned(c, table, kFieldDType, 1));
   field->sum_of = (int)get_signed(c, table, kFieldSumOf, 4, -1);
@@ -1159,14 +1213,22 @@ COMPACT static void read_field(Call* c, Table table, const Encoding* e, Field* f
         field->tile, e->tile_count);
   check(c, field->sum_of >= -1 && field->sum_of < e->field_count, "a field sums field #, of #",
         field->sum_of, e->field_count);
-  for (uint32_t i = 0; i < parts.count && ok(c); ++i) {
+  for (uint32_t i = 0; i < parts.count + rest.count && ok(c); ++i) {
+    const bool in_rest = i >= parts.count;
+    const Tile tile = in_rest ? least_tile(e, &e->tiles[field->tile]) : e->tiles[field->tile];
     int32_t shared[2] = {0, 0};
-    read_part(c, table_at(c, parts.at, i), &e->tiles[field->tile], &field->parts[i], shared);
+    read_part(c, in_rest ? table_at(c, rest.at, i - parts.count) : table_at(c, parts.at, i), &tile,
+              &field->parts[i], shared);
     check(c, i == 0 || memcmp(shared, field->shared, sizeof shared) == 0,
           "the parts of a field are shared by different numbers of values", 0, 0);
     memcpy(field->shared, shared, sizeof shared);
-    field->bits += field->parts[i].bits;
+    *(in_rest ? &rest_bits : &field->bits) += field->parts[i].bits;
   }
+  if (!ok(c)) return;
+  check(c, rest_bits == (e->planes[e->tiles[field->tile].plane].rest_rows != 0 ? field->bits : 0),
+        "a field of # bits has # in the rest of its plane", field->bits, rest_bits);
+  check(c, field->bits > 32 || (uint64_t)field->inverted >> field->bits == 0,
+        "a field of # bits has more bits that are inverted", field->bits, 0);
   const int bits = field->bits;
   const int width = is_float(field->dtype) ? bits : bits <= 8 ? 8 : bits <= 16 ? 16 : 32;
   check(c,
@@ -1181,7 +1243,7 @@ static void check_operand(Call* c, const Node* node, int term, Encoding* e) {
   }
   const Field* field = &e->fields[node->field];
   check(c,
-        (is_float(field->dtype) || field->bits <= 16) && field->sum_of == -1 &&
+        (is_float(field->dtype) || field->bits <= 16) && !is_derived(field) &&
             node->field != e->groups,
         "the formula reads field #, which holds sums, groups or integers of over 16 bits",
         node->field, 0);
@@ -1207,23 +1269,31 @@ static void check_operand(Call* c, const Node* node, int term, Encoding* e) {
         "a table of width # needs a field of the code that as many columns share", table->width, 0);
 }
 
-COMPACT static void read_term(Call* c, Table table, int term, Encoding* e) {
-  const Vector nodes = get_vector(c, table, kEncodingFirstTerm + term, 16, kMaxNodes, "term");
+// Reads nodes, and checks that they are one expression, with no operation past `last`.
+NOINLINE static void read_nodes(Call* c, Vector nodes, int last, Term* term) {
   int depth = 0;
-  e->terms[term].count = (int)nodes.count;
-  for (uint32_t i = 0; i < nodes.count && ok(c); ++i) {
+  term->count = (int)nodes.count;
+  for (uint32_t i = 0; i < nodes.count; ++i) {
     const Byte* stored = item_at(c, nodes, i, 16);
     const Node node = {i32_at(stored), i32_at(stored + 4), i32_at(stored + 8),
                        float_of(u32_at(stored + 12))};
-    check(c, node.op >= 0 && node.op <= kMultiply, "the formula has the unknown operation #",
-          node.op, 0);
-    depth += node.op < kNegate ? 1 : node.op == kNegate ? 0 : -1;
+    check(c, node.op >= 0 && node.op <= last, "the formula has the unknown operation #", node.op,
+          0);
+    depth += 1 - operands_of(&node);
     check(c, depth >= 1, "an operation of the formula lacks its operands", 0, 0);
-    if (node.op == kReadField || node.op == kLookUp) check_operand(c, &node, term, e);
-    e->terms[term].nodes[i] = node;
+    term->nodes[i] = node;
   }
   check(c, depth <= 1, "the formula has operands left over", 0, 0);
-  check(c, depth == 1 || term != kCode, "the formula has no code", 0, 0);
+}
+
+COMPACT static void read_term(Call* c, Table table, int term, Encoding* e) {
+  Term* own = &e->terms[term];
+  read_nodes(c, get_vector(c, table, kEncodingFirstTerm + term, 16, kMaxNodes, "term"), kMultiply,
+             own);
+  for (const Node* node = own->nodes; node < own->nodes + own->count && ok(c); ++node) {
+    if (node->op == kReadField || node->op == kLookUp) check_operand(c, node, term, e);
+  }
+  check(c, own->count != 0 || term != kCode, "the formula has no code", 0, 0);
 }
 
 COMPACT static bool read_encoding(Call* c, Table table, Encoding* e) {
@@ -1234,6 +1304,15 @@ COMPACT static bool read_encoding(Call* c, Table table, Encoding* e) {
   e->table_count = (int)tables.count;
   e->groups = (int)get_signed(c, table, kEncodingGroups, 4, -1);
   e->flat = get_bool(c, table, kEncodingFlat, false);
+  e->aligned = get_bool(c, table, kEncodingAligned, false);
+  e->pad_code = (int32_t)get_signed(c, table, kEncodingPadCode, 4, 0);
+  e->pad_zero_point = get_bool(c, table, kEncodingPadZeroPoint, false);
+  e->pad_last_row = get_bool(c, table, kEncodingPadLastRow, false);
+  for (int side = kRows; side <= kColumns; ++side) {
+    e->axes[side] = get_if_any(c, table, kEncodingRowAxes + side, 4, TFMT_MAX_RANK, "list of axes");
+  }
+  check(c, e->axes[kColumns].count != 0 ? !e->flat : e->axes[kRows].count == 0 && !e->aligned,
+        "an encoding with axes needs some for its columns, and cannot be flat", 0, 0);
   read_tiles(c, table, e);
   for (uint32_t i = 0; i < fields.count; ++i) {
     read_field(c, table_at(c, fields.at, i), e, &e->fields[i]);
@@ -1262,43 +1341,102 @@ COMPACT static bool read_encoding(Call* c, Table table, Encoding* e) {
                "groups need an integer for each column, a field to select, and no padding", 0, 0);
 }
 
+// Lists the axes of the whole shape: those of the batch, then of the rows, then of the columns.
+// `counts` gets how many the rows and the columns have.
+COMPACT NOINLINE static bool order_axes(Call* c, const Encoding* e, int* order, int counts[2]) {
+  const int rank = (int)e->whole_shape.count;
+  const bool has_axes = e->axes[kColumns].count != 0;
+  uint64_t named = 0;
+  int next = rank;
+  counts[kRows] = has_axes ? (int)e->axes[kRows].count : !e->flat && rank > 1;
+  counts[kColumns] = has_axes ? (int)e->axes[kColumns].count : e->flat ? rank : 1;
+  for (int side = kColumns; side >= kRows; --side) {
+    for (uint32_t i = e->axes[side].count; i-- > 0;) {
+      const int32_t axis = i32_at(item_at(c, e->axes[side], i, 4));
+      if (!check(c, axis >= 0 && axis < rank && (named >> axis & 1) == 0,
+                 "an encoding names axis # twice, or for a tensor of rank #", axis, rank)) {
+        return false;
+      }
+      named |= UINT64_C(1) << axis;
+      order[--next] = axis;
+    }
+  }
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    if ((named >> axis & 1) == 0) order[--next] = axis;
+  }
+  return check(c, rank >= 1, "an encoded tensor has rank 0", 0, 0) &&
+         check(c, !has_axes || named >> (rank - 1) != 0,
+               "an encoding with axes does not name the last of #", rank, 0);
+}
+
+static int64_t whole_extent(const Call* c, const Encoding* e, int axis) {
+  return i64_at(item_at(c, e->whole_shape, (uint32_t)axis, 8));
+}
+
+// Works out the size of the matrices, and the runs of their rows.
+COMPACT static bool size_matrices(Call* c, Encoding* e) {
+  int order[TFMT_MAX_RANK], counts[2];
+  if (!ok(c) || !order_axes(c, e, order, counts)) return false;
+  const int rank = (int)e->whole_shape.count;
+  e->matrices = e->size[kRows] = e->size[kColumns] = e->run = e->run_pitch = 1;
+  for (int i = 0; i < rank; ++i) {
+    const int side = rank - i <= counts[kColumns] ? kColumns : kRows;
+    const bool in_batch = rank - i > counts[kRows] + counts[kColumns];
+    *(in_batch ? &e->matrices : &e->size[side]) *= whole_extent(c, e, order[i]);
+  }
+  if (!e->aligned || e->size[kColumns] == 0) return true;
+  int64_t unit = 1;  // The least common multiple of the tiles' columns.
+  for (const Tile* tile = e->tiles; tile < e->tiles + e->tile_count; ++tile) {
+    const int64_t step = unit;
+    while (unit % larger(tile->size[kColumns], 1) != 0 && unit <= kMaxTileValues) unit += step;
+  }
+  e->run = whole_extent(c, e, order[rank - 1]);
+  e->run_pitch = divide_up(e->run, unit) * unit;
+  return check(c,
+               unit <= kMaxTileValues && product(e->size[kColumns] / e->run, e->run_pitch) <= LIMIT,
+               "the runs of an aligned encoding take too many columns", 0, 0);
+}
+
+// How many tiles of this size an axis has.
+static int64_t count_tiles(const Encoding* e, int axis, int64_t size) {
+  const int64_t extent = axis == kRows ? e->size[kRows] : e->size[kColumns] / e->run * e->run_pitch;
+  return size == 0 ? smaller(extent, 1) : divide_up(extent, size);
+}
+
 // Works out where the planes of an encoded layout lie, and gives the end of the last one.
 COMPACT static int64_t place_planes(Call* c, Table layout, bool pad, Encoding* e) {
   const Vector shape = get_vector(c, layout, kLayoutWholeShape, 8, TFMT_MAX_RANK, "whole shape");
   const Vector offsets = get_vector(c, layout, kLayoutPlaneOffsets, 8, kMaxPlanes, "plane offsets");
   count_elements(c, shape, 8);
-  check(c, shape.count >= 1, "an encoded tensor has rank 0", 0, 0);
   if (!check(c, (int)offsets.count == e->plane_count, "there are # offsets for # planes",
              offsets.count, e->plane_count)) {
     return 0;
   }
   e->whole_shape = shape;
-  e->matrices = e->size[kRows] = e->size[kColumns] = 1;
-  for (uint32_t i = 0; i < shape.count; ++i) {
-    const uint32_t after = e->flat ? 0 : shape.count - 1 - i;
-    *(after > 1 ? &e->matrices : &e->size[kColumns - after]) *= i64_at(item_at(c, shape, i, 8));
-  }
+  if (!size_matrices(c, e)) return 0;
   unsigned tiled = 0;
   for (Tile* tile = e->tiles; tile < e->tiles + e->tile_count; ++tile) {
+    const Tile least = least_tile(e, tile);
     int64_t counts[2];
     for (int axis = kRows; axis <= kColumns; ++axis) {
-      const int64_t extent = e->size[axis], size = tile->size[axis];
-      counts[axis] = size == 0 ? smaller(extent, 1) : divide_up(extent, size);
-      if (size == 0 || extent % size == 0) continue;
+      const int64_t extent = axis == kColumns && e->aligned ? e->run : e->size[axis];
+      const int64_t size = least.size[axis];
+      counts[axis] = count_tiles(e, axis, size);
+      if (size == 0 || extent % size == 0 || e->size[axis] == 0) continue;
       e->partial_tiles = true;
       check(c, pad, "tiles of # do not fill an axis of #", size, extent);
     }
     Plane* plane = &e->planes[tile->plane];
     tiled |= 1U << tile->plane;
     tile->start = plane->row_bytes;
-    plane->rows = counts[kRows];
-    plane->row_bytes += product(counts[kColumns], tile->bytes);
+    plane->rows = counts[plane->by_columns ? kColumns : kRows];
+    plane->row_bytes += product(counts[plane->by_columns ? kRows : kColumns], least.bytes);
   }
   int64_t end = 0;
   for (int i = 0; i < e->plane_count; ++i) {
     Plane* plane = &e->planes[i];
     plane->offset = i64_at(item_at(c, offsets, (uint32_t)i, 8));
-    plane->bytes = product(e->matrices * plane->rows, plane->row_bytes);
+    plane->bytes = product(product(e->matrices, plane->rows), plane->row_bytes);
     check(c, tiled >> i & 1, "plane # has no tile", i, 0);
     if (!check(c, plane->offset >= 0 && plane->offset <= LIMIT && plane->bytes <= LIMIT,
                "plane # starts at byte #, or has over 2^54 bytes", i, plane->offset)) {
@@ -1337,14 +1475,11 @@ NOINLINE static tfmt_xor_term xor_term_at(const Call* c, const Array* array, uin
 
 // Reads and checks the XOR terms. They move each k within its aligned block, whose size it returns.
 COMPACT static int64_t read_xor_terms(Call* c, Table layout, Array* array) {
-  const Vector none = {0, 0};
   const uint64_t function = get_unsigned(c, layout, kLayoutFunction, 8);
   const int64_t span = get_signed(c, layout, kLayoutSpan, 8, -1);
   int64_t block = 1;
   array->needs_plug_in = function != 0 && function != kXorTermsMark;
-  array->xor_terms = has(c, layout, kLayoutXorTerms)
-                         ? get_vector(c, layout, kLayoutXorTerms, 12, kMaxXorTerms, "XOR terms")
-                         : none;
+  array->xor_terms = get_if_any(c, layout, kLayoutXorTerms, 12, kMaxXorTerms, "XOR terms");
   check(c, (array->xor_terms.count != 0) == (function == kXorTermsMark),
         "a layout must have XOR terms exactly if its offset_function is 2", 0, 0);
   for (uint32_t i = 0; i < array->xor_terms.count && ok(c); ++i) {
@@ -1385,8 +1520,8 @@ static bool read_layout(Call* c, Table layout, Array* array, Encoding* e) {
   array->start = array->size = 0;
   array->window = nowhere;
   check(c, !has(c, layout, kLayoutViewOf), "a layout has a view_of, which no archive may", 0, 0);
-  check(c, (dtype == TFMT_ENCODED) == (encoding != 0),
-        "a layout must have an encoding exactly if its dtype number is 255", 0, 0);
+  check(c, (dtype >= kExtendedEncoding) == (encoding != 0),
+        "a layout must have an encoding exactly if its dtype number is 254 or 255", 0, 0);
   check(c, encoding == 0 || e != NULL, "a piece, a scale or a zero point is encoded", 0, 0);
   const int64_t block = read_xor_terms(c, layout, array);
   check(c, encoding == 0 || block == 1, "an encoded layout has XOR terms", 0, 0);
@@ -1873,22 +2008,48 @@ NOINLINE static tfmt_number load_element(Call* c, Array* array, int64_t k) {
   return number_of(array->dtype, raw, bits);
 }
 
+// Gives the byte of its matrix at which the tile for `place` starts, before any transposing. It
+// sets where the place is `within` that tile, and whether that is one of the rest.
+static int64_t find_tile(const Encoding* e, const Tile* tile, Place place, int32_t within[2],
+                         bool* in_rest) {
+  const Plane* plane = &e->planes[tile->plane];
+  const int64_t ratio = plane->rest_rows == 0 ? 1 : tile->size[kRows] / plane->rest_rows;
+  // With a rest, the rows of the plane are those of the smaller tiles.
+  const int64_t before = ratio == 1 ? plane->rows : e->size[kRows] / tile->size[kRows] * ratio;
+  int64_t tiles[2] = {0, 0};
+  *in_rest = ratio > 1 && place.at[kRows] >= before * plane->rest_rows;
+  if (e->run != e->run_pitch)
+    place.at[kColumns] = place.at[kColumns] / e->run * e->run_pitch + place.at[kColumns] % e->run;
+  for (int axis = kRows; axis <= kColumns; ++axis) {
+    const int64_t size = axis == kRows && *in_rest ? plane->rest_rows : tile->size[axis];
+    within[axis] = 0;
+    if (size == 0) continue;
+    tiles[axis] = size == 1 ? place.at[axis] : place.at[axis] / size;
+    within[axis] = (int32_t)(place.at[axis] - tiles[axis] * size);
+  }
+  if (plane->by_columns)
+    return tiles[kColumns] * plane->row_bytes + tile->start + tiles[kRows] * tile->bytes;
+  const int64_t row_start = tiles[kRows] * plane->row_bytes + tile->start;
+  if (!*in_rest) return row_start * ratio + tiles[kColumns] * tile->bytes;
+  const int64_t bytes = tile->bytes / ratio;
+  if (!plane->rest_by_columns) return row_start + tiles[kColumns] * bytes;
+  return before * plane->row_bytes +
+         (tile->start + tiles[kColumns] * bytes) * (plane->rows - before) +
+         (tiles[kRows] - before) * bytes;
+}
+
 static tfmt_number load_field(Call* c, Decoder* d, int number, Place place) {
   const Field* field = &d->encoding.fields[number];
   const Tile* tile = &d->encoding.tiles[field->tile];
   const Plane* plane = &d->encoding.planes[tile->plane];
   const int element = kDTypes[plane->dtype].bits / 8;
-  int64_t tiles[2] = {0, 0};
-  int32_t within[2] = {0, 0};
-  for (int axis = kRows; axis <= kColumns; ++axis) {
-    if (tile->size[axis] == 0) continue;
-    tiles[axis] = tile->size[axis] == 1 ? place.at[axis] : place.at[axis] / tile->size[axis];
-    within[axis] = (int32_t)(place.at[axis] - tiles[axis] * tile->size[axis]);
-  }
+  int32_t within[2];
+  bool in_rest;
+  const int64_t start = find_tile(&d->encoding, tile, place, within, &in_rest);
   const int64_t matrix = plane->offset + place.matrix * plane->rows * plane->row_bytes;
+  const Part* part = field->parts + (in_rest ? field->part_count : 0);
   uint64_t raw = 0;
-  int shift = 0;
-  for (const Part* part = field->parts; part < field->parts + field->part_count; ++part) {
+  for (int shift = 0; shift < field->bits; shift += part++->bits) {
     int32_t bit = part->first;
     for (int axis = kRows; axis <= kColumns; ++axis) {
       int32_t position = within[axis];
@@ -1900,17 +2061,16 @@ static tfmt_number load_field(Call* c, Decoder* d, int number, Place place) {
     }
     uint64_t bytes = 0;
     for (int i = 0; 8 * i < bit % 8 + part->bits; ++i) {
-      const int64_t in_row = tile->start + tiles[kColumns] * tile->bytes + bit / 8 + i;
-      const int64_t in_element = in_row & (element - 1);
-      const int64_t at = plane->column_major ? (in_row - in_element) * plane->rows +
-                                                   tiles[kRows] * element + in_element
-                                             : tiles[kRows] * plane->row_bytes + in_row;
+      int64_t at = start + bit / 8 + i;
+      if (plane->column_major) {
+        const int64_t in_row = at % plane->row_bytes, in_element = in_row & (element - 1);
+        at = (in_row - in_element) * plane->rows + at / plane->row_bytes * element + in_element;
+      }
       bytes |= load(c, &d->values.window, d->values.start + (uint64_t)(matrix + at), 1) << 8 * i;
     }
     raw |= (bytes >> bit % 8 & ((UINT64_C(1) << part->bits) - 1)) << shift;
-    shift += part->bits;
   }
-  return number_of(field->dtype, raw, field->bits);
+  return number_of(field->dtype, raw ^ field->inverted, field->bits);
 }
 
 static float evaluate(Call* c, Decoder* d, int term, Place place) {
@@ -2243,13 +2403,21 @@ tfmt_status tfmt_find_quantized_layout(const tfmt_tensor* tensor, tfmt_dtype dty
 
 // Comparing encodings -----------------------------------------------------------------------------
 
+enum { kNoRest = -2 };
+
 // Reads a description, and compares each statement with a stored encoding as it goes. It reads on
 // after a difference, so that a mistake in the description is never taken for one.
 typedef struct {
   Call* call;
   const char *start, *at;
   const Encoding* stored;
-  bool same, pad, flat;
+  bool same, flat, has_axes;
+  bool same_padding;  // Whether it has padding, which holds what the stored one's does.
+  bool in_derivation;
+  int rest_tile;    // After 'rest', the kind of tile whose smaller form came last. Else kNoRest.
+  int plane_start;  // The first kind of tile in the current plane.
+  uint32_t rests_met, rest_fields_met;  // One bit for each stored plane, and for each field.
+  const char* derivations[kMaxFields];  // For each field, the text of its expression, or NULL.
   int planes, tiles, fields, tables, groups;
   tfmt_text field_names[kMaxFields], table_names[kMaxTables];
   int stored_fields[kMaxFields];     // For each field, the stored one in its place, or -1.
@@ -2313,6 +2481,15 @@ NOINLINE static int32_t parse_count(Parser* p) {
   return number;
 }
 
+static uint32_t parse_mask(Parser* p) {
+  uint64_t number = 0;
+  expect(p, is_digit(peek(p)), "a whole number");
+  while (is_digit(*p->at) && number <= UINT32_MAX)
+    number = 10 * number + (uint64_t)(*p->at++ - '0');
+  expect(p, number <= UINT32_MAX, "a smaller number");
+  return (uint32_t)number;
+}
+
 NOINLINE static int32_t parse_integer(Parser* p) {
   return accept(p, '-') ? -parse_count(p) : parse_count(p);
 }
@@ -2370,23 +2547,86 @@ COMPACT NOINLINE static tfmt_dtype parse_dtype(Parser* p) {
 }
 
 // A plane's dtype moves bytes only if the plane is transposed.
-NOINLINE static void compare_plane(Parser* p, tfmt_dtype dtype, bool column_major) {
+NOINLINE static void compare_plane(Parser* p, tfmt_dtype dtype, bool column_major,
+                                   bool by_columns) {
   if (!expect(p, p->planes < kMaxPlanes, "at most 8 planes")) return;
   const Plane* stored = &p->stored->planes[p->planes++];
-  p->same = p->same && stored->column_major == column_major &&
+  p->rest_tile = kNoRest;
+  p->plane_start = p->tiles;
+  p->same = p->same && stored->column_major == column_major && stored->by_columns == by_columns &&
             (!column_major || kDTypes[stored->dtype].bits == kDTypes[dtype].bits);
 }
 
+static void parse_rest(Parser* p) {
+  if (!expect(p, p->tiles > p->plane_start && p->rest_tile == kNoRest,
+              "one 'rest' after the tiles"))
+    return;
+  const Plane* stored = &p->stored->planes[p->planes - 1];
+  const bool by_columns = accept_word(p, "by_columns");
+  p->rest_tile = p->plane_start - 1;
+  p->rests_met |= 1U << (p->planes - 1);
+  p->same = p->same && stored->rest_rows != 0 && stored->rest_by_columns == by_columns;
+}
+
+// The stored tile that the description gave last. It is valid only while the two are the same.
+static Tile current_tile(const Parser* p) {
+  const Tile* tiles = p->stored->tiles;
+  return p->rest_tile >= 0 && p->same ? least_tile(p->stored, &tiles[p->rest_tile])
+                                      : tiles[larger(p->tiles - 1, 0)];
+}
+
 static void parse_tile(Parser* p) {
-  if (p->planes == 0) compare_plane(p, TFMT_U8, false);
+  if (p->planes == 0) compare_plane(p, TFMT_U8, false, false);
   const int32_t rows = accept(p, '*') ? 0 : parse_count(p);
   expect(p, accept(p, 'x'), "'x'");
   const int32_t columns = accept(p, '*') ? 0 : parse_count(p);
   const int32_t bytes = parse_count(p);
-  if (!expect(p, p->tiles < kMaxTiles, "at most 8 tiles")) return;
-  const Tile* stored = &p->stored->tiles[p->tiles++];
-  p->same = p->same && stored->plane == p->planes - 1 && stored->size[kRows] == rows &&
-            stored->size[kColumns] == columns && stored->bytes == bytes;
+  if (p->rest_tile != kNoRest) {
+    if (!expect(p, p->rest_tile + 1 < p->tiles, "no more tiles than before 'rest'")) return;
+    ++p->rest_tile;
+  } else {
+    if (!expect(p, p->tiles < kMaxTiles, "at most 8 tiles")) return;
+    ++p->tiles;
+  }
+  const Tile stored = current_tile(p);
+  p->same = p->same && stored.plane == p->planes - 1 && stored.size[kRows] == rows &&
+            stored.size[kColumns] == columns && stored.bytes == bytes;
+}
+
+static void parse_pad(Parser* p) {
+  const Encoding* stored = p->stored;
+  bool zero_point = false, last_row = false;
+  int32_t code = 0;
+  while (!at_statement_end(p)) {
+    if (accept_word(p, "zero_point")) {
+      zero_point = true;
+    } else if (accept_word(p, "last_row")) {
+      last_row = true;
+    } else {
+      code = parse_integer(p);
+    }
+  }
+  p->same_padding = code == stored->pad_code && zero_point == stored->pad_zero_point &&
+                    last_row == stored->pad_last_row;
+}
+
+COMPACT static void parse_matrix(Parser* p) {
+  for (int side = kRows; side <= kColumns; ++side) {
+    const Vector stored = p->stored->axes[side];
+    uint32_t count = 0;
+    if (accept_word(p, side == kRows ? "n" : "k") && expect(p, accept(p, '('), "'('")) {
+      for (; !accept(p, ')') && ok(p->call); ++count, accept(p, ',')) {
+        const int32_t axis = parse_count(p);
+        p->same =
+            p->same && count < stored.count && i32_at(item_at(p->call, stored, count, 4)) == axis;
+      }
+    }
+    expect(p, side == kRows || count != 0, "the axes of the columns, in k(...)");
+    p->same = p->same && count == stored.count;
+  }
+  const bool aligned = accept_word(p, "aligned");
+  p->has_axes = true;
+  p->same = p->same && aligned == p->stored->aligned;
 }
 
 // A part of a field as a description gives it. Its digits are innermost first, and lie at the ends
@@ -2410,14 +2650,15 @@ static void parse_digits(Parser* p, WantedPart* part, int axis) {
     covered = product(covered, digit->size);
   }
   part->counts[axis] = count;
-  p->same = p->same && (count == 0 || covered == p->stored->tiles[p->tiles - 1].size[axis]);
+  p->same = p->same && (count == 0 || covered == current_tile(p).size[axis]);
 }
 
 // Says whether a stored field has the bits of `wanted` as those of its number from `shift` on. The
 // two may split a number into parts differently.
-static bool has_part(const Field* field, const Tile* tile, const WantedPart* wanted, int shift) {
-  int start = 0;
-  for (const Part* part = field->parts; part < field->parts + field->part_count; ++part) {
+static bool has_part(const Parser* p, const Field* field, const WantedPart* wanted, int shift) {
+  const Tile tile = current_tile(p);
+  const Part* part = field->parts + (p->rest_tile >= 0 ? field->part_count : 0);
+  for (int start = 0; start < field->bits; ++part) {
     const int begin = start;
     start += part->bits;
     if (start <= shift || begin >= shift + wanted->bits) continue;
@@ -2427,7 +2668,7 @@ static bool has_part(const Field* field, const Tile* tile, const WantedPart* wan
       for (int i = 0; i < part->counts[axis]; ++i) digits[i] = bit_digit(part, axis, i);
       const int count = wanted->counts[axis];
       if (!same_offsets(digits, part->counts[axis], wanted->digits[axis] + kMaxBitDigits - count,
-                        count, tile->size[axis])) {
+                        count, tile.size[axis])) {
         return false;
       }
     }
@@ -2443,15 +2684,18 @@ COMPACT static void parse_field(Parser* p) {
   p->at += integer;
   const tfmt_dtype dtype = integer ? TFMT_NO_DTYPE : parse_dtype(p);
   const int32_t bits = integer ? parse_count(p) : kDTypes[dtype].bits;
-  expect(p, p->tiles > 0, "a tile before the first field");
-  if (!expect(p, p->fields < kMaxFields && bits <= 32, "at most 32 fields, of at most 32 bits"))
+  const bool in_rest = p->rest_tile != kNoRest;
+  expect(p, p->tiles > 0 && (!in_rest || p->rest_tile >= p->plane_start),
+         "a tile before the field");
+  if (!expect(p, (in_rest || p->fields < kMaxFields) && bits <= 32,
+              "at most 32 fields, of at most 32 bits"))
     return;
 
   // One bit for each stored field that could still be this one.
   uint32_t candidates = 0;
   for (int i = 0; i < stored->field_count; ++i) {
     const Field* field = &stored->fields[i];
-    if (field->tile == p->tiles - 1 && field->bits == bits &&
+    if (field->tile == (in_rest ? p->rest_tile : p->tiles - 1) && field->bits == bits &&
         (integer ? kDTypes[field->dtype].kind == kind : field->dtype == dtype)) {
       candidates |= UINT32_C(1) << i;
     }
@@ -2466,16 +2710,33 @@ COMPACT static void parse_field(Parser* p) {
     if (accept_word(p, "n")) parse_digits(p, &part, kRows);
     if (accept_word(p, "k")) parse_digits(p, &part, kColumns);
     for (int i = 0; i < stored->field_count && p->same && ok(p->call); ++i) {
-      if (!has_part(&stored->fields[i], &stored->tiles[p->tiles - 1], &part, shift)) {
+      if (candidates >> i & 1 && !has_part(p, &stored->fields[i], &part, shift)) {
         candidates &= ~(UINT32_C(1) << i);
       }
     }
     shift += part.bits;
   }
-  const int sum_of = accept_word(p, "sum") ? parse_field_name(p) : -1;
+  if (in_rest) {
+    const char* const end = p->at;
+    p->at = name.data;
+    const int own = parse_field_name(p);
+    p->at = end;
+    p->same = p->same && own >= 0 && candidates >> own & 1;
+    if (p->same) p->rest_fields_met |= UINT32_C(1) << own;
+    return;
+  }
+  const uint32_t inverted = accept_word(p, "xor") ? parse_mask(p) : 0;
+  // An expression may name later fields, so it is read at the end.
+  const bool derived = accept(p, '=') || !at_statement_end(p);
+  p->derivations[p->fields] = derived ? p->at : NULL;
+  while (!at_statement_end(p)) ++p->at;
   int found = -1;
   for (int i = 0; i < stored->field_count; ++i) {
-    if ((candidates & ~p->fields_met) >> i & 1 && stored->fields[i].sum_of == sum_of) found = i;
+    const Field* field = &stored->fields[i];
+    if ((candidates & ~p->fields_met) >> i & 1 && field->inverted == inverted &&
+        is_derived(field) == derived) {
+      found = i;
+    }
   }
   if (found >= 0) p->fields_met |= UINT32_C(1) << found;
   p->same = p->same && found >= 0;
@@ -2525,6 +2786,9 @@ COMPACT static void parse_factor(Parser* p, int depth) {
     } else {
       add_node(p, kNegate, 0, 0, 0);
     }
+  } else if (p->in_derivation && accept_word(p, "sum")) {
+    parse_sum(p, depth + 1);
+    add_node(p, kSum, 0, 0, 0);
   } else if (accept(p, '(')) {
     parse_sum(p, depth + 1);
     expect(p, accept(p, ')'), "')'");
@@ -2565,7 +2829,7 @@ static void parse_sum(Parser* p, int depth) {
 NOINLINE static const Node* left_operand(const Node* node) {
   for (int missing = 1; missing > 0;) {
     --node;
-    missing += node->op < kNegate ? -1 : node->op == kNegate ? 0 : 1;
+    missing += operands_of(node) - 1;
   }
   return node - 1;
 }
@@ -2582,8 +2846,10 @@ static bool same_expression(const Node* stored, const Node* wanted) {
   if (negated) return false;
   if (stored->op < kNegate) {
     return stored->field == wanted->field &&
-           (stored->op != kLookUp || wanted->table >> stored->table & 1);
+           (stored->op != kLookUp ||
+            ((uint32_t)stored->table < kMaxTables && wanted->table >> stored->table & 1));
   }
+  if (stored->op == kSum) return same_expression(stored - 1, wanted - 1);
   const Node *a = left_operand(stored), *b = left_operand(wanted);
   return (same_expression(a, b) && same_expression(stored - 1, wanted - 1)) ||
          (stored->op != kSubtract && same_expression(a, wanted - 1) &&
@@ -2605,11 +2871,35 @@ static bool accept_term(Parser* p) {
   return false;
 }
 
+COMPACT static void compare_derivation(Parser* p, int field) {
+  Term stored;
+  p->at = p->derivations[field];
+  p->term.count = 0;
+  p->in_derivation = true;
+  parse_sum(p, 0);
+  if (!expect(p, at_statement_end(p), "the end of the statement") || !p->same) return;
+  const Field* own = &p->stored->fields[p->stored_fields[field]];
+  const Node addend = {kReadField, own->sum_of, 0, 0}, sum = {kSum, 0, 0, 0};
+  read_nodes(p->call, own->derivation, kSum, &stored);
+  if (own->sum_of != -1) {
+    stored.count = 2;
+    stored.nodes[0] = addend;
+    stored.nodes[1] = sum;
+  }
+  p->same = ok(p->call) &&
+            same_expression(&stored.nodes[stored.count - 1], &p->term.nodes[p->term.count - 1]);
+}
+
 COMPACT static void parse_statement(Parser* p) {
   if (accept_word(p, "plane")) {
     parse_word(p);
     const tfmt_dtype dtype = parse_dtype(p);
-    compare_plane(p, dtype, accept_word(p, "column_major"));
+    const bool column_major = accept_word(p, "column_major");
+    compare_plane(p, dtype, column_major, !column_major && accept_word(p, "by_columns"));
+  } else if (accept_word(p, "rest")) {
+    parse_rest(p);
+  } else if (accept_word(p, "matrix")) {
+    parse_matrix(p);
   } else if (accept_word(p, "tile")) {
     parse_tile(p);
   } else if (accept_word(p, "field")) {
@@ -2619,7 +2909,7 @@ COMPACT static void parse_statement(Parser* p) {
   } else if (accept_word(p, "groups")) {
     p->groups = parse_field_name(p);
   } else if (accept_word(p, "pad")) {
-    p->pad = true;
+    parse_pad(p);
   } else if (accept_word(p, "flat")) {
     p->flat = true;
   } else if (accept_word(p, "fit")) {
@@ -2638,30 +2928,42 @@ COMPACT static bool has_description(Call* c, const Encoding* stored, const char*
   p.stored = stored;
   p.same = true;
   p.groups = -1;
+  p.rest_tile = kNoRest;
   do {
     parse_statement(&p);
   } while (accept(&p, ';') || accept(&p, '\n'));
+  const char* const end = p.at;
+  for (int i = 0; i < p.fields; ++i) {
+    if (p.derivations[i] != NULL) compare_derivation(&p, i);
+  }
+  p.at = end;
+  for (int i = 0; i < stored->plane_count; ++i)
+    p.same = p.same && (p.rests_met >> i & 1) == (stored->planes[i].rest_rows != 0);
+  for (int i = 0; i < stored->field_count; ++i)
+    p.same = p.same && (p.rest_fields_met >> i & 1) == (stored->fields[i].rest_count != 0);
   for (int term = 0; term < kTermCount; ++term) {
     p.same = p.same && (p.terms_met >> term & 1) == (stored->terms[term].count != 0);
   }
   return expect(&p, p.terms_met >> kCode & 1, "a 'code' statement") && p.same &&
          p.planes == stored->plane_count && p.tiles == stored->tile_count &&
          p.fields == stored->field_count && p.groups == stored->groups && p.flat == stored->flat &&
-         (p.pad || !stored->partial_tiles);
+         p.has_axes == (stored->axes[kColumns].count != 0) &&
+         (p.same_padding || !stored->partial_tiles);
 }
 
 // Says whether an encoded array is the whole tensor that its planes hold, and not a view of it.
 static bool is_whole(Call* c, const Map* map, const Encoding* e) {
-  tfmt_digit row_major[TFMT_MAX_RANK];
+  tfmt_digit digits[TFMT_MAX_RANK];
+  int order[TFMT_MAX_RANK], counts[2];
   int64_t stride = 1, slots;
-  if ((int)e->whole_shape.count != map->rank) return false;
-  for (int axis = map->rank - 1; axis >= 0; --axis) {
-    const tfmt_digit digit = {axis, map->axes[axis].extent, stride};
-    if (digit.size != i64_at(item_at(c, e->whole_shape, (uint32_t)axis, 8))) return false;
-    row_major[axis] = digit;
+  if ((int)e->whole_shape.count != map->rank || !order_axes(c, e, order, counts)) return false;
+  for (int i = map->rank - 1; i >= 0; --i) {
+    const tfmt_digit digit = {order[i], map->axes[order[i]].extent, stride};
+    if (digit.size != whole_extent(c, e, order[i])) return false;
+    digits[order[i]] = digit;
     stride *= digit.size;
   }
-  return has_digits(c, map, row_major, map->rank, &slots);
+  return has_digits(c, map, digits, map->rank, &slots);
 }
 
 COMPACT tfmt_status tfmt_find_encoding(const tfmt_tensor* tensor, const char* description,

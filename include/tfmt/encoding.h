@@ -37,7 +37,7 @@ struct EncodingInfo {
   std::string description;
   std::vector<std::string> planes = {};
   std::vector<std::string> fields = {};
-  // The rows and columns of the smallest matrix that has no padding.
+  // The shape of the smallest matrix that has no padding.
   Dims block_shape = {};
 };
 

@@ -1,28 +1,18 @@
-// The checks that make an encoding safe to compute with. It may come from a file.
+// The checks that make the planes, tiles and fields of an encoding safe to compute with. It may
+// come from a file.
+
+#include "encoding/check.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <set>
 
 #include "absl/strings/ascii.h"
 #include "base/arithmetic.h"
-#include "base/status.h"
-#include "encoding/encoding.h"
 #include "layout/map_checks.h"
 
 namespace tfmt {
 namespace {
-
-absl::Status CheckCount(size_t count, size_t limit, std::string_view what) {
-  if (count <= limit) return absl::OkStatus();
-  return Invalid(count, " ", what, " are past the limit of ", limit);
-}
-
-template <typename Items>
-bool HasIndex(const Items& items, int index) {
-  return index >= 0 && index < std::ssize(items);
-}
 
 template <typename Items>
 absl::Status CheckNames(const Items& items, std::string_view what) {
@@ -66,26 +56,45 @@ absl::Status CheckTiles(Encoding& encoding) {
   // Otherwise a small file could pose as a huge tensor.
   if (bits_per_value < 0.5)
     return Invalid("the tiles must store at least half a bit for each value");
-  for (int number = 0; number < std::ssize(encoding.planes); ++number) {
-    const Encoding::Plane& plane = encoding.planes[number];
-    TFMT_RETURN_IF_ERROR(CheckDType(plane.dtype));
-    const Encoding::Tile* first = nullptr;
-    for (const Encoding::Tile& tile : encoding.tiles) {
-      if (tile.plane != number) continue;
-      if (first != nullptr && (plane.column_major || first->size.rows != tile.size.rows)) {
-        return Invalid("the tiles of plane ", plane.name,
-                       " can share it only if it is row-major and they have equally many rows");
-      }
-      if (BitWidth(plane.dtype) < 8 || tile.bytes * 8 % BitWidth(plane.dtype) != 0) {
-        return Invalid("plane ", plane.name,
-                       " needs a dtype of whole bytes that divides its tile of ", tile.bytes,
-                       " bytes, not ", plane.dtype);
-      }
-      first = &tile;
-    }
-    if (first == nullptr) return Invalid("plane ", plane.name, " has no tile");
-  }
   return absl::OkStatus();
+}
+
+absl::Status CheckRest(const Encoding::Plane& plane, const Encoding::Tile& tile) {
+  const int64_t rows = plane.rest_rows;
+  if (rows == 0) return absl::OkStatus();
+  if (!plane.by_rows()) return Invalid("only a plane whose tiles lie by rows can have a rest");
+  if (rows < 0 || rows >= tile.size.rows || tile.size.rows % rows != 0) {
+    return Invalid("the ", rows,
+                   " rows of a tile of its rest must be a proper divisor of those of ",
+                   ExtentsText(tile.size));
+  }
+  if (tile.bytes * 8 * rows % (tile.size.rows * BitWidth(plane.dtype)) == 0)
+    return absl::OkStatus();
+  return Invalid("a tile of its rest would not be a whole number of ", plane.dtype);
+}
+
+absl::Status CheckPlane(const Encoding& encoding, int number) {
+  const Encoding::Plane& plane = encoding.planes[number];
+  TFMT_RETURN_IF_ERROR(CheckDType(plane.dtype));
+  if (plane.rest_by_columns && plane.rest_rows == 0) return Invalid("its rest has no tile");
+  const auto shared = plane.by_rows() ? &Extents::rows : &Extents::columns;
+  const Encoding::Tile* first = nullptr;
+  for (const Encoding::Tile& tile : encoding.tiles) {
+    if (tile.plane != number) continue;
+    if (first != nullptr && (plane.order == Encoding::Order::kColumnMajor ||
+                             first->size.*shared != tile.size.*shared)) {
+      return Invalid(
+          "its tiles can share it only if it is row-major and they have equally many rows, or if "
+          "it is by_columns and they have equally many columns");
+    }
+    if (BitWidth(plane.dtype) < 8 || tile.bytes * 8 % BitWidth(plane.dtype) != 0) {
+      return Invalid("it needs a dtype of whole bytes that divides its tile of ", tile.bytes,
+                     " bytes, not ", plane.dtype);
+    }
+    TFMT_RETURN_IF_ERROR(CheckRest(plane, tile));
+    first = &tile;
+  }
+  return first == nullptr ? Invalid("it has no tile") : absl::OkStatus();
 }
 
 // How many neighbours along an axis of a tile share their bits.
@@ -112,13 +121,17 @@ absl::StatusOr<int64_t> CellAlong(const std::vector<Encoding::BitDigit>& digits,
                  what, ", but its tile has ", extent);
 }
 
-absl::Status CompleteField(const Encoding& encoding, Encoding::Field& field) {
-  if (!HasIndex(encoding.tiles, field.tile)) return Invalid("it has no tile");
-  TFMT_RETURN_IF_ERROR(CheckDType(field.dtype));
-  TFMT_RETURN_IF_ERROR(CheckCount(field.parts.size(), kMaxTiles, "parts"));
-  const Extents tile = encoding.tiles[field.tile].size;
-  field.bits = 0;
-  for (const Encoding::Part& part : field.parts) {
+// What some parts say about their field.
+struct FieldShape {
+  friend bool operator==(const FieldShape&, const FieldShape&) = default;
+
+  int bits = 0;
+  Extents cell = {};
+};
+
+absl::StatusOr<FieldShape> ShapeOfParts(const std::vector<Encoding::Part>& parts, Extents tile) {
+  FieldShape shape;
+  for (const Encoding::Part& part : parts) {
     if (part.bits < 1 || part.bits > 32) return Invalid("a part cannot have ", part.bits, " bits");
     if (part.first < 0 || part.first > 8 * kMaxTileBytes) {
       return Invalid("bit ", part.first, " is outside its tile");
@@ -126,28 +139,59 @@ absl::Status CompleteField(const Encoding& encoding, Encoding::Field& field) {
     Extents cell;
     TFMT_ASSIGN_OR_RETURN(cell.rows, CellAlong(part.rows, tile.rows, "rows"));
     TFMT_ASSIGN_OR_RETURN(cell.columns, CellAlong(part.columns, tile.columns, "columns"));
-    if (field.bits > 0 && cell != field.cell) {
-      return Invalid("one part is shared by ", ExtentsText(field.cell), " values, and another by ",
+    if (shape.bits > 0 && cell != shape.cell) {
+      return Invalid("one part is shared by ", ExtentsText(shape.cell), " values, and another by ",
                      ExtentsText(cell));
     }
-    field.cell = cell;
-    field.bits += static_cast<int>(part.bits);
+    shape = {shape.bits + static_cast<int>(part.bits), cell};
   }
+  return shape;
+}
+
+absl::Status CheckRestParts(const Encoding& encoding, const Encoding::Field& field) {
+  const Encoding::Tile& tile = encoding.tiles[field.tile];
+  const bool has_rest = encoding.planes[tile.plane].rest_rows != 0;
+  if (has_rest == field.rest_parts.empty())
+    return Invalid("it must be given again after 'rest', exactly if its plane has one");
+  if (!has_rest) return absl::OkStatus();
+  TFMT_ASSIGN_OR_RETURN(const FieldShape shape,
+                        ShapeOfParts(field.rest_parts, encoding.RestOf(tile).size));
+  if (shape == FieldShape{field.bits, field.cell}) return absl::OkStatus();
+  return Invalid("it has ", field.bits, " bits for ", ExtentsText(field.cell), " values, but ",
+                 shape.bits, " for ", ExtentsText(shape.cell), " in the rest");
+}
+
+absl::Status CompleteField(const Encoding& encoding, Encoding::Field& field) {
+  if (!HasIndex(encoding.tiles, field.tile)) return Invalid("it has no tile");
+  TFMT_RETURN_IF_ERROR(CheckDType(field.dtype));
+  TFMT_RETURN_IF_ERROR(
+      CheckCount(field.parts.size() + field.rest_parts.size(), kMaxTiles, "parts"));
+  TFMT_ASSIGN_OR_RETURN(const FieldShape shape,
+                        ShapeOfParts(field.parts, encoding.tiles[field.tile].size));
+  field.bits = shape.bits;
+  field.cell = shape.cell;
   const int width = BitWidth(field.dtype);
   const int narrowest = field.bits <= 8 ? 8 : field.bits <= 16 ? 16 : 32;
   if (field.bits < 1 || field.bits > 32 || field.dtype == DType::kBool ||
       width != (IsFloat(field.dtype) ? field.bits : narrowest)) {
     return Invalid("its ", field.bits, " bits do not make a ", field.dtype, " of up to 32 bits");
   }
-  return absl::OkStatus();
+  if (uint64_t{field.inverted} >> field.bits != 0)
+    return Invalid("its mask ", field.inverted, " has more than its ", field.bits, " bits");
+  return CheckRestParts(encoding, field);
 }
 
 // `owners` has the field that holds each bit of the tile, or -1.
-absl::Status ClaimBits(const Encoding& encoding, int number, std::vector<int8_t>& owners) {
+absl::Status ClaimBits(const Encoding& encoding, int number, bool in_rest,
+                       std::vector<int8_t>& owners) {
   const Encoding::Field& field = encoding.fields[number];
-  const Extents cells = encoding.CellsPerTile(field);
+  const Encoding::Tile& whole = encoding.tiles[field.tile];
+  const Encoding::Tile tile = in_rest ? encoding.RestOf(whole) : whole;
+  owners.resize(8 * tile.bytes, -1);
+  Extents cells = encoding.CellsPerTile(field);
+  if (in_rest) cells.rows = tile.size.rows / field.cell.rows;
   for (int64_t i = 0; i < cells.rows * cells.columns; ++i) {
-    for (const Encoding::Part& part : field.parts) {
+    for (const Encoding::Part& part : in_rest ? field.rest_parts : field.parts) {
       const int64_t first = Encoding::BitOf(part, i / cells.columns * field.cell.rows,
                                             i % cells.columns * field.cell.columns);
       for (int64_t bit = first; bit < first + part.bits; ++bit) {
@@ -169,90 +213,48 @@ absl::Status ClaimBits(const Encoding& encoding, int number, std::vector<int8_t>
   return absl::OkStatus();
 }
 
-absl::Status CheckTable(const Encoding::Table& table) {
-  TFMT_RETURN_IF_ERROR(CheckCount(table.values.size(), kMaxTableValues, "values"));
-  if (table.width < 1 || table.width > std::ssize(table.values)) {
-    return Invalid("its ", table.values.size(), " values are too few for entries of width ",
-                   table.width);
+absl::Status CompleteFields(Encoding& encoding) {
+  std::array<std::vector<int8_t>, kMaxTiles> owners;
+  std::array<std::vector<int8_t>, kMaxTiles> rest_owners;
+  for (int number = 0; number < std::ssize(encoding.fields); ++number) {
+    Encoding::Field& field = encoding.fields[number];
+    absl::Status status = CompleteField(encoding, field);
+    if (status.ok()) status = ClaimBits(encoding, number, false, owners[field.tile]);
+    if (status.ok() && !field.rest_parts.empty())
+      status = Within("in the rest", ClaimBits(encoding, number, true, rest_owners[field.tile]));
+    TFMT_RETURN_IF_ERROR(Within(Cat("field ", field.name), status));
   }
-  const auto finite = [](float value) { return std::isfinite(value); };
-  if (std::all_of(table.values.begin(), table.values.end(), finite)) return absl::OkStatus();
-  return Invalid("its values must be finite");
+  return absl::OkStatus();
 }
 
-absl::Status CheckLookUp(const Encoding& encoding, const Encoding::Node& node, bool in_code) {
-  if (!HasIndex(encoding.tables, node.table)) return Invalid("it names no table");
-  const Encoding::Field& field = encoding.fields[node.field];
-  const Encoding::Table& table = encoding.tables[node.table];
-  if (IsSigned(field.dtype) || IsFloat(field.dtype)) {
-    return Invalid("field ", field.name, " must be unsigned to index a table");
+absl::Status CheckAxes(const Encoding& encoding) {
+  const auto& [rows, columns, aligned] = encoding.axes;
+  if (rows.empty() && columns.empty() && !aligned) return absl::OkStatus();
+  if (columns.empty() || encoding.flat)
+    return Invalid("it needs an axis in k(...), and cannot be combined with 'flat'");
+  std::set<int> seen;
+  for (const std::vector<int>* list : {&rows, &columns}) {
+    for (const int axis : *list) {
+      if (axis < 0 || axis >= kMaxRank) return Invalid("there is no axis ", axis);
+      if (!seen.insert(axis).second) return Invalid("it names axis ", axis, " twice");
+    }
   }
-  if (std::ssize(table.values) != table.width << field.bits) {
-    return Invalid("field ", field.name, " needs a table of ", table.width << field.bits,
-                   " values, but ", table.name, " has ", table.values.size());
+  for (const Encoding::Field& field : encoding.fields) {
+    if (!aligned || !encoding.pad || field.cell.columns <= 1) continue;
+    return Invalid("with 'aligned' and 'pad', a number must belong to one column or to all, but ",
+                   field.cell.columns, " share each of field ", field.name);
   }
-  if (table.width == 1 || (in_code && field.cell == Extents{1, table.width}))
-    return absl::OkStatus();
-  return Invalid("table ", table.name, " has entries of ", table.width,
-                 " values, so only the code can use it, with a field that 1x", table.width,
-                 " values share");
+  return absl::OkStatus();
 }
 
-absl::Status CheckTerm(Encoding& encoding, int term) {
-  TFMT_RETURN_IF_ERROR(CheckCount(encoding.terms[term].size(), kMaxTermNodes, "operations"));
-  int depth = 0;
-  for (const Encoding::Node& node : encoding.terms[term]) {
-    if (node.op > Encoding::Instruction::kMultiply) return Invalid("it has an unknown operation");
-    if (!std::isfinite(node.number)) return Invalid("its numbers must be finite");
-    depth += node.op < Encoding::Instruction::kNegate    ? 1
-             : node.op == Encoding::Instruction::kNegate ? 0
-                                                         : -1;
-    if (depth < 1) return Invalid("an operation lacks its operands");
-    if (!node.reads_field()) continue;
-    if (!HasIndex(encoding.fields, node.field)) return Invalid("it names no field");
-    Encoding::Field& field = encoding.fields[node.field];
-    if (field.sum_of != -1 || (!IsFloat(field.dtype) && field.bits > 16)) {
-      return Invalid("field ", field.name,
-                     " must be a float or an integer of up to 16 bits, and cannot be a sum");
-    }
-    field.carried = false;
-    if (node.op == Encoding::Instruction::kLookUp) {
-      TFMT_RETURN_IF_ERROR(CheckLookUp(encoding, node, term == kCode));
-    }
+Extents LeastMatrix(const Encoding& encoding) {
+  Extents least = {1, encoding.unit.columns};
+  for (const Encoding::Tile& tile : encoding.tiles) {
+    const int64_t rest = encoding.planes[tile.plane].rest_rows;
+    if (tile.size.rows != kWholeAxis)
+      least.rows = std::lcm(least.rows, rest != 0 ? rest : tile.size.rows);
   }
-  return depth > 1 ? Invalid("it has operands left over") : absl::OkStatus();
-}
-
-absl::Status CheckSum(const Encoding& encoding, const Encoding::Field& sum) {
-  if (HasIndex(encoding.fields, sum.sum_of)) {
-    const Encoding::Field& addend = encoding.fields[sum.sum_of];
-    if (addend.sum_of == -1 && !IsFloat(addend.dtype) && addend.bits <= 16 &&
-        addend.cell == Extents{} && sum.cell.rows == 1) {
-      return absl::OkStatus();
-    }
-  }
-  return Invalid("field ", sum.name,
-                 " can only sum, along one row, integers of up to 16 bits that each value has");
-}
-
-absl::Status CheckGroups(Encoding& encoding) {
-  if (!HasIndex(encoding.fields, encoding.groups)) return Invalid("'groups' does not name a field");
-  Encoding::Field& groups = encoding.fields[encoding.groups];
-  if (IsFloat(groups.dtype) || !groups.carried || groups.cell != Extents{kWholeAxis, 1} ||
-      encoding.pad) {
-    return Invalid(
-        "'groups' needs an integer field that nothing else uses, in a tile of *x1, and cannot be "
-        "combined with 'pad'");
-  }
-  groups.carried = false;
-  std::set<int64_t> widths;
-  for (const int term : {kZero, kScale, kOffset}) {
-    for (const Encoding::Node& node : encoding.terms[term]) {
-      if (node.reads_field()) widths.insert(encoding.fields[node.field].cell.columns);
-    }
-  }
-  if (widths.size() == 1 && !widths.contains(kWholeAxis)) return absl::OkStatus();
-  return Invalid("with groups, the fields of zero, scale and offset need one group size");
+  return least;
 }
 
 }  // namespace
@@ -266,30 +268,14 @@ absl::Status CompleteEncoding(Encoding& encoding) {
   TFMT_RETURN_IF_ERROR(CheckNames(encoding.tables, "table"));
   TFMT_RETURN_IF_ERROR(CheckNames(encoding.fields, "field"));
   TFMT_RETURN_IF_ERROR(CheckTiles(encoding));
-  std::vector<std::vector<int8_t>> owners;
-  for (const Encoding::Tile& tile : encoding.tiles) owners.emplace_back(8 * tile.bytes, -1);
-  for (int number = 0; number < std::ssize(encoding.fields); ++number) {
-    Encoding::Field& field = encoding.fields[number];
-    absl::Status status = CompleteField(encoding, field);
-    if (status.ok()) status = ClaimBits(encoding, number, owners[field.tile]);
-    TFMT_RETURN_IF_ERROR(Within(Cat("field ", field.name), status));
-    field.carried = field.sum_of == -1;
+  for (int plane = 0; plane < std::ssize(encoding.planes); ++plane) {
+    TFMT_RETURN_IF_ERROR(
+        Within(Cat("plane ", encoding.planes[plane].name), CheckPlane(encoding, plane)));
   }
-  for (const Encoding::Field& field : encoding.fields) {
-    if (field.sum_of != -1) TFMT_RETURN_IF_ERROR(CheckSum(encoding, field));
-  }
-  for (const Encoding::Table& table : encoding.tables) {
-    TFMT_RETURN_IF_ERROR(Within(Cat("table ", table.name), CheckTable(table)));
-  }
-  if (encoding.terms[kCode].empty()) return Invalid("the formula needs a code, such as 'code q'");
-  for (int term = 0; term < kTermCount; ++term) {
-    TFMT_RETURN_IF_ERROR(Within(Cat("the ", kTermNames[term]), CheckTerm(encoding, term)));
-  }
-  if (encoding.fit.rule > Encoding::Rule::kSearch ||
-      encoding.fit.rounding > Encoding::Rounding::kHalfAway) {
-    return Invalid("its rule for quantizing is unknown to this version of tfmt");
-  }
-  return encoding.groups == -1 ? absl::OkStatus() : CheckGroups(encoding);
+  encoding.least = LeastMatrix(encoding);
+  TFMT_RETURN_IF_ERROR(CompleteFields(encoding));
+  TFMT_RETURN_IF_ERROR(Within("matrix", CheckAxes(encoding)));
+  return CompleteFormula(encoding);
 }
 
 }  // namespace tfmt

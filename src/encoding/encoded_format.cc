@@ -16,6 +16,9 @@ class EncodedFormat final : public TensorFormat {
 
   std::string kind() const override { return kind_; }
   FormatParams params() const override { return params_; }
+  std::optional<int> rank() const override {
+    return own_.axes.empty() ? std::nullopt : std::optional<int>(own_.axes.InOrder().size());
+  }
   // A file may have named it.
   std::string Spelling() const override { return Printable(TensorFormat::Spelling()); }
 
@@ -24,7 +27,7 @@ class EncodedFormat final : public TensorFormat {
       return Invalid(Spelling(), " is an encoding, so its dtype is f32 and not ", dtype);
     }
     TFMT_ASSIGN_OR_RETURN(PlanePlacement placement, PlanePlacement::Contiguous(handle(), shape));
-    TFMT_ASSIGN_OR_RETURN(IndexMap map, RowMajorMap(shape));
+    TFMT_ASSIGN_OR_RETURN(IndexMap map, MapOfWhole(own_, shape));
     map.placement = std::make_shared<PlanePlacement>(std::move(placement));
     return map;
   }
@@ -63,7 +66,7 @@ absl::StatusOr<EncodingInfo> DescribeEncoding(Format format) {
   EncodingInfo info = {PrintEncoding(*encoding)};
   for (const Encoding::Plane& plane : encoding->planes) info.planes.push_back(plane.name);
   for (const Encoding::Field& field : encoding->fields) info.fields.push_back(field.name);
-  info.block_shape = {encoding->unit.rows, encoding->unit.columns};
+  info.block_shape = ShapeOfMatrix(*encoding, encoding->least);
   return info;
 }
 

@@ -43,11 +43,23 @@ inline constexpr std::array<std::string_view, kTermCount> kTermNames = {"code", 
                                                                         "offset"};
 
 struct Encoding {
-  // An array with one row for each row of tiles. A column-major one is stored transposed.
+  enum class Order : uint8_t {
+    kByRows,       // The array has one row for each row of tiles.
+    kColumnMajor,  // That array is stored transposed, element by element.
+    kByColumns,    // The array has one row for each column of tiles.
+  };
+
   struct Plane {
+    bool by_rows() const { return order == Order::kByRows; }
+
     std::string name;
     DType dtype = DType::kU8;
-    bool column_major = false;
+    Order order = Order::kByRows;
+    // Unless this is 0, the rows after the last whole row of tiles are the plane's rest. They lie
+    // in tiles that have only this many rows, and fewer bytes in proportion.
+    int64_t rest_rows = 0;
+    // The rest has all tiles of one kind, column by column, and then those of the next kind.
+    bool rest_by_columns = false;
   };
 
   // If a plane has several kinds of tile, each of its rows holds all of the first kind, then all of
@@ -71,17 +83,47 @@ struct Encoding {
     std::vector<BitDigit> columns = {};
   };
 
+  enum class Instruction : uint8_t {
+    kNumber,
+    kField,
+    kLookUp,
+    kNegate,
+    kAdd,
+    kSubtract,
+    kMultiply,
+    kSum  // Adds up its operand over the cell of a derived field.
+  };
+
+  struct Node {
+    bool reads_field() const { return op == Instruction::kField || op == Instruction::kLookUp; }
+    bool is_sum() const { return op == Instruction::kSum; }
+    int operands() const {
+      if (op < Instruction::kNegate) return 0;
+      return op == Instruction::kNegate || is_sum() ? 1 : 2;
+    }
+
+    Instruction op = Instruction::kNumber;
+    int field = 0;
+    int table = 0;
+    float number = 0;
+  };
+  using Term = std::vector<Node>;  // In postfix order. Empty if the formula lacks the term.
+
   struct Field {
+    bool is_derived() const { return !derivation.empty(); }
+
     std::string name;
     int tile = 0;
-    DType dtype = DType::kU8;      // An integer one is the narrowest that holds `bits`.
-    std::vector<Part> parts = {};  // The lowest bits first.
-    int sum_of = -1;               // If it is a field, this one holds the sums of its numbers.
+    DType dtype = DType::kU8;           // An integer one is the narrowest that holds `bits`.
+    std::vector<Part> parts = {};       // The lowest bits first.
+    std::vector<Part> rest_parts = {};  // The same in a tile of its plane's rest.
+    uint32_t inverted = 0;              // These bits of its number are stored inverted.
+    Term derivation = {};               // If it is not empty, every write sets the field to this.
 
     // CompleteEncoding sets these.
     int bits = 0;
     Extents cell = {};
-    bool carried = false;  // Neither the formula nor a sum says what it holds.
+    bool carried = false;  // The formula does not read it, and it is not derived.
   };
 
   // An entry has `width` values, one for each column of its cell.
@@ -90,25 +132,6 @@ struct Encoding {
     int64_t width = 1;
     std::vector<float> values = {};
   };
-
-  enum class Instruction : uint8_t {
-    kNumber,
-    kField,
-    kLookUp,
-    kNegate,
-    kAdd,
-    kSubtract,
-    kMultiply
-  };
-
-  struct Node {
-    Instruction op = Instruction::kNumber;
-    int field = 0;
-    int table = 0;
-    float number = 0;
-    bool reads_field() const { return op == Instruction::kField || op == Instruction::kLookUp; }
-  };
-  using Term = std::vector<Node>;  // In postfix order. Empty if the formula lacks the term.
 
   // docs/encodings.md gives the formula of each rule.
   enum class Rule : uint8_t {
@@ -128,10 +151,34 @@ struct Encoding {
     bool unrounded = false;  // Codes are chosen with the scale as it was before it was stored.
   };
 
+  // What the padding holds. All that is not named here is 0.
+  struct Filling {
+    friend bool operator==(const Filling&, const Filling&) = default;
+
+    int32_t code = 0;         // The number of the code's field.
+    bool zero_point = false;  // Each code equals its zero.
+    bool last_row = false;    // The rows of padding repeat the last row, in all fields.
+  };
+
+  // The axes of a tensor that make the rows and the columns of its matrices, outermost first. All
+  // other axes make the batch.
+  struct Axes {
+    // Without axes, the rows and the columns are the last two axes of any tensor.
+    bool empty() const { return columns.empty(); }
+    // All axes of the tensor: those of the batch, then of the rows, then of the columns.
+    std::vector<int> InOrder() const;
+
+    std::vector<int> rows;
+    std::vector<int> columns;
+    bool aligned = false;  // Each run of the last axis in `columns` starts new tiles.
+  };
+
   // The first bit of `part` for the value at (row, column) of its tile.
   static int64_t BitOf(const Part& part, int64_t row, int64_t column);
   // How many cells of `field` a tile has along each axis.
   Extents CellsPerTile(const Field& field) const;
+  // The smaller tile that stands for `tile` in its plane's rest, which must exist.
+  Tile RestOf(const Tile& tile) const;
   // -1 if there is none.
   int FindField(std::string_view name) const;
 
@@ -144,12 +191,14 @@ struct Encoding {
   // takes.
   int groups = -1;
   Fit fit;
-  bool pad = false;   // Shapes need not fill their last tiles.
+  bool pad = false;  // Shapes need not fill their last tiles.
+  Filling filling;
+  Axes axes;
   bool flat = false;  // The whole tensor is one row.
 
-  // The smallest box that whole tiles of every kind fill, leaving out whole axes. CompleteEncoding
-  // sets it.
-  Extents unit;
+  // CompleteEncoding sets these. Both leave out whole axes.
+  Extents unit;   // The smallest box that whole tiles of every kind fill.
+  Extents least;  // The smallest matrix without padding, which a rest can make lower than a unit.
 };
 
 inline constexpr std::array<std::string_view, 7> kRuleNames = {
@@ -174,6 +223,11 @@ absl::Status CompleteEncoding(Encoding& encoding);
 // The text that docs/encodings.md defines, to a complete encoding and back.
 absl::StatusOr<Encoding> ParseEncoding(std::string_view description);
 std::string PrintEncoding(const Encoding& encoding);
+
+// The field that `field` sums, if it is a sum of the kind that a file stores as `sum_of`, or -1.
+int PlainSumOf(const Encoding& encoding, const Encoding::Field& field);
+// Whether it has a statement that needs feature bit 4 of a file.
+bool IsExtended(const Encoding& encoding);
 
 // Whether the two give the same bytes the same meaning. They may differ in how they quantize.
 bool SameMeaning(const Encoding& a, const Encoding& b);

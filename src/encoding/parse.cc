@@ -2,85 +2,17 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "base/arithmetic.h"
 #include "base/status.h"
 #include "encoding/encoding.h"
+#include "encoding/statement.h"
 
 namespace tfmt {
 namespace {
 
 constexpr size_t kLongestDescription = 4 << 20;
-
-// Reads one statement from left to right. After the first error it gives only empty results.
-class Statement {
- public:
-  explicit Statement(std::string_view text) : rest_(Trim(text)) {}
-
-  bool done() const { return rest_.empty(); }
-  bool StartsWithDigit() const {
-    return !done() && (absl::ascii_isdigit(rest_[0]) || rest_[0] == '.');
-  }
-  const absl::Status& status() const { return status_; }
-
-  void Fail(const absl::Status& status) {
-    status_.Update(status);
-    rest_ = {};
-  }
-  void Expected(std::string_view what) {
-    Fail(Invalid("expected ", what, done() ? " at its end" : Cat(" before ", Quoted(rest_))));
-  }
-
-  bool Take(std::string_view text) {
-    if (!rest_.starts_with(text)) return false;
-    Advance(text.size());
-    return true;
-  }
-  void Expect(std::string_view text) {
-    if (!Take(text)) Expected(Quoted(text));
-  }
-
-  std::string Name() {
-    const size_t length = Span(0, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
-    if (length == 0) Expected("a name");
-    return std::string(Advance(length));
-  }
-
-  int64_t Integer(std::string_view what = "a whole number") {
-    const size_t length = Span(rest_.starts_with('-') ? 1 : 0, absl::ascii_isdigit);
-    const std::optional<int64_t> value = ParseInteger(rest_.substr(0, length));
-    if (!value) Expected(what);
-    Advance(length);
-    return value.value_or(0);
-  }
-
-  float Number() {
-    const auto in_number = [](char c) { return absl::ascii_isdigit(c) || c == '.'; };
-    size_t length = Span(rest_.starts_with('-') ? 1 : 0, in_number);
-    if (length + 1 < rest_.size() && absl::ascii_tolower(rest_[length]) == 'e') {
-      length = Span(length + 2, absl::ascii_isdigit);
-    }
-    float value = 0;
-    if (!absl::SimpleAtof({rest_.data(), length}, &value)) Expected("a number");
-    Advance(length);
-    return value;
-  }
-
- private:
-  template <typename Predicate>
-  size_t Span(size_t from, Predicate holds) const {
-    return std::find_if_not(rest_.begin() + from, rest_.end(), holds) - rest_.begin();
-  }
-  std::string_view Advance(size_t length) {
-    const std::string_view taken = rest_.substr(0, length);
-    rest_ = Trim(rest_.substr(taken.size()));
-    return taken;
-  }
-
-  std::string_view rest_;
-  absl::Status status_;
-};
 
 class DescriptionParser {
  public:
@@ -88,6 +20,7 @@ class DescriptionParser {
     in_ = Statement(text);
     if (in_.done()) return absl::OkStatus();
     const std::string word = in_.Name();
+    if (rest_is_empty_ && word != "tile") return Invalid("'rest' must be followed by a tile");
     const auto* term = std::find(kTermNames.begin(), kTermNames.end(), word);
     if (term != kTermNames.end()) {
       term_ = &encoding_.terms[term - kTermNames.begin()];
@@ -98,18 +31,25 @@ class DescriptionParser {
     } else if (word == "tile") {
       ReadTile();
     } else if (word == "field") {
-      ReadField();
+      ReadField(text);
+    } else if (word == "rest") {
+      ReadRest();
+    } else if (word == "matrix") {
+      ReadMatrix();
     } else if (word == "table") {
       ReadTable();
     } else if (word == "fit") {
       ReadFit();
     } else if (word == "groups") {
       encoding_.groups = IndexOf(encoding_.fields, in_.Name(), "field");
-    } else if (word == "pad" || word == "flat") {
-      (word == "pad" ? encoding_.pad : encoding_.flat) = true;
+    } else if (word == "pad") {
+      ReadPad();
+    } else if (word == "flat") {
+      encoding_.flat = true;
     } else {
-      const std::vector<std::string> words = {"plane", "tile",   "field",  "table", "code", "zero",
-                                              "scale", "offset", "groups", "fit",   "pad",  "flat"};
+      const std::vector<std::string> words = {"plane", "tile", "field", "rest",   "table",
+                                              "code",  "zero", "scale", "offset", "groups",
+                                              "fit",   "pad",  "flat",  "matrix"};
       in_.Fail(Invalid("no statement starts with ", Quoted(word),
                        " (known: ", absl::StrJoin(words, " "), ")", Suggestion(word, words)));
     }
@@ -120,6 +60,15 @@ class DescriptionParser {
   }
 
   absl::StatusOr<Encoding> Finish() && {
+    if (rest_is_empty_) return Invalid("'rest' must be followed by a tile");
+    for (const Derivation& each : derivations_) {
+      in_ = Statement(each.expression);
+      term_ = &encoding_.fields[each.field].derivation;
+      reads_derivation_ = true;
+      ReadSum(0);
+      if (!in_.done()) in_.Expected("the end of the statement");
+      TFMT_RETURN_IF_ERROR(Within(Cat("in ", Quoted(Trim(each.statement))), in_.status()));
+    }
     if (!has_fit_) {
       const Encoding::Term& zero = encoding_.terms[kZero];
       const bool shifts =
@@ -132,11 +81,20 @@ class DescriptionParser {
   }
 
  private:
+  // The expression of a derived field is read last, since it may name any field.
+  struct Derivation {
+    size_t field;
+    std::string_view statement;
+    std::string_view expression;
+  };
+
   template <typename Items>
   int IndexOf(const Items& items, const std::string& name, std::string_view what) {
     const auto found = std::find_if(items.begin(), items.end(),
                                     [&](const auto& item) { return item.name == name; });
-    if (found == items.end()) in_.Fail(Invalid("no ", what, " above is called ", Quoted(name)));
+    if (found == items.end())
+      in_.Fail(
+          Invalid("no ", what, reads_derivation_ ? "" : " above", " is called ", Quoted(name)));
     return static_cast<int>(found - items.begin());
   }
 
@@ -150,7 +108,55 @@ class DescriptionParser {
     Encoding::Plane& plane = encoding_.planes.emplace_back();
     plane.name = in_.Name();
     plane.dtype = DTypeCalled(in_.Name());
-    plane.column_major = in_.Take("column_major");
+    if (in_.TakeWord("column_major")) {
+      plane.order = Encoding::Order::kColumnMajor;
+    } else if (in_.TakeWord("by_columns")) {
+      plane.order = Encoding::Order::kByColumns;
+    }
+    rest_tile_.reset();
+  }
+
+  void ReadRest() {
+    const int plane = static_cast<int>(encoding_.planes.size()) - 1;
+    const auto first = std::ranges::find(encoding_.tiles, plane, &Encoding::Tile::plane);
+    if (first == encoding_.tiles.end() || rest_tile_)
+      return in_.Fail(Invalid("'rest' comes once in a plane, after its tiles"));
+    rest_tile_ = static_cast<int>(first - encoding_.tiles.begin()) - 1;
+    encoding_.planes.back().rest_by_columns = in_.TakeWord("by_columns");
+    rest_is_empty_ = true;
+  }
+
+  void ReadPad() {
+    encoding_.pad = true;
+    Encoding::Filling& filling = encoding_.filling;
+    while (!in_.done()) {
+      if (in_.TakeWord("zero_point")) {
+        filling.zero_point = true;
+      } else if (in_.TakeWord("last_row")) {
+        filling.last_row = true;
+      } else {
+        const int64_t code = in_.Integer("a code, zero_point or last_row");
+        filling.code = static_cast<int32_t>(std::clamp<int64_t>(code, INT32_MIN, INT32_MAX));
+      }
+    }
+  }
+
+  std::vector<int> ReadAxes() {
+    std::vector<int> axes;
+    while (in_.status().ok() && !in_.Take(")")) {
+      axes.push_back(static_cast<int>(std::clamp<int64_t>(in_.Integer("an axis"), -99, 99)));
+      in_.Take(",");
+    }
+    return axes;
+  }
+
+  void ReadMatrix() {
+    if (!encoding_.axes.empty()) return in_.Fail(Invalid("the matrix is given twice"));
+    if (in_.Take("n(")) encoding_.axes.rows = ReadAxes();
+    in_.Expect("k(");
+    encoding_.axes.columns = ReadAxes();
+    if (encoding_.axes.empty()) in_.Expected("an axis in k(...)");
+    encoding_.axes.aligned = in_.TakeWord("aligned");
   }
 
   int64_t ReadExtent() {
@@ -162,12 +168,29 @@ class DescriptionParser {
 
   void ReadTile() {
     if (encoding_.planes.empty()) encoding_.planes.push_back({"data"});
-    Encoding::Tile& tile = encoding_.tiles.emplace_back();
+    Encoding::Tile tile;
     tile.plane = static_cast<int>(encoding_.planes.size()) - 1;
     tile.size.rows = ReadExtent();
     in_.Expect("x");
     tile.size.columns = ReadExtent();
     tile.bytes = in_.Integer("the tile's size in bytes");
+    rest_tile_ ? AddRestTile(tile) : encoding_.tiles.push_back(tile);
+  }
+
+  // Checks that `tile` is the next kind of the plane, with fewer rows.
+  void AddRestTile(const Encoding::Tile& tile) {
+    if (++*rest_tile_ >= std::ssize(encoding_.tiles))
+      return in_.Fail(Invalid("the rest has more kinds of tile than its plane"));
+    const Encoding::Tile& whole = encoding_.tiles[*rest_tile_];
+    int64_t& rows = encoding_.planes.back().rest_rows;
+    if (std::exchange(rest_is_empty_, false)) rows = tile.size.rows;
+    if (tile.size == Extents{rows, whole.size.columns} && rows != kWholeAxis &&
+        CappedProduct(tile.bytes, whole.size.rows) == CappedProduct(whole.bytes, rows)) {
+      return;
+    }
+    in_.Fail(Invalid("it must have the columns of the tile ", ExtentsText(whole.size), " ",
+                     whole.bytes, ", as many bytes for each row, and as many rows as the other ",
+                     "tiles of the rest"));
   }
 
   std::vector<Encoding::BitDigit> ReadDigits() {
@@ -192,7 +215,7 @@ class DescriptionParser {
     return bits.value_or(BitWidth(field.dtype));
   }
 
-  void ReadField() {
+  void ReadField(std::string_view statement) {
     if (encoding_.tiles.empty()) return in_.Fail(Invalid("a field needs a tile above it"));
     Encoding::Field field = {in_.Name(), static_cast<int>(encoding_.tiles.size()) - 1};
     const int64_t bits = ReadType(field);
@@ -205,11 +228,32 @@ class DescriptionParser {
       part.first = in_.Integer("the number of its first bit");
       if (in_.Take("n(")) part.rows = ReadDigits();
       if (in_.Take("k(")) part.columns = ReadDigits();
-    } while (in_.StartsWithDigit());
+    } while (in_.StartsWithDigit() && in_.HasAfterDigits('@'));
     if (found != bits)
       in_.Fail(Invalid("its type has ", bits, " bits, and its parts have ", found));
-    if (in_.Take("sum")) field.sum_of = IndexOf(encoding_.fields, in_.Name(), "field");
+    if (rest_tile_) return AddRestField(std::move(field));
+    if (in_.TakeWord("xor")) {
+      const int64_t mask = in_.Integer("the mask, in decimal");
+      if (mask < 0 || mask > UINT32_MAX) in_.Fail(Invalid("a mask cannot be ", mask));
+      field.inverted = static_cast<uint32_t>(mask);
+    }
+    // A sum needs no '=' before it.
+    Statement ahead = in_;
+    if (in_.Take("=") || absl::StrContains(Cat(ahead.TakeAll()), "sum"))
+      derivations_.push_back({encoding_.fields.size(), statement, in_.TakeAll()});
     encoding_.fields.push_back(std::move(field));
+  }
+
+  void AddRestField(Encoding::Field field) {
+    const int number = IndexOf(encoding_.fields, field.name, "field");
+    if (!in_.status().ok()) return;
+    Encoding::Field& whole = encoding_.fields[number];
+    if (whole.tile != *rest_tile_ || whole.dtype != field.dtype || !whole.rest_parts.empty() ||
+        !in_.done()) {
+      return in_.Fail(Invalid("after 'rest', each field comes once more, under its kind of tile, ",
+                              "with its type and its new place, and with no 'xor' or '='"));
+    }
+    whole.rest_parts = std::move(field.parts);
   }
 
   void ReadTable() {
@@ -241,6 +285,9 @@ class DescriptionParser {
     if (in_.Take("-")) {
       ReadFactor(depth + 1);
       term_->push_back({Encoding::Instruction::kNegate});
+    } else if (reads_derivation_ && in_.TakeWord("sum")) {
+      ReadSum(depth + 1);
+      term_->push_back({Encoding::Instruction::kSum});
     } else if (in_.Take("(")) {
       ReadSum(depth + 1);
       in_.Expect(")");
@@ -273,6 +320,11 @@ class DescriptionParser {
 
   Encoding encoding_;
   bool has_fit_ = false;
+  // After 'rest', the kind of tile whose smaller form was given last.
+  std::optional<int> rest_tile_;
+  bool rest_is_empty_ = false;
+  std::vector<Derivation> derivations_;
+  bool reads_derivation_ = false;
   Statement in_{{}};
   Encoding::Term* term_ = nullptr;
 };

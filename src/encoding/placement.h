@@ -1,7 +1,8 @@
 // Where the planes of one encoded tensor lie.
 //
 // The index map of an encoded layout does not lead to memory. It leads to the row-major index of a
-// value in the whole tensor, which the placement then finds. So views edit it as they edit any map.
+// value in the tensor's batch of matrices, which the placement then finds. So views edit it as they
+// edit any map.
 
 #ifndef TFMT_ENCODING_PLACEMENT_H_
 #define TFMT_ENCODING_PLACEMENT_H_
@@ -17,7 +18,7 @@ namespace tfmt {
 inline constexpr int64_t kPlaneAlignment = 64;
 
 struct PlanePlacement {
-  // The array of one matrix in a plane, before any transposing.
+  // The array of one matrix in a plane. A column-major one is stored transposed.
   struct Plane {
     int64_t offset = 0;  // In bytes, from the start of the buffer to the first matrix.
     int64_t rows = 0;
@@ -25,20 +26,40 @@ struct PlanePlacement {
     friend bool operator==(const Plane&, const Plane&) = default;
   };
 
-  // The tiles of one kind in a row of their plane.
-  struct Run {
-    int64_t offset = 0;  // In bytes.
-    int64_t count = 0;
-    friend bool operator==(const Run&, const Run&) = default;
+  // Where tiles of one kind lie in that array: tile (i, j) starts at byte
+  // offset + i * steps.rows + j * steps.columns.
+  struct Grid {
+    int64_t offset = 0;
+    Extents count = {0, 0};
+    Extents steps = {0, 0};
+    friend bool operator==(const Grid&, const Grid&) = default;
+  };
+
+  struct Tiles {
+    Grid whole;
+    Grid rest;  // The smaller tiles of the rows after those. It may have no rows.
+    friend bool operator==(const Tiles&, const Tiles&) = default;
   };
 
   // The planes in order, each aligned. `format` is encoded. Refuses a shape that it does not take.
   static absl::StatusOr<PlanePlacement> Contiguous(Format format, DimSpan shape);
 
   const Encoding& encoding() const { return *EncodingOf(format); }
-  int64_t PlaneBytes(int plane) const {
-    return matrices * planes[plane].rows * planes[plane].row_bytes;
+  int64_t MatrixBytes(int plane) const { return planes[plane].rows * planes[plane].row_bytes; }
+  int64_t PlaneBytes(int plane) const { return matrices * MatrixBytes(plane); }
+  // Whether there is padding between the runs of a row.
+  bool has_holes() const { return run != run_pitch; }
+  // The column of the tiles that holds `column` of the matrix.
+  int64_t StoredColumn(int64_t column) const {
+    return has_holes() ? column / run * run_pitch + column % run : column;
   }
+  // Whether every tile is whole, and has no padding.
+  bool FillsUnits() const;
+  // The shape as a batch of matrices. It is `shape`, unless the encoding is flat or names axes.
+  Dims MatrixShape() const;
+  // The fewest indices of the first axis that make a tensor of their own in the same format, with
+  // the same numbers. It is 0 if there are none.
+  int64_t SeparableIndices() const;
   // The shape of a plane as an array of its dtype.
   Dims PlaneShape(int plane) const;
   // The bytes [first, second) of the buffer that hold the planes.
@@ -55,12 +76,15 @@ struct PlanePlacement {
   int64_t matrices = 1;
   Extents size;  // Of a matrix.
   absl::InlinedVector<Plane, 4> planes;
-  absl::InlinedVector<Run, 4> runs;  // One per kind of tile.
+  absl::InlinedVector<Tiles, 4> tiles;  // By kind.
+  // In an aligned encoding, each `run` columns of the matrix take `run_pitch` columns of its tiles.
+  int64_t run = 1;
+  int64_t run_pitch = 1;
 };
 
 // Whether the two differ only in where their planes start.
 inline bool SameGeometry(const PlanePlacement& a, const PlanePlacement& b) {
-  return a.format == b.format && a.matrices == b.matrices && a.size == b.size;
+  return a.format == b.format && a.matrices == b.matrices && a.size == b.size && a.run == b.run;
 }
 
 // Whether two tensors with these placements hold each value at the same distance from their first
@@ -75,6 +99,13 @@ inline bool SamePlanes(const PlanePlacement* a, const PlanePlacement* b) {
   }
   return true;
 }
+
+// The map of a whole tensor of this shape, which must have the encoding's rank. It is row-major,
+// unless the encoding names axes.
+absl::StatusOr<IndexMap> MapOfWhole(const Encoding& encoding, DimSpan shape);
+
+// A shape with the encoding's rank whose matrices have `size`. Any further axes have the extent 1.
+Dims ShapeOfMatrix(const Encoding& encoding, Extents size);
 
 // Whether `map` visits all values of its placement, in order and in its shape.
 bool IsWholeTensor(const IndexMap& map);

@@ -24,6 +24,17 @@ float WholeValue(const Encoding::Term& term, float number) {
   return stack.back();
 }
 
+// Whether `to` can hold each number of `from`.
+bool HoldsAllOf(const Encoding::Field& to, const Encoding::Field& from) {
+  if (SameType(from, to)) return true;
+  if (IsFloat(from.dtype)) {
+    const bool holds_bytes =
+        to.dtype == DType::kBF16 || (to.dtype == DType::kF16 && from.dtype != DType::kF8E8M0);
+    return to.dtype == DType::kF32 || (from.bits <= 8 && holds_bytes);
+  }
+  return !IsFloat(to.dtype) && to.bits > from.bits && (IsSigned(to.dtype) || !IsSigned(from.dtype));
+}
+
 }  // namespace
 
 int64_t GroupSize(const Encoding& encoding) {
@@ -35,16 +46,32 @@ int64_t GroupSize(const Encoding& encoding) {
   return kWholeAxis;
 }
 
+int SoleCodeField(const Encoding& encoding) {
+  const Encoding::Term& code = encoding.terms[kCode];
+  if (std::ranges::count_if(code, &Encoding::Node::reads_field) != 1) return -1;
+  const int number = std::ranges::find_if(code, &Encoding::Node::reads_field)->field;
+  return encoding.fields[number].cell == Extents{} ? number : -1;
+}
+
+uint32_t HeldPadding(const Encoding& encoding, int field) {
+  const int32_t number = field == SoleCodeField(encoding) ? encoding.filling.code : 0;
+  return number + BiasOf(encoding.fields[field]);
+}
+
+bool HoldsBareFloats(const Encoding& encoding) {
+  const int number = SoleCodeField(encoding);
+  return number >= 0 && IsFloat(encoding.fields[number].dtype) &&
+         encoding.terms[kCode].size() == 1 && encoding.terms[kZero].empty() &&
+         encoding.terms[kScale].empty() && encoding.terms[kOffset].empty();
+}
+
 std::optional<ByteCode> ByteCodeOf(const Encoding& encoding) {
   const Encoding::Term& code = encoding.terms[kCode];
-  if (!IsWholeTerm(encoding, kCode) ||
-      std::ranges::count_if(code, &Encoding::Node::reads_field) != 1 ||
-      WholeValue(code, 1) < WholeValue(code, 0)) {
+  const int number = SoleCodeField(encoding);
+  if (number < 0 || !IsWholeTerm(encoding, kCode) || WholeValue(code, 1) < WholeValue(code, 0))
     return std::nullopt;
-  }
-  const int number = std::ranges::find_if(code, &Encoding::Node::reads_field)->field;
   const Encoding::Field& field = encoding.fields[number];
-  if (field.bits > 8 || field.cell != Extents{}) return std::nullopt;
+  if (field.bits > 8) return std::nullopt;
   for (const int term : {kZero, kScale, kOffset}) {
     for (const Encoding::Node& node : encoding.terms[term]) {
       if (node.reads_field() && node.field == number) return std::nullopt;
@@ -96,7 +123,8 @@ bool CopyTermIfAlike(const Encoding& from, const Encoding& to, int term, FieldOr
         from.tables[a.table].values != to.tables[b.table].values)
       return false;
     const int before = std::exchange(more[b.field], a.field);
-    return SameType(from.fields[a.field], to.fields[b.field]) && (before < 0 || before == a.field);
+    return HoldsAllOf(to.fields[b.field], from.fields[a.field]) &&
+           (before < 0 || before == a.field);
   };
   const Encoding::Term& ours = from.terms[term];
   const Encoding::Term& theirs = to.terms[term];
@@ -132,14 +160,26 @@ std::optional<FieldOrigins> CopiedOrigins(const Encoding& from, const Encoding& 
   absl::StatusOr<FieldOrigins> origins = CarriedOrigins(from, to);
   if (!origins.ok() || from.groups >= 0 || !CopyFormulaIfAlike(from, to, *origins)) return {};
   for (size_t i = 0; i < origins->size(); ++i) {
+    if (to.fields[i].is_derived()) continue;
     if ((*origins)[i] < 0 || !CellsNest(from.fields[(*origins)[i]].cell, to.fields[i].cell))
       return {};
   }
   return *std::move(origins);
 }
 
-int64_t BitInTile(const Encoding::Field& field, int64_t row, int64_t column, int64_t bit) {
-  auto part = field.parts.begin();
+std::optional<FieldOrigins> MovedOrigins(const Encoding& from, const Encoding& to) {
+  std::optional<FieldOrigins> origins = CopiedOrigins(from, to);
+  for (size_t i = 0; origins && i < origins->size(); ++i) {
+    if (to.fields[i].is_derived()) return {};
+    const Encoding::Field& origin = from.fields[(*origins)[i]];
+    if (origin.bits != to.fields[i].bits) return {};
+  }
+  return origins;
+}
+
+int64_t BitInTile(const std::vector<Encoding::Part>& parts, int64_t row, int64_t column,
+                  int64_t bit) {
+  auto part = parts.begin();
   for (; bit >= part->bits; ++part) bit -= part->bits;
   return Encoding::BitOf(*part, row, column) + bit;
 }

@@ -34,7 +34,7 @@ struct Registry {
   size_t built_in = 0;  // How many of the kinds are tfmt's own. They come first.
 
   Registry() {
-    for (const auto list : {GgmlKinds, GgmlRepackKinds, PlanarKinds}) {
+    for (const auto list : {GgmlKinds, GgmlRepackKinds, PlanarKinds, KernelKinds}) {
       for (FormatKind& kind : list()) kinds.push_back(std::move(kind));
     }
     built_in = kinds.size();

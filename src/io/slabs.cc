@@ -28,14 +28,10 @@ bool LiesAs(const Tensor& tensor, const Layout& stored) {
          stored.size_bytes() == high - low && stored.SameStructure(layout);
 }
 
-// The fewest rows of a matrix in this layout that can be taken without any others, or 0.
-int64_t SeparableRows(const Layout& layout) {
+// The fewest indices of the first axis that can be taken without any others, or 0.
+int64_t SeparableIndices(const Layout& layout) {
   if (!layout.is_encoded()) return 1;
-  const Encoding& encoding = layout.map().placement->encoding();
-  const bool spans_rows =
-      std::any_of(encoding.tiles.begin(), encoding.tiles.end(),
-                  [](const auto& tile) { return tile.size.rows == kWholeAxis; });
-  return spans_rows || encoding.flat || !IsWholeTensor(layout.map()) ? 0 : encoding.unit.rows;
+  return IsWholeTensor(layout.map()) ? layout.map().placement->SeparableIndices() : 0;
 }
 
 }  // namespace
@@ -91,9 +87,8 @@ void Slabs::ChooseCuts() {
 // A run of indices of the first axis is a tensor of its own, if the blocks lie in one plane.
 void Slabs::ChooseEncodedCut() {
   const auto& planes = stored_.map().placement->encoding().planes;
-  int64_t unit = std::lcm(SeparableRows(stored_), SeparableRows(source_.layout()));
-  if (unit == 0 || stored_.rank() < 2 || planes.size() > 1 || planes[0].column_major) return;
-  if (stored_.rank() > 2) unit = 1;
+  const int64_t unit = std::lcm(SeparableIndices(stored_), SeparableIndices(source_.layout()));
+  if (unit == 0 || planes.size() > 1 || !planes[0].by_rows()) return;
   const int64_t extent = stored_.shape()[0];
   if (extent % unit != 0) return;
   const int64_t bytes = stored_.size_bytes() / (extent / unit);

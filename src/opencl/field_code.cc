@@ -49,22 +49,27 @@ Division FieldReader::InTiles(const Index& position, int64_t tile_size) {
   return tile_size == kWholeAxis ? Division{0, 0} : Divide(body_, position, tile_size);
 }
 
-Index FieldReader::ByteOffset(int tile, const ValuePlace& place, const Index& byte) {
-  const Encoding::Tile& own = encoding_.tiles[tile];
+Index FieldReader::ByteOffset(int tile, const ValuePlace& place, const Index& byte, bool in_rest) {
+  const Encoding::Tile& whole = encoding_.tiles[tile];
+  const Encoding::Tile own = in_rest ? encoding_.RestOf(whole) : whole;
   const PlanePlacement::Plane& plane = placement_.planes[own.plane];
+  const PlanePlacement::Grid& grid =
+      in_rest ? placement_.tiles[tile].rest : placement_.tiles[tile].whole;
   const Index row = InTiles(place.row, own.size.rows).quotient;
-  const Index in_row = InTiles(place.column, own.size.columns).quotient * own.bytes + byte +
-                       placement_.runs[tile].offset;
-  const Index matrix = place.matrix * (plane.rows * plane.row_bytes) + plane.offset;
-  if (!encoding_.planes[own.plane].column_major) return matrix + row * plane.row_bytes + in_row;
+  const Index in_row =
+      InTiles(place.column, own.size.columns).quotient * grid.steps.columns + byte + grid.offset;
+  const Index matrix = place.matrix * placement_.MatrixBytes(own.plane) + plane.offset;
+  if (encoding_.planes[own.plane].order != Encoding::Order::kColumnMajor)
+    return matrix + row * grid.steps.rows + in_row;
   const int64_t width = BitWidth(encoding_.planes[own.plane].dtype) / 8;
   const auto [element, in_element] = Divide(body_, in_row, width);
   return matrix + (element * plane.rows + row) * width + in_element;
 }
 
 std::vector<std::string> FieldReader::PartBits(int tile, const Encoding::Part& part,
-                                               const ValuePlaces& places) {
-  const Extents size = encoding_.tiles[tile].size;
+                                               const ValuePlaces& places, bool in_rest) {
+  const Extents size =
+      (in_rest ? encoding_.RestOf(encoding_.tiles[tile]) : encoding_.tiles[tile]).size;
   LaneOffsets offsets;
   std::vector<Index> shifts;
   for (const ValuePlace& place : places) {
@@ -80,7 +85,8 @@ std::vector<std::string> FieldReader::PartBits(int tile, const Encoding::Part& p
       offsets.push_back(ByteOffset(tile, place,
                                    i + 1 == count && may_end_sooner
                                        ? Divide(body_, bit + (part.bits - 1), 8).quotient
-                                       : first + i));
+                                       : first + i,
+                                   in_rest));
     }
   }
   const std::vector<std::string> bytes = bytes_.Load(body_, offsets);
@@ -97,14 +103,54 @@ std::vector<std::string> FieldReader::PartBits(int tile, const Encoding::Part& p
   return numbers;
 }
 
-std::vector<std::string> FieldReader::Bits(const Encoding::Field& field,
-                                           const ValuePlaces& places) {
-  std::vector<std::string> numbers = PartBits(field.tile, field.parts[0], places);
-  int64_t shift = field.parts[0].bits;
-  for (size_t i = 1; i < field.parts.size(); shift += field.parts[i++].bits) {
-    const std::vector<std::string> higher = PartBits(field.tile, field.parts[i], places);
+std::vector<std::string> FieldReader::StoredBits(const Encoding::Field& field,
+                                                 const ValuePlaces& places, bool in_rest) {
+  const std::vector<Encoding::Part>& parts = in_rest ? field.rest_parts : field.parts;
+  std::vector<std::string> numbers = PartBits(field.tile, parts[0], places, in_rest);
+  int64_t shift = parts[0].bits;
+  for (size_t i = 1; i < parts.size(); shift += parts[i++].bits) {
+    const std::vector<std::string> higher = PartBits(field.tile, parts[i], places, in_rest);
     for (size_t lane = 0; lane < places.size(); ++lane)
       numbers[lane] = body_.Let("uint", Cat(numbers[lane], " | ", higher[lane], " << ", shift));
+  }
+  return numbers;
+}
+
+// Each lane reads a number from the whole tiles and one from the rest, at rows that exist there,
+// and keeps the one that its row is in.
+std::vector<std::string> FieldReader::BitsBesideRest(const Encoding::Field& field,
+                                                     const ValuePlaces& places) {
+  const int64_t rows =
+      placement_.tiles[field.tile].whole.count.rows * encoding_.tiles[field.tile].size.rows;
+  if (rows == 0) return StoredBits(field, places, true);
+  ValuePlaces above = places;
+  ValuePlaces below = places;
+  std::vector<std::string> is_above;
+  for (size_t lane = 0; lane < places.size(); ++lane) {
+    const std::string row = NameOf(body_, places[lane].row);
+    const std::string& test = is_above.emplace_back(Cat(row, " < ", rows));
+    above[lane].row = Index::Variable(body_.Let("Index", Cat(test, " ? ", row, " : 0")), rows - 1);
+    below[lane].row = Index::Variable(body_.Let("Index", Cat(test, " ? 0 : ", row, " - ", rows)),
+                                      placement_.size.rows - rows - 1);
+  }
+  std::vector<std::string> numbers = StoredBits(field, above, false);
+  const std::vector<std::string> rest = StoredBits(field, below, true);
+  for (size_t lane = 0; lane < places.size(); ++lane)
+    numbers[lane] = body_.Let("uint", Cat(is_above[lane], " ? ", numbers[lane], " : ", rest[lane]));
+  return numbers;
+}
+
+std::vector<std::string> FieldReader::Bits(const Encoding::Field& field, ValuePlaces places) {
+  for (ValuePlace& place : places) {
+    if (!placement_.has_holes()) break;
+    const auto [run, in_run] = Divide(body_, place.column, placement_.run);
+    place.column = run * placement_.run_pitch + in_run;
+  }
+  std::vector<std::string> numbers = placement_.tiles[field.tile].rest.count.rows > 0
+                                         ? BitsBesideRest(field, places)
+                                         : StoredBits(field, places, false);
+  for (std::string& number : numbers) {
+    if (field.inverted != 0) number = body_.Let("uint", Cat(number, " ^ ", field.inverted, "u"));
   }
   return numbers;
 }

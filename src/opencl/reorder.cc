@@ -1,7 +1,6 @@
 // A reorder between two tensors on the device.
 
 #include "encoding/placement.h"
-#include "layout/axis_map.h"
 #include "opencl/operations.h"
 #include "opencl/repack_writer.h"
 #include "tensor/quantization.h"
@@ -9,17 +8,10 @@
 namespace tfmt::opencl {
 namespace {
 
-// Whether an encoded layout has all values of its planes, in their order.
-bool IsInPlaneOrder(const Layout& layout) {
-  IndexMap dense = Layout::Create(DType::kF32, layout.map().placement->shape)->map();
-  dense.placement = layout.map().placement;
-  return dense.shape == layout.map().shape && SameAddresses(dense, layout.map(), dense.shape);
-}
-
 // Whether each value has the same row and column in the planes of both.
 bool HaveSameMatrices(const Layout& a, const Layout& b) {
-  return a.is_encoded() && IsInPlaneOrder(a) && IsInPlaneOrder(b) &&
-         a.map().placement->size == b.map().placement->size;
+  return a.is_encoded() && IsWholeTensor(a.map()) && IsWholeTensor(b.map()) &&
+         a.strides() == b.strides() && a.map().placement->size == b.map().placement->size;
 }
 
 absl::Status CopyPlanes(cl_mem source, const PlanePlacement& from, cl_mem destination,
@@ -49,7 +41,7 @@ absl::Status Repack(QueueState& state, const Tensor& source, const Tensor& desti
     TFMT_RETURN_IF_ERROR(
         CopyPlanes(bytes, *input.map.placement, to->handle.get(), *output.map.placement, commands));
   }
-  for (int tile = 0; origins && tile < std::ssize(output.map.placement->runs); ++tile) {
+  for (int tile = 0; origins && tile < std::ssize(output.map.placement->tiles); ++tile) {
     std::string key = Cat("repack ", tile);
     input.AppendKey(key);
     output.AppendKey(key);
@@ -76,7 +68,7 @@ absl::Status ReorderOnDevice(QueueState& state, const Tensor& source, const Tens
       return Repack(state, source, destination, {}, commands);
     const PlanePlacement& from = *source.layout().map().placement;
     const PlanePlacement& to = *destination.layout().map().placement;
-    const std::optional<FieldOrigins> origins = CopiedOrigins(from.encoding(), to.encoding());
+    const std::optional<FieldOrigins> origins = MovedOrigins(from.encoding(), to.encoding());
     if (origins && FitsRepackTable(from, to))
       return Repack(state, source, destination, origins, commands);
   }

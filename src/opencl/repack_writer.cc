@@ -40,11 +40,14 @@ TileByte FindByte(KernelBody& body, const PlanePlacement& placement, int tile,
   const Encoding::Tile& own = placement.encoding().tiles[tile];
   const Encoding::Plane& array = placement.encoding().planes[own.plane];
   const PlanePlacement::Plane& plane = placement.planes[own.plane];
-  const int64_t run_bytes = placement.runs[tile].count * own.bytes;
-  const auto [matrix, in_matrix] = Divide(body, number, plane.rows * run_bytes);
+  const PlanePlacement::Grid& grid = placement.tiles[tile].whole;
+  const bool by_columns = array.order == Encoding::Order::kByColumns;
+  const int64_t run_bytes = (by_columns ? grid.count.rows : grid.count.columns) * own.bytes;
+  const int64_t runs = by_columns ? grid.count.columns : grid.count.rows;
+  const auto [matrix, in_matrix] = Divide(body, number, runs * run_bytes);
   auto [row, in_run] = Divide(body, in_matrix, run_bytes);
-  Index offset = row * plane.row_bytes + in_run + placement.runs[tile].offset;
-  if (array.column_major) {
+  Index offset = row * (by_columns ? grid.steps.columns : grid.steps.rows) + in_run + grid.offset;
+  if (array.order == Encoding::Order::kColumnMajor) {
     const int64_t width = BitWidth(array.dtype) / 8;
     const auto [element, in_element] = Divide(body, in_matrix, width);
     const auto [column, own_row] = Divide(body, element, plane.rows);
@@ -53,8 +56,8 @@ TileByte FindByte(KernelBody& body, const PlanePlacement& placement, int tile,
     offset = in_matrix;
   }
   const auto [column, in_tile] = Divide(body, in_run, own.bytes);
-  return {matrix, row, column, in_tile,
-          offset + matrix * (plane.rows * plane.row_bytes) + plane.offset};
+  return {matrix, by_columns ? column : row, by_columns ? row : column, in_tile,
+          offset + matrix * placement.MatrixBytes(own.plane) + plane.offset};
 }
 
 class RepackWriter {
@@ -85,8 +88,8 @@ class RepackWriter {
     DeclareInput(body_, source_, "t1");
     AddTable();
     const int64_t lanes = std::gcd(own_.bytes, depth_ > 2 ? 2 : 4);
-    const int64_t items =
-        to_.matrices * to_.planes[own_.plane].rows * to_.runs[tile_].count * own_.bytes / lanes;
+    const auto [rows, columns] = to_.tiles[tile_].whole.count;
+    const int64_t items = to_.matrices * rows * columns * own_.bytes / lanes;
     body_.NoteIndex(items + tuning_.tile);
     body_.OpenItemLoop(tuning_.tile);
     const std::string item =
@@ -120,15 +123,15 @@ class RepackWriter {
         const int64_t column = k * field.cell.columns;
         const int64_t first = (i / cells.rows * tiles_.columns + k / cells.columns) * own_.bytes;
         for (int bit = 0; bit < field.bits; ++bit) {
-          const int64_t from = BitInTile(origin, row, column, bit);
-          const int64_t to = BitInTile(field, row, column, bit);
+          const int64_t from = BitInTile(origin.parts, row, column, bit);
+          const int64_t to = BitInTile(field.parts, row, column, bit);
           runs_[first + to / 8].push_back(
               {.tile = origin.tile,
                .byte = reader_.ByteOffset(origin.tile, {0, row, column}, from / 8).constant - start,
                .from = static_cast<int>(from % 8),
                .to = static_cast<int>(to % 8),
                .count = 1,
-               .flip = ((BiasOf(origin) ^ BiasOf(field)) >> bit & 1) << to % 8,
+               .flip = ((FlipOf(origin) ^ FlipOf(field)) >> bit & 1) << to % 8,
                .value = padded_ ? row * unit_.columns + column : 0});
         }
       }
@@ -224,7 +227,15 @@ class RepackWriter {
 bool FitsRepackTable(const PlanePlacement& from, const PlanePlacement& to) {
   constexpr int64_t kMostValues = 1 << 16;
   const Extents unit = CommonUnit(from.encoding(), to.encoding());
-  return CappedProduct(unit.rows, unit.columns) <= kMostValues &&
+  const auto has_only_whole_tiles = [](const PlanePlacement& placement) {
+    const auto has_rest = [](const auto& tiles) { return tiles.rest.count.rows > 0; };
+    return !placement.has_holes() && std::ranges::none_of(placement.tiles, has_rest);
+  };
+  const Encoding& target = to.encoding();
+  const bool pads_with_zeros = target.filling == Encoding::Filling{} &&
+                               std::ranges::none_of(target.fields, &Encoding::Field::inverted);
+  return CappedProduct(unit.rows, unit.columns) <= kMostValues && has_only_whole_tiles(from) &&
+         has_only_whole_tiles(to) && (pads_with_zeros || to.FillsUnits()) &&
          std::ranges::all_of(from.planes, [](const PlanePlacement::Plane& plane) {
            return plane.rows * plane.row_bytes <= UINT32_MAX;
          });

@@ -15,7 +15,7 @@
 
 namespace tfmt::opencl {
 
-// Whether the table is small, and its offsets fit in 32 bits.
+// Whether the table is small, its offsets fit in 32 bits, and all units lie and are padded alike.
 bool FitsRepackTable(const PlanePlacement& from, const PlanePlacement& to);
 
 // The kernel that writes the destination's tiles of the kind `tile`. Its parameters are the

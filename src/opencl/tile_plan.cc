@@ -28,14 +28,14 @@ int64_t Volume(DimSpan box) {
   return std::accumulate(box.begin(), box.end(), int64_t{1}, std::multiplies());
 }
 
-// If the codes lie in a column-major plane, the columns that lie together there. Otherwise 0.
+// If the codes lie in a transposed plane, the columns that lie together there. Otherwise 0.
 int64_t ColumnsBeforeNextRow(const IndexMap& map) {
   if (map.placement == nullptr) return 0;
   const Encoding& encoding = map.placement->encoding();
   for (const Encoding::Node& node : encoding.terms[kCode]) {
     if (!node.reads_field()) continue;
     const Encoding::Tile& tile = encoding.tiles[encoding.fields[node.field].tile];
-    if (encoding.planes[tile.plane].column_major) return tile.size.columns;
+    if (!encoding.planes[tile.plane].by_rows()) return tile.size.columns;
   }
   return 0;
 }

@@ -19,8 +19,12 @@ namespace {
 
 // The axes of an encoded view, in the order that they have in its whole tensor.
 std::vector<int> AxesInMemoryOrder(const Layout& view) {
-  std::vector<int> order(view.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int> order = EncodingOf(view.format())->axes.InOrder();
+  const bool has_axes = std::ssize(order) == view.rank();
+  if (!has_axes) {
+    order.resize(view.rank());
+    std::iota(order.begin(), order.end(), 0);
+  }
   // An axis that never steps keeps its place, and so does one that repeats.
   const auto stride = [&](int axis) {
     return std::abs(AxisMap::Of(view.map(), axis, view.shape()[axis]).places.back().stride);
@@ -33,15 +37,28 @@ std::vector<int> AxesInMemoryOrder(const Layout& view) {
   auto next = stepping.begin();
   for (int& axis : order) axis = stride(axis) != 0 ? *next++ : axis;
   // Blocks run along the last axis, so an axis that was added after it goes before it.
-  if (!stepping.empty() && stride(stepping.back()) == 1 && view.map().placement->size.columns > 1) {
+  if (!has_axes && !stepping.empty() && stride(stepping.back()) == 1 &&
+      view.map().placement->size.columns > 1) {
     std::stable_partition(order.begin(), order.end(),
                           [&](int axis) { return axis != stepping.back(); });
   }
   return order;
 }
 
-// A tensor with a Quantization, as an encoded copy with the same values.
-absl::StatusOr<Tensor> AsEncoded(const Tensor& quantized) {
+// The statement that joins the last `count` axes of `quantized` into the columns of a matrix. It is
+// empty unless there are several, and all of their values share their parameters.
+std::string JoinedColumns(const Tensor& quantized, int count) {
+  const int first = quantized.rank() - count;
+  const DimSpan scales = quantized.quantization()->scales.shape();
+  if (count < 2 || first < 1 || std::ranges::count(scales.last(count), 1) < count) return "";
+  std::string text = Cat("matrix n(", first - 1, ") k(");
+  for (int axis = first; axis < quantized.rank(); ++axis) text += Cat(axis, " ");
+  return text + ");";
+}
+
+// A tensor with a Quantization, as an encoded copy with the same values. Its rows take in the last
+// `column_axes` axes if they can.
+absl::StatusOr<Tensor> AsEncoded(const Tensor& quantized, int column_axes) {
   const Quantization& quantization = *quantized.quantization();
   const DType dtype = quantized.dtype();
   if (BitWidth(dtype) > 16 || quantized.rank() == 0) {
@@ -55,22 +72,29 @@ absl::StatusOr<Tensor> AsEncoded(const Tensor& quantized) {
   if (groups && groups->axis == quantized.rank() - 1 && groups->window == Window{})
     group = groups->size;
   if (group < columns && group > kMaxUnitValues) group = 1;
+  const std::string matrix = JoinedColumns(quantized, column_axes);
   const std::string cell = Cat("tile 1x", group >= columns ? "*" : Cat(group), " 4;");
   const std::string description =
       Cat("plane codes u8; tile 1x1 ", BitWidth(dtype) <= 8 ? 1 : 2, "; field q ", dtype, " @0;",
           "plane scales f32;", cell, "field s f32 @0;",
           quantization.zero_points ? Cat("plane zeros f32;", cell, "field z f32 @0; zero z;") : "",
-          "code q; scale s; pad");
+          matrix, "code q; scale s; pad");
   TFMT_ASSIGN_OR_RETURN(auto made, NewEncodedFormat(Cat("quantized_", dtype), {}, description));
   TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(DType::kF32, quantized.shape(),
                                                             InternFormat(std::move(made))));
   TFMT_ASSIGN_OR_RETURN(Tensor result, Tensor::Empty(layout));
-  TFMT_RETURN_IF_ERROR(SetField(result, "q", quantized.WithoutQuantization()));
+  TFMT_ASSIGN_OR_RETURN(const Tensor codes, Reshape(quantized.WithoutQuantization(),
+                                                    layout.map().placement->MatrixShape()));
+  TFMT_RETURN_IF_ERROR(SetField(result, "q", codes));
   const auto parts = PartsOf(quantized);
   for (size_t i = 1; i < parts.size(); ++i) {
     TFMT_ASSIGN_OR_RETURN(Tensor each, SpreadParameters(*parts[i], quantized));
     TFMT_ASSIGN_OR_RETURN(each, Slice(each, -1, {}, {}, group));
+    for (int axis = 2; axis <= column_axes && !matrix.empty(); ++axis) {
+      TFMT_ASSIGN_OR_RETURN(each, Slice(each, -axis, 0, 1));
+    }
     TFMT_ASSIGN_OR_RETURN(const Tensor plane, GetPlane(result, i == 1 ? "scales" : "zeros"));
+    TFMT_ASSIGN_OR_RETURN(each, Reshape(each, plane.shape()));
     TFMT_RETURN_IF_ERROR(Reorder(each, plane));
   }
   return result;
@@ -80,11 +104,12 @@ absl::StatusOr<Tensor> AsEncoded(const Tensor& quantized) {
 
 absl::StatusOr<Layout> EncodedLike(const Layout& view, DimSpan shape) {
   const std::vector<int> order = AxesInMemoryOrder(view);
-  Dims stored;
+  const std::vector<int> own = EncodingOf(view.format())->axes.InOrder();
+  Dims stored(order.size());
   std::vector<int> back(order.size());
   for (int i = 0; i < std::ssize(order); ++i) {
-    stored.push_back(shape[order[i]]);
-    back[order[i]] = i;
+    back[order[i]] = own.size() == order.size() ? own[i] : i;
+    stored[back[order[i]]] = shape[order[i]];
   }
   TFMT_ASSIGN_OR_RETURN(const Layout whole, Layout::Create(DType::kF32, stored, view.format()));
   return Layout::FromMap(DType::kF32, PermuteAxes(whole.map(), back), {}, true);
@@ -110,7 +135,8 @@ absl::Status ConvertQuantized(const Tensor& source, const Tensor& destination) {
   const std::vector<int> order = AxesInMemoryOrder(destination.layout());
   TFMT_ASSIGN_OR_RETURN(const Tensor from, Permute(source, order));
   TFMT_ASSIGN_OR_RETURN(const Tensor to, Permute(destination, order));
-  const absl::StatusOr<Tensor> encoded = AsEncoded(from);
+  const absl::StatusOr<Tensor> encoded =
+      AsEncoded(from, static_cast<int>(EncodingOf(to.format())->axes.columns.size()));
   return encoded.ok() ? Reorder(*encoded, to)
                       : ExplainInexact(source.layout(), to.layout(), encoded.status());
 }

@@ -44,8 +44,7 @@ absl::StatusOr<const PlanePlacement*> WholePlacement(const Tensor& tensor) {
 absl::StatusOr<Layout> NumbersLayout(const PlanePlacement& placement,
                                      const Encoding::Field& field) {
   const Extents count = CellCount(field.cell, placement.size);
-  Dims shape = placement.shape;
-  if (placement.encoding().flat) shape = {0};
+  Dims shape = placement.MatrixShape();
   shape.back() = count.columns;
   if (shape.size() > 1) shape.end()[-2] = count.rows;
   return Layout::Create(field.dtype == DType::kF4E2M1 ? DType::kU8 : field.dtype, shape);
@@ -148,8 +147,8 @@ absl::Status SetField(const Tensor& tensor, std::string_view name, const Tensor&
   TFMT_ASSIGN_OR_RETURN(const int number,
                         FindPart(tensor.format(), encoding.fields, "field", name));
   const Encoding::Field& field = encoding.fields[number];
-  if (field.sum_of >= 0)
-    return Invalid("field ", field.name, " holds sums, which tfmt keeps up to date");
+  if (field.is_derived())
+    return Invalid("field ", field.name, " is derived from others, and tfmt keeps it up to date");
   TFMT_ASSIGN_OR_RETURN(const Layout layout, NumbersLayout(*placement, field));
   TFMT_ASSIGN_OR_RETURN(const Tensor numbers, Within("SetField", AsNumbers(values, field, layout)));
   const Sharing sharing = {};

@@ -9,7 +9,7 @@
 #include <random>
 
 #include "base/status.h"
-#include "encoding/encoding.h"
+#include "encoding/placement.h"
 #include "reference/reference.h"
 #include "tfmt/archive.h"
 #include "tfmt/encoding.h"
@@ -85,16 +85,45 @@ absl::Status CheckReorders(const Layout& layout, std::mt19937& random) {
   return absl::OkStatus();
 }
 
+// Shapes of whole tiles, shapes that need the rest or padding, and shapes with a batch.
+std::vector<Dims> ShapesToTry(const Encoding& encoding) {
+  const auto [rows, columns] = encoding.unit;
+  std::vector<Dims> shapes;
+  for (const Extents size :
+       {encoding.unit, Extents{2 * rows, 3 * columns}, Extents{rows + encoding.least.rows, columns},
+        Extents{rows + 1, columns + 1}}) {
+    shapes.push_back(ShapeOfMatrix(encoding, size));
+  }
+  if (encoding.axes.empty()) shapes[1].insert(shapes[1].begin(), 2);
+  for (const int axis : encoding.axes.InOrder()) {
+    if (axis != encoding.axes.columns.back() && shapes.back()[axis] == 1 && axis < 4)
+      shapes.back()[axis] = 2;
+  }
+  return shapes;
+}
+
+// Copies the fields of `source` one by one, which makes tfmt set the derived ones.
+absl::Status CheckFieldByField(const Tensor& source, const Tensor& values) {
+  TFMT_ASSIGN_OR_RETURN(const Tensor copy, Tensor::Zeros(source.layout()));
+  for (const Encoding::Field& field : EncodingOf(source.format())->fields) {
+    if (field.is_derived()) continue;
+    TFMT_ASSIGN_OR_RETURN(const Tensor numbers, GetField(source, field.name));
+    TFMT_RETURN_IF_ERROR(SetField(copy, field.name, numbers));
+  }
+  TFMT_ASSIGN_OR_RETURN(const Tensor again, To(copy, Format()));
+  if (!reference::SameUpToNan(again, values)) return Invalid("its fields do not give its values");
+  const std::string wrong = reference::WrongDerivedField(copy);
+  return wrong.empty() ? absl::OkStatus() : Invalid("field ", wrong, " differs from the reference");
+}
+
 // Making the format has already proved that its fields lie inside their tiles, and do not overlap.
 absl::Status CheckEncodedFormat(Format format) {
   const Encoding& encoding = *EncodingOf(format);
   TFMT_ASSIGN_OR_RETURN(const Encoding again, ParseEncoding(PrintEncoding(encoding)));
   if (!SameMeaning(again, encoding))
     return absl::InternalError("its description does not read back");
-  const auto [rows, columns] = encoding.unit;
-  std::mt19937 random(rows);
-  for (const Dims& shape :
-       {Dims{rows, columns}, Dims{2, 2 * rows, 3 * columns}, Dims{rows + 1, columns + 1}}) {
+  std::mt19937 random(encoding.unit.rows);
+  for (const Dims& shape : ShapesToTry(encoding)) {
     const absl::StatusOr<Layout> layout = Layout::Create(DType::kF32, shape, format);
     if (!layout.ok()) continue;
     TFMT_ASSIGN_OR_RETURN(const Tensor source, Noise(*layout, random));
@@ -109,6 +138,7 @@ absl::Status CheckEncodedFormat(Format format) {
     absl::Status status = CheckRoundTrips(*layout);
     if (!reference::SameUpToNan(actual, expected))
       status = Invalid("decoding differs from the reference");
+    if (status.ok()) status = CheckFieldByField(source, expected);
     TFMT_RETURN_IF_ERROR(Within(layout->ToString(), status));
   }
   return absl::OkStatus();

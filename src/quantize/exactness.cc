@@ -26,6 +26,20 @@ absl::Status TermDoesNotFit(const Encoding& encoding, int term) {
                  " that the destination has for it");
 }
 
+// The same numbers in the type of `to`, which holds all of those of `from`.
+Cells Widened(const Cells& cells, const Encoding::Field& from, const Encoding::Field& to,
+              Arena& arena) {
+  if (cells.data == nullptr || SameType(from, to)) return cells;
+  const Cells wide = arena.New(cells.count, NumberBytes(to));
+  if (IsFloat(from.dtype)) {
+    CastLanes(cells.data, from.dtype, wide.data, to.dtype, cells.size());
+    return wide;
+  }
+  const uint32_t shift = BiasOf(to) - BiasOf(from);
+  for (int64_t i = 0; i < cells.size(); ++i) SetNumber(wide, i, NumberAt(cells, i) + shift);
+  return wide;
+}
+
 // The power of two that takes the table of `to` to that of `from`, or 1.
 float FactorOfTables(const Encoding& from, const Dial& to) {
   const std::optional<Dial> codes = Dial::For(from, from.terms[kCode]);
@@ -45,7 +59,8 @@ std::string ExactHome(const Encoding& encoding) {
   }
   const std::optional<ByteCode> code = ByteCodeOf(encoding);
   if (!code || std::ranges::any_of(encoding.fields, &Encoding::Field::carried) ||
-      encoding.groups >= 0 || encoding.flat || group == 0 || group > 8192) {
+      encoding.groups >= 0 || encoding.flat || !encoding.axes.empty() || group == 0 ||
+      group > 8192) {
     return "";
   }
   const int bits = std::max<int>(std::bit_ceil<unsigned>(code->bits), 2);
@@ -99,6 +114,7 @@ RouteChoice ExactConversion::ChooseRoute() const {
     return RouteChoice{Route::kShiftCodes, "shift the codes", reason};
   };
   if (!dials_) return {Route::kCopyFields, "copy the fields", "the formulas are alike"};
+  if (HoldsBareFloats(to_)) return compare("the destination holds the values themselves");
   if (!source_code_) return compare("the codes are not small whole numbers on both sides");
   const bool free_zero = dials_->zero.finest() != nullptr;
   const bool free_offset = dials_->offset.finest() != nullptr;
@@ -156,11 +172,17 @@ absl::StatusOr<std::optional<Cells>> ExactConversion::ConvertTerms(const FieldCe
                                                                    Arena& arena) const {
   out.resize(origins_.size());
   for (size_t i = 0; i < origins_.size(); ++i) {
-    if (origins_[i] >= 0) out[i] = in[origins_[i]];
+    if (const int origin = origins_[i]; origin >= 0)
+      out[i] = Widened(in[origin], from_.fields[origin], to_.fields[i], arena);
   }
+  if (choice_.route == Route::kDecodeAndCompare && HoldsBareFloats(to_)) return std::nullopt;
   TFMT_RETURN_IF_ERROR(ConvertGroups(in, size, out, arena));
-  if (choice_.route == Route::kCopyFields)
-    return source_code_ ? std::optional(arena.Constant(0)) : std::nullopt;
+  if (choice_.route == Route::kCopyFields) {
+    if (!source_code_) return std::nullopt;
+    // A wider signed code is held with a larger bias.
+    const bool widens = source_code_->bits != target_code_->bits;
+    return arena.Constant(widens ? source_code_->lowest - target_code_->lowest : 0);
+  }
 
   // A scale that is copied is read only where it takes part in an offset.
   const bool free_offset = dials_->offset.finest() != nullptr;
@@ -180,6 +202,8 @@ absl::StatusOr<std::optional<Cells>> ExactConversion::ConvertTerms(const FieldCe
     terms.offset =
         from_.terms[kOffset].empty() ? lost : Combine(Op::kAdd, terms.offset, lost, arena);
   }
+  // An offset that the formula lacks counts as -0, but other programs write 0.
+  if (!into_offset && from_.terms[kOffset].empty()) terms.offset = arena.Constant(0);
   if (free_offset && !dials_->offset.Match(terms.offset, target_[kOffset], out, arena))
     return TermDoesNotFit(to_, kOffset);
 
@@ -257,8 +281,10 @@ bool ExactConversion::DecodeAndCompare(const FieldCells& in, Extents size, Field
                                        Arena& arena) const {
   const Cells values = source_.Values(in, size, arena);
   Prefetcher idle;
-  out[dials_->code.field()] = dials_->CodesFor({values}, target_.TermsOfValues(out, arena),
-                                               Encoding::Rounding::kHalfEven, idle, arena);
+  out[dials_->code.field()] = HoldsBareFloats(to_)
+                                  ? dials_->code.Set(values, arena)
+                                  : dials_->CodesFor({values}, target_.TermsOfValues(out, arena),
+                                                     Encoding::Rounding::kHalfEven, idle, arena);
   return SameValues(values, target_.Values(out, size, arena), arena);
 }
 
@@ -266,11 +292,18 @@ absl::Status ExactConversion::ConvertCodes(const FieldCells& in, Extents size,
                                            const std::optional<Cells>& shift, FieldCells& out,
                                            Arena& arena) const {
   if (choice_.route == Route::kCopyFields) {
-    if (source_code_) out[target_code()] = in[source_code()];
+    if (!source_code_) return absl::OkStatus();
+    const Cells& codes = in[source_code()];
+    const bool widens = source_code_->bits != target_code_->bits;
+    out[target_code()] =
+        widens ? Widened(codes, from_.fields[source_code()], to_.fields[target_code()], arena)
+               : codes;
     return absl::OkStatus();
   }
   if (!shift) {
     if (DecodeAndCompare(in, size, out, arena)) return absl::OkStatus();
+    if (HoldsBareFloats(to_))
+      return Inexact("a value does not fit ", to_.fields[dials_->code.field()].dtype);
     return Inexact(
         "with the same scales, the codes of the destination cannot give all of the values");
   }

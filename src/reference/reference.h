@@ -34,6 +34,9 @@ void Reorder(const Tensor& source, const Tensor& destination);
 // The value at a row-major index of the whole tensor that `encoded` is a view of.
 float EncodedValue(const Tensor& encoded, int64_t index);
 
+// The name of a derived field of that whole tensor that is not what its expression gives, or "".
+std::string WrongDerivedField(const Tensor& encoded);
+
 // Whether the two buffers hold the same bytes, or differ only in which NaN an element is.
 bool SameUpToNan(const Tensor& a, const Tensor& b);
 

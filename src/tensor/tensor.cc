@@ -22,8 +22,7 @@ absl::StatusOr<Tensor> EmptyEncoded(const Layout& layout) {
   TFMT_ASSIGN_OR_RETURN(const Layout moved, Layout::FromMap(layout.dtype(), map, {}, true));
   TFMT_ASSIGN_OR_RETURN(Storage storage, Storage::Allocate(moved.size_bytes()));
   const Encoding& encoding = placement.encoding();
-  const bool all = !moved.owns_padding() || placement.size.rows % encoding.unit.rows != 0 ||
-                   placement.size.columns % encoding.unit.columns != 0 ||
+  const bool all = !moved.owns_padding() || !placement.FillsUnits() ||
                    std::any_of(encoding.fields.begin(), encoding.fields.end(),
                                std::mem_fn(&Encoding::Field::carried));
   if (all) std::memset(storage.data, 0, storage.size_bytes);

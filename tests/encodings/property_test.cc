@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "encoding/encoding.h"
+#include "encoding/placement.h"
 #include "support/encodings.h"
 
 namespace tfmt {
@@ -60,6 +60,7 @@ TEST(Encodings, QuantizingIsNearAndGivesTheSameBytesOnEveryTarget) {
     ForEachTrial(1, [&](Random& /*random*/) {
       EXPECT_EQ(BytesOf(Must(To(values, format))), BytesOf(first));
     });
+    EXPECT_EQ(reference::WrongDerivedField(first), "");
     const Encoding& encoding = *EncodingOf(format);
     const int bits = encoding.fields[encoding.terms[kCode][0].field].bits;
     const Numbers wanted = ValuesOf(values);
@@ -67,7 +68,7 @@ TEST(Encodings, QuantizingIsNearAndGivesTheSameBytesOnEveryTarget) {
     double squares = 0;
     for (size_t i = 0; i < got.size(); ++i) squares += std::pow(got[i] - wanted[i], 2);
     // The values have a deviation of 1. Floats as codes, and short scales, set a floor.
-    EXPECT_LT(std::sqrt(squares / static_cast<double>(got.size())), 0.04 + 3.6 / (1 << bits))
+    EXPECT_LT(std::sqrt(squares / static_cast<double>(got.size())), 0.04 + std::ldexp(3.6, -bits))
         << seed;
   }
 }
@@ -83,9 +84,10 @@ TEST(Encodings, AConversionIsExactOrFails) {
                              "mlx(bits=8,group_size=16,scale_dtype=f32)", "q5_1"}));
     const Extents a = EncodingOf(from)->unit;
     const Extents b = EncodingOf(to)->unit;
-    const Dims shape = {std::lcm(a.rows, b.rows),
-                        std::lcm(a.columns, b.columns) * random.Between(1, 2)};
-    if (shape[0] * shape[1] > 20000) return;
+    const Extents size = {std::lcm(a.rows, b.rows),
+                          std::lcm(a.columns, b.columns) * random.Between(1, 2)};
+    const Dims shape = ShapeOfMatrix(*EncodingOf(from), size);
+    if (size.rows * size.columns > 20000 || !Layout::Create(kF32, shape, to).ok()) return;
     const Tensor source = CanQuantize(from) && !random.OneIn(5)
                               ? Must(To(Weights(shape, random), from))
                               : RandomlyEncoded(from, shape, random);
@@ -94,6 +96,7 @@ TEST(Encodings, AConversionIsExactOrFails) {
     if (result.ok()) {
       ++exact;
       EXPECT_TRUE(SameEncodedValues(source, *result));
+      EXPECT_EQ(reference::WrongDerivedField(*result), "");
       return;
     }
     ASSERT_TRUE(Fails(result, "exactly"));
@@ -124,6 +127,7 @@ TEST(Encodings, ACopyOfAViewKeepsItsValuesOrSaysHowToDecode) {
     ++kept;
     EXPECT_EQ(copy->format(), format);
     EXPECT_TRUE(SameEncodedValues(view, *copy));
+    EXPECT_EQ(reference::WrongDerivedField(*copy), "");
   });
   EXPECT_GT(kept, 30 * std::ssize(SimdTargets()));
 }
@@ -158,6 +162,7 @@ TEST(Encodings, AWriteToAViewChangesNoOtherValue) {
     }
     Must(Reorder(ReferenceValues(view), view_of(expected)));
     EXPECT_TRUE(SameBuffer(ReferenceValues(whole), expected));
+    EXPECT_EQ(reference::WrongDerivedField(whole), "");
   });
   EXPECT_GT(written, 50 * std::ssize(SimdTargets()));
 }
@@ -169,10 +174,11 @@ TEST(Encodings, FieldsAndPlanesRebuildATensor) {
     SCOPED_TRACE(About(source));
     const Tensor by_fields = Must(Tensor::Zeros(source.layout()));
     for (const Encoding::Field& field : EncodingOf(format)->fields) {
-      if (field.sum_of < 0)
+      if (!field.is_derived())
         Must(SetField(by_fields, field.name, Must(GetField(source, field.name))));
     }
     EXPECT_TRUE(SameEncodedValues(source, by_fields));
+    EXPECT_EQ(reference::WrongDerivedField(by_fields), "");
     std::map<std::string, Tensor> planes;
     for (const Encoding::Plane& plane : EncodingOf(format)->planes)
       planes.emplace(plane.name, Must(GetPlane(source, plane.name)));
@@ -189,6 +195,10 @@ TEST(Encodings, PartsOfWholeUnitsJoinAgain) {
     if (encoding.flat || (columns && encoding.groups >= 0)) return;
     SCOPED_TRACE(About(source));
     int axis = source.rank() - (columns ? 1 : 2);
+    if (const Encoding::Axes& axes = encoding.axes; !axes.empty()) {
+      if (columns || axes.rows.size() > 1) return;
+      axis = axes.rows[0];
+    }
     const int64_t unit = columns ? encoding.unit.columns : encoding.unit.rows;
     const int64_t cut = random.Between(0, source.shape()[axis] / unit) * unit;
     if (source.rank() == 2 && source.shape()[0] > 1 && source.shape()[1] > 1 && cut > 1 &&
@@ -200,13 +210,18 @@ TEST(Encodings, PartsOfWholeUnitsJoinAgain) {
         Concatenate({Must(Slice(source, axis, 0, cut)), Must(Slice(source, axis, cut, {}))}, axis));
     EXPECT_EQ(joined.format(), format);
     EXPECT_TRUE(SameEncodedValues(source, joined));
+    EXPECT_EQ(reference::WrongDerivedField(joined), "");
   });
 }
 
 TEST(Encodings, ADescriptionReadsBack) {
   Random random(1);
-  for (int i = 0; i < 40; ++i) {
-    const std::string description = Must(DescribeEncoding(RandomEncoding(random))).description;
+  for (int i = 0; i < 100; ++i) {
+    const Format format = RandomEncoding(random);
+    const std::string description = Must(DescribeEncoding(format)).description;
+    const Layout layout = Must(Layout::Create(kF32, ShapeFor(format, random), format));
+    const Format stored = Must(DeserializeLayout(SerializeLayout(layout))).format();
+    EXPECT_EQ(Must(DescribeEncoding(stored)).description, description);
     EXPECT_EQ(PrintEncoding(Must(ParseEncoding(description))), description);
   }
 }

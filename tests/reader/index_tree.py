@@ -38,9 +38,12 @@ FIELDS = {
     "Shard": "name:string size:u64",
     "Encoding": "planes:[Plane] tiles:[Tile] fields:[Field] tables:[ValueTable] code:[Node] "
     "zero:[Node] scale:[Node] offset:[Node] groups:i32 pad:bool flat:bool rule:u8 rounding:u8 "
-    "unrounded:bool",
-    "Plane": "name:string dtype:u8 column_major:bool",
-    "Field": "name:string tile:i32 dtype:u8 parts:[Part] sum_of:i32",
+    "unrounded:bool row_axes:[i32] column_axes:[i32] aligned:bool pad_code:i32 "
+    "pad_zero_point:bool pad_last_row:bool",
+    "Plane": "name:string dtype:u8 column_major:bool by_columns:bool rest_rows:i32 "
+    "rest_by_columns:bool",
+    "Field": "name:string tile:i32 dtype:u8 parts:[Part] sum_of:i32 rest_parts:[Part] "
+    "inverted:u32 derivation:[Node]",
     "Part": "bits:i32 first:i32 rows:[BitDigit] columns:[BitDigit]",
     "ValueTable": "name:string width:i32 values:[f32]",
 }

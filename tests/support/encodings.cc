@@ -2,38 +2,67 @@
 
 #include <cmath>
 
+#include "base/arithmetic.h"
 #include "base/text.h"
-#include "encoding/encoding.h"
+#include "encoding/placement.h"
 #include "layout/intern.h"
 
 namespace tfmt {
 namespace {
+
+struct WantedField {
+  std::string name;
+  std::string type;
+  int64_t bits;
+  Extents cell;
+  std::string ending;
+};
 
 // Gives each field its own stretch of a tile, with its digits in a random order.
 class RandomTile {
  public:
   RandomTile(Extents size, Random& random) : size_(size), random_(random) {}
 
-  void AddField(const std::string& name, const std::string& type, int64_t bits, Extents cell) {
-    fields_ += Cat("field ", name, " ", type);
-    for (int64_t part = 0; bits > 0; bits -= part) {
-      part =
-          random_.OneIn(3) && fields_.size() < 150 ? random_.Between((bits + 1) / 2, bits) : bits;
-      AddPart(part, cell);
-    }
-    fields_ += ";";
+  void AddField(const std::string& name, const std::string& type, int64_t bits, Extents cell,
+                std::string ending = "") {
+    if (random_.OneIn(6)) ending = Cat(" xor ", random_.Bits() % (int64_t{1} << bits), ending);
+    wanted_.push_back({name, type, bits, cell, ending});
   }
 
-  std::string Text(int64_t word) const {
-    return Cat("tile ", ExtentsText(size_), " ", (used_ + 8 * word - 1) / (8 * word) * word, ";",
-               fields_);
+  bool CanHaveRest(int64_t rows) const {
+    return std::ranges::all_of(wanted_, [&](const auto& f) { return rows % f.cell.rows == 0; });
+  }
+
+  // The statements of the tile, and those of its form with `rest_rows`, if that is not 0.
+  std::array<std::string, 2> Text(int64_t word, int64_t rest_rows) {
+    const int64_t ratio = rest_rows == 0 ? 1 : size_.rows / rest_rows;
+    const std::string fields = Place(size_.rows, true);
+    int64_t bytes = CeilDiv(used_, 8 * word * ratio) * word;
+    const std::string rest = rest_rows == 0 ? "" : Place(rest_rows, false);
+    if (rest_rows != 0) bytes = std::max(bytes, CeilDiv(used_, 8 * word) * word);
+    return {Cat("tile ", ExtentsText(size_), " ", bytes * ratio, ";", fields),
+            Cat("tile ", ExtentsText({rest_rows, size_.columns}), " ", bytes, ";", rest)};
   }
 
  private:
-  void AddPart(int64_t bits, Extents cell) {
+  std::string Place(int64_t rows, bool with_endings) {
+    std::string text;
+    used_ = 0;
+    for (const WantedField& field : wanted_) {
+      text += Cat("field ", field.name, " ", field.type);
+      for (int64_t bits = field.bits, part = 0, count = 0; bits > 0; bits -= part) {
+        part = random_.OneIn(3) && ++count < 3 ? random_.Between((bits + 1) / 2, bits) : bits;
+        text += PartText(part, field.cell, {rows, size_.columns});
+      }
+      text += Cat(with_endings ? field.ending : "", ";");
+    }
+    return text;
+  }
+
+  std::string PartText(int64_t bits, Extents cell, Extents tile) {
     std::vector<std::pair<int, Encoding::BitDigit>> digits;
     for (int axis = 0; axis < 2; ++axis) {
-      const int64_t extent = axis == 0 ? size_.rows : size_.columns;
+      const int64_t extent = axis == 0 ? tile.rows : tile.columns;
       for (int64_t left = extent == kWholeAxis ? 1
                                                : extent / (axis == 0 ? cell.rows : cell.columns);
            left > 1;) {
@@ -52,21 +81,53 @@ class RandomTile {
       stride *= digit.size;
     }
     used_ += stride;
-    fields_ += Cat(" ", bits, "@", first);
+    std::string text = Cat(" ", bits, "@", first);
     for (int axis = 0; axis < 2; ++axis) {
-      if ((axis == 0 ? size_.rows : size_.columns) == kWholeAxis) continue;
-      fields_ += axis == 0 ? " n(" : " k(";
+      if ((axis == 0 ? tile.rows : tile.columns) == kWholeAxis) continue;
+      text += axis == 0 ? " n(" : " k(";
       for (const auto& [own, digit] : digits)
-        fields_ += own == axis ? Cat(digit.size, ":", digit.stride, " ") : "";
-      fields_ += Cat(axis == 0 ? cell.rows : cell.columns, ":0)");
+        text += own == axis ? Cat(digit.size, ":", digit.stride, " ") : "";
+      text += Cat(axis == 0 ? cell.rows : cell.columns, ":0)");
     }
+    return text;
   }
 
   Extents size_;
   Random& random_;
   int64_t used_ = 0;
-  std::string fields_;
+  std::vector<WantedField> wanted_;
 };
+
+// A plane of `tiles`, which have `rows`, in any order that they allow.
+std::string RandomPlane(const std::string& name, const std::vector<RandomTile*>& tiles,
+                        int64_t rows, bool same_columns, Random& random) {
+  const int64_t word = random.Pick({1, 1, 2, 4});
+  std::string order = random.Pick({"", "", "", " column_major", " by_columns"});
+  if (tiles.size() > 1 && (order == " column_major" || !same_columns)) order = "";
+  int64_t rest_rows = rows > 1 && order.empty() && random.OneIn(2) ? 1 : 0;
+  if (rest_rows != 0 && rows % 4 == 0) rest_rows = random.Pick({1, 2});
+  for (const RandomTile* tile : tiles) rest_rows *= tile->CanHaveRest(rest_rows) ? 1 : 0;
+  std::string text = Cat("plane ", name, " u", 8 * word, order, ";");
+  std::string rest = random.Pick({"rest;", "rest by_columns;"});
+  for (RandomTile* tile : tiles) {
+    const auto [whole, smaller] = tile->Text(word, rest_rows);
+    text += whole;
+    rest += smaller;
+  }
+  return rest_rows == 0 ? text : text + rest;
+}
+
+// Adds a field that is derived from the codes and the scales, for each `cell` of the scales.
+void AddDerivedField(RandomTile& tile, Extents cell, Random& random) {
+  const std::string name = "extra";
+  if (cell.rows > 1) return tile.AddField(name, "f32", 32, cell, " = -8 * d + 1");
+  const int choice = random.Pick({0, 1, 2, 3, 4});
+  if (choice == 0) tile.AddField(name, "s32", 32, cell, " -sum q");
+  if (choice == 1) tile.AddField(name, "s11", 11, cell, " = 128 * sum q - 8");
+  if (choice == 2) tile.AddField(name, "f32", 32, cell, " sum q * d");
+  if (choice == 3) tile.AddField(name, "u8", 8, cell, " = 165");
+  if (choice == 4) tile.AddField(name, "f16", 16, cell, " = (sum q) * d - (sum 1)");
+}
 
 }  // namespace
 
@@ -75,7 +136,7 @@ Format RandomEncoding(Random& random) {
   const Extents size = {random.Pick({1, 1, 2, 3, 8}), group * random.Pick({1, 1, 2, 4})};
   const Extents cell = {random.OneIn(5) ? size.rows : 1, group};
   const bool apart = random.OneIn(2);
-  const bool by_row = random.OneIn(8);
+  const bool by_row = random.OneIn(5);
   RandomTile codes(size, random);
   RandomTile others({size.rows, by_row ? kWholeAxis : size.columns}, random);
   RandomTile& scales = apart || by_row ? others : codes;
@@ -105,16 +166,26 @@ Format RandomEncoding(Random& random) {
   const bool two_levels = random.OneIn(3);
   scales.AddField("d", Cat(scale), BitWidth(scale), two_levels ? size : cell);
   if (two_levels) scales.AddField("s", "u7", 7, cell);
-  formula += Cat(two_levels ? "scale d * (s + 1);" : "scale d;",
-                 random.OneIn(3) ? "fit search;" : "", random.OneIn(2) ? "pad" : "");
-  const auto plane = [&](const char* name, const RandomTile& tile, bool shared) {
-    const int64_t word = shared ? 1 : random.Pick({1, 2, 4});
-    return Cat("plane ", name, " u", 8 * word, !shared && random.OneIn(3) ? " column_major;" : ";",
-               tile.Text(word));
-  };
+  if (random.OneIn(3)) AddDerivedField(scales, cell, random);
+  formula +=
+      Cat(two_levels ? "scale d * (s + 1);" : "scale d;", random.OneIn(3) ? "fit search;" : "");
+  const bool aligned = by_row && random.OneIn(2);
+  if (random.OneIn(2)) {
+    const bool has_zero_point = kind < 4 && bits <= 8 && !aligned;
+    formula +=
+        Cat("pad ", random.Pick({"", "", kind < 5 ? "1" : "", has_zero_point ? "zero_point" : ""}),
+            random.OneIn(4) ? " last_row;" : ";");
+  }
+  if (aligned || random.OneIn(6)) {
+    formula += Cat("matrix ", random.Pick({"n(0) k(2 3 1)", "n(1) k(0 2)", "n(2 0) k(3)"}),
+                   aligned ? " aligned" : "");
+  }
+  std::vector<RandomTile*> first = {&codes};
   const bool one_plane = &scales == &others && random.OneIn(3);
-  std::string text = plane("a", codes, one_plane);
-  if (&scales == &others) text += one_plane ? others.Text(1) : plane("b", others, false);
+  if (one_plane) first.insert(first.begin() + random.Between(0, 1), &others);
+  std::string text = RandomPlane("a", first, size.rows, !by_row, random);
+  if (&scales == &others && !one_plane)
+    text += RandomPlane("b", {&others}, size.rows, true, random);
   return InternFormat(Must(NewEncodedFormat("random", {}, text + formula)));
 }
 
@@ -139,8 +210,18 @@ Dims ShapeFor(Format format, Random& random) {
                ? std::min(whole, 3 * most) - random.Between(0, std::min(unit, most) - 1)
                : whole;
   };
-  Dims shape = {extent(encoding.unit.rows, 12),
-                extent(encoding.unit.columns, random.Pick({64, 600}))};
+  const int64_t rows = random.OneIn(2) ? encoding.unit.rows : encoding.least.rows;
+  const int64_t columns = random.Pick({64, encoding.axes.empty() ? 600 : 64});
+  Dims shape =
+      ShapeOfMatrix(encoding, {extent(rows, std::max<int64_t>(12, 3 * encoding.unit.rows / 2)),
+                               extent(encoding.unit.columns, columns)});
+  if (!encoding.axes.empty()) {
+    for (const int axis : encoding.axes.InOrder()) {
+      if (axis != encoding.axes.rows.back() && axis != encoding.axes.columns.back())
+        shape[axis] = random.Between(1, 3);
+    }
+    return shape;
+  }
   if (random.OneIn(4)) shape.insert(shape.begin(), random.Between(1, 3));
   if (shape.size() == 2 && shape[0] == 1 && random.OneIn(2)) shape.erase(shape.begin());
   return shape;
@@ -149,6 +230,11 @@ Dims ShapeFor(Format format, Random& random) {
 Tensor RandomlyEncoded(Format format, DimSpan shape, Random& random) {
   Tensor tensor = random.Over(Must(Layout::Create(kF32, shape, format)));
   const Encoding& encoding = *EncodingOf(format);
+  // Any write sets the derived fields.
+  if (std::ranges::any_of(encoding.fields, &Encoding::Field::is_derived)) {
+    const std::string& code = encoding.fields[encoding.terms[kCode][0].field].name;
+    Must(SetField(tensor, code, Must(GetField(tensor, code))));
+  }
   if (encoding.groups < 0) return tensor;
   const int64_t count = Must(GetField(tensor, "s")).shape().back();
   Numbers groups(shape.back());

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "cpu/kernels/dispatch.h"
-#include "cpu/plan/transfer.h"
 #include "cpu/plan/tuning.h"
 
 namespace tfmt {
@@ -52,21 +50,6 @@ void JoinRows(const Encoding::Tile& tile, const Rect& panel, Band::Grid& grid) {
     grid.count = {1, Area(grid.count)};
 }
 
-// The transfer of words of `bytes` by two loops. Most bands use the one of the band before.
-const Transfer& TransferOf(int slot, int64_t bytes, const Loop& a, const Loop& b) {
-  using Key = std::array<int64_t, 8>;
-  thread_local std::array<std::pair<Key, Transfer>, 2 * kMaxTiles> kept;
-  const Key key = {
-      static_cast<int>(CurrentSimd()), bytes, a.size, a.from, a.to, b.size, b.from, b.to};
-  if (kept[slot].first != key) {
-    Nest nest = {{}, {a, b}};
-    Simplify(nest);
-    kept[slot] = {key, {}};
-    kept[slot].second.Add(nest, {8 * bytes}, {8 * bytes});
-  }
-  return kept[slot].second;
-}
-
 }  // namespace
 
 Arena& FreshBandArena() {
@@ -96,10 +79,6 @@ CodeRow CodeRows::operator[](int64_t row) const {
 Band::Band(const Planes& planes, const Rect& area, int64_t row_step, Arena& arena, bool overwritten)
     : planes_(planes), area_(area), row_step_(row_step), arena_(arena), overwritten_(overwritten) {}
 
-bool Band::IsTransposed(int tile) const {
-  return planes_.encoding().planes[planes_.encoding().tiles[tile].plane].column_major;
-}
-
 Rect Band::TilesOf(int tile, const Rect& rect) const {
   const Extents own = planes_.encoding().tiles[tile].size;
   Rect tiles = {rect.matrix};
@@ -112,49 +91,31 @@ Rect Band::TilesOf(int tile, const Rect& rect) const {
   return tiles;
 }
 
-ByteLines Band::LinesOf(int tile, const Rect& rect) const {
-  const Encoding::Tile& own = planes_.encoding().tiles[tile];
-  const PlanePlacement::Plane& plane = planes_.placement->planes[own.plane];
-  const auto [matrix, first, count] = TilesOf(tile, rect);
-  uint8_t* start = planes_.buffer + plane.offset + matrix * plane.rows * plane.row_bytes;
-  const int64_t column = planes_.placement->runs[tile].offset + first.columns * own.bytes;
-  if (IsTransposed(tile)) {
-    const int64_t word = BitWidth(planes_.encoding().planes[own.plane].dtype) / 8;
-    return {start + column * plane.rows + first.rows * word, plane.rows * word,
-            count.columns * own.bytes / word, count.rows * word};
-  }
-  const int64_t row = first.rows + (rect.first.rows - area_.first.rows) * (row_step_ - 1);
-  return {start + row * plane.row_bytes + column, plane.row_bytes * row_step_, count.rows,
-          count.columns * own.bytes};
+ByteLines Band::RowsOf(int tile, const Rect& rect) const {
+  Rect tiles = TilesOf(tile, rect);
+  tiles.first.rows += (rect.first.rows - area_.first.rows) * (row_step_ - 1);
+  ByteLines lines = StoredTiles(planes_, tile).RowsOf(tiles);
+  lines.pitch *= row_step_;
+  return lines;
 }
 
-void Band::Transpose(int tile, bool load) const {
-  const Encoding::Plane& plane = planes_.encoding().planes[planes_.encoding().tiles[tile].plane];
-  const int64_t word = BitWidth(plane.dtype) / 8;
-  const auto [first, pitch, count, bytes] = LinesOf(tile);
-  Loop loops[] = {{count, pitch / word, 1}, {bytes / word, 1, count}};
-  for (Loop& loop : loops) {
-    if (!load) std::swap(loop.from, loop.to);
-  }
-  const Transfer& transfer = TransferOf(2 * tile + int{load}, word, loops[0], loops[1]);
-  uint8_t* const copy = copies_[tile];
-  Prefetcher idle;
-  transfer.Run(load ? MoveArgs{first, copy, first + (count - 1) * pitch + bytes, &idle}
-                    : MoveArgs{copy, first, copy + count * bytes + kArraySlack, &idle},
-               arena_.Allocate(transfer.scratch_bytes()));
+absl::InlinedVector<ByteLines, 2> Band::LinesOf(int tile) const {
+  if (row_step_ > 1) return {RowsOf(tile, area_)};
+  return StoredTiles(planes_, tile).LinesOf(TilesOf(tile, area_));
 }
 
 Band::Grid Band::GridOf(int tile, const Rect& panel, bool load) {
   const Rect tiles = TilesOf(tile, panel);
-  if (!IsTransposed(tile)) {
-    const ByteLines lines = LinesOf(tile, panel);
+  const StoredTiles stored(planes_, tile);
+  if (planes_.plan->all_in_rows || stored.LieInRows(TilesOf(tile, area_))) {
+    const ByteLines lines = RowsOf(tile, panel);
     return {lines.first, lines.pitch, tiles.size};
   }
   const Rect all = TilesOf(tile, area_);
   const int64_t bytes = planes_.encoding().tiles[tile].bytes;
   if (copies_[tile] == nullptr) {
     copies_[tile] = arena_.Allocate(Area(all.size) * bytes);
-    if (load) Transpose(tile, true);
+    if (load) stored.Load(all, copies_[tile], arena_);
   }
   const int64_t before = (tiles.first.rows - all.first.rows) * all.size.columns +
                          (tiles.first.columns - all.first.columns);
@@ -254,8 +215,9 @@ void Band::Write(int tile, const FieldCells& fields, const Rect& panel) {
 }
 
 void Band::Flush() {
-  for (size_t tile = 0; tile < kMaxTiles; ++tile) {
-    if (written_[tile] && copies_[tile] != nullptr) Transpose(static_cast<int>(tile), false);
+  for (int tile = 0; tile < std::ssize(copies_); ++tile) {
+    if (written_[tile] && copies_[tile] != nullptr)
+      StoredTiles(planes_, tile).Store(TilesOf(tile, area_), copies_[tile], arena_);
   }
 }
 
@@ -266,11 +228,13 @@ void Band::AddUpcoming(std::vector<AddressRange>& ranges) const {
   if (next.first.columns >= planes_.size.columns) next.first = {area_.End(&Extents::rows), 0};
   if (small || row_step_ > 1 || next.first.rows >= planes_.size.rows) return;
   for (int tile = 0; tile < std::ssize(planes_.encoding().tiles); ++tile) {
-    auto [first, pitch, count, bytes] = LinesOf(tile, next);
-    if (pitch - bytes < kLineBytes) bytes += (std::exchange(count, 1) - 1) * pitch;
-    for (int64_t i = 0; i < count; ++i) {
-      const auto start = reinterpret_cast<uintptr_t>(first + i * pitch);
-      ranges.push_back({start & -kLineBytes, start + bytes});
+    for (auto [first, pitch, count, bytes] :
+         StoredTiles(planes_, tile).LinesOf(TilesOf(tile, next))) {
+      if (pitch - bytes < kLineBytes) bytes += (std::exchange(count, 1) - 1) * pitch;
+      for (int64_t i = 0; i < count; ++i) {
+        const auto start = reinterpret_cast<uintptr_t>(first + i * pitch);
+        ranges.push_back({start & -kLineBytes, start + bytes});
+      }
     }
   }
 }

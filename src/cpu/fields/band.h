@@ -2,7 +2,7 @@
 #ifndef TFMT_CPU_FIELDS_BAND_H_
 #define TFMT_CPU_FIELDS_BAND_H_
 
-#include "cpu/fields/planes.h"
+#include "cpu/fields/stored_tiles.h"
 
 namespace tfmt {
 
@@ -24,20 +24,12 @@ struct CodeRows {
   bool adjacent = true;  // The rows follow each other as the records of one row do.
 };
 
-// Lines of bytes, `pitch` apart.
-struct ByteLines {
-  uint8_t* first;
-  int64_t pitch;
-  int64_t count;
-  int64_t bytes;
-};
-
 // A band is the rectangle of one call to a port, widened to the encoding's unit. It is worked on in
-// panels, which are whole units too. Column-major planes are transposed a band at a time, since a
-// panel has too few rows to use their cache lines well.
+// panels, which are whole units too. Tiles that do not lie in rows are copied a band at a time,
+// since a panel has too few rows to use the cache lines of a transposed plane well.
 class Band {
  public:
-  // The rows of `area` are `row_step` rows apart. `arena` is for the transposed copies. If the band
+  // The rows of `area` are `row_step` rows apart. `arena` is for those copies. If the band
   // is `overwritten`, all tiles that it writes get all their numbers.
   Band(const Planes& planes, const Rect& area, int64_t row_step, Arena& arena,
        bool overwritten = false);
@@ -68,19 +60,18 @@ class Band {
   Grid GridToWrite(int tile, const Rect& panel);
 
   // Where the band's tiles of one kind lie in their plane.
-  ByteLines LinesOf(int tile) const { return LinesOf(tile, area_); }
+  absl::InlinedVector<ByteLines, 2> LinesOf(int tile) const;
   // Adds the bytes of the band that is likely to come next, unless the tensor fits the cache.
   void AddUpcoming(std::vector<AddressRange>& ranges) const;
 
  private:
-  bool IsTransposed(int tile) const;
   // Counts tiles, not values.
   Rect TilesOf(int tile, const Rect& rect) const;
-  ByteLines LinesOf(int tile, const Rect& rect) const;
+  // The rows of tiles that lie in rows.
+  ByteLines RowsOf(int tile, const Rect& rect) const;
   Grid GridOf(int tile, const Rect& panel, bool load);
   std::optional<CodeRows> CodesBy(const std::optional<CodeAccess>& access, const Rect& panel,
                                   bool store);
-  void Transpose(int tile, bool load) const;
 
   const Planes& planes_;
   Rect area_;

@@ -26,7 +26,7 @@ struct Record {
     Record record = {{.record_columns = tiles * size.columns,
                       .record_bytes = tiles * bytes,
                       .masks = {static_cast<uint16_t>((1 << field.bits) - 1), 0},
-                      .flip = static_cast<uint16_t>(BiasOf(field))},
+                      .flip = static_cast<uint16_t>(FlipOf(field))},
                      {}};
     for (const Encoding::Part& part : field.parts) {
       std::vector<StepBits>& steps = record.parts.emplace_back();
@@ -182,7 +182,7 @@ std::optional<CodeAccess> PickStorer(const Encoding& encoding, const Encoding::F
   };
   std::optional<CodeAccess> halves = paired(CodeShape::kHalves, 8, 4);
   if (field.bits == 4) return halves ? halves : paired(CodeShape::kNeighbours, 4, 4 * kWindowCodes);
-  if (!halves || field.bits != 5 || BiasOf(field) != 0) return std::nullopt;
+  if (!halves || field.bits != 5 || FlipOf(field) != 0) return std::nullopt;
   halves->shape = CodeShape::kHalvesAndBits;
   for (size_t step = 0; step < halves->pieces.size(); ++step) {
     const StepBits& bits = record->parts[1][step];

@@ -123,7 +123,7 @@ absl::Status ConvertingPort::ConvertPanel(Work& work, const Rect& panel, Arena& 
   const bool stores = phase_ == Phase::kStore;
   FieldCells in(from_.encoding().fields.size());
   for (int i = 0; i < std::ssize(in); ++i) {
-    if (i == exact.source_code() || from_.encoding().fields[i].sum_of >= 0) continue;
+    if (i == exact.source_code() || from_.encoding().fields[i].is_derived()) continue;
     TFMT_ASSIGN_OR_RETURN(in[i], ReadSource(work, i, panel, arena));
   }
   FieldCells out;

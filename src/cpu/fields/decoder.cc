@@ -53,6 +53,13 @@ struct Decoder::Panel {
   int64_t value_bytes;
 };
 
+Decoder::Decoder(const Planes& planes, int64_t shift, DType dtype)
+    : planes_(planes), shift_(shift), dtype_(dtype) {
+  if (!HoldsBareFloats(planes.encoding())) return;
+  const int field = SoleCodeField(planes.encoding());
+  if (planes.encoding().fields[field].dtype == dtype) bare_field_ = field;
+}
+
 AffineTerms Decoder::ReadTerms(Band& band, Band& whole_rows, const Rect& panel,
                                Arena& arena) const {
   const FieldPlan& plan = *planes_.plan;
@@ -123,22 +130,29 @@ void Decoder::DecodeRect(const Rect& rect, int64_t row_step, const Target& targe
   // Without a loader, the codes of a panel pass through the first-level cache as bytes.
   for (const Rect& panel : SplitByUnits(area, unit, CurrentTuning().panel_traffic)) {
     Arena& arena = FreshPanelArena();
-    const Panel prepared = Prepare(band, panel, ReadTerms(band, whole_rows, panel, arena), arena);
     const Rect part = Intersection(panel, rect);
     const int64_t first_row = part.first.rows - panel.first.rows;
     Target own = target;
     own.first += (part.first.rows - rect.first.rows) * target.pitch +
                  (part.first.columns - rect.first.columns) * bytes;
+    const auto copy_part = [&](const uint8_t* first, int64_t pitch) {
+      const uint8_t* wanted = first + (part.first.columns - panel.first.columns) * bytes;
+      for (int64_t row = 0; row < part.size.rows; ++row)
+        std::memcpy(own.first + row * own.pitch, wanted + row * pitch, part.size.columns * bytes);
+    };
+    if (bare_field_ >= 0) {
+      const Cells values = band.Read(bare_field_, panel, arena);
+      copy_part(values.data + first_row * values.row_bytes(), values.row_bytes());
+      continue;
+    }
+    const Panel prepared = Prepare(band, panel, ReadTerms(band, whole_rows, panel, arena), arena);
     if (part.size.columns == panel.size.columns && part.size.columns % kCodeStep == 0) {
       prepared.Run(first_row, part.size.rows, own, prefetcher);
       continue;
     }
     const Cells all = arena.New({part.size.rows, panel.size.columns}, static_cast<int>(bytes));
     prepared.Run(first_row, part.size.rows, {all.data, all.row_bytes(), false}, prefetcher);
-    const uint8_t* wanted = all.data + (part.first.columns - panel.first.columns) * bytes;
-    for (int64_t row = 0; row < part.size.rows; ++row)
-      std::memcpy(own.first + row * own.pitch, wanted + row * all.row_bytes(),
-                  part.size.columns * bytes);
+    copy_part(all.data, all.row_bytes());
   }
 }
 

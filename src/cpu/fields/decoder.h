@@ -13,8 +13,7 @@ namespace tfmt {
 class Decoder final : public FieldPort {
  public:
   // It adds `shift` to each index, and gives values of `dtype`, which is f32, f16 or bf16.
-  Decoder(const Planes& planes, int64_t shift, DType dtype)
-      : planes_(planes), shift_(shift), dtype_(dtype) {}
+  Decoder(const Planes& planes, int64_t shift, DType dtype);
 
   void Move(const ValueRuns& runs, const MoveArgs& args) const override;
 
@@ -30,6 +29,7 @@ class Decoder final : public FieldPort {
   Planes planes_;
   int64_t shift_;
   DType dtype_;
+  int bare_field_ = -1;  // The field that holds the values just as they are wanted, if any does.
 };
 
 // If the encoding has groups, this refuses one that does not exist in the matrices of `view`.

@@ -37,10 +37,10 @@ void LinkField(const Encoding& encoding, const Encoding::Field& field, int64_t c
     row_bytes.push_back(cells.columns * copies * NumberBytes(field));
     for (int64_t i = 0; i < cells.columns * copies; ++i) {
       for (int bit = 0; bit < field.bits; ++bit) {
-        links.push_back(
-            {{0, BitInTile(field, row * field.cell.rows, i / copies * field.cell.columns, bit)},
-             {array, 8 * i * NumberBytes(field) + bit},
-             (BiasOf(field) >> bit & 1) != 0});
+        links.push_back({{0, BitInTile(field.parts, row * field.cell.rows,
+                                       i / copies * field.cell.columns, bit)},
+                         {array, 8 * i * NumberBytes(field) + bit},
+                         (FlipOf(field) >> bit & 1) != 0});
       }
     }
   }
@@ -60,7 +60,7 @@ struct UnitArrays {
   BitMover::Bit Find(const Encoding::Field& field, int64_t row, int64_t column, int bit) const {
     const Encoding::Tile& tile = encoding.tiles[field.tile];
     return {first_array[field.tile] + static_cast<int>(row / tile.size.rows),
-            column / tile.size.columns * tile.bytes * 8 + BitInTile(field, row, column, bit)};
+            column / tile.size.columns * tile.bytes * 8 + BitInTile(field.parts, row, column, bit)};
   }
 
   const Encoding& encoding;
@@ -92,7 +92,7 @@ std::optional<BitMover> NewRepacker(const FieldPlan& from, const FieldPlan& to,
       for (int bit = 0; bit < target.bits; ++bit) {
         links.push_back({sources.Find(source, row, column, bit),
                          targets.Find(target, row, column, bit),
-                         ((BiasOf(source) ^ BiasOf(target)) >> bit & 1) != 0});
+                         ((FlipOf(source) ^ FlipOf(target)) >> bit & 1) != 0});
       }
     }
   }
@@ -113,7 +113,10 @@ FieldPlan::FieldPlan(Format format)
       formula(encoding),
       lanes(FloatLanes()),
       whole_code(IsWholeTerm(encoding, kZero) ? ByteCodeOf(encoding) : std::nullopt),
-      column_major(std::ranges::any_of(encoding.planes, &Encoding::Plane::column_major)) {
+      transposed(!std::ranges::all_of(encoding.planes, &Encoding::Plane::by_rows)),
+      all_in_rows(!transposed && !encoding.axes.aligned &&
+                  std::ranges::none_of(encoding.planes, &Encoding::Plane::rest_rows)),
+      has_derived(std::ranges::any_of(encoding.fields, &Encoding::Field::is_derived)) {
   for (const int term : {kZero, kScale, kOffset}) {
     for (const Encoding::Node& node : encoding.terms[term]) {
       if (node.reads_field())
@@ -121,18 +124,16 @@ FieldPlan::FieldPlan(Format format)
     }
   }
   for (const Encoding::Field& field : encoding.fields) {
-    has_sums = has_sums || field.sum_of >= 0;
-    sums_whole_rows = sums_whole_rows || (field.sum_of >= 0 && field.cell.columns == kWholeAxis);
+    const bool sums = std::ranges::any_of(field.derivation, &Encoding::Node::is_sum);
+    sums_whole_rows = sums_whole_rows || (sums && field.cell.columns == kWholeAxis);
   }
   PickCodeAccess();
 }
 
 void FieldPlan::PickCodeAccess() {
-  const Encoding::Term& code = encoding.terms[kCode];
-  if (std::ranges::count_if(code, &Encoding::Node::reads_field) != 1) return;
-  const int number = std::ranges::find_if(code, &Encoding::Node::reads_field)->field;
+  const int number = SoleCodeField(encoding);
+  if (number < 0 || encoding.fields[number].bits > 8) return;
   const Encoding::Field& field = encoding.fields[number];
-  if (field.bits > 8 || field.cell != Extents{}) return;
   code_field = number;
   loader = PickLoader(encoding, field, lanes);
   if (field.bits <= 4 && lanes > 1) {
@@ -146,11 +147,11 @@ void FieldPlan::PickCodeAccess() {
   for (const Encoding::Field& other : encoding.fields) {
     if (other.tile == field.tile && &other != &field && IsPlain(other)) filled += other.bits;
   }
-  if (filled == 8 * tile.bytes && !has_sums) storer = PickStorer(encoding, field, lanes);
+  if (filled == 8 * tile.bytes && !has_derived) storer = PickStorer(encoding, field, lanes);
 }
 
 bool FieldPlan::IsPlain(const Encoding::Field& field) const {
-  return field.parts.size() == 1 && field.bits == 8 * NumberBytes(field) && BiasOf(field) == 0 &&
+  return field.parts.size() == 1 && field.bits == 8 * NumberBytes(field) && FlipOf(field) == 0 &&
          field.cell == encoding.tiles[field.tile].size && field.parts[0].first % 8 == 0;
 }
 
@@ -191,6 +192,36 @@ const BitMover& FieldPlan::Writer(int tile) const {
   });
 }
 
+BitMover FieldPlan::NewRestMover(int tile, bool reads) const {
+  const Encoding::Tile& whole = encoding.tiles[tile];
+  const Encoding::Tile small = encoding.RestOf(whole);
+  BitRoutes links;
+  for (const Encoding::Field& field : encoding.fields) {
+    if (field.tile != tile) continue;
+    const Extents cells = encoding.CellsPerTile(field);
+    for (int64_t i = 0; i < Area(cells); ++i) {
+      const int64_t row = i / cells.columns * field.cell.rows;
+      const int64_t column = i % cells.columns * field.cell.columns;
+      for (int bit = 0; bit < field.bits; ++bit) {
+        const BitMover::Bit in_rest = {static_cast<int>(row / small.size.rows),
+                                       BitInTile(field.rest_parts, row, column, bit)};
+        const BitMover::Bit in_whole = {0, BitInTile(field.parts, row, column, bit)};
+        links.push_back({reads ? in_rest : in_whole, reads ? in_whole : in_rest, false});
+      }
+    }
+  }
+  const std::vector<int64_t> rows(whole.size.rows / small.size.rows, small.bytes);
+  return reads ? BitMover(rows, {whole.bytes}, links) : BitMover({whole.bytes}, rows, links);
+}
+
+const BitMover& FieldPlan::RestReader(int tile) const {
+  return rest_movers_[2 * tile].Get([&] { return NewRestMover(tile, true); });
+}
+
+const BitMover& FieldPlan::RestWriter(int tile) const {
+  return rest_movers_[2 * tile + 1].Get([&] { return NewRestMover(tile, false); });
+}
+
 const absl::StatusOr<Quantizer>& FieldPlan::quantizer() const {
   return quantizer_.Get([&] { return Quantizer::Create(format, formula); });
 }
@@ -204,11 +235,12 @@ absl::StatusOr<std::shared_ptr<const ExactPlan>> ExactPlan::For(Format from, For
                                                   target->encoding, target->formula));
     Extents unit = Finest(source->encoding.unit, target->encoding.unit);
     if (CappedProduct(unit.rows, unit.columns) > kMaxUnitValues) unit = target->encoding.unit;
-    const std::optional<FieldOrigins> copies = CopiedOrigins(source->encoding, target->encoding);
-    const bool cannot_fail = copies || exact.ShiftsWithoutFail();
+    const bool cannot_fail =
+        CopiedOrigins(source->encoding, target->encoding) || exact.ShiftsWithoutFail();
+    const std::optional<FieldOrigins> moved = MovedOrigins(source->encoding, target->encoding);
     return std::make_shared<ExactPlan>(
         ExactPlan{source, target, std::move(exact), unit, cannot_fail,
-                  copies ? NewRepacker(*source, *target, *copies) : std::nullopt});
+                  moved ? NewRepacker(*source, *target, *moved) : std::nullopt});
   });
 }
 

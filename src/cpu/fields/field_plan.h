@@ -38,6 +38,10 @@ class FieldPlan {
   const BitMover& Reader(int field, int64_t cell_columns) const;
   // Takes the cells of all fields of a kind of tile to those tiles.
   const BitMover& Writer(int tile) const;
+  // These take the smaller tiles of a plane's rest to whole tiles, and back. Each row of the
+  // smaller tiles in a whole one is an array.
+  const BitMover& RestReader(int tile) const;
+  const BitMover& RestWriter(int tile) const;
   const absl::StatusOr<Quantizer>& quantizer() const;
   // Whether a tile has just one number of the field, in whole bytes that need no change.
   bool IsPlain(const Encoding::Field& field) const;
@@ -58,16 +62,19 @@ class FieldPlan {
   int code_field = -1;  // If it is the only one that the code reads, and has up to 8 bits.
   std::optional<CodeAccess> loader;
   std::optional<CodeAccess> storer;  // Only if plain fields fill the rest of its tile.
-  bool column_major = false;         // Whether any plane is.
-  bool has_sums = false;
+  bool transposed = false;           // Whether any plane does not lie by rows.
+  bool all_in_rows = false;          // Whether no tile of any tensor must be copied to be used.
+  bool has_derived = false;
   bool sums_whole_rows = false;
 
  private:
   void PickCodeAccess();
+  BitMover NewRestMover(int tile, bool reads) const;
 
   int64_t group_columns_ = 0;
   std::array<Lazy<BitMover>, 2 * kMaxFields> readers_;
   std::array<Lazy<BitMover>, kMaxTiles> writers_;
+  std::array<Lazy<BitMover>, 2 * kMaxTiles> rest_movers_;
   Lazy<absl::StatusOr<Quantizer>> quantizer_;
 };
 

@@ -22,17 +22,21 @@ absl::StatusOr<uint8_t*> OldBytes::Note(const ByteLines& lines) {
   return copy;
 }
 
+absl::Status OldBytes::Keep(ByteLines lines) {
+  if (lines.pitch == lines.bytes) lines.bytes *= std::exchange(lines.count, 1);
+  TFMT_ASSIGN_OR_RETURN(uint8_t* const copy, Note(lines));
+  if (lines.count == 1 && block_bytes_ > CurrentTuning().stream_traffic / 4) {
+    CopyPastCache(lines.first, copy, lines.bytes);
+    return absl::OkStatus();
+  }
+  for (int64_t i = 0; i < lines.count; ++i)
+    std::memcpy(copy + i * lines.bytes, lines.first + i * lines.pitch, lines.bytes);
+  return absl::OkStatus();
+}
+
 absl::Status OldBytes::Keep(const Band& band) {
   for (int tile = 0; tile < std::ssize(band.planes().encoding().tiles); ++tile) {
-    ByteLines lines = band.LinesOf(tile);
-    if (lines.pitch == lines.bytes) lines.bytes *= std::exchange(lines.count, 1);
-    TFMT_ASSIGN_OR_RETURN(uint8_t* const copy, Note(lines));
-    if (lines.count == 1 && block_bytes_ > CurrentTuning().stream_traffic / 4) {
-      CopyPastCache(lines.first, copy, lines.bytes);
-      continue;
-    }
-    for (int64_t i = 0; i < lines.count; ++i)
-      std::memcpy(copy + i * lines.bytes, lines.first + i * lines.pitch, lines.bytes);
+    for (const ByteLines& lines : band.LinesOf(tile)) TFMT_RETURN_IF_ERROR(Keep(lines));
   }
   return absl::OkStatus();
 }

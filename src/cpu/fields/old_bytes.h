@@ -19,6 +19,7 @@ class OldBytes {
   void Restore() const;
 
  private:
+  absl::Status Keep(ByteLines lines);
   // Notes `lines`, and returns the place for their copy.
   absl::StatusOr<uint8_t*> Note(const ByteLines& lines);
 

@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/status.h"
-#include "cpu/kernels/one_element.h"
+#include "cpu/fields/derived.h"
 
 namespace tfmt {
 namespace {
@@ -24,30 +24,6 @@ Rect TilesChanged(const Planes& planes, Rect rect) {
     rect.size.columns = planes.size.columns;
   }
   return Cover(rect, planes.encoding().unit);
-}
-
-// An integer sum wraps around, as a cast does.
-Cells SumsOf(const Encoding::Field& sum, const Encoding::Field& addend, const Cells& addends,
-             Arena& arena) {
-  const Cells sums = arena.New(CellCount(sum.cell, addends.count), NumberBytes(sum));
-  const int64_t length = addends.size() / sums.size();
-  for (int64_t i = 0; i < sums.size(); ++i) {
-    int64_t total = -length * BiasOf(addend);
-    for (int64_t k = 0; k < length; ++k) total += NumberAt(addends, i * length + k);
-    uint32_t number = static_cast<uint32_t>(total) + BiasOf(sum);
-    if (IsFloat(sum.dtype)) CastElement(&total, DType::kS64, &number, sum.dtype);
-    SetNumber(sums, i, number);
-  }
-  return sums;
-}
-
-// `real` is the part of the cells' rectangle that is no padding.
-void ClearPadding(const Encoding::Field& field, Extents real, const Cells& cells) {
-  real = CellCount(field.cell, real);
-  for (int64_t row = 0; row < cells.count.rows && real != cells.count; ++row) {
-    for (int64_t i = row < real.rows ? real.columns : 0; i < cells.count.columns; ++i)
-      SetNumber(cells, row * cells.count.columns + i, BiasOf(field));
-  }
 }
 
 }  // namespace
@@ -136,22 +112,34 @@ absl::Status Patch::Merge(const Rect& panel, FieldCells& fields, Arena& arena) {
   return absl::OkStatus();
 }
 
+void Patch::SetDerived(const Rect& panel, Extents real, FieldCells& fields, Arena& arena) {
+  const Encoding& encoding = planes_.encoding();
+  FieldCells known = fields;
+  for (size_t i = 0; i < fields.size(); ++i) {
+    const Encoding::Field& field = encoding.fields[i];
+    for (const Encoding::Node& node : field.derivation) {
+      if (node.reads_field() && known[node.field].data == nullptr)
+        known[node.field] = band_.Read(node.field, panel, arena);
+    }
+    if (field.is_derived()) fields[i] = Derive(encoding, field, {panel.size, real}, known, arena);
+  }
+}
+
 void Patch::Store(const Rect& panel, FieldCells fields, int stored, Arena& arena) {
   const std::vector<Encoding::Field>& own = planes_.encoding().fields;
   const Extents real = Intersection(panel, {.size = planes_.size}).size;
-  for (size_t i = 0; i < own.size() && real != panel.size; ++i) {
-    if (fields[i].data == nullptr) continue;
-    // Two fields may have been copied from one.
-    const Cells shared = std::exchange(fields[i], arena.New(fields[i].count, fields[i].bytes));
-    std::memcpy(fields[i].data, shared.data, shared.size() * shared.bytes);
-    ClearPadding(own[i], real, fields[i]);
+  if (real != panel.size) {
+    const bool needs_all = planes_.encoding().filling.zero_point;
+    for (int i = 0; i < std::ssize(own) && needs_all; ++i) {
+      if (fields[i].data == nullptr && !own[i].is_derived())
+        fields[i] = band_.Read(i, panel, arena);
+    }
+    FillPadding(*planes_.plan, {panel.size, real}, fields, arena);
   }
+  if (planes_.plan->has_derived) SetDerived(panel, real, fields, arena);
   std::array<bool, kMaxTiles> changed = {};
-  for (size_t i = 0; i < own.size(); ++i) {
-    if (const int addend = own[i].sum_of; addend >= 0 && fields[addend].data != nullptr)
-      fields[i] = SumsOf(own[i], own[addend], fields[addend], arena);
+  for (size_t i = 0; i < own.size(); ++i)
     changed[own[i].tile] = changed[own[i].tile] || fields[i].data != nullptr;
-  }
   for (int i = 0; i < std::ssize(own); ++i) {
     if (changed[own[i].tile] && fields[i].data == nullptr && i != stored)
       fields[i] = band_.Read(i, panel, arena);

@@ -30,8 +30,8 @@ class Patch {
   // `panel`. Fails with kFailedPrecondition if values that share a number in the tensor would need
   // different ones.
   absl::Status Merge(const Rect& panel, FieldCells& fields, Arena& arena);
-  // Writes merged fields. Those left out keep their numbers, and sums are computed. `stored` is a
-  // field that the storer has written, or -1.
+  // Writes merged fields. Those left out keep their numbers, and derived ones are computed.
+  // `stored` is a field that the storer has written, or -1.
   void Store(const Rect& panel, FieldCells fields, int stored, Arena& arena);
 
  private:
@@ -40,6 +40,8 @@ class Patch {
   // How row or column `i` of the part's cells, which have `size`, meets the field's cells.
   Meeting Meet(const Encoding::Field& field, const Rect& panel, int64_t Extents::*axis,
                int64_t size, int64_t i) const;
+  // Sets the derived fields of a panel, given the others that are being written.
+  void SetDerived(const Rect& panel, Extents real, FieldCells& fields, Arena& arena);
   absl::StatusOr<Cells> MergeField(int field, const Rect& panel, const Cells& numbers,
                                    Arena& arena);
 

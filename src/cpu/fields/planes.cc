@@ -52,25 +52,28 @@ Planes::Planes(const FieldPlan& plan, const Layout& layout, void* buffer)
       size(placement->size),
       matrices(placement->matrices) {
   const int64_t unit_rows = encoding().unit.rows;
-  const bool rows_follow = !plan.column_major && !plan.Spans(&Extents::rows);
-  rows_are_apart = rows_follow && unit_rows == 1;
+  const bool rows_follow = !plan.transposed && !plan.Spans(&Extents::rows);
+  rows_are_apart = rows_follow && unit_rows == 1 && !placement->has_holes();
   if (rows_follow && size.rows % unit_rows == 0) size.rows *= std::exchange(matrices, 1);
 }
 
 FieldGrid Planes::Grid() const {
-  // A column-major plane needs this many rows to be used in whole cache lines.
+  // A transposed plane needs this many rows to be used in whole cache lines.
   constexpr int64_t kTransposedRows = 128;
   constexpr int64_t kLeastColumns = 256;
   // With groups, each panel computes the terms of whole rows. That must be a small part of its
   // work.
   constexpr int64_t kColumnsPerGroup = 8;
   const int64_t groups = encoding().groups < 0 ? 0 : size.columns / GroupSize(encoding());
-  const int64_t values = CurrentTuning().tile_traffic / (plan->column_major ? 1 : 4);
+  const int64_t values = CurrentTuning().tile_traffic / (plan->transposed ? 1 : 4);
   const int64_t columns = std::max(std::min(kLeastColumns, values), kColumnsPerGroup * groups);
+  // If several axes make a row, only whole rows are sure to be rectangles of whole tiles.
+  Extents unit = encoding().unit;
+  if (encoding().axes.columns.size() > 1) unit.columns = size.columns;
   const auto [low, high] = placement->ByteRange();
   return {.size = size,
-          .unit = encoding().unit,
-          .least = {plan->column_major ? kTransposedRows : 1, columns},
+          .unit = unit,
+          .least = {plan->transposed ? kTransposedRows : 1, columns},
           .tile_values = values,
           .bits = std::min<int64_t>(CeilDiv(8 * (high - low), matrices * Area(size)), 32)};
 }

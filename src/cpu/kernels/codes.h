@@ -65,7 +65,7 @@ struct CodeRow {
   const CodePiece* pieces;
   const CodePiece* pieces_end;
   std::array<uint16_t, 2> masks = {0xFF, 0};  // Of the bits that each piece gives.
-  uint16_t flip = 0;  // Inverting these bits makes a signed code unsigned. See BiasOf.
+  uint16_t flip = 0;  // These bits of a code are stored inverted. See FlipOf.
 };
 
 // Arrays with a number for each group of neighbours. The size is 1, 16 or a multiple of kCodeStep.

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "base/status.h"
+#include "cpu/fields/casting_port.h"
 #include "cpu/fields/converting_port.h"
 #include "cpu/fields/quantizing_port.h"
 #include "cpu/run/threads.h"
@@ -105,7 +106,9 @@ absl::StatusOr<EncodedWrite> EncodedWrite::Create(const Layout& destination, con
   if (source == nullptr) {
     write.plan_ = FieldPlan::For(destination.format());
     TFMT_RETURN_IF_ERROR(write.plan_->quantizer().status());
-    write.grid_ = QuantizingPort::GridFor({*write.plan_, destination, nullptr});
+    const Planes planes(*write.plan_, destination, nullptr);
+    write.grid_ = HoldsBareFloats(planes.encoding()) ? CastingPort::GridFor(planes)
+                                                     : QuantizingPort::GridFor(planes);
     return write;
   }
   auto conversion = ExactPlan::For(source->format(), destination.format());
@@ -117,6 +120,14 @@ absl::StatusOr<EncodedWrite> EncodedWrite::Create(const Layout& destination, con
   write.plan_ = write.conversion_->to;
   write.grid_ = ConvertingPort::GridFor(*write.conversion_, {*write.plan_, destination, nullptr});
   return write;
+}
+
+absl::Status EncodedWrite::Cast(const Pass& pass, const Layout& destination,
+                                absl::Span<Buffer> buffers) const {
+  const Planes planes(*plan_, destination, buffers[0].data);
+  const Coverage coverage = Coverage::Of(destination, planes);
+  CastingPort port(planes, destination.offset() - destination_.offset(), coverage, dtype_);
+  return RunPhase(pass, buffers, port, Phase::kStore, PanelsAreApart(coverage, *plan_));
 }
 
 absl::Status EncodedWrite::Quantize(const Pass& pass, const Layout& destination,
@@ -175,6 +186,7 @@ absl::Status EncodedWrite::Convert(const Pass& pass, const Layout& source,
 absl::Status EncodedWrite::Run(const Pass& pass, absl::Span<const Binding> bindings,
                                absl::Span<Buffer> buffers, bool is_new) const {
   const Layout& destination = bindings[0].LayoutOr(destination_);
+  if (!source_ && HoldsBareFloats(plan_->encoding)) return Cast(pass, destination, buffers);
   if (!source_) return Quantize(pass, destination, bindings[0].importance, buffers, is_new);
   const Layout& source = bindings[1].LayoutOr(*source_);
   return ExplainInexact(source, destination, Convert(pass, source, destination, buffers, is_new));

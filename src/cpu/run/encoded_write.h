@@ -30,6 +30,7 @@ class EncodedWrite {
  private:
   explicit EncodedWrite(const Layout& destination) : destination_(destination) {}
 
+  absl::Status Cast(const Pass& pass, const Layout& destination, absl::Span<Buffer> buffers) const;
   absl::Status Quantize(const Pass& pass, const Layout& destination, const Importance* importance,
                         absl::Span<Buffer> buffers, bool is_new) const;
   absl::Status Convert(const Pass& pass, const Layout& source, const Layout& destination,

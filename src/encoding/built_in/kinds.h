@@ -24,6 +24,8 @@ std::vector<FormatKind> GgmlKinds();
 std::vector<FormatKind> GgmlRepackKinds();
 // The layouts that keep codes and scales in arrays of their own, such as gptq.
 std::vector<FormatKind> PlanarKinds();
+// The layouts that the kernels of other libraries read, such as marlin.
+std::vector<FormatKind> KernelKinds();
 
 // The built-in encoding of this name. File types that store only a name or a number mean these. A
 // .tfmt file may hold another encoding under such a name, from a release that lacked ours.

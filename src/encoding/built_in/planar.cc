@@ -1,105 +1,14 @@
 // The layouts that keep codes and scales in arrays of their own. The planes have the names, dtypes
 // and shapes of the owners' arrays.
 
-#include <algorithm>
 #include <numeric>
 
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "base/status.h"
 #include "encoding/built_in/kinds.h"
-#include "tensor/quantization.h"
-#include "tfmt/encoding.h"
+#include "encoding/built_in/params.h"
 
 namespace tfmt {
 namespace {
-
-// Reads a kind's parameters. Bits and sizes always show in a format's name, and the others only if
-// they differ from their defaults.
-class PlanarParams {
- public:
-  PlanarParams(std::string kind, const FormatParams& given)
-      : kind_(std::move(kind)), given_(given) {}
-
-  // The first choice is the default.
-  std::string Choice(const std::string& key, std::vector<std::string> choices) {
-    std::string value = LowerCase(Given(key, choices[0]));
-    if (std::find(choices.begin(), choices.end(), value) == choices.end()) {
-      std::sort(choices.begin(), choices.end());
-      Fail(kind_, " needs ", key, " to be one of ", absl::StrJoin(choices, ", "), ", not ",
-           Quoted(value));
-      return choices[0];
-    }
-    if (value != choices[0]) named_[key] = value;
-    return value;
-  }
-
-  bool Flag(const std::string& key, bool usual) {
-    const std::string text = LowerCase(Given(key, usual ? "true" : "false"));
-    const bool value = text == "true" || text == "1";
-    if (!value && text != "false" && text != "0") {
-      Fail(kind_, " needs ", key, " to be true or false, not ", Quoted(text));
-    }
-    if (value != usual) named_[key] = value ? "true" : "false";
-    return value;
-  }
-
-  int64_t Bits(std::vector<std::string> choices) {
-    return *ParseInteger(named_["bits"] = Choice("bits", std::move(choices)));
-  }
-
-  // -1 stands for a whole axis, and gives "*".
-  std::string Size(const std::string& key, int64_t usual) {
-    constexpr int64_t kLargest = 8192;
-    const std::string text = Given(key, Cat(usual));
-    const int64_t size = ParseInteger(text).value_or(0);
-    if (size != -1 && (size < 1 || size > kLargest)) {
-      Fail(kind_, " needs ", key, " to be a whole number from 1 to ", kLargest,
-           ", or -1 for a whole axis, not ", Quoted(text));
-    }
-    named_[key] = Cat(size);
-    return size < 1 ? "*" : Cat(size);
-  }
-
-  DType ScaleType(DType usual = DType::kF16, bool or_exponents = false) {
-    const std::string text = Given("scale_dtype", Cat(usual));
-    const absl::StatusOr<DType> parsed = ParseDType(text);
-    const DType dtype = parsed.value_or(usual);
-    status_.Update(Within(kind_, parsed.status()));
-    if (!or_exponents || dtype != DType::kF8E8M0)
-      status_.Update(Within(kind_, CheckScaleDType(dtype)));
-    if (dtype != usual) named_["scale_dtype"] = Cat(dtype);
-    return dtype;
-  }
-
-  template <typename... Parts>
-  void Fail(const Parts&... parts) {
-    status_.Update(Invalid(parts...));
-  }
-
-  absl::StatusOr<std::unique_ptr<TensorFormat>> Finish(const std::string& description) {
-    for (const auto& [key, value] : given_) {
-      if (std::find(known_.begin(), known_.end(), key) != known_.end()) continue;
-      return Invalid(kind_, " has no parameter ", Quoted(key), " (it takes ",
-                     absl::StrJoin(known_, ", "), ")", Suggestion(key, known_));
-    }
-    TFMT_RETURN_IF_ERROR(status_);
-    return NewEncodedFormat(kind_, named_, description);
-  }
-
- private:
-  std::string Given(const std::string& key, const std::string& usual) {
-    known_.push_back(key);
-    const auto found = given_.find(key);
-    return found == given_.end() ? usual : found->second;
-  }
-
-  std::string kind_;
-  const FormatParams& given_;
-  FormatParams named_;
-  std::vector<std::string> known_;
-  absl::Status status_;
-};
 
 // A plane with one float for each `cell` of values.
 std::string FloatPlane(std::string_view plane, DType dtype, std::string_view cell,
@@ -124,7 +33,7 @@ std::string ZerosAlongRows(int64_t bits, const std::string& group) {
 
 std::string RangeFit(bool symmetric) { return symmetric ? "fit symmetric_range;" : "fit range;"; }
 
-std::string Gptq(PlanarParams& params) {
+std::string Gptq(KindParams& params) {
   const int64_t bits = params.Bits({"4", "2", "3", "8"});
   const std::string group = params.Size("group_size", 128);
   const bool act_order = params.Flag("act_order", false);
@@ -140,7 +49,7 @@ std::string Gptq(PlanarParams& params) {
              RangeFit(params.Flag("symmetric", true)));
 }
 
-std::string Awq(PlanarParams& params) {
+std::string Awq(KindParams& params) {
   params.Bits({"4"});
   const std::string group = params.Size("group_size", 128);
   return Cat("plane qweight s32 column_major; tile 8x1 4; field q u4 @0 n(4:4 2:16);",
@@ -150,14 +59,14 @@ std::string Awq(PlanarParams& params) {
 }
 
 // The formula of a layout whose zeros are in the field z, unless they are all in the middle.
-std::string FormulaWithZeros(PlanarParams& params, int64_t bits, bool has_zeros) {
+std::string FormulaWithZeros(KindParams& params, int64_t bits, bool has_zeros) {
   const bool symmetric = params.Flag("symmetric", true);
   if (!symmetric && !has_zeros) params.Fail("symmetric=false needs zero points");
   return Cat("code q; scale s; pad; zero ", has_zeros ? "z" : Cat(1 << (bits - 1)), ";",
              RangeFit(symmetric));
 }
 
-std::string MatMulNBits(PlanarParams& params) {
+std::string MatMulNBits(KindParams& params) {
   const int64_t bits = params.Bits({"4", "2", "8"});
   int64_t group = ParseInteger(params.Size("group_size", 32)).value_or(0);
   if (group < 16 || (group & (group - 1)) != 0) {
@@ -176,7 +85,7 @@ std::string MatMulNBits(PlanarParams& params) {
   return text + FormulaWithZeros(params, bits, zeros != "none");
 }
 
-std::string CompressedTensors(PlanarParams& params) {
+std::string CompressedTensors(KindParams& params) {
   const int64_t bits = params.Bits({"4", "2", "3", "8"});
   const std::string group = params.Size("group_size", 128);
   const bool has_zeros = params.Choice("zero_points", {"packed", "none"}) == "packed";
@@ -187,7 +96,7 @@ std::string CompressedTensors(PlanarParams& params) {
              FormulaWithZeros(params, bits, has_zeros));
 }
 
-std::string Mlx(PlanarParams& params) {
+std::string Mlx(KindParams& params) {
   const int64_t bits = params.Bits({"4", "2", "3", "5", "6", "8"});
   const std::string cell = "1x" + params.Size("group_size", 64);
   const DType scales = params.ScaleType();
@@ -195,7 +104,7 @@ std::string Mlx(PlanarParams& params) {
              FloatPlane("biases", scales, cell, "b"), "code q; scale s; offset b");
 }
 
-std::string Nf4(PlanarParams& params) {
+std::string Nf4(KindParams& params) {
   return Cat("plane weight u8; tile 1x2 1; field q u4 @4 k(2:-4);",
              FloatPlane("absmax", DType::kF32, "1x" + params.Size("group_size", 64), "s"),
              "table T -1 -0.6961928009986877 -0.5250730514526367 -0.39491748809814453"
@@ -205,7 +114,7 @@ std::string Nf4(PlanarParams& params) {
              "code T[q]; scale s; flat; pad");
 }
 
-std::string Fp8Blocks(PlanarParams& params) {
+std::string Fp8Blocks(KindParams& params) {
   const std::string rows = params.Size("rows", 128);
   const std::string cell = rows + "x" + params.Size("columns", 128);
   const std::string codes =
@@ -217,13 +126,13 @@ std::string Fp8Blocks(PlanarParams& params) {
 }
 
 // The formula is that of ggml's mxfp4, except that code 8 is -0.
-std::string Mxfp4Planes(PlanarParams& /*params*/) {
+std::string Mxfp4Planes(KindParams& /*params*/) {
   return "plane blocks u8; tile 1x32 16; field q u4 @0 k(32:4);"
          "plane scales u8; tile 1x32 1; field d u8 @0;" +
          absl::StrReplaceAll(GgmlFormula("mxfp4"), {{" 12 0 ", " 12 -0 "}});
 }
 
-std::string Nvfp4Planes(PlanarParams& params) {
+std::string Nvfp4Planes(KindParams& params) {
   return Cat("plane weight u8; tile 1x16 8; field q f4e2m1 @0 k(16:4); plane weight_scale f8e4m3;",
              params.Flag("swizzled", false)
                  ? "tile 128x64 512; field s f8e4m3 @0 n(4:32 32:128) k(4:8 16:0); pad;"
@@ -231,42 +140,32 @@ std::string Nvfp4Planes(PlanarParams& params) {
              FloatPlane("global_scale", DType::kF32, "*x*", "g"), "code q; scale s * g");
 }
 
-FormatKind PlanarKind(const std::string& name, std::string summary,
-                      const std::vector<std::string>& examples,
-                      std::string (*describe)(PlanarParams&)) {
-  FormatKind kind = {name, std::move(summary), {}, [name, describe](const FormatParams& given) {
-                       PlanarParams params(name, given);
-                       return params.Finish(describe(params));
-                     }};
-  for (const std::string& params : examples) kind.examples.push_back(name + params);
-  return kind;
-}
-
 }  // namespace
 
 std::vector<FormatKind> PlanarKinds() {
-  return {PlanarKind("gptq", "GPTQ's qweight, qzeros and scales",
+  return {
+      KindWithParams("gptq", "GPTQ's qweight, qzeros and scales",
                      {"(bits=4,group_size=128)", "(bits=2,group_size=-1,symmetric=false,version=2)",
                       "(act_order=true,bits=8,group_size=32)", "(bits=3,group_size=32)"},
                      Gptq),
-          PlanarKind("awq", "AWQ's qweight, qzeros and scales", {"(bits=4,group_size=128)"}, Awq),
-          PlanarKind(
-              "matmul_nbits", "the inputs of ONNX Runtime's MatMulNBits",
-              {"(bits=4,group_size=32)", "(bits=8,group_size=16,scale_dtype=f32,zero_points=none)",
-               "(bits=2,group_size=64,symmetric=false,zero_points=float)"},
-              MatMulNBits),
-          PlanarKind("compressed_tensors", "the pack-quantized layout of compressed-tensors",
-                     {"(bits=4,group_size=128)",
-                      "(bits=3,group_size=32,scale_dtype=bf16,zero_points=none)"},
-                     CompressedTensors),
-          PlanarKind("mlx", "MLX's weight, scales and biases",
+      KindWithParams("awq", "AWQ's qweight, qzeros and scales", {"(bits=4,group_size=128)"}, Awq),
+      KindWithParams(
+          "matmul_nbits", "the inputs of ONNX Runtime's MatMulNBits",
+          {"(bits=4,group_size=32)", "(bits=8,group_size=16,scale_dtype=f32,zero_points=none)",
+           "(bits=2,group_size=64,symmetric=false,zero_points=float)"},
+          MatMulNBits),
+      KindWithParams(
+          "compressed_tensors", "the pack-quantized layout of compressed-tensors",
+          {"(bits=4,group_size=128)", "(bits=3,group_size=32,scale_dtype=bf16,zero_points=none)"},
+          CompressedTensors),
+      KindWithParams("mlx", "MLX's weight, scales and biases",
                      {"(bits=4,group_size=64)", "(bits=5,group_size=32,scale_dtype=f32)"}, Mlx),
-          PlanarKind("nf4", "the NF4 of bitsandbytes", {"(group_size=64)"}, Nf4),
-          PlanarKind("fp8_blocks", "FP8 with a scale for each block of rows and columns",
+      KindWithParams("nf4", "the NF4 of bitsandbytes", {"(group_size=64)"}, Nf4),
+      KindWithParams("fp8_blocks", "FP8 with a scale for each block of rows and columns",
                      {"(columns=128,rows=128)", "(columns=-1,rows=1)"}, Fp8Blocks),
-          PlanarKind("mxfp4_planes", "MXFP4 with its scales apart, as gpt-oss and MLX have it",
+      KindWithParams("mxfp4_planes", "MXFP4 with its scales apart, as gpt-oss and MLX have it",
                      {""}, Mxfp4Planes),
-          PlanarKind("nvfp4_planes", "NVFP4 with its scales apart, and one global scale",
+      KindWithParams("nvfp4_planes", "NVFP4 with its scales apart, and one global scale",
                      {"", "(swizzled=true)"}, Nvfp4Planes)};
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "base/arithmetic.h"
+#include "encoding/encoding.h"
 #include "io/file_limits.h"
 #include "io/system/checksum.h"
 #include "io/tfmt/index_codec.h"
@@ -20,8 +21,9 @@ constexpr uint32_t kShardsFeature = 1;
 constexpr uint32_t kEncodingsFeature = 2;
 constexpr uint32_t kGgufFeature = 4;  // Typed metadata, or a tensor of a type that only GGUF names.
 constexpr uint32_t kXorTermsFeature = 8;
-constexpr uint32_t kKnownFeatures =
-    kShardsFeature | kEncodingsFeature | kGgufFeature | kXorTermsFeature;
+constexpr uint32_t kExtendedEncodingsFeature = 16;
+constexpr uint32_t kKnownFeatures = kShardsFeature | kEncodingsFeature | kGgufFeature |
+                                    kXorTermsFeature | kExtendedEncodingsFeature;
 
 struct Header {
   char magic[8];
@@ -81,6 +83,8 @@ uint32_t RequiredFeatures(const Catalog& catalog) {
   if (catalog.typed_metadata != nullptr) features |= kGgufFeature;
   const auto add = [&](const Layout& layout) {
     if (layout.is_encoded()) features |= kEncodingsFeature;
+    if (layout.is_encoded() && IsExtended(*EncodingOf(layout.format())))
+      features |= kExtendedEncodingsFeature;
     if (!layout.map().xor_terms().empty()) features |= kXorTermsFeature;
   };
   for (const Catalog::Entry& entry : catalog.entries) {

@@ -168,10 +168,10 @@ class PackReport(NamedTuple):
 class Encoding(NamedTuple):
     """What an encoded format stores: its `description`, and the names of its `planes` and `fields`.
 
-    `block_shape` is the smallest matrix that has no padding.
+    `block_shape` is the shape of the smallest matrix that has no padding.
     """
 
     description: str
     planes: tuple[str, ...]
     fields: tuple[str, ...]
-    block_shape: tuple[int, int]
+    block_shape: tuple[int, ...]
