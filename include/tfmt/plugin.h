@@ -19,9 +19,14 @@ namespace tfmt {
 // nothing. Only this call ever loads a library; no file of tensors can.
 absl::Status LoadPlugin(const std::string& path);
 
+// Registers the encoding that a text file describes, under the file's name without its extension.
+// Doing so twice with the same description does nothing.
+absl::StatusOr<Format> DefineEncoding(const std::string& path);
+
 // Checks a format over many shapes and dtypes: addresses are distinct and inside the span, collapse
 // keeps their order, names and layouts round-trip, and reorders agree with a plain reference. For
-// an encoding, fields must also lie inside their tiles without overlapping.
+// an encoding, fields must also lie inside their tiles without overlapping, and derived fields must
+// agree with the reference.
 //
 //   ASSERT_TRUE(CheckFormat(*ParseFormat("morton(tile=8)")).ok());
 absl::Status CheckFormat(Format format);

@@ -92,7 +92,7 @@ bool DigitsNest(const IndexMap& map, DimSpan counts) {
 // Like SamePlanes, but two formats count as one if their descriptions mean the same.
 bool SamePlanesByAnyName(const PlanePlacement* a, const PlanePlacement* b) {
   if (a == nullptr || b == nullptr || a->format == b->format) return SamePlanes(a, b);
-  if (a->runs != b->runs || a->planes.size() != b->planes.size()) return false;
+  if (a->tiles != b->tiles || a->planes.size() != b->planes.size()) return false;
   PlanePlacement renamed = *b;
   renamed.format = a->format;
   return SamePlanes(a, &renamed) && SameMeaning(a->encoding(), b->encoding());

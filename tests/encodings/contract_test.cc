@@ -126,7 +126,7 @@ TEST(EncodedTensors, AFileIsReadWithoutTheFormatsCode) {
   const Tensor transposed = Must(Permute(Sample("awq"), {1, 0}));
   Must(Save(folder / "a.tfmt",
             {{"q", q}, {"doubled", doubled}, {"t", transposed}, {"tied", transposed}}));
-  EXPECT_EQ(ReadFile(folder / "a.tfmt")[12], 2);
+  EXPECT_EQ(ReadFile(folder / "a.tfmt")[12], IsExtended(*EncodingOf(unregistered)) ? 18 : 2);
   for (const bool map : {true, false}) {
     const Archive archive = Must(Archive::Open(folder / "a.tfmt", {.map = map}));
     EXPECT_TRUE(SameEncodedValues(Must(archive.Get("q")), q));

@@ -43,7 +43,8 @@ TEST(EncodedOperands, EveryLoaderGivesTheReferencesValuesInEveryFloat) {
     for (const FormatKind& kind : FormatKinds()) {
       for (const std::string& example : kind.examples) {
         if (!F(example).is_encoded()) continue;
-        const Tensor q = RandomlyEncoded(F(example), {32, 256}, random);
+        const int64_t rows = EncodingOf(F(example))->least.rows == 64 ? 64 : 32;
+        const Tensor q = RandomlyEncoded(F(example), {rows, 256}, random);
         for (const DType dtype : {kF32, kF16, kBF16}) {
           const Tensor expected = Must(Tensor::Empty(L(dtype, q.shape())));
           reference::Reorder(q, expected);

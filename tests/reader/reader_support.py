@@ -47,6 +47,39 @@ PANEL = """
     code q; scale s; offset -(m - 3) * 0.1 + s
     fit none
 """
+# These have the statements that need feature bit 4, each with a shape that uses them.
+EXTENDED = {
+    "reader_rest": (
+        (2, 7, 6),
+        """
+        plane a u8
+        tile 4x* 16; field sums s32 @0 n(4:32) = -3 * sum q - 1
+        tile 4x2 4; field q u4 @0 n(4:8) k(2:4) xor 5
+        rest by_columns
+        tile 1x* 4; field sums s32 @0
+        tile 1x2 1; field q u4 @4 k(2:-4)
+        plane b f16 by_columns
+        tile 1x2 2; field s f16 @0
+        tile 7x2 2; field mark u16 @0 = 513
+        code q; scale s
+        """,
+    ),
+    "reader_rows": (
+        (9, 5),
+        """
+        tile 4x* 8; field s f16 @0 n(4:16)
+        tile 4x2 8; field q s8 @0 n(4:8) k(2:32)
+        rest
+        tile 2x* 4; field s f16 @0 n(2:16)
+        tile 2x2 4; field q s8 @0 n(2:16) k(2:8)
+        code q; scale s; pad -1 last_row
+        """,
+    ),
+    "reader_runs": (
+        (2, 3, 5, 2, 3),
+        "tile 2x4 8; field q u8 @0 n(2:32) k(4:8); code q; pad 7; matrix n(1) k(3 4 2) aligned",
+    ),
+}
 
 
 class Platform(NamedTuple):
@@ -212,6 +245,15 @@ def encoded_noise(random, format, shape):
 @functools.cache
 def panel():
     return tfmt.register_encoding("reader_panel", PANEL)
+
+
+@functools.cache
+def extended_tensors():
+    random = np.random.default_rng(1)
+    return {
+        name: encoded_noise(random, tfmt.register_encoding(name, text), shape)
+        for name, (shape, text) in EXTENDED.items()
+    }
 
 
 def saved(tensors, **options):

@@ -9,11 +9,13 @@ from reader_support import (
     BAD_ARGUMENT,
     DTYPES,
     ENCODINGS,
+    EXTENDED,
     GOLDEN,
     NOT_FOUND,
     PANEL,
     TRIALS,
     encoded_noise,
+    extended_tensors,
     on_each_platform,
     panel,
     probe,
@@ -241,6 +243,64 @@ def test_descriptions_are_compared_by_meaning(platform, tmp_path):
     file = saved({str(i): tensor for i, tensor in enumerate(tensors)})
     answers = found(ask(platform, tmp_path, file, questions))
     assert [case for case, answer in zip(cases, answers, strict=True) if answer != case[-1]] == []
+
+
+def test_orders_rests_derived_fields_padding_and_axes_are_compared(platform, tmp_path):
+    texts = [text for _, text in EXTENDED.values()]
+    cases = [
+        (0, "", "", True),
+        (0, "= -3 * sum q - 1", "(sum q - 1) * -3", True),
+        (0, "= -3 * sum q - 1", "= -3 * (sum q) - 1", False),
+        (0, "= -3 * sum q - 1", "= 3 * sum q - 1", False),
+        (0, "= -3 * sum q - 1", "", False),
+        (0, "513", "514", False),
+        (0, "xor 5", "xor 4", False),
+        (0, "xor 5", "", False),
+        (0, "rest by_columns", "rest", False),
+        (0, "@4 k(2:-4)", "@0 k(2:4)", False),
+        (0, "field q u4 @4 k(2:-4)", "", False),
+        (0, "f16 by_columns", "f16", False),
+        (1, "", "", True),
+        (1, "pad -1 last_row", "pad last_row -1", True),
+        (1, "pad -1 last_row", "pad -1", False),
+        (1, "pad -1 last_row", "pad last_row", False),
+        (1, texts[1][texts[1].index("rest") : texts[1].index("code")], "", False),
+        (2, "", "", True),
+        (2, " aligned", "", False),
+        (2, "k(3 4 2)", "k(4 3 2)", False),
+        (2, "n(1)", "n(0 1)", False),
+        (2, "; matrix n(1) k(3 4 2) aligned", "", False),
+    ]
+    assert all(old in texts[i] for i, old, _, _ in cases)
+    questions = [encoding(i, texts[i].replace(old, new)) for i, old, new, _ in cases]
+    printed = [tensor.format.encoding.description for tensor in extended_tensors().values()]
+    questions += [encoding(i, text) for i, text in enumerate(printed)]
+    answers = found(ask(platform, tmp_path, saved(extended_tensors()), questions))
+    assert [case for case, answer in zip(cases, answers, strict=False) if answer != case[-1]] == []
+    assert all(answers[len(cases) :])
+
+
+def test_an_int8_convolution_is_found_with_its_four_axes_and_its_sums(platform, tmp_path):
+    weights = np.random.default_rng(0).standard_normal((12, 16, 3, 3), np.float32)
+    quantized = tfmt.quantize(weights, "s8", axis=0)
+    file = saved({"conv": quantized.to("xnnpack_int8(nr=4,kr=8,convolution=true)")})
+    description = """
+        tile 4x* 16; field sums s32 @0 n(4:32) = -sum q
+        tile 4x8 32; field q s8 @0 n(4:64) k(8:8)
+        tile 4x* 16; field scale f32 @0 n(4:32)
+        tile 4x* 16; field bias f32 @0 n(4:32)
+        code q; scale scale; pad; matrix n(0) k(2 3 1) aligned
+    """
+    questions = [encoding(0, description), encoding(0, description.replace("-sum", "sum"))]
+    assert found(ask(platform, tmp_path, file, questions)) == [True, False]
+    (opened,) = probe(platform, tmp_path, ["open a.tfmt"])
+    (tensor,) = opened["tensors"]
+    assert tensor["shape"] == [12, 16, 3, 3]
+    panels = np.frombuffer(tensor["planes"][0]["data"], np.uint8).reshape(3, -1)
+    codes = np.frombuffer(quantized.raw(), np.int8).reshape(weights.shape)
+    assert panels[:, :16].copy().view("i4").ravel().tolist() == (-codes.sum((1, 2, 3))).tolist()
+    in_panels = codes.transpose(0, 2, 3, 1).reshape(3, 4, -1, 8).transpose(0, 2, 1, 3)
+    assert panels[:, 16:-32].tobytes() == in_panels.tobytes()
 
 
 def test_a_later_variant_is_found(platform, tmp_path):

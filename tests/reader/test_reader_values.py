@@ -21,6 +21,7 @@ from reader_support import (
     assert_same_tensor,
     by_name,
     encoded_noise,
+    extended_tensors,
     failures,
     noise,
     on_each_platform,
@@ -192,6 +193,8 @@ def test_every_encoding_and_its_planes(platform, tmp_path, seed):
     tensors["tall"] = encoded_noise(random, "nvfp4_planes(swizzled=true)", (130, 80))
     tensors["blocks"] = encoded_noise(random, "fp8_blocks(rows=2,columns=3)", (2, 5, 7))
     tensors["empty"] = tfmt.zeros((0, 32), "f32", "q4_0")
+    tensors["narrower"] = encoded_noise(random, "torch_int4(isa=avx2)", (38, 32))
+    tensors |= extended_tensors()
     tensors["transposed"] = tensors["q4_k batch"].transpose(2, 0, 1)
     tfmt.save(tmp_path / "a.tfmt", tensors)
 

@@ -86,7 +86,7 @@ std::vector<FormatKind> KernelKinds() {
       KindWithParams("xnnpack_f32", "XNNPACK's panels of f32 weights, with a bias",
                      {"(kr=1,nr=16)"}, XnnpackF32),
       KindWithParams("xnnpack_int8", "XNNPACK's panels of int8 weights, with sums and a bias",
-                     {"(kr=8,nr=8)", "(convolution=true,kr=4,nr=16)"}, XnnpackInt8)};
+                     {"(kr=8,nr=8)", "(kr=4,nr=16)"}, XnnpackInt8)};
 }
 
 }  // namespace tfmt

@@ -38,11 +38,10 @@ std::string Gptq(KindParams& params) {
   const std::string group = params.Size("group_size", 128);
   const bool act_order = params.Flag("act_order", false);
   if (act_order && group == "*") params.Fail("gptq has no act_order when a row is one group");
-  // With 3 bits, a tile of zeros takes three words. GPTQ's qzeros transposes whole tiles, which no
-  // description can say, so that plane has an order and a name of its own.
-  return Cat("plane qweight s32 column_major", PackedCodes(bits, 32),
-             bits == 3 ? "plane zeros s32" : "plane qzeros s32 column_major",
-             ZerosAlongRows(bits, group),
+  // Where a tile of zeros is one word, the two orders are the same, and every release reads this
+  // one.
+  return Cat("plane qweight s32 column_major", PackedCodes(bits, 32), "plane qzeros s32 ",
+             bits == 3 ? "by_columns" : "column_major", ZerosAlongRows(bits, group),
              FloatPlane("scales", params.ScaleType(), "1x" + group, "s", " column_major"),
              act_order ? "plane g_idx s32; tile *x1 4; field g s32 @0; groups g;" : "",
              "code q; scale s; zero z", params.Choice("version", {"1", "2"}) == "1" ? " + 1;" : ";",

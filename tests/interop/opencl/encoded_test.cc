@@ -62,6 +62,18 @@ TEST(Decoding, TakesAnyViewOfAnyDescriptionToAnyFormat) {
   }
 }
 
+TEST(Decoding, ReadsNarrowerLastPanelsAndAlignedRuns) {
+  Random random(130);
+  const std::pair<const char*, Dims> cases[] = {
+      {"torch_int4(isa=avx2)", {2, 38, 64}},
+      {"torch_int4(isa=avx512)", {16, 32}},
+      {"xnnpack_int8(convolution=true,kr=4,nr=8)", {10, 3, 2, 3}}};
+  for (const auto& [name, shape] : cases) {
+    const Tensor host = RandomlyEncoded(F(name), shape, random);
+    ExpectDecodesAsTheCpu(EitherQueue(random), host, Must(TestQueue().Upload(host, F(name))));
+  }
+}
+
 TEST(Decoding, IsPartOfAnExpressionAndWritesImages) {
   Random random(122);
   const Queue& queue = GpuQueue();
@@ -138,6 +150,13 @@ TEST(Repacking, StaysOnTheDeviceAndGivesTheFieldsOfTheCpu) {
                        "plane codes u16 column_major; tile 3x4 6; field q s4 @0 n(3:4) k(4:12);"
                        "plane scales u8; tile 1x16 3; field d f16 @3; code q; scale d; pad")));
   ExpectRepacksAsTheCpu(TestQueue(), F("q4_0"), mine, {2, 5, 64}, random);
+  // Tiles that lie by columns, and inverted bits.
+  const Format down = InternFormat(Must(
+      NewEncodedFormat("down", {},
+                       "plane a u8 by_columns; tile 1x32 2; field d f16 @0 xor 32768; tile 2x32 32;"
+                       "field q u4 @0 n(2:4) k(32:8) xor 5; code q; zero 8; scale d")));
+  ExpectRepacksAsTheCpu(TestQueue(), F("q4_0"), down, {2, 6, 96}, random);
+  ExpectRepacksAsTheCpu(TestQueue(), down, F("q4_0"), {6, 96}, random);
   if (Trials(1) == 1) return;
   // Each encoding is a source once and a destination once, if another has the same fields.
   const std::vector<Format> all = EncodingsToTry();
@@ -147,7 +166,7 @@ TEST(Repacking, StaysOnTheDeviceAndGivesTheFieldsOfTheCpu) {
       std::vector<Format> others = all;
       std::erase_if(others, [&](Format b) {
         return a == b || EncodingOf(a)->flat != EncodingOf(b)->flat ||
-               !CopiedOrigins(*EncodingOf(forwards ? a : b), *EncodingOf(forwards ? b : a));
+               !MovedOrigins(*EncodingOf(forwards ? a : b), *EncodingOf(forwards ? b : a));
       });
       const Format b = others.empty() ? a : random.Pick(others);
       const Extents ours = EncodingOf(a)->unit;

@@ -5,7 +5,6 @@
 #include "base/status.h"
 #include "encoding/placement.h"
 #include "io/foreign/folder/folder.h"
-#include "io/foreign/folder/methods/gptq_zeros.h"
 #include "io/foreign/folder/output_layers.h"
 #include "tfmt/encoding.h"
 #include "tfmt/reorder.h"
@@ -40,9 +39,7 @@ void AdaptToMethod(const std::string& method, const Export& tensor, const std::s
   const std::string module(ModuleNameOf(tensor.name));
   const DimSpan shape = tensor.layout.shape();
   if (plane == "g_idx") array.shape = {array.shape.back()};
-  if (format->kind() == "gptq" && plane == kZerosOf3Bits) {
-    array = {module + ".qzeros", array.dtype, {array.shape.back() / 3, array.shape[0] * 3}};
-  } else if (format->kind() == "fp8_blocks") {
+  if (format->kind() == "fp8_blocks") {
     const char* suffix = method == "fp8" ? "_scale_inv" : "_scale";
     array.name = tensor.name + (plane == "weight" ? "" : suffix);
     if (plane != "weight" && FormatParam(format, "rows") == "-1") array.shape = {1};
@@ -67,12 +64,6 @@ void AdaptToMethod(const std::string& method, const Export& tensor, const std::s
 absl::StatusOr<Tensor> PlaneAs(const Tensor& encoded, const std::string& name,
                                const Layout& layout) {
   TFMT_ASSIGN_OR_RETURN(const Tensor plane, GetPlane(encoded, name));
-  if (name == kZerosOf3Bits) {
-    TFMT_ASSIGN_OR_RETURN(const Tensor tiles, Copy(plane));
-    TFMT_ASSIGN_OR_RETURN(const Storage bytes,
-                          TransposeZeroTiles(tiles.storage(), plane.layout().shape()[0]));
-    return Tensor::Wrap(layout, bytes);
-  }
   if (plane.layout().dtype() == layout.dtype()) return Reshape(plane, layout.shape());
   TFMT_ASSIGN_OR_RETURN(const Tensor bytes, Copy(plane));
   return Tensor::Wrap(layout, bytes.storage());

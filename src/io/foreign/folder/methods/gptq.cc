@@ -139,16 +139,6 @@ absl::StatusOr<QweightLayer> FindQweightLayer(const RawArrays& arrays, const std
   return found;
 }
 
-void ReorderZerosOf3Bits(const RawArrays& arrays, Layer& layer) {
-  const std::string& name = layer.planes[1];
-  const ArrayLoader load = layer.computed.contains(1) ? layer.computed[1] : arrays.Loader(name);
-  layer.computed[1] = [load,
-                       rows = arrays.LayoutOf(name)->shape()[0]]() -> absl::StatusOr<Storage> {
-    TFMT_ASSIGN_OR_RETURN(const Storage bytes, load());
-    return TransposeZeroTiles(bytes, rows);
-  };
-}
-
 FoundLayers GptqLayersOfVersion(const RawArrays& arrays, const Config& config, int version) {
   TFMT_ASSIGN_OR_RETURN(const std::set<QweightScheme> schemes, QweightSchemesOf(config));
   const GptqModelVersion writer = GptqModelVersionOf(config);
@@ -167,7 +157,6 @@ FoundLayers GptqLayersOfVersion(const RawArrays& arrays, const Config& config, i
                          {"version", Cat(version)},
                          {"symmetric", symmetric ? "true" : "false"}});
     TFMT_RETURN_IF_ERROR(SettleGptqZeros(arrays, found.centered, writer, layer));
-    if (layer.params["bits"] == "3") ReorderZerosOf3Bits(arrays, layer);
     return std::move(layer);
   });
 }

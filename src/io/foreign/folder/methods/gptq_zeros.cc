@@ -55,19 +55,6 @@ absl::StatusOr<Storage> ZerosOfVersion2(const Storage& stored, int bits) {
 
 }  // namespace
 
-absl::StatusOr<Storage> TransposeZeroTiles(const Storage& bytes, int64_t rows) {
-  constexpr int64_t kTileBytes = 12;
-  const int64_t columns = bytes.size_bytes / kTileBytes / rows;
-  TFMT_ASSIGN_OR_RETURN(Storage result, Storage::Allocate(bytes.size_bytes));
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; ++column) {
-      std::memcpy(result.data + (column * rows + row) * kTileBytes,
-                  bytes.data + (row * columns + column) * kTileBytes, kTileBytes);
-    }
-  }
-  return result;
-}
-
 GptqModelVersion GptqModelVersionOf(const Config& config) {
   const Config meta = config.Object("meta");
   const std::string writers = LowerCase(meta.Json("quantizer"));

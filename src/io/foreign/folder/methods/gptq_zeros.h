@@ -23,12 +23,6 @@ GptqModelVersion GptqModelVersionOf(const Config& config);
 absl::Status SettleGptqZeros(const RawArrays& arrays, bool centered, const GptqModelVersion& writer,
                              Layer& layer);
 
-inline constexpr char kZerosOf3Bits[] = "zeros";
-
-// Turns the array qzeros of a layer with 3 bits into that plane, or the reverse. Each is a
-// matrix of tiles of three words, and the transpose of the other. `rows` are those of `bytes`.
-absl::StatusOr<Storage> TransposeZeroTiles(const Storage& bytes, int64_t rows);
-
 }  // namespace tfmt
 
 #endif  // TFMT_IO_FOREIGN_FOLDER_METHODS_GPTQ_ZEROS_H_
