@@ -49,7 +49,8 @@ absl::StatusOr<EncodingInfo> DescribeEncoding(Format format);
 absl::StatusOr<Tensor> Requantize(const Tensor& source, Format format);
 
 // A copy of the numbers of one field. It has the tensor's shape, with the last two extents divided
-// by the rows and columns that share a number.
+// by the rows and columns that share a number. If the encoding names axes, that is the shape of its
+// matrices.
 //
 //   absl::StatusOr<Tensor> scales = GetField(q, "d");  // f16 [N, K / 32] for q4_0.
 absl::StatusOr<Tensor> GetField(const Tensor& tensor, std::string_view name);

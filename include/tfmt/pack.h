@@ -46,9 +46,9 @@ absl::StatusOr<std::unique_ptr<LayoutChooser>> CreateGgmlChooser(std::string_vie
 
 // Stores each quantized matrix as PyTorch's int4 kernel for the CPU reads it, if that changes no
 // value. `isa` is "avx512", "avx2" or "default"; without it, it is the one that PyTorch picks in
-// this process. The kernel takes scales in the dtype of its `activations`: f32, bf16 or f16.
+// this process. The kernel needs `scale_dtype` to be that of its activations: f32, bf16 or f16.
 absl::StatusOr<std::unique_ptr<LayoutChooser>> CreateTorchChooser(std::string_view isa = {},
-                                                                  DType activations = DType::kF32);
+                                                                  DType scale_dtype = DType::kF32);
 
 struct PackOptions {
   bool add = false;  // Keeps the variants that the input has.

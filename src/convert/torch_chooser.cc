@@ -50,7 +50,7 @@ std::string TiedEmbeddingOf(const Archive& input) {
   for (const std::string& name : input.names()) {
     const Layout layout = input.Describe(name)->layout;
     const Role role = RoleOf(name, layout.shape());
-    if (role == Role::kOutput || name == "output.weight") return "";
+    if (role == Role::kOutput) return "";
     if (role == Role::kEmbedding) largest = std::max(largest, {layout.shape()[0], name});
   }
   return largest.second;
@@ -58,12 +58,12 @@ std::string TiedEmbeddingOf(const Archive& input) {
 
 class TorchChooser final : public LayoutChooser {
  public:
-  TorchChooser(std::string isa, DType activations)
-      : isa_(std::move(isa)), activations_(activations) {}
+  TorchChooser(std::string isa, DType scale_dtype)
+      : isa_(std::move(isa)), scale_dtype_(scale_dtype) {}
 
   absl::StatusOr<std::string> Start(const Archive& input) override {
     tied_ = TiedEmbeddingOf(input);
-    return Cat("PyTorch on ", isa_, ", with ", activations_, " activations");
+    return Cat("PyTorch on ", isa_, ", with ", scale_dtype_, " activations");
   }
 
   // A tensor that is not packed is asked for as it is, since another chooser may pack it.
@@ -82,13 +82,13 @@ class TorchChooser final : public LayoutChooser {
     const int64_t group = CommonGroup(*EncodingOf(own.format()), own.shape().back());
     const absl::StatusOr<Format> format = BuiltInEncoding(
         "torch_int4",
-        {{"isa", isa_}, {"group_size", Cat(group)}, {"scale_dtype", Cat(activations_)}});
+        {{"isa", isa_}, {"group_size", Cat(group)}, {"scale_dtype", Cat(scale_dtype_)}});
     if (!format.ok()) return stays("since the kernel has no groups of fewer than 32 columns");
     // Whether the scales and the codes fit depends on the values.
     TFMT_ASSIGN_OR_RETURN(const Tensor values, input.Get(name));
     const absl::StatusOr<Tensor> packed = To(values, *format);
     if (absl::IsFailedPrecondition(packed.status()))
-      return stays(Cat("since 4 bits and scales of ", activations_, " would change values"));
+      return stays(Cat("since 4 bits and scales of ", scale_dtype_, " would change values"));
     TFMT_RETURN_IF_ERROR(packed.status());
     if (name != tied_)
       return Packing{.layout = packed->layout(), .note = "packed as " + format->name()};
@@ -100,24 +100,24 @@ class TorchChooser final : public LayoutChooser {
 
  private:
   std::string isa_;
-  DType activations_;
+  DType scale_dtype_;
   std::string tied_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LayoutChooser>> CreateTorchChooser(std::string_view isa,
-                                                                  DType activations) {
+                                                                  DType scale_dtype) {
   const std::string name = Trim(isa).empty() ? TorchIsaOfThisProcess() : LowerCase(Trim(isa));
   if (std::ranges::count(kTorchIsas, name) == 0) {
     return AsUsageError(
         Invalid("PyTorch packs for avx512, avx2 and default, not for ", Quoted(isa)));
   }
-  if (activations != DType::kF32 && activations != DType::kBF16 && activations != DType::kF16) {
+  if (scale_dtype != DType::kF32 && scale_dtype != DType::kBF16 && scale_dtype != DType::kF16) {
     return AsUsageError(
-        Invalid("PyTorch's int4 kernel takes activations of f32, bf16 or f16, not ", activations));
+        Invalid("PyTorch's int4 kernel takes scales of f32, bf16 or f16, not ", scale_dtype));
   }
-  return std::make_unique<TorchChooser>(name, activations);
+  return std::make_unique<TorchChooser>(name, scale_dtype);
 }
 
 }  // namespace tfmt

@@ -213,6 +213,7 @@ inline constexpr size_t kMaxBitDigits = 16;
 inline constexpr size_t kMaxTermNodes = 32;
 inline constexpr size_t kMaxTableValues = 1 << 16;
 inline constexpr size_t kLongestEncodingName = 64;
+inline constexpr size_t kLongestDescription = 4 << 20;
 inline constexpr int64_t kMaxTileBytes = 16 << 10;
 inline constexpr int64_t kMaxUnitValues = 1 << 20;
 

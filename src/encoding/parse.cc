@@ -12,8 +12,6 @@
 namespace tfmt {
 namespace {
 
-constexpr size_t kLongestDescription = 4 << 20;
-
 class DescriptionParser {
  public:
   absl::Status Read(std::string_view text) {

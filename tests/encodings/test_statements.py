@@ -188,7 +188,8 @@ def test_a_convolution_is_one_matrix_and_keeps_its_shape(inputs, aligned, tmp_pa
 
     q = codes(6, inputs, 3, 2)
     packed = tfmt.asarray(q).to(format)
-    assert packed.shape == q.shape and bytes(packed.raw()) == wanted(q)
+    assert packed.shape == q.shape
+    assert bytes(packed.raw()) == wanted(q)
     assert packed.field("q").shape == (6, inputs * 6)
     packed[1:4, 1:, 1] = q[1:4, 1:, 1] = 9
     assert bytes(packed.raw()) == wanted(q)
@@ -200,7 +201,8 @@ def test_a_convolution_is_one_matrix_and_keeps_its_shape(inputs, aligned, tmp_pa
     )
     tfmt.save(tmp_path / "a.tfmt", {"w": packed})
     for again in (tfmt.load(tmp_path / "a.tfmt")["w"], pickle.loads(pickle.dumps(packed))):
-        assert again.format == format and bytes(again.raw()) == wanted(q)
+        assert again.format == format
+        assert bytes(again.raw()) == wanted(q)
     with pytest.raises(ValueError, match="rank 4"):
         tfmt.asarray(q[0]).to(format)
 

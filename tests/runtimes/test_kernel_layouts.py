@@ -1,16 +1,19 @@
 """The built-in layouts of other libraries' kernels have the bytes of their owners' packers."""
 
 import os
+import runpy
 import subprocess
 import sys
 
 import ml_dtypes
 import numpy as np
-import packers
 import pytest
 import torch
+from conftest import ROOT
 
 import tfmt
+
+from . import packers
 
 
 def weights(*shape):
@@ -61,7 +64,7 @@ def run_torchs_kernel(isa, folder):
     ]:
         source = weights(rows, 512).to(f"gptq(group_size={group},scale_dtype={dtype})")
         tfmt.save(f"{folder}/a.tfmt", {"fc.weight": source})
-        tfmt.pack(f"{folder}/a.tfmt", f"{folder}/b.tfmt", "torch", activations=dtype)
+        tfmt.pack(f"{folder}/a.tfmt", f"{folder}/b.tfmt", "torch", scale_dtype=dtype)
         packed = tfmt.load(f"{folder}/b.tfmt")["fc.weight"]
         assert packed.format == tfmt.Format(
             f"torch_int4(isa={isa},group_size={group},scale_dtype={dtype})"
@@ -81,6 +84,21 @@ def test_torchs_kernel_reads_what_is_packed_for_it(isa, tmp_path):
     program = f"import {__name__} as tests; tests.run_torchs_kernel({isa!r}, {str(tmp_path)!r})"
     variables = {"ATEN_CPU_CAPABILITY": isa, "PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", program], env=os.environ | variables, check=True)
+
+
+@pytest.mark.parametrize("model_type", ["llama", "qwen2"])
+@pytest.mark.parametrize("rule", ["q4_0", "awq(group_size=32)"])
+def test_the_example_runs_a_packed_model(model_type, rule, tiny_model, tmp_path):
+    example = runpy.run_path(str(ROOT / "examples/torch_int4/run.py"))
+    tfmt.convert(tiny_model(model_type), tmp_path / "q.tfmt", format=rule)
+    tfmt.pack(tmp_path / "q.tfmt", tmp_path / "packed.tfmt", "torch")
+    model = example["decoded_model"](tiny_model(model_type), tfmt.load(tmp_path / "q.tfmt"))
+    tokens = torch.arange(3, 12)[None]
+    with torch.no_grad():
+        wanted = model(tokens).logits
+        count = example["use_int4_kernel"](model, tfmt.load(tmp_path / "packed.tfmt"))
+        assert count >= 7 * model.config.num_hidden_layers
+        torch.testing.assert_close(model(tokens).logits, wanted, rtol=1e-4, atol=1e-4)
 
 
 SHAPES = [(32, 64), (21, 37), (16, 16, 3, 3), (10, 3, 3, 2), (33, 13, 1, 1)]

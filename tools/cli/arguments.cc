@@ -46,8 +46,9 @@ std::pair<std::string, std::optional<std::string>> ParseTarget(const std::string
 void ChooseIsa(const std::string& target) {
   const auto [library, isa] = ParseTarget(target);
   if (library != "onednn")
-    BadUsage("--for", Quoted(target),
-             " is not onednn or onednn:ISA; pack also takes ggml or ggml:ISA");
+    BadUsage(
+        "--for", Quoted(target),
+        " is not onednn or onednn:ISA; pack also takes ggml and torch, with or without an ISA");
   if (!isa) return;
   const absl::Status status = onednn::SetIsa(*isa);
   Unwrap(status, absl::IsInvalidArgument(status) ? "--for" : "");

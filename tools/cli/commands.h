@@ -17,6 +17,7 @@ struct Arguments {
   bool json = false;
   bool no_map = false;
   std::vector<std::string> plugins;
+  std::vector<std::string> definitions;
   std::string input;
   std::string output;  // For diff, the second file.
 
@@ -44,6 +45,7 @@ struct Arguments {
   bool drop_attributes = false;
   std::optional<std::string> shard_size;
   std::vector<std::string> targets;
+  std::optional<std::string> scale_dtype;
   bool add = false;
   bool hash = false;
   std::optional<double> tolerance;

@@ -75,6 +75,7 @@ class Grammar {
     StagedSaves saves;
     if (command_ != DiffFiles && !arguments_.output.empty()) HoldOutput();
     for (const std::string& plugin : arguments_.plugins) Unwrap(LoadPlugin(plugin));
+    for (const std::string& file : arguments_.definitions) Unwrap(DefineEncoding(file));
     command_(arguments_);
     CheckOutput();
     Unwrap(saves.Commit());
@@ -94,6 +95,8 @@ class Grammar {
       arguments_.json = arguments_.json || after_command_.json;
       arguments_.no_map = arguments_.no_map || after_command_.no_map;
       for (const std::string& plugin : after_command_.plugins) arguments_.plugins.push_back(plugin);
+      for (const std::string& file : after_command_.definitions)
+        arguments_.definitions.push_back(file);
     });
     return sub;
   }
@@ -102,6 +105,8 @@ class Grammar {
   static void AddCommonOptions(CLI::App* app, Arguments& arguments) {
     app->add_flag("--json", arguments.json, "Print the result as JSON");
     AddRepeated(app, "--plugin", arguments.plugins, "LIB", "Load formats from a shared library");
+    AddRepeated(app, "--define", arguments.definitions, "FILE",
+                "Define the encoding that a text file describes. panel.txt gives the format panel");
     app->add_flag("--no-map", arguments.no_map, "Read files without mapping them");
   }
 
@@ -199,19 +204,24 @@ class Grammar {
   }
 
   void AddPack() {
-    CLI::App* sub = Add("pack", "Store weights as oneDNN's or ggml's kernels read them", PackFile,
-                        "tfmt pack model.safetensors model.tfmt --for onednn\n"
-                        "  tfmt pack model.safetensors model.tfmt --for onednn:avx2 \\\n"
-                        "      --op 'conv1.weight=conv(size=224,stride=2,padding=3)' \\\n"
-                        "      --op '*.mlp.*.weight=matmul(rows=128)' --op 'embed*=none'\n"
-                        "  tfmt pack model-Q4_0.gguf model.tfmt --for ggml:avx2 --for ggml:i8mm");
+    CLI::App* sub =
+        Add("pack", "Store weights as the kernels of oneDNN, ggml or PyTorch read them", PackFile,
+            "tfmt pack model.safetensors model.tfmt --for onednn\n"
+            "  tfmt pack model.safetensors model.tfmt --for onednn:avx2 \\\n"
+            "      --op 'conv1.weight=conv(size=224,stride=2,padding=3)' \\\n"
+            "      --op '*.mlp.*.weight=matmul(rows=128)' --op 'embed*=none'\n"
+            "  tfmt pack model-Q4_0.gguf model.tfmt --for ggml:avx2 --for ggml:i8mm\n"
+            "  tfmt pack gptq-model/ model.tfmt --for torch");
     AddInput(sub, "IN");
     sub->add_option("OUT", arguments_.output, "The .tfmt file to write")->required();
     AddRepeated(sub, "--for", arguments_.targets, "LIBRARY[:ISA]",
-                "What to pack for: onednn or ggml. Repeat it to store a variant for each.\nISA is "
-                "an instruction set, by default this CPU's. For ggml, any CPU can pack\nfor avx2, "
-                "avx512, dotprod or i8mm.");
+                "What to pack for: onednn, ggml or torch. Repeat it to store a variant for each.\n"
+                "ISA is an instruction set, by default this CPU's. Any CPU can pack for ggml's\n"
+                "avx2, avx512, dotprod or i8mm, and for torch's avx512, avx2 or default.");
     sub->get_option("--for")->required();
+    sub->add_option("--scale-dtype", arguments_.scale_dtype,
+                    "For torch, the dtype of the scales, which must be that of the activations:\n"
+                    "f32 (the default), bf16 or f16");
     sub->add_flag("--add", arguments_.add, "Keep the variants that IN has");
     AddShardSize(sub);
     AddRepeated(sub, "--op", arguments_.op_rules, "GLOB=OP",

@@ -1,5 +1,7 @@
 // tfmt pack.
 
+#include <algorithm>
+
 #include "cli/arguments.h"
 #include "cli/child_chooser.h"
 #include "cli/files.h"
@@ -12,12 +14,19 @@ namespace {
 std::unique_ptr<LayoutChooser> ChooserFor(const std::string& target, const Arguments& arguments) {
   const auto [library, isa] = ParseTarget(target);
   if (library == "ggml") return Unwrap(CreateGgmlChooser(isa.value_or("")), "--for");
+  if (library == "torch") {
+    const DType scales = Unwrap(ParseDType(arguments.scale_dtype.value_or("f32")), "--scale-dtype");
+    return Unwrap(CreateTorchChooser(isa.value_or(""), scales));
+  }
   return ChooseInChild(Unwrap(onednn::CreateLayoutChooser(ParseRules(arguments.op_rules))), target);
 }
 
 }  // namespace
 
 void PackFile(const Arguments& arguments) {
+  const auto is_torch = [](const std::string& each) { return ParseTarget(each).first == "torch"; };
+  if (arguments.scale_dtype && std::ranges::none_of(arguments.targets, is_torch))
+    BadUsage("--scale-dtype", "it is only for torch");
   std::vector<std::unique_ptr<LayoutChooser>> children;
   std::vector<LayoutChooser*> choosers;
   for (const std::string& target : arguments.targets) {
@@ -34,13 +43,14 @@ void PackFile(const Arguments& arguments) {
         Json::Object({{"platform", target.platform},
                       {"notes", Json::List({target.notes.begin(), target.notes.end()})}}));
     if (arguments.json) continue;
-    const bool for_ggml = target.platform.starts_with("ggml");
+    const bool for_onednn = target.platform.starts_with("oneDNN");
     PrintLine(
-        Cat("for ", target.platform, for_ggml ? ":" : " (--op states what a tensor is for):"));
+        Cat("for ", target.platform, for_onednn ? " (--op states what a tensor is for):" : ":"));
     for (const std::string& note : target.notes) PrintLine("  " + note);
     if (target.notes.empty())
-      PrintLine(for_ggml ? "  no tensor has one of ggml's quantized types"
-                         : "  no tensor looks like weights");
+      PrintLine(for_onednn
+                    ? "  no tensor looks like weights"
+                    : "  no tensor has a quantized type that it takes; convert IN to q4_0 first");
   }
   ReportWritten(arguments, {{"targets", Json::List(targets)}});
 }

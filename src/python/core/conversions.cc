@@ -134,6 +134,10 @@ void BindConversions(Module& module) {
              [](const Archive& input, std::string_view isa, bool add, nb::handle output) {
                return PackFile(input, *Unwrap(CreateGgmlChooser(isa)), add, output);
              });
+  module.def("pack_for_torch", [](const Archive& input, std::string_view isa,
+                                  nb::handle scale_dtype, bool add, nb::handle output) {
+    return PackFile(input, *Unwrap(CreateTorchChooser(isa, ToDType(scale_dtype))), add, output);
+  });
   module.def(
       "diff_files",
       [](const Archive& a, const Archive& b, nb::handle selection, std::optional<double> tolerance,

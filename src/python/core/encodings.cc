@@ -7,7 +7,7 @@
 
 #include "bindings.h"
 #include "tfmt/concatenate.h"
-#include "tfmt/encoding.h"
+#include "tfmt/plugin.h"
 
 namespace tfmt::python {
 namespace {
@@ -41,6 +41,7 @@ void BindEncodings(Module& module, TensorClass& tensor) {
   nb::borrow<nb::class_<Format>>(nb::type<Format>())
       .def_prop_ro("encoding", InfoOf, Docstring("Format.encoding"));
   module.def("register_encoding", RegisterEncoding, "name"_a, "description"_a, "summary"_a = "");
+  module.def("define_encoding", [](nb::handle path) { Unwrap(DefineEncoding(ToPath(path))); });
   module.def("from_planes", JoinPlanes, "planes"_a, "shape"_a, "format"_a);
   tensor
       .def(

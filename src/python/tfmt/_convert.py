@@ -1,5 +1,6 @@
 """Converting, comparing and packing whole files, as the command line does."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -39,6 +40,7 @@ def convert(
     format: Any = None,
     dtype: Any = None,
     variant: Any = None,
+    define: Path | Sequence[Path] = (),
     mix: Path | None = None,
     imatrix: Path | None = None,
     only: Globs = None,
@@ -61,7 +63,8 @@ def convert(
     `format`, `dtype`, `variant` and `rename` each take a rule such as "fc.*=s8(axis=0)", a list of
     rules, or a dict of values by glob. A loss is a ValueError, unless `allow` names its kind. A
     ConversionWarning counts the tensors that the rules skip. `requantize` lets values change where
-    one encoding cannot hold those of another exactly.
+    one encoding cannot hold those of another exactly. `define` names text files that describe
+    encodings, each of which is registered under its file's stem.
 
     `mix` gives each tensor the type that it has in a preset of llama.cpp's, such as "Q4_K_M", or in
     a GGUF file. `imatrix` names an importance matrix, which weighs each column's error.
@@ -70,6 +73,8 @@ def convert(
     `progress` is called with the bytes done and the bytes in all. A str that ends in "/" names a
     model's folder. With `dry_run` nothing is written, and the result says what would be.
     """
+    for path in [define] if isinstance(define, str | os.PathLike) else define:
+        _core.define_encoding(path)
     rules = make_rules(format, dtype, only, exclude, rename, variant, requantize)
     rules = rules._replace(imatrix=imatrix, mix=mix)
     reader = _open(input, map)
@@ -125,6 +130,7 @@ def pack(
     target: str = "onednn",
     *,
     op: Any = None,
+    scale_dtype: Any = None,
     add: bool = False,
     shard_size: int | None = None,
     map: bool = True,
@@ -134,15 +140,24 @@ def pack(
 
     `target` is "onednn", or "onednn:ISA" to cap the instruction set, which oneDNN allows once in a
     process. `op` holds rules that tell oneDNN what tensors are for, such as
-    "fc.*=matmul(rows=128)". `target` may also be "ggml" for this CPU, or "ggml:ISA" for any.
+    "fc.*=matmul(rows=128)". `target` may also be "ggml" or "torch" for this CPU, or either with
+    ":ISA" for any. For "torch", `scale_dtype` must be the dtype of the activations, by default f32.
     `add` keeps the variants that `input` has.
     """
     library, capped, isa = target.partition(":")
     place = Output(output, None, checked_size(shard_size), progress)
-    if library.strip().lower() == "ggml":
+    library = library.strip().lower()
+    if library == "torch":
+        scales = "f32" if scale_dtype is None else scale_dtype
+        return PackReport(*_core.pack_for_torch(_open(input, map), isa, scales, bool(add), place))
+    if scale_dtype is not None:
+        raise ValueError("scale_dtype is only for torch")
+    if library == "ggml":
         return PackReport(*_core.pack_for_ggml(_open(input, map), isa, bool(add), place))
-    if library.strip().lower() != "onednn":
-        raise ValueError(f"{target!r} is not onednn or onednn:ISA, nor ggml or ggml:ISA")
+    if library != "onednn":
+        raise ValueError(
+            f"{target!r} is not onednn or onednn:ISA, nor ggml or torch, with or without an ISA"
+        )
     from tfmt import _onednn  # It loads oneDNN, which most programs never need.
 
     if capped:

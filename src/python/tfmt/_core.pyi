@@ -720,7 +720,7 @@ def register_encoding(name: str, description: str, summary: str = "") -> Format:
     """Defines a format of quantized blocks by its description, and returns it.
 
     docs/encodings.md defines the text. A name can be registered once, and lasts until the process
-    ends. It warns if the name hides a built-in encoding.
+    ends.
     """
 
 def from_planes(planes: Mapping[str, _Operand], shape: _Shape, format: _Format) -> Tensor:
@@ -827,6 +827,10 @@ def diff_files(
 def pack_for_ggml(
     input: Reader, isa: str, add: bool, output: Output, /
 ) -> tuple[str, list[str]]: ...
+def pack_for_torch(
+    input: Reader, isa: str, scale_dtype: Any, add: bool, output: Output, /
+) -> tuple[str, list[str]]: ...
+def define_encoding(path: _Path, /) -> None: ...
 def is_mapped_from_file(tensor: Tensor, /) -> bool: ...
 def holds_layouts(path: _Path, /) -> bool: ...
 def join_parts(path: _Path, save_ids: list[str], metadata: dict[str, str], /) -> None: ...
