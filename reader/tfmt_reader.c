@@ -233,8 +233,8 @@ static void put_name(Message* m, tfmt_text name) {
 
 // Records a failure, unless there is one, and returns false. In `pattern`, '$' stands for `words`,
 // the first '#' for `a`, and the second for `b`.
-NOINLINE static bool fail_on(Call* c, tfmt_status status, const char* pattern, const char* words,
-                             int64_t a, int64_t b) {
+COMPACT NOINLINE static bool fail_on(Call* c, tfmt_status status, const char* pattern,
+                                     const char* words, int64_t a, int64_t b) {
   if (!ok(c)) return false;
   c->status = status;
   if (c->error == NULL) return false;
@@ -355,8 +355,8 @@ NOINLINE static Vector get_vector(Call* c, Table table, int field, int item_size
 }
 
 // The same for a list that may be absent.
-NOINLINE static Vector get_if_any(Call* c, Table table, int field, int item_size, uint32_t limit,
-                                  const char* what) {
+COMPACT NOINLINE static Vector get_if_any(Call* c, Table table, int field, int item_size,
+                                          uint32_t limit, const char* what) {
   const Vector none = {0, 0};
   return has(c, table, field) ? get_vector(c, table, field, item_size, limit, what) : none;
 }
@@ -558,7 +558,7 @@ NOINLINE static tfmt_dtype take_type(Call* c, tfmt_list* list) {
 }
 
 // Takes an array that lies inside `depth` others. Finding its end checks all that it holds.
-NOINLINE static tfmt_list take_array(Call* c, tfmt_list* list, int depth) {
+COMPACT NOINLINE static tfmt_list take_array(Call* c, tfmt_list* list, int depth) {
   const tfmt_dtype type = take_type(c, list);
   const uint64_t count = take_unsigned(c, list, 8);
   const uint32_t start = list->internal.at;
@@ -890,7 +890,7 @@ static int64_t first_offset(const Map* map) {
 static bool is_window(const Axis* axis) { return axis->origin != 0 || axis->step != 1; }
 
 // Counts the elements of a shape that is stored as `rank` numbers, `pitch` bytes apart.
-static int64_t count_elements(Call* c, Vector shape, size_t pitch) {
+COMPACT static int64_t count_elements(Call* c, Vector shape, size_t pitch) {
   int64_t count = 1;
   bool empty = false;
   for (uint32_t i = 0; i < shape.count; ++i) {
@@ -904,7 +904,8 @@ static int64_t count_elements(Call* c, Vector shape, size_t pitch) {
 
 // Gives a map that has its axes the digits, and checks that they cover the axes and that no k
 // can pass the limit. A failure has the given status.
-static bool set_digits(Call* c, tfmt_status status, const tfmt_digit* digits, int count, Map* map) {
+COMPACT static bool set_digits(Call* c, tfmt_status status, const tfmt_digit* digits, int count,
+                               Map* map) {
   int64_t slots = 1;
   int64_t reach = in_limit(map->offset) ? magnitude(map->offset) : LIMIT + 1;
   for (int i = 0; i < count && reach <= LIMIT; ++i) {
@@ -948,7 +949,7 @@ static bool set_digits(Call* c, tfmt_status status, const tfmt_digit* digits, in
   return ok(c);
 }
 
-static bool read_map(Call* c, Table layout, Map* map) {
+COMPACT static bool read_map(Call* c, Table layout, Map* map) {
   const Axis unit = {1, 0, 1, 1, 0, 0};
   const Vector axes = get_vector(c, layout, kLayoutAxes, 24, TFMT_MAX_RANK, "list of axes");
   const Vector stored = get_vector(c, layout, kLayoutDigits, 24, kMaxDigits, "list of digits");
@@ -998,7 +999,7 @@ static int64_t extreme(const Digit* digits, int count, int64_t low, int64_t high
 }
 
 // The highest k of a map that has elements, or with a sign of -1 the lowest.
-static int64_t reach_of(const Map* map, bool with_padding, int sign) {
+COMPACT static int64_t reach_of(const Map* map, bool with_padding, int sign) {
   int64_t k = map->offset;
   for (int axis = 0; axis < map->rank; ++axis) {
     const Axis* a = &map->axes[axis];
@@ -1085,7 +1086,7 @@ typedef struct {
   int64_t run, run_pitch;  // Each `run` columns of a matrix take `run_pitch` columns of its tiles.
 } Encoding;
 
-static int operands_of(const Node* node) {
+COMPACT NOINLINE static int operands_of(const Node* node) {
   return node->op < kNegate ? 0 : node->op == kNegate || node->op == kSum ? 1 : 2;
 }
 
@@ -1094,7 +1095,7 @@ static bool is_derived(const Field* field) {
 }
 
 // The smaller tile that stands for `tile` in the rest of its plane, or else the tile itself.
-NOINLINE static Tile least_tile(const Encoding* e, const Tile* tile) {
+COMPACT NOINLINE static Tile least_tile(const Encoding* e, const Tile* tile) {
   Tile least = *tile;
   const int32_t rows = e->planes[tile->plane].rest_rows;
   if (rows == 0) return least;
@@ -1270,7 +1271,7 @@ static void check_operand(Call* c, const Node* node, int term, Encoding* e) {
 }
 
 // Reads nodes, and checks that they are one expression, with no operation past `last`.
-NOINLINE static void read_nodes(Call* c, Vector nodes, int last, Term* term) {
+COMPACT NOINLINE static void read_nodes(Call* c, Vector nodes, int last, Term* term) {
   int depth = 0;
   term->count = (int)nodes.count;
   for (uint32_t i = 0; i < nodes.count; ++i) {
@@ -1369,7 +1370,7 @@ COMPACT NOINLINE static bool order_axes(Call* c, const Encoding* e, int* order, 
                "an encoding with axes does not name the last of #", rank, 0);
 }
 
-static int64_t whole_extent(const Call* c, const Encoding* e, int axis) {
+COMPACT NOINLINE static int64_t whole_extent(const Call* c, const Encoding* e, int axis) {
   return i64_at(item_at(c, e->whole_shape, (uint32_t)axis, 8));
 }
 
@@ -1398,7 +1399,7 @@ COMPACT static bool size_matrices(Call* c, Encoding* e) {
 }
 
 // How many tiles of this size an axis has.
-static int64_t count_tiles(const Encoding* e, int axis, int64_t size) {
+COMPACT NOINLINE static int64_t count_tiles(const Encoding* e, int axis, int64_t size) {
   const int64_t extent = axis == kRows ? e->size[kRows] : e->size[kColumns] / e->run * e->run_pitch;
   return size == 0 ? smaller(extent, 1) : divide_up(extent, size);
 }
@@ -2481,7 +2482,7 @@ NOINLINE static int32_t parse_count(Parser* p) {
   return number;
 }
 
-static uint32_t parse_mask(Parser* p) {
+COMPACT NOINLINE static uint32_t parse_mask(Parser* p) {
   uint64_t number = 0;
   expect(p, is_digit(peek(p)), "a whole number");
   while (is_digit(*p->at) && number <= UINT32_MAX)
@@ -2547,8 +2548,8 @@ COMPACT NOINLINE static tfmt_dtype parse_dtype(Parser* p) {
 }
 
 // A plane's dtype moves bytes only if the plane is transposed.
-NOINLINE static void compare_plane(Parser* p, tfmt_dtype dtype, bool column_major,
-                                   bool by_columns) {
+COMPACT NOINLINE static void compare_plane(Parser* p, tfmt_dtype dtype, bool column_major,
+                                           bool by_columns) {
   if (!expect(p, p->planes < kMaxPlanes, "at most 8 planes")) return;
   const Plane* stored = &p->stored->planes[p->planes++];
   p->rest_tile = kNoRest;
@@ -2569,7 +2570,7 @@ static void parse_rest(Parser* p) {
 }
 
 // The stored tile that the description gave last. It is valid only while the two are the same.
-static Tile current_tile(const Parser* p) {
+COMPACT NOINLINE static Tile current_tile(const Parser* p) {
   const Tile* tiles = p->stored->tiles;
   return p->rest_tile >= 0 && p->same ? least_tile(p->stored, &tiles[p->rest_tile])
                                       : tiles[larger(p->tiles - 1, 0)];
@@ -2655,7 +2656,8 @@ static void parse_digits(Parser* p, WantedPart* part, int axis) {
 
 // Says whether a stored field has the bits of `wanted` as those of its number from `shift` on. The
 // two may split a number into parts differently.
-static bool has_part(const Parser* p, const Field* field, const WantedPart* wanted, int shift) {
+COMPACT static bool has_part(const Parser* p, const Field* field, const WantedPart* wanted,
+                             int shift) {
   const Tile tile = current_tile(p);
   const Part* part = field->parts + (p->rest_tile >= 0 ? field->part_count : 0);
   for (int start = 0; start < field->bits; ++part) {
@@ -2826,7 +2828,7 @@ static void parse_sum(Parser* p, int depth) {
 }
 
 // In postfix order, the right operand of a node ends just before it. This finds the left one's end.
-NOINLINE static const Node* left_operand(const Node* node) {
+COMPACT NOINLINE static const Node* left_operand(const Node* node) {
   for (int missing = 1; missing > 0;) {
     --node;
     missing += operands_of(node) - 1;
@@ -2836,7 +2838,7 @@ NOINLINE static const Node* left_operand(const Node* node) {
 
 // Compares the expressions that end at two nodes. Sums and products may have their operands
 // swapped.
-static bool same_expression(const Node* stored, const Node* wanted) {
+COMPACT static bool same_expression(const Node* stored, const Node* wanted) {
   bool negated = false;
   for (; stored->op == kNegate; --stored) negated = !negated;
   for (; wanted->op == kNegate; --wanted) negated = !negated;
@@ -2952,7 +2954,7 @@ COMPACT static bool has_description(Call* c, const Encoding* stored, const char*
 }
 
 // Says whether an encoded array is the whole tensor that its planes hold, and not a view of it.
-static bool is_whole(Call* c, const Map* map, const Encoding* e) {
+COMPACT static bool is_whole(Call* c, const Map* map, const Encoding* e) {
   tfmt_digit digits[TFMT_MAX_RANK];
   int order[TFMT_MAX_RANK], counts[2];
   int64_t stride = 1, slots;

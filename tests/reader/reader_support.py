@@ -289,6 +289,7 @@ def small_files():
         tensor = encoded_noise(random, format, shape)
         description = tensor.format.encoding.description
         files[tensor.format.kind] = saved({"w": tensor}, metadata={"description": description})
+    files |= {name: saved({"w": tensor}) for name, tensor in extended_tensors().items()}
     typed = {"a": np.int16(-2), "b": ["x", "yz"], "c": [np.ones(2, "f4"), np.ones(1, "?")]}
     files["typed"] = saved({"w": np.arange(3, dtype="f4")}, typed_metadata=typed)
 

@@ -28,7 +28,10 @@ EXTREMES += [2**54, -(2**54), 2**54 + 1, 2**62, 2**63 - 1, -(2**63), 2**64 - 1]
 
 # What docs/c-reader.md lists as harmless to the C reader.
 ONLY_THE_MAIN_READER_REFUSES = (
-    "not a valid FlatBuffer|are called|must be named in|overlaps|must be finite|can only sum"
+    "not a valid FlatBuffer|are called|must be named in|overlaps|must be finite"
+    # Derived fields and padding matter only to writers.
+    "|'pad|field (bsums|sums|mark): (it cannot read|it names no|an operation|a sum)"
+    "|field (sums|mark): it has (an unknown operation|one number|operands)"
     "|knows GGUF versions|image2d.* does not fit its payload"
 )
 # What docs/file-format.md forbids, and the main reader lets pass. It trusts a known format over
@@ -129,7 +132,7 @@ def test_headers(platform, tmp_path):
         (file + b"\0", DAMAGED, "its header says"),
         (with_field(8, "<I", 2), UNSUPPORTED, "format version 2"),
         (with_field(8, "<I", 0), DAMAGED, "format version 0"),
-        (with_field(12, "<I", 16), UNSUPPORTED, "requires feature 4"),
+        (with_field(12, "<I", 32), UNSUPPORTED, "requires feature 5"),
         (with_field(12, "<I", 2**31), UNSUPPORTED, "requires feature 31"),
         (with_field(16, "<Q", 2**64 - 64), DAMAGED, "where none can be"),
         (with_field(16, "<Q", 0), DAMAGED, "where none can be"),

@@ -28,9 +28,10 @@ absl::Status CheckFormatSize(const fbs::Format& format) {
              : Invalid("a format's name is past the limit of ", kLongestFormat, " bytes");
 }
 
-// The dtype number of an encoded layout. Release 1.0 knows neither, so it does not take such a
+// The dtype numbers of an encoded layout. Release 1.0 knows neither, so it does not take such a
 // layout for floats, and release 1.1 refuses one with statements that it would overlook.
-uint8_t EncodedDType(const Encoding& encoding) { return IsExtended(encoding) ? 254 : 255; }
+constexpr uint8_t kEncodedDType = 255;
+constexpr uint8_t kExtendedDType = 254;
 
 // The `offset_function` of a layout with XOR terms. No fingerprint is even, so the releases that
 // know no terms refuse such a layout.
@@ -94,13 +95,13 @@ absl::StatusOr<Format> EncodedFormatOf(const fbs::Layout& table, ReadEncodings& 
 
 absl::StatusOr<Layout> EncodedLayoutOf(const fbs::Layout& table, IndexMap map,
                                        ReadEncodings& read) {
-  TFMT_ASSIGN_OR_RETURN(const Format format, EncodedFormatOf(table, read));
-  if (const int dtype = EncodedDType(*EncodingOf(format)); table.dtype() != dtype ||
-                                                           table.whole_shape() == nullptr ||
-                                                           table.plane_offsets() == nullptr) {
-    return Invalid("this encoded layout needs the dtype ", dtype,
-                   ", a whole shape and the offsets of its planes");
+  if (table.dtype() < kExtendedDType || table.whole_shape() == nullptr ||
+      table.plane_offsets() == nullptr) {
+    return Invalid(
+        "an encoded layout needs the dtype 254 or 255, a whole shape and the offsets of its "
+        "planes");
   }
+  TFMT_ASSIGN_OR_RETURN(const Format format, EncodedFormatOf(table, read));
   Dims shape;
   for (size_t i = 0; i < std::min<size_t>(table.whole_shape()->size(), kMaxRank + 1); ++i) {
     shape.push_back(ElementOf<int64_t>(*table.whole_shape(), i));
@@ -202,8 +203,9 @@ flatbuffers::Offset<fbs::Layout> EncodeLayout(flatbuffers::FlatBufferBuilder& bu
     for (const PlanePlacement::Plane& plane : placement->planes) offsets.push_back(plane.offset);
     const auto shape_at = builder.CreateVector(placement->shape.data(), placement->shape.size());
     const auto offsets_at = builder.CreateVector(offsets.data(), offsets.size());
-    return fbs::CreateLayout(builder, EncodedDType(placement->encoding()), format, axes_at,
-                             digits_at, map.offset, true, -1, 0, 0, encoding, shape_at, offsets_at);
+    const uint8_t dtype = IsExtended(placement->encoding()) ? kExtendedDType : kEncodedDType;
+    return fbs::CreateLayout(builder, dtype, format, axes_at, digits_at, map.offset, true, -1, 0, 0,
+                             encoding, shape_at, offsets_at);
   }
   const Swizzle* swizzle = map.swizzle;
   uint64_t function = 0;
