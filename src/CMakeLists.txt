@@ -31,7 +31,7 @@ tfmt_add_component(
           reference+program+cpu/plan+cpu/run quantize+cpu/fields ops
           io/system+io+io/values+io/tfmt io/foreign+io/foreign/gguf
           io/foreign/folder+io/foreign/folder/methods io/archive+plugin+interop+interop/dlpack
-          convert+convert/runtimes convert/mixes
+          convert+convert/runtimes convert/mixes convert/derived
   PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
   PRIVATE ${text_libraries} hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash PkgConfig::tfmt_zip
           OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

@@ -16,6 +16,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tfmt/quantize.h"
 
@@ -37,6 +38,17 @@ struct Exception {
   // It follows "because", and reads well for one tensor or many: "llama.cpp needs norms in f32".
   // Tensors with the same text are counted together.
   std::string why = {};
+};
+
+// Which of the input's values a tensor has, if a runtime rearranged them.
+struct Origin {
+  struct Part {
+    std::string_view source;
+    int64_t first = 0;  // The number of its first element in `source`.
+  };
+
+  std::vector<Part> parts = {};  // They have one size, and follow each other.
+  bool transposed = false;       // Whether the last two axes are swapped after that.
 };
 
 struct Decision {
@@ -63,6 +75,7 @@ struct Decision {
   // If set, it gives the values in place of `source`, as for a transposed or stacked tensor. They
   // have the shape of layout(), and are converted to it while they are written.
   std::function<absl::StatusOr<Tensor>()> load = {};
+  Origin origin = {};  // The same as data, for a tensor that is decoded.
 };
 
 }  // namespace tfmt

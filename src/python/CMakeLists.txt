@@ -10,7 +10,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package_dir ${PROJECT_BINARY_DIR}/python/tfmt)
 file(MAKE_DIRECTORY ${package_dir})
-file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tfmt tfmt/*.*)
+file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tfmt tfmt/*.*
+     tfmt/_llama_cpp)
 foreach(file ${package_files})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tfmt/${file} ${package_dir}/${file} SYMBOLIC)
 endforeach()

@@ -39,6 +39,8 @@ struct Arguments {
   std::vector<std::string> unset;
   std::optional<std::string> imatrix;
   std::optional<std::string> mix;
+  std::optional<std::string> llama_cpp;
+  std::optional<std::string> config;
   bool dry_run = false;
   bool tensors_only = false;
   bool requantize = false;

@@ -1,8 +1,12 @@
 // tfmt convert.
 
+#include <cstdlib>
+
 #include "cli/arguments.h"
 #include "cli/files.h"
+#include "cli/python.h"
 #include "cli/terminal.h"
+#include "convert/derived/derived_archive.h"
 
 namespace tfmt::cli {
 namespace {
@@ -51,6 +55,20 @@ void PrintPlan(const ConversionPlan& plan, const std::string& output) {
                 ", ", SizeText(plan.total_bytes)));
 }
 
+// The input, or what llama.cpp's converter makes of it if the conversion follows that.
+Archive OpenSource(const Arguments& arguments) {
+  if (arguments.llama_cpp) PythonFor("--llama-cpp", arguments);
+  if (arguments.config) PythonFor("--config", arguments);
+  Archive input = OpenInput(arguments.input, arguments);
+  const char* variable = std::getenv("TFMT_LLAMA_CPP");
+  const bool has_default = variable != nullptr && *variable != '\0' &&
+                           Unwrap(WayOf(input, arguments.output)) != Way::kNeither;
+  if (!arguments.llama_cpp && !arguments.config && !has_default) return input;
+  Archive derived = PythonFor("TFMT_LLAMA_CPP", arguments).follow_converter(input, arguments);
+  for (const std::string& note : derived.notes()) PrintNote(note);
+  return derived;
+}
+
 }  // namespace
 
 void ConvertFile(const Arguments& arguments) {
@@ -70,7 +88,7 @@ void ConvertFile(const Arguments& arguments) {
   for (const std::string& kind : arguments.allow) options.allow.insert(Unwrap(ParseLoss(kind)));
   for (const std::string& edit : arguments.set)
     options.set.push_back(Unwrap(MetadataEdit::Parse(edit)));
-  const Archive input = OpenInput(arguments.input, arguments);
+  const Archive input = OpenSource(arguments);
   if (arguments.dry_run) {
     const ConversionPlan plan = Unwrap(PlanConversion(input, arguments.output, rules, options));
     return (arguments.json ? PrintPlanAsJson : PrintPlan)(plan, arguments.output);

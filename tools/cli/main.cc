@@ -160,6 +160,7 @@ class Grammar {
             "  tfmt convert model-BF16.gguf model-Q4_0.gguf --format 'blk.*.weight=q4_0'\n"
             "  tfmt convert model-BF16.gguf model-Q4_K_M.gguf --mix Q4_K_M --imatrix imatrix.gguf\n"
             "  tfmt convert symmetric-gptq/ mlx-model/ --format 'mlx(bits=4,group_size=128)'\n"
+            "  tfmt convert hf-model/ model.gguf --llama-cpp ~/llama.cpp --format q8_0\n"
             "In a GLOB, * matches any text, ? one character and [a-c] one of a set.\n"
             "The last GLOB that matches a tensor wins. 'tfmt diff' shows what a conversion lost.");
     AddInput(sub, "IN");
@@ -198,6 +199,13 @@ class Grammar {
                 "Set a key of the metadata. An existing key keeps its type. KEY=@FILE reads the\n"
                 "value from a file, and KEY:u32=VALUE gives a type.");
     AddRepeated(sub, "--unset", arguments_.unset, "KEY", "Remove a key of the metadata");
+    sub->add_option("--llama-cpp", arguments_.llama_cpp,
+                    "Your copy of llama.cpp, whose converter is followed from a model's folder to\n"
+                    "a GGUF file, or back. The default is the variable TFMT_LLAMA_CPP.")
+        ->type_name("DIR");
+    sub->add_option("--config", arguments_.config,
+                    "Where a folder that is made from a GGUF file gets its config and tokenizer")
+        ->type_name("FOLDER");
     sub->add_flag("--dry-run", arguments_.dry_run,
                   "Write nothing, and show what becomes of each tensor, why, and the size of OUT");
     AddShardSize(sub);

@@ -15,6 +15,8 @@ namespace tfmt::cli {
 // Each call throws a Failure if it fails.
 struct Python {
   std::function<Archive(const std::string& url)> open;
+  // The input as llama.cpp's converter, or the way back, makes it.
+  std::function<Archive(const Archive& input, const Arguments& arguments)> follow_converter;
 };
 
 // Throws if the command runs without Python. `what` names the thing that needs it.

@@ -49,6 +49,7 @@ absl::Status AddLoneExperts(const FolderModel& model, const Decision& all, std::
     Decision& expert = lone.emplace_back(all);
     expert.name = Cat(owner, ".experts.", number, ".", layer, kWeightSuffix);
     expert.SetLayout(one);
+    expert.origin = {{{all.source, number * one.element_count()}}};
     expert.load = [=, archive = model.input().archive(), source = all.source,
                    rows = shape[0]]() -> absl::StatusOr<Tensor> {
       TFMT_ASSIGN_OR_RETURN(const Tensor own, archive.GetSlice(source, {{number, number + 1}}));
@@ -93,6 +94,14 @@ absl::Status FuseParts(const FolderModel& model, const std::vector<const LayerEx
   for (const LayerExperts* part : parts) {
     TFMT_RETURN_IF_ERROR(CheckNoneIsMissing(*part, count));
     TakeExperts(model, *part, loaders);
+  }
+  fused.origin = {.transposed = inputs_first};
+  for (int64_t number = 0; number < count; ++number) {
+    for (const LayerExperts* part : parts) {
+      const Decision& expert = *part->at(number);
+      const std::vector<Origin::Part>& own = expert.origin.parts;
+      fused.origin.parts.push_back(own.empty() ? Origin::Part{expert.source} : own[0]);
+    }
   }
   fused.name = std::move(name);
   fused.SetLayout(layout);

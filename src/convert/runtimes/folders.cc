@@ -33,6 +33,7 @@ absl::Status Transpose(const FolderModel& model, Decision& decision) {
       Layout after,
       Layout::Create(before.dtype(), shape, before.is_encoded() ? before.format() : Format()));
   decision.SetLayout(std::move(after));
+  decision.origin.transposed = true;
   decision.load = [archive = model.input().archive(), source = decision.source,
                    rank]() -> absl::StatusOr<Tensor> {
     TFMT_ASSIGN_OR_RETURN(const Tensor stored, ValuesOrBytes(archive, std::string(source)));
@@ -48,7 +49,9 @@ class FolderRuntime final : public Runtime {
   std::optional<std::string> ObjectionToInput() const override {
     if (!model_.input().IsForLlamaCpp()) return {};
     return "a model for llama.cpp has other names and another order of rows than a folder's "
-           "runtimes expect; write one .safetensors file to get its tensors as they are";
+           "runtimes expect; give your copy of llama.cpp and the original's config (--llama-cpp "
+           "DIR "
+           "--config FOLDER), or write one .safetensors file to get its tensors as they are";
   }
 
   std::optional<std::string> ObjectionToEncoding(Format encoding) const override {

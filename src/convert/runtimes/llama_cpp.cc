@@ -101,7 +101,9 @@ class LlamaCpp final : public Runtime {
   std::optional<std::string> ObjectionToInput() const override {
     if (model_.config().Text("model_type").empty()) return {};
     return "llama.cpp needs other names, another order of rows and a tokenizer than a model's "
-           "folder has; make the GGUF file with its convert_hf_to_gguf.py, and convert that";
+           "folder has, and tfmt follows its convert_hf_to_gguf.py for those; get that with 'git "
+           "clone https://github.com/ggml-org/llama.cpp', and name the folder (--llama-cpp DIR, or "
+           "the variable TFMT_LLAMA_CPP)";
   }
 
   std::optional<std::string> ObjectionToEncoding(Format encoding) const override {

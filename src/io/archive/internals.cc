@@ -51,6 +51,11 @@ absl::StatusOr<Archive> ArchiveInternals::FromLoader(Catalog catalog, Loader loa
   return Archive(std::move(impl));
 }
 
+absl::StatusOr<Archive> ArchiveInternals::FromCatalog(Catalog catalog, const Archive& like) {
+  const Archive::Impl& own = *like.impl_;
+  return Archive::Impl::Check(own.label_, std::move(catalog), own.file_, own.options_);
+}
+
 absl::StatusOr<Tensor> ArchiveInternals::Peek(const Archive& archive, std::string_view name,
                                               std::optional<size_t> variant) {
   return archive.impl_->With(name, [&](const Catalog::Entry& entry) {

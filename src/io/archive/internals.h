@@ -18,6 +18,9 @@ class ArchiveInternals {
   // is not null.
   static absl::StatusOr<Archive> FromLoader(Catalog catalog, Loader load, const Archive* like);
 
+  // An archive of other tensors in the sources of `like`, with its name and its options.
+  static absl::StatusOr<Archive> FromCatalog(Catalog catalog, const Archive& like);
+
   // A variant, for reading only: it may be misaligned, and Archive::Release frees its pages even if
   // the archive is writable. By default it is the variant that Get gives.
   static absl::StatusOr<Tensor> Peek(const Archive& archive, std::string_view name,

@@ -25,6 +25,7 @@ void BindEncodings(Module& module, TensorClass& tensor);
 void BindPlans(Module& module);
 void BindFiles(Module& module);
 void BindConversions(Module& module);
+void BindDerived(Module& module);
 
 // To and from the pairs of tfmt/_metadata.py. None gives nothing.
 nb::list FromTypedMetadata(const TypedMetadata& metadata);

@@ -51,6 +51,7 @@ void BindReader(Module& module) {
                         },
                         About::kFile);
                   })
+      .def("names", &Archive::names)
       .def("metadata", &Archive::metadata)
       .def("typed_metadata",
            [](const Archive& self) {

@@ -22,6 +22,7 @@ NB_MODULE(_core, bare_module) {
   BindPlans(module);
   BindFiles(module);
   BindConversions(module);
+  BindDerived(module);
 
   module.def("thread_count", ThreadCount);
   module.def("set_thread_count", SetThreadCount, "threads"_a);

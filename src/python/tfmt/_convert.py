@@ -33,6 +33,27 @@ def _open(path: Path, map: bool) -> _core.Reader:
     return reader
 
 
+def follow_converter(
+    reader: _core.Reader,
+    input: Path,
+    output: Path,
+    llama_cpp: Path | None,
+    config: Path | None,
+    allow: Allow,
+    has_rules_for_codes: bool,
+) -> _core.Reader:
+    """The input as llama.cpp's converter, or the way back, makes it. The command line calls this.
+
+    Without `has_rules_for_codes`, quantized weights that GGUF cannot hold exactly are an error.
+    """
+    from tfmt._llama_cpp import derivation
+
+    llama_cpp, config = (path if path is None else os.fspath(path) for path in (llama_cpp, config))
+    paths = os.fspath(input), os.fspath(output), llama_cpp, config
+    kinds = [kind.strip().lower() for kind in allowed(allow)]
+    return _core.derive(reader, derivation(reader, *paths, kinds, has_rules_for_codes))
+
+
 def convert(
     input: Path,
     output: Path,
@@ -51,6 +72,8 @@ def convert(
     set: str | Sequence[str] | Mapping[str, Any] | None = None,
     unset: str | Sequence[str] | None = None,
     allow: Allow = None,
+    llama_cpp: Path | None = None,
+    config: Path | None = None,
     dry_run: bool = False,
     requantize: bool = False,
     drop_attributes: bool = False,
@@ -72,12 +95,21 @@ def convert(
     `metadata` or `typed_metadata` takes the place of the input's, and `set` and `unset` edit it.
     `progress` is called with the bytes done and the bytes in all. A str that ends in "/" names a
     model's folder. With `dry_run` nothing is written, and the result says what would be.
+
+    `llama_cpp` is your copy of llama.cpp, by default the variable TFMT_LLAMA_CPP. Its converter is
+    followed from a model's folder to a GGUF file, or back. `config` is the folder that gives the
+    way back its config and tokenizer.
     """
     for path in [define] if isinstance(define, str | os.PathLike) else define:
         _core.define_encoding(path)
     rules = make_rules(format, dtype, only, exclude, rename, variant, requantize)
     rules = rules._replace(imatrix=imatrix, mix=mix)
     reader = _open(input, map)
+    has_default = os.environ.get("TFMT_LLAMA_CPP") and _core.way_of_conversion(reader, output)
+    if llama_cpp is not None or config is not None or has_default:
+        has_rules = any((requantize, rules.dtypes, rules.only, rules.exclude))
+        reader = follow_converter(reader, input, output, llama_cpp, config, allow, has_rules)
+        _warnings.warn(reader.notes())
     place = Output(
         output,
         None if metadata is None else checked_metadata(metadata),

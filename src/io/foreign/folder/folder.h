@@ -34,7 +34,8 @@ struct ModelFolder {
   std::shared_ptr<const OriginalArrays> original_arrays = {};  // As in the catalog.
   // Those of kQuantizationFiles that the folder has. They describe the layers as they were read.
   std::map<std::string, Config> quantization_files = {};
-  bool raw = false;  // Whether the catalog has a `raw_because`.
+  bool raw = false;           // Whether the catalog has a `raw_because`.
+  bool gives_weights = true;  // If not, it gives only its config and its small files.
 };
 
 // `read` reads a safetensors file or an index of them, given its source and its path.

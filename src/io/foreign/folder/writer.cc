@@ -106,8 +106,10 @@ class FolderWriter {
                                        ? !tensor.layout.is_encoded()
                                        : joined->second == tensor.layout.format();
                           });
-    TFMT_ASSIGN_OR_RETURN(const std::string weights,
-                          Within(Quoted(source_->path), FindWeights(source_->path)));
+    std::string weights = kWeightsIndexFile;
+    if (source_->gives_weights) {
+      TFMT_ASSIGN_OR_RETURN(weights, Within(Quoted(source_->path), FindWeights(source_->path)));
+    }
     model_.source_name = WeightsName::Of(weights);
     source_is_one_file_ = !weights.ends_with(".json");
     if (FileId::Of(source_->path) == FileId::Of(model_.folder)) return absl::OkStatus();
