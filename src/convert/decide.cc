@@ -113,7 +113,7 @@ class Decider {
   absl::Status DecideTensor(size_t number, Decision& decision) {
     const Archive& input = judge_.model.archive();
     const StoredTensor stored = *input.Describe(decision.source);
-    const Candidate tensor = {decision.source, decision.name, stored};
+    const Candidate tensor = {decision.source, decision.name, stored, judge_.requantize};
     const std::string subject = "tensor " + Quoted(decision.source);
     Form form = {stored.layout.dtype()};
     if (decision.source != kGraphTextTensor) {

@@ -99,9 +99,8 @@ absl::StatusOr<FormatVerdict> OfEncoding(const Judge& judge, const FormatRule& r
   const bool is_matrix = stored.layout.rank() > 1 || judge.model.archive().names().size() == 1;
   if (aim != Aim::kExactName && (!IsReal(stored) || !is_matrix))
     return FormatVerdict{.exception = kNoMatrix};
-  TFMT_ASSIGN_OR_RETURN(
-      const Format encoding,
-      judge.runtime.Complete(*rule.format, rule.stated, tensor, dtype, judge.requantize));
+  TFMT_ASSIGN_OR_RETURN(const Format encoding,
+                        judge.runtime.Complete(*rule.format, rule.stated, tensor, dtype));
   TFMT_ASSIGN_OR_RETURN(const Exception objection,
                         AskRuntime(judge, aim, tensor, DType::kF32, encoding));
   if (objection) return FormatVerdict{.exception = objection};

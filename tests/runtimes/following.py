@@ -52,9 +52,10 @@ def in_a_fork(work):
     return child.exitcode
 
 
-def run_converter(copy, folder, output, outtype="bf16"):
+def run_converter(copy, folder, output, outtype="bf16", options=()):
     def work():
         sys.argv = ["convert", str(folder), "--outfile", str(output), "--outtype", outtype]
+        sys.argv += options
         runpy.run_path(copy / llama_cpp.SCRIPT, run_name="__main__")
 
     assert in_a_fork(work) == 0

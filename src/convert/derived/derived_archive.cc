@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <numeric>
 
 #include "base/arithmetic.h"
 #include "convert/derived/exact_type.h"
@@ -13,6 +14,7 @@
 #include "io/foreign/gguf/gguf.h"
 #include "layout/intern.h"
 #include "tfmt/encoding.h"
+#include "tfmt/view.h"
 
 namespace tfmt {
 namespace {
@@ -72,9 +74,10 @@ struct MoveSources {
 
 class Deriver {
  public:
-  Deriver(const Archive& input, const Archive& computed)
+  Deriver(const Archive& input, const Archive& computed, bool is_folder)
       : sources_(std::make_shared<MoveSources>(MoveSources{input, computed})),
-        before_(ArchiveInternals::CatalogOf(input)) {
+        before_(ArchiveInternals::CatalogOf(input)),
+        is_folder_(is_folder) {
     catalog_.chunk_bytes = before_.chunk_bytes;
     catalog_.sources = before_.sources;
     catalog_.shards = before_.shards;
@@ -102,6 +105,10 @@ class Deriver {
     if (exact.layout) {
       AddMoved(tensor, *exact.layout, *exact.layout);
       return absl::OkStatus();
+    }
+    if (is_folder_) {
+      TFMT_ASSIGN_OR_RETURN(const bool added, AddAsTransposedView(tensor));
+      if (added) return absl::OkStatus();
     }
     inexact_[exact.why_none].push_back(tensor.name);
     if (StretchOfInput(tensor) != nullptr && sources_->LayoutOf(first).shape() == plain.shape()) {
@@ -180,23 +187,46 @@ class Deriver {
     return payload;
   }
 
+  // Some plain weights of a folder are (inputs, outputs), and are transposed again when they are
+  // quantized. As a view of the codes in their old order, they can then keep those.
+  absl::StatusOr<bool> AddAsTransposedView(DerivedTensor tensor) {
+    std::optional<std::vector<ValueMove>> moves = TransposedMoves(tensor.moves, tensor.shape);
+    if (!moves) return false;
+    const size_t rank = tensor.shape.size();
+    tensor.moves = *std::move(moves);
+    std::swap(tensor.shape[rank - 2], tensor.shape[rank - 1]);
+    TFMT_ASSIGN_OR_RETURN(const ExactType exact,
+                          FindExactType(sources_->input, tensor.shape, tensor.moves));
+    if (!exact.layout) return false;
+    std::vector<int> order(rank);
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[rank - 2], order[rank - 1]);
+    // The view is taken of a tensor that is never read.
+    const Storage nowhere = Storage::Borrow(&tensor, exact.layout->size_bytes());
+    TFMT_ASSIGN_OR_RETURN(const Tensor outline, Tensor::Wrap(*exact.layout, nowhere));
+    TFMT_ASSIGN_OR_RETURN(const Tensor view, Permute(outline, order));
+    AddMoved(tensor, view.layout(), *exact.layout);
+    return true;
+  }
+
   // `gathered` has the bytes of `layout`.
   void AddMoved(const DerivedTensor& tensor, const Layout& layout, const Layout& gathered) {
     std::optional<Catalog::Payload> payload = LyingPayload(tensor, gathered);
     if (!payload) {
-      payload = {.size = layout.size_bytes(),
+      payload = {.size = gathered.size_bytes(),
                  .decode = [sources = sources_, gathered, moves = tensor.moves] {
                    return sources->Gathered(gathered, moves);
                  }};
     }
     // A large model has few different layouts.
-    std::shared_ptr<const Layout>& shared = layouts_[layout.ToString()];
+    std::shared_ptr<const Layout>& shared = layouts_[Cat(layout.ToString(), layout.strides())];
     if (shared == nullptr) shared = std::make_shared<Layout>(layout);
     catalog_.Add(tensor.name, shared, *std::move(payload));
   }
 
   std::shared_ptr<const MoveSources> sources_;
   const Catalog& before_;
+  bool is_folder_;
   Catalog catalog_;
   std::map<std::string, std::shared_ptr<const Layout>> layouts_;
   std::map<std::string, std::vector<std::string>> inexact_;  // The names for each reason.
@@ -238,7 +268,7 @@ absl::Status MakeGguf(const Archive& computed, Catalog& catalog) {
 }  // namespace
 
 absl::StatusOr<Archive> Derive(const Archive& input, const Derivation& derivation) {
-  Deriver deriver(input, derivation.computed);
+  Deriver deriver(input, derivation.computed, !derivation.folder.empty());
   TFMT_RETURN_IF_ERROR(WatchInputs({&input}, [&] {
     for (const DerivedTensor& tensor : derivation.tensors)
       TFMT_RETURN_IF_ERROR(Within("tensor " + Quoted(tensor.name), deriver.Add(tensor)));

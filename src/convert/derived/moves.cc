@@ -100,6 +100,30 @@ bool ValueMove::KeepsBlocks(int64_t block) const {
          });
 }
 
+std::optional<std::vector<ValueMove>> TransposedMoves(absl::Span<const ValueMove> moves,
+                                                      DimSpan shape) {
+  const int64_t rows = shape[shape.size() - 2];
+  const int64_t columns = shape.back();
+  std::vector<ValueMove> result(moves.begin(), moves.end());
+  for (ValueMove& move : result) {
+    int64_t last_row = 0;
+    int64_t last_column = 0;
+    // Transposes a place or a stride, which the move adds `times` to reach its last element.
+    const auto transpose = [&](int64_t& elements, int64_t times) {
+      const int64_t row = elements / columns % rows;
+      const int64_t column = elements % columns;
+      last_row += row * times;
+      last_column += column * times;
+      elements += (column * rows + row) - (row * columns + column);
+    };
+    transpose(move.to, 1);
+    for (ValueMove::Digit& digit : move.digits) transpose(digit.to, digit.size - 1);
+    if (last_row >= rows || last_column >= columns) return std::nullopt;
+    std::ranges::sort(move.digits, std::greater(), &ValueMove::Digit::to);
+  }
+  return result;
+}
+
 int64_t BlockSizeOf(const Layout& layout) {
   return layout.is_encoded() ? EncodingOf(layout.format())->unit.columns : 1;
 }

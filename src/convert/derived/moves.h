@@ -8,6 +8,7 @@
 #ifndef TFMT_CONVERT_DERIVED_MOVES_H_
 #define TFMT_CONVERT_DERIVED_MOVES_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,11 @@ struct ValueMove {
   int64_t to = 0;                  // Its place in the result.
   std::vector<Digit> digits = {};  // Outer to inner.
 };
+
+// The moves that make the result of `moves`, which has `shape`, with its last two axes swapped.
+// Gives nothing if a digit runs along both of them.
+std::optional<std::vector<ValueMove>> TransposedMoves(absl::Span<const ValueMove> moves,
+                                                      DimSpan shape);
 
 // Some whole slices of a source along its first axis.
 struct SourcePart {

@@ -65,11 +65,11 @@ class FolderRuntime final : public Runtime {
   }
 
   absl::StatusOr<Format> Complete(Format encoding, const FormatParams& stated,
-                                  const Candidate& tensor, DType dtype,
-                                  bool requantize) const override {
+                                  const Candidate& tensor, DType dtype) const override {
     if (!IsOfKind(encoding, "mlx compressed_tensors gptq")) return encoding;
     const Format own = tensor.stored.layout.format();
-    const bool keeps_codes = !requantize && (own.is_encoded() || tensor.stored.quantized);
+    const bool keeps_codes =
+        !tensor.may_requantize && (own.is_encoded() || tensor.stored.quantized);
     FormatParams params = encoding->params();
     const auto choose = [&](const std::string& key, std::string value) {
       if (!stated.contains(key)) params[key] = std::move(value);
@@ -82,6 +82,10 @@ class FolderRuntime final : public Runtime {
       const bool is_cast = dtype == DType::kF32 && dtype != tensor.stored.layout.dtype();
       choose("scale_dtype", Cat(is_models || is_cast ? dtype : model_.input().float_dtype()));
     }
+    // llama.cpp's mixes give the embedding and the output layer more bits than the others.
+    if (keeps_codes && IsOfKind(encoding, "mlx") && IsOfKind(own, "q5_0 q5_1 q8_0") &&
+        IsEmbeddingOrOutput(tensor) && ParseInteger(params["bits"]) < own->kind()[1] - '0')
+      params["bits"] = own->kind().substr(1, 1);
     // transformers has no zero points for experts, so if these are not centered, the save fails.
     const bool must_be_symmetric =
         IsOfKind(encoding, "compressed_tensors") && model_.RoleOf(tensor) == Role::kExpert;
@@ -102,6 +106,11 @@ class FolderRuntime final : public Runtime {
         return Objection{Objection::Level::kUnloadable,
                          Cat("the blocks of ", format.name(), " do not fit")};
       }
+    }
+    if (IsOfKind(format, "mlx") && !tensor.may_requantize && IsEmbeddingOrOutput(tensor) &&
+        IsOfKind(tensor.stored.layout.format(), "q6_k")) {
+      return Objection{Objection::Level::kPoorDefault,
+                       "mlx cannot hold q6_k, so without --requantize its values are decoded"};
     }
     return IsOfKind(format, "mlx") ? MlxObjectionTo(model_, tensor, format)
                                    : TransformersObjectionTo(model_, tensor, format);
@@ -140,6 +149,11 @@ class FolderRuntime final : public Runtime {
   }
 
  private:
+  bool IsEmbeddingOrOutput(const Candidate& tensor) const {
+    const Role role = model_.RoleOf(tensor);
+    return role == Role::kEmbedding || role == Role::kOutput;
+  }
+
   bool ChangesEncoding(const Decision& decision) const {
     const Layout& stored = model_.StoredLayout(decision.source);
     return (stored.is_encoded() || decision.layout().is_encoded()) &&
@@ -161,7 +175,9 @@ class FolderRuntime final : public Runtime {
     const bool is_plain = !decision.layout().is_encoded();
     if (model_.IsConv1D(decision.source)) {
       if (model_.HasInputsFirst(decision.source) == is_plain) return absl::OkStatus();
-      if (!stored.is_encoded() || is_plain) return Transpose(model_, decision);
+      const bool has_blocks_of_inputs = stored.strides()[0] == 1;
+      if (!stored.is_encoded() || is_plain || has_blocks_of_inputs)
+        return Transpose(model_, decision);
       return Invalid("the groups of ", Quoted(decision.source), " lie along its outputs, which no ",
                      "runtime loads; decode the model first (--dtype bf16)");
     }

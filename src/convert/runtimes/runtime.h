@@ -23,6 +23,7 @@ struct Candidate {
   std::string_view source;  // Its name in the input.
   std::string_view name;    // Its name in the output.
   const StoredTensor& stored;
+  bool may_requantize = false;  // Whether its codes may change.
 };
 
 struct Objection {
@@ -47,11 +48,9 @@ class Runtime {
   virtual std::optional<std::string> ObjectionToEncoding(Format /*encoding*/) const { return {}; }
 
   // The encoding that a rule means for this tensor. The rule stated the parameters `stated`, and
-  // the runtime may choose the others. `dtype` is what the tensor would have without the encoding,
-  // and `requantize` is whether its codes may change.
+  // the runtime may choose the others. `dtype` is what the tensor would have without the encoding.
   virtual absl::StatusOr<Format> Complete(Format encoding, const FormatParams& /*stated*/,
-                                          const Candidate& /*tensor*/, DType /*dtype*/,
-                                          bool /*requantize*/) const {
+                                          const Candidate& /*tensor*/, DType /*dtype*/) const {
     return encoding;
   }
   // Why the tensor should not be stored with this dtype and format. The dtype of an encoding is

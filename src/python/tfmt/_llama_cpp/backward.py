@@ -84,11 +84,11 @@ def _unexplained(layouts: dict[str, _core.Layout], trace: Trace) -> list[str]:
 def _check_is_same_model(
     reader: _core.Reader, layouts: dict[str, _core.Layout], trace: Trace
 ) -> None:
-    """The counts of heads and experts decide how values move, even where no shape shows them."""
+    """The counts of heads decide how values move, even where no shape shows them."""
     differences = [
         f"{key} is {ours} in the file, but {theirs} by the config"
         for key, ours in reader.metadata().items()
-        if key == "general.architecture" or key.endswith(("_count", "_count_kv"))
+        if key == "general.architecture" or key.endswith(("head_count", "head_count_kv"))
         if str(theirs := trace.settings.get(key, ours)) != ours and not ours.startswith("[")
     ]
     differences += [

@@ -16,6 +16,8 @@ from tfmt._llama_cpp.records import (
     whole,
 )
 
+_MOST_WARNINGS = 4
+
 
 def derive_gguf(
     reader: _core.Reader, path: str, script: str, has_rules_for_codes: bool
@@ -51,5 +53,7 @@ def derive_gguf(
             f"llama.cpp's converter computes other values from {some_names(decoded)}, so their "
             f"codes cannot stay; to store the results as {dtype}, pass --requantize"
         )
-    notes = [f"llama.cpp's converter warns: {line}" for line in trace.warnings]
+    notes = [f"llama.cpp's converter warns: {line}" for line in trace.warnings[:_MOST_WARNINGS]]
+    if len(trace.warnings) > _MOST_WARNINGS:
+        notes.append(f"llama.cpp's converter has {len(trace.warnings)} warnings in all")
     return Derivation(result, computed, "", not has_rules_for_codes, notes)

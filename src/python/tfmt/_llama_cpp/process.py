@@ -1,5 +1,6 @@
 """Starting the process that traces llama.cpp's converter."""
 
+import contextlib
 import mmap
 import pickle
 import subprocess
@@ -21,6 +22,19 @@ def run_worker(job: Job, answer: IO[bytes], computed: IO[bytes]) -> str:
 
 def trace(job: Job) -> tuple[Trace, Any]:
     """Also gives the bytes of a GGUF file with the metadata and the tensors that were computed."""
+    try:
+        return _trace_once(job)
+    except ValueError as error:
+        # For some models the converter asserts that they have layers for multi-token prediction,
+        # unless it is told otherwise. transformers saves no such layers.
+        has_layers = any("mtp" in name or "eh_proj" in name for name in job.weights or ())
+        if not has_layers and "AssertionError" in str(error):
+            with contextlib.suppress(ValueError):
+                return _trace_once(job._replace(options=("--no-mtp",)))
+        raise
+
+
+def _trace_once(job: Job) -> tuple[Trace, Any]:
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as computed:
         printed = run_worker(job, answer, computed)
         answer.seek(0)

@@ -68,6 +68,7 @@ class Job(NamedTuple):
     sources: dict[str, Source] | None = None
     # Whether the output layer is a tensor of its own even if the config ties it to the embedding.
     unties: bool = False
+    options: tuple[str, ...] = ()  # Further words of the converter's command line.
 
 
 class Output(NamedTuple):

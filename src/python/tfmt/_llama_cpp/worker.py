@@ -131,7 +131,7 @@ class _Run:
     def run(self) -> Trace:
         logging.getLogger().handlers = [self.log]
         arguments = [str(self.folder), "--outfile", str(self.file), "--outtype", self.job.dtype]
-        sys.argv = [self.job.script, *arguments]
+        sys.argv = [self.job.script, *arguments, *self.job.options]
         try:
             runpy.run_path(self.job.script, run_name="__main__")
         except _Finished:
