@@ -87,7 +87,7 @@ gguf.quants.quantize = lambda data, kind: usual(data[::-1], kind)
     ("code", "error"),
     [
         (
-            "x = LazyTorchTensor._wrap_fn(lambda t: t.flip(0) if type(t) is torch.Tensor else t)(x)",
+            "x = x._wrap_fn(lambda t: t.flip(0) if type(t) is torch.Tensor else t)(x)",
             "cannot follow this version.*on random values.*blk.0.ffn_up.weight",
         ),
         ("np.memmap(self.dir_model / 'model.safetensors', shape=1 << 20, mode='r')", "fails on"),

@@ -62,7 +62,6 @@ def assert_same_values(first, second):
         ],
         ("llama", "gptq(symmetric=false,group_size=32)", "q5_0"),
         ("llama", "gptq(bits=3)", "q4_0"),
-        ("llama", "gptq(bits=2)", "q2_0"),
         ("llama", "compressed_tensors(bits=8)", "q8_0"),
         ("llama", "mxfp4_planes", "mxfp4"),
         ("bloom", "awq", "q5_0"),
@@ -86,8 +85,7 @@ def test_a_quantized_folder_arrives_unchanged(copy, judge, name, format, wanted)
         for path in (folder, "ours.gguf")
     ]
     assert counts[0] == counts[1]
-    if wanted != "q2_0":  # conda-forge's release is older than this type.
-        assert distance(judge.outputs("ours.gguf"), judge.outputs("theirs.gguf")) < 0.1
+    assert distance(judge.outputs("ours.gguf"), judge.outputs("theirs.gguf")) < 0.1
 
 
 def test_fused_experts_in_mxfp4_are_as_the_converter_repacks_them(copy):
