@@ -3,6 +3,7 @@
 import os
 import pydoc_data.topics
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,8 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from conftest import BUILD, ROOT
+from conftest import BUILD, ROOT, snippets
+from runtimes.llama_cpp import fetch_converter
 
 import tfmt as package
 
@@ -35,8 +37,8 @@ def run(*command):
     return result.stdout + result.stderr
 
 
-def to_gguf(folder, output):
-    return run(sys.executable, ROOT / "examples/llama/folder_to_gguf.py", folder, output, "smollm")
+def with_converter(*words):
+    return run(sys.executable, "-m", "tfmt", *words, "--llama-cpp", fetch_converter(BUILD.parent))
 
 
 def perplexity(model):
@@ -58,7 +60,7 @@ def original():
 @pytest.fixture(scope="module")
 def bf16(original, tmp_path_factory):
     path = tmp_path_factory.mktemp("gguf") / "model-BF16.gguf"
-    to_gguf(original, path)
+    with_converter("convert", original, path)
     return path
 
 
@@ -115,9 +117,9 @@ def test_transformers_loads_our_compressed_tensors(tfmt, original, zeros):
     assert transformers.AutoTokenizer.from_pretrained("packed").encode("The capital") == [504, 3575]
 
 
-def test_the_example_makes_a_gguf_of_a_4_bit_folder(tfmt, original):
+def test_a_4_bit_folder_becomes_a_gguf_file_with_the_same_weights(tfmt, original):
     tfmt("convert", original, "gptq/", "--format", f"{LINEAR}=gptq(group_size=64)")
-    to_gguf("gptq", "a.gguf")
+    with_converter("convert", "gptq", "a.gguf")
     folder, made = package.load("gptq"), package.load("a.gguf")
     assert {made[name].format.name for name in made if "ffn_up" in name} == {"q4_0"}
     np.testing.assert_array_equal(
@@ -133,6 +135,30 @@ def test_the_example_makes_a_gguf_of_a_4_bit_folder(tfmt, original):
     labels[:, :129] = -100  # llama.cpp scores the second half.
     wanted = load_in_transformers("plain")(tokens, labels=labels).loss.exp().item()
     assert perplexity("a.gguf") == pytest.approx(wanted, rel=0.05)
+
+
+def test_the_manuals_commands_make_a_model_that_chats_and_bring_one_back(tfmt, original, bf16):
+    os.symlink(original, "hf-model")
+    tfmt("convert", original, "awq-model/", "--format", "awq(group_size=64)")
+    tfmt("convert", bf16, "model-Q4_0.gguf", "--mix", "Q4_0")
+    Path("text.txt").write_text(TEXT)
+    options = "-f", "text.txt", "-c", 128, "--chunks", 1, "-o", "imatrix.gguf"
+    run(LLAMA / "bin/llama-imatrix", "-m", bf16, *options)
+    lines = "".join(snippets(ROOT / "docs/folders-and-gguf.md", "shell")).splitlines()
+    commands = [
+        line.replace("--llama-cpp ~/llama.cpp", "") for line in lines if line[:5] == "tfmt "
+    ]
+    for command in commands:
+        with_converter(*shlex.split(command)[1:])
+    question = "-p", "What is the capital of France?", "--temp", 0, "-n", 24, "-c", 256
+    chat = run(LLAMA / "bin/llama-completion", "-m", "model.gguf", "--jinja", "-st", *question)
+    assert re.search(r"assistant\s+The capital of France is Paris", chat)
+    assert perplexity("exact.gguf") < 2 * perplexity("model.gguf")
+    assert_mlx_has_our_values("mlx-model")
+    np.testing.assert_array_equal(
+        package.load("mlx-model")["model.layers.3.mlp.up_proj.weight"],
+        package.load("model-Q4_0.gguf")["blk.3.ffn_up.weight"],
+    )
 
 
 def assert_mlx_has_our_values(folder):

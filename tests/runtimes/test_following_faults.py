@@ -48,9 +48,9 @@ ModelBase.modify_tensors = modify_tensors
     ("code", "refusal"),
     [
         ("x = x.flip(0)[:, torch.arange(256) * 7 % 256]", None),
-        ("x = torch.cat([x, torch.zeros(8, 256)]).repeat_interleave(2, 0)", None),
+        ("x = torch.cat([x, x.from_eager(torch.zeros(8, 256))]).repeat_interleave(2, 0)", None),
         ("x = x / 4 - 2", None),
-        ("x = x if x.abs().max().item() > 0 else x.flip(0)", None),
+        ("x = x if not torch.equal(x, x * 2) else x.flip(0)", None),
         ("x = x[:-8]", "keeps only a part of 'model.layers.0.mlp.up_proj.weight'"),
         ("x = x.cumsum(0)", "'model.layers.0.mlp.up_proj.weight'.* applies 'cumsum'"),
         ("x[3] = 1", "applies a write to single elements"),

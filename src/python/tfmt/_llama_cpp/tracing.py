@@ -139,7 +139,8 @@ class Tracer:
     def _check(self, output: Output, node: Any) -> None:
         """Compares the trace with the converter on random values, once for each kind of trace."""
         sources = [self._model.sources[move.source] for move in output.moves]
-        kind = (output.shape, output.steps, *sources, *(move[1:] for move in output.moves))
+        functions = [getattr(each._func, "__code__", each._func) for each in self._nodes_of(node)]
+        kind = (output.shape, *functions, *sources, *(move[1:] for move in output.moves))
         size = sum(math.prod(self._model.weights[name].shape) for name in output.reads)
         if kind in self._checked or size > _MOST_CHECKED_ELEMENTS:
             return
