@@ -8,13 +8,13 @@ import json
 import math
 import os
 import tempfile
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from tfmt import _core
 from tfmt._llama_cpp import process, steps
+from tfmt._llama_cpp.headers import safetensors_header
 from tfmt._llama_cpp.inverse import fills, inverse, without_repeats
 from tfmt._llama_cpp.records import (
     Derivation,
@@ -23,11 +23,11 @@ from tfmt._llama_cpp.records import (
     Move,
     Output,
     Shape,
+    Source,
     Trace,
     computed_name,
     some_names,
 )
-from tfmt._saving import ArchiveWriter
 
 _DTYPES = {"bfloat16": "bf16", "float16": "f16"}
 
@@ -50,17 +50,15 @@ def derive_folder(reader: _core.Reader, folder: str, script: str, allow: list[st
     moves = {name: without_repeats(each) for name, each in moves.items()}
     notes = _check_all_come_back(layouts, trace, moves, allow)
 
-    with tempfile.TemporaryDirectory(prefix="tfmt-") as scratch:
-        path = Path(scratch, "computed.tfmt")
-        with ArchiveWriter(path) as writer:
-            undoer = _Undoer(reader, outputs, dtype, writer)
-            tensors = [
-                undoer.derived(name, source.shape, moves[name])
-                for name, source in sorted(trace.sources.items())
-                if name in moves
-            ]
-        with path.open("rb") as file:
-            return Derivation(tensors, process.mapped(file), folder, False, notes)
+    undoer = _Undoer(reader, outputs, dtype)
+    tensors = [
+        undoer.derived(name, source.shape, moves[name])
+        for name, source in sorted(trace.sources.items())
+        if name in moves
+    ]
+    with tempfile.TemporaryFile() as file:
+        undoer.write(file)
+        return Derivation(tensors, process.mapped(file), folder, False, notes)
 
 
 def _model_dtype(layouts: dict[str, _core.Layout], config: str) -> str:
@@ -145,11 +143,9 @@ def _check_all_come_back(
 class _Undoer:
     """Undoes the converter's arithmetic, and its widening of small tensors to f32."""
 
-    def __init__(
-        self, reader: _core.Reader, outputs: dict[str, Output], dtype: str, writer: ArchiveWriter
-    ) -> None:
-        self._reader, self._outputs, self._dtype, self._writer = reader, outputs, dtype, writer
-        self._computed: dict[str, str] = {}
+    def __init__(self, reader: _core.Reader, outputs: dict[str, Output], dtype: str) -> None:
+        self._reader, self._outputs, self._dtype = reader, outputs, dtype
+        self._computed: dict[str, str] = {}  # The name of each tensor once it is undone.
 
     def derived(self, name: str, shape: Shape, moves: list[Move]) -> DerivedTensor:
         sources = list(dict.fromkeys(move.source for move in moves))
@@ -177,11 +173,16 @@ class _Undoer:
         return np.allclose(again.astype("f4"), values.astype("f4"), rtol=tolerance, atol=0)
 
     def _undone(self, source: str) -> str:
-        if source not in self._computed:
+        return self._computed.setdefault(source, computed_name(len(self._computed)))
+
+    def write(self, file: IO[bytes]) -> None:
+        """Writes the tensors that `derived` has asked for, as a safetensors file."""
+        shapes = {new: self._outputs[source].shape for source, new in self._computed.items()}
+        file.write(safetensors_header({new: Source("f32", each) for new, each in shapes.items()}))
+        for source in self._computed:
             values = self._values(source)
             undone = steps.undo(values, self._outputs[source].steps)
             if np.any(np.isnan(undone) & ~np.isnan(values)):
                 raise ValueError(f"{source!r} has values that llama.cpp's converter cannot make")
-            self._computed[source] = computed_name(len(self._computed))
-            self._writer.add(self._computed[source], undone)
-        return self._computed[source]
+            file.write(undone.tobytes())
+        file.flush()

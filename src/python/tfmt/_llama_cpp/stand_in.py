@@ -18,11 +18,11 @@ import torch
 
 from tfmt import _core
 from tfmt._llama_cpp.addresses import Addresses
+from tfmt._llama_cpp.headers import safetensors_dtype, safetensors_header
 from tfmt._llama_cpp.records import Move, Shape, Source, Weight
 
 _INDEX = "model.safetensors.index.json"
 _CODE = (".py", ".pyc", ".pyd", ".so", ".pkl", ".pickle")
-_DTYPE_NAMES = {"f8e4m3": "F8_E4M3", "f8e5m2": "F8_E5M2", "f8e8m0": "F8_E8M0"}
 
 
 def as_torch(array: Any) -> Any:
@@ -93,21 +93,8 @@ class StandIn:
         for name, file in files.items():
             self._files.setdefault(place / file, []).append(name)
         for path, names in self._files.items():
-            path.write_bytes(self._header(names))
+            path.write_bytes(safetensors_header({n: Source(*self.weights[n][:2]) for n in names}))
         (place / _INDEX).write_text(json.dumps({"weight_map": files}))
-
-    def _header(self, names: list[str]) -> bytes:
-        entries, end = {}, 0
-        for name in names:
-            dtype, shape, *_ = self.weights[name]
-            start, end = end, end + int(np.prod(shape)) * _core.DType(dtype).dtype.itemsize
-            entries[name] = {
-                "dtype": _safetensors_dtype(dtype),
-                "shape": shape,
-                "data_offsets": [start, end],
-            }
-        text = json.dumps(entries).encode()
-        return len(text).to_bytes(8, "little") + text
 
     def serve(self, gguf: Any) -> None:
         """Takes over the reading of the files. Each handle on a tensor gets a `weight_name`."""
@@ -142,7 +129,7 @@ class _OpenTensor:
         self._model, self.weight_name = model, name
 
     def get_dtype(self) -> str:
-        return _safetensors_dtype(self._model.weights[self.weight_name].dtype)
+        return safetensors_dtype(self._model.weights[self.weight_name].dtype)
 
     def get_shape(self) -> list[int]:
         return list(self._model.weights[self.weight_name].shape)
@@ -171,10 +158,6 @@ class _OpenFile:
 
     def get_tensor(self, name: str) -> Any:
         return self.get_slice(name)[...]
-
-
-def _safetensors_dtype(dtype: str) -> str:
-    return _DTYPE_NAMES.get(dtype, dtype.upper().replace("S", "I"))
 
 
 def _link_small_files(original: Path, place: Path) -> None:
