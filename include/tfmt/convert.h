@@ -51,6 +51,9 @@ struct Rules {
   // One of llama.cpp's presets, such as "Q4_K_M", or the path of a GGUF file. Each tensor gets the
   // type that it has there, unless a rule with a glob matches it.
   std::optional<std::string> mix = {};
+  // In place of a mix: the most bytes that the output may have. Each weight gets one of ggml's
+  // types, so that the estimated loss is least.
+  std::optional<int64_t> size = {};
 };
 
 // Counts bytes of the input.
@@ -128,8 +131,8 @@ struct ConversionPlan {
   Warnings notes = {};
 };
 
-// A dry run. It reads no values and writes nothing, and refuses all that Convert refuses but for
-// the losses that depend on values.
+// A dry run. It writes nothing, reads only the values that a size or an importance needs, and
+// refuses all that Convert refuses but for the losses that depend on values.
 absl::StatusOr<ConversionPlan> PlanConversion(const Archive& input, const std::string& output,
                                               const Rules& rules = {},
                                               const ConvertOptions& options = {});

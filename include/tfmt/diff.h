@@ -25,6 +25,8 @@ struct ValueDifference {
   Dims index = {};  // The first element that has the largest error.
   Number a = {};    // Its two values.
   Number b = {};
+  // With an importance matrix: about how much the change adds to the model's KL divergence.
+  std::optional<double> estimated_loss = {};
 };
 
 struct Difference {
@@ -46,9 +48,11 @@ struct DiffOptions {
   std::vector<std::string> only = {};
   std::vector<std::string> exclude = {};
   bool tensors_only = false;  // Leaves out the keys of the metadata and of folders' configs.
+  std::optional<std::string> imatrix = {};  // As in Rules. It ranks the tensors by what they lose.
 };
 
-// Both lists are in the order of the files.
+// Both lists are in the order of the files. With an importance matrix, the worst tensors come
+// first.
 struct DiffReport {
   std::vector<Difference> differences = {};  // The files are equal if this is empty.
   std::vector<Difference> tolerated = {};

@@ -2,6 +2,7 @@
 
 #include "base/loss.h"
 #include "convert/conversion.h"
+#include "convert/mixes/budget.h"
 #include "convert/notes.h"
 #include "convert/output_metadata.h"
 #include "convert/own_input.h"
@@ -36,15 +37,22 @@ absl::Status CheckVariants(const Decision& decision, const StoredTensor& stored)
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Conversion>> Conversion::Create(const Archive& given,
-                                                               const std::string& output,
-                                                               FileType type, const Rules& rules,
-                                                               const ConvertOptions& options,
-                                                               const History& history) {
+absl::StatusOr<std::unique_ptr<Conversion>> Conversion::Create(
+    const Archive& given, const std::string& output, FileType type, const Rules& rules,
+    const ConvertOptions& options, const History& history, const Mix* sized) {
   if (options.shard_size) TFMT_RETURN_IF_ERROR(CheckShardedOutput(output));
+  if (rules.size && sized == nullptr) {
+    const auto plan = [&](const Mix& mix) -> absl::StatusOr<ConversionPlan> {
+      TFMT_ASSIGN_OR_RETURN(const auto trial,
+                            Create(given, output, type, rules, options, history, &mix));
+      return trial->Plan();
+    };
+    TFMT_ASSIGN_OR_RETURN(const Mix mix, MixForSize(given, rules, options.progress, plan));
+    return Create(given, output, type, rules, options, history, &mix);
+  }
   // A file of scaled FP8 weights is copied as it lies, unless the output can hold them encoded.
-  const bool copies =
-      type != FileType::kTfmt && rules.formats.empty() && rules.dtypes.empty() && !rules.mix;
+  const bool copies = type != FileType::kTfmt && rules.formats.empty() && rules.dtypes.empty() &&
+                      !rules.mix && !rules.size;
   TFMT_ASSIGN_OR_RETURN(const Archive input, copies ? ArchiveInternals::Unjoined(given) : given);
   std::unique_ptr<Conversion> self(new Conversion(input, rules.requantize));
   ExportTarget& target = self->target_;
@@ -55,7 +63,8 @@ absl::StatusOr<std::unique_ptr<Conversion>> Conversion::Create(const Archive& gi
             .source_folder = ArchiveInternals::FolderOf(input),
             .old_names = history.old_names};
   if (options.drop_attributes) target.allow.insert(Loss::kAttributes);
-  TFMT_ASSIGN_OR_RETURN(Decisions decisions, Decide(self->model_, rules, type, target.allow));
+  TFMT_ASSIGN_OR_RETURN(Decisions decisions,
+                        Decide(self->model_, rules, type, target.allow, sized));
   self->decisions_ = std::move(decisions.tensors);
   self->notes_ = std::move(decisions.notes);
 

@@ -18,12 +18,11 @@ class Conversion {
     std::map<std::string, std::string> old_names = {};  // As in ExportTarget.
   };
 
-  // Makes every refusal that does not depend on values. `type` is that of `output`.
-  static absl::StatusOr<std::unique_ptr<Conversion>> Create(const Archive& given,
-                                                            const std::string& output,
-                                                            FileType type, const Rules& rules,
-                                                            const ConvertOptions& options,
-                                                            const History& history);
+  // Makes every refusal that does not depend on values. `type` is that of `output`. If the
+  // rules have a size, it finds the mix for that, unless that is given as `sized`.
+  static absl::StatusOr<std::unique_ptr<Conversion>> Create(
+      const Archive& given, const std::string& output, FileType type, const Rules& rules,
+      const ConvertOptions& options, const History& history, const Mix* sized = nullptr);
   Conversion(const Conversion&) = delete;
   Conversion& operator=(const Conversion&) = delete;
 

@@ -8,7 +8,6 @@
 #include "base/loss.h"
 #include "convert/graph_text.h"
 #include "convert/judge.h"
-#include "convert/mixes/mix.h"
 #include "convert/mixes/weighing.h"
 #include "convert/notes.h"
 #include "convert/output_layouts.h"
@@ -34,11 +33,12 @@ struct RuleValues {
     TFMT_ASSIGN_OR_RETURN(values.variants,
                           ParseValues("variant", rules.variants, ParseVariantRule));
     TFMT_ASSIGN_OR_RETURN(values.dtypes, ParseValues("dtype", rules.dtypes, ParseDTypeRule));
-    values.has_mix = rules.mix.has_value();
+    values.has_mix = rules.mix || rules.size;
     for (size_t i = 0; i < values.formats.size() && values.has_mix; ++i) {
       if (rules.formats[i].glob || !values.formats[i].format.value_or(Format()).is_encoded())
         continue;
-      return AsUsageError(Invalid(RuleText("format", rules.formats[i]), " and the mix would both ",
+      return AsUsageError(Invalid(RuleText("format", rules.formats[i]), " and the ",
+                                  rules.mix ? "mix" : "size", " would both ",
                                   "choose every type; give the rule a glob, or leave one out"));
     }
     return values;
@@ -84,7 +84,7 @@ absl::Status CheckWholeInput(const Judge& judge, const RuleValues& values) {
 absl::Status CheckHoldsMix(std::optional<FileType> output) {
   if (!output || output == FileType::kGguf || output == FileType::kTfmt) return absl::OkStatus();
   return AsUsageError(
-      Invalid("a mix has ggml's types, which only a .gguf or a .tfmt file holds; for ",
+      Invalid("a mix or a size gives ggml's types, which only a .gguf or a .tfmt file holds; for ",
               "a folder, give an encoding such as --format mlx"));
 }
 
@@ -246,7 +246,8 @@ void LeaveOutStaleArrays(const InputModel& model, std::vector<Decision>& decisio
 }  // namespace
 
 absl::StatusOr<Decisions> Decide(const InputModel& model, const Rules& rules,
-                                 std::optional<FileType> output, const AllowedLosses& allow) {
+                                 std::optional<FileType> output, const AllowedLosses& allow,
+                                 const Mix* sized) {
   TFMT_ASSIGN_OR_RETURN(const RuleValues values, RuleValues::Parse(rules));
   const std::vector<std::string>& names = model.archive().names();
   TFMT_ASSIGN_OR_RETURN(const Selection selection, SelectTensors(names, rules));
@@ -260,12 +261,12 @@ absl::StatusOr<Decisions> Decide(const InputModel& model, const Rules& rules,
 
   TFMT_ASSIGN_OR_RETURN(const Weighing weighing, Weighing::Create(model, rules.imatrix));
   std::optional<Mix> mix;
+  if (values.has_mix) TFMT_RETURN_IF_ERROR(CheckHoldsMix(output));
   if (rules.mix) {
-    TFMT_RETURN_IF_ERROR(CheckHoldsMix(output));
     TFMT_ASSIGN_OR_RETURN(mix, Mix::Read(*rules.mix, model, selection, rules.imatrix.has_value()));
   }
 
-  Decider decider(judge, values, selection, mix ? &*mix : nullptr, output);
+  Decider decider(judge, values, selection, mix ? &*mix : sized, output);
   const absl::Status indexed = decider.IndexRules(rules);
   TFMT_RETURN_IF_ERROR(
       selected.size() < names.size() ? Within("among the selected tensors", indexed) : indexed);
@@ -285,8 +286,9 @@ absl::StatusOr<Decisions> Decide(const InputModel& model, const Rules& rules,
   TFMT_RETURN_IF_ERROR(UpdateGraphText(model.archive(), decisions.tensors, allow));
   TFMT_RETURN_IF_ERROR(runtime->Arrange(decisions.tensors, allow));
   NoteExceptions(model.archive(), decisions.tensors, output.has_value(), decisions.notes);
-  TFMT_RETURN_IF_ERROR(weighing.Apply(rules.requantize, decisions.tensors, decisions.notes));
-  if (weighing.file()) decisions.record = weighing.file()->Record();
+  TFMT_ASSIGN_OR_RETURN(const bool is_weighed,
+                        weighing.Apply(rules, decisions.tensors, decisions.notes));
+  if (is_weighed) decisions.record = weighing.file()->Record();
   if (mix && mix->file_type)
     decisions.record.pairs.push_back({"general.file_type", {std::vector{*mix->file_type}}});
   return decisions;

@@ -7,6 +7,7 @@
 
 #include "convert/decision.h"
 #include "convert/input_model.h"
+#include "convert/mixes/mix.h"
 #include "tfmt/convert.h"
 
 namespace tfmt {
@@ -19,8 +20,10 @@ struct Decisions {
 
 // `output` is the type of file to write, or nothing for a load into memory. A load replaces
 // nothing, so it accepts a bare rule that applies to no tensor. `model` must outlive the result.
+// If the rules have a size, `sized` is the mix that stands for it.
 absl::StatusOr<Decisions> Decide(const InputModel& model, const Rules& rules,
-                                 std::optional<FileType> output, const AllowedLosses& allow);
+                                 std::optional<FileType> output, const AllowedLosses& allow,
+                                 const Mix* sized = nullptr);
 
 // Whether the input's tensor can be made again from the output's.
 bool IsReversible(const Decision& decision, const StoredTensor& stored, bool requantize);

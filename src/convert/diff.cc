@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "convert/compare.h"
 #include "convert/diff_keys.h"
+#include "convert/mixes/ranking.h"
 #include "convert/output.h"
 #include "convert/progress_meter.h"
 #include "convert/selection.h"
@@ -243,6 +244,10 @@ absl::StatusOr<DiffReport> CompareArchives(const Archive& a, const Archive& b,
   int64_t total_bytes = 0;
   for (const std::string& name : selection.input_names)
     total_bytes += a.Describe(name)->total_bytes;
+  const InputModel model(a);
+  TFMT_ASSIGN_OR_RETURN(const Weighing weighing, Weighing::Create(model, options.imatrix));
+  TFMT_ASSIGN_OR_RETURN(const LossRanking ranking,
+                        LossRanking::Create(weighing, selection.output_names));
   ProgressMeter meter(options.progress, total_bytes);
   int64_t done_bytes = 0;
   DiffReport report;
@@ -258,11 +263,14 @@ absl::StatusOr<DiffReport> CompareArchives(const Archive& a, const Archive& b,
     }
     const Side theirs = {b, nameless ? b.names()[0] : name};
     TFMT_ASSIGN_OR_RETURN(Found found, CompareEntries(ours, theirs));
+    if (found) {
+      found->name = name;
+      TFMT_RETURN_IF_ERROR(ranking.Estimate(ours.name, b, theirs.name, *found));
+    }
     ReleasePages(a, ours.name);
     ReleasePages(b, theirs.name);
     report.equal_count += found ? 0 : 1;
     if (!found) continue;
-    found->name = name;
     const bool tolerated = options.tolerance && Severity(*found) <= *options.tolerance;
     (tolerated ? report.tolerated : report.differences).push_back(*std::move(found));
   }
@@ -274,6 +282,8 @@ absl::StatusOr<DiffReport> CompareArchives(const Archive& a, const Archive& b,
     if (!nameless && !expected.contains(name) && !BelongsToOtherQuantization(name, b, a))
       report.differences.push_back({name, "only_in_b", "only in the second file"});
   }
+  ranking.Sort(report.differences);
+  ranking.Sort(report.tolerated);
   std::vector<Difference> ignored;
   report.metadata_equal = DiffMetadata(a, b, options.tensors_only ? ignored : report.differences);
   if (!options.tensors_only) DiffConfigs(a, b, report.differences);

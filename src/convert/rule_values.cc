@@ -1,7 +1,9 @@
 #include "convert/rule_values.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "absl/strings/numbers.h"
 #include "base/status.h"
 #include "convert/mixes/presets.h"
 #include "tensor/quantization.h"
@@ -88,6 +90,23 @@ absl::StatusOr<FormatRule> ParseVariantRule(std::string_view text) {
   if (preset == nullptr) return format.status();
   return Invalid("that is not one type, but llama.cpp's name for a mix of types; give it as the ",
                  "mix (--mix ", preset->name, ")");
+}
+
+absl::StatusOr<int64_t> ParseSize(std::string_view text) {
+  const std::string lower = LowerCase(Trim(text));
+  const size_t digits = std::min(lower.find_first_not_of("0123456789."), lower.size());
+  std::string unit(Trim(std::string_view(lower).substr(digits)));
+  if (unit.ends_with('b')) unit.pop_back();
+  const bool binary = unit.size() == 2 && unit[1] == 'i';
+  const size_t power = unit.empty() ? 0 : std::string_view(" kmgt").find(unit[0]);
+  double size = 0;
+  if (absl::SimpleAtod(lower.substr(0, digits), &size) && power != std::string_view::npos &&
+      (unit.size() < 2 || binary)) {
+    size *= std::pow(binary ? 1024 : 1000, power);
+    // The product may fall just short of the whole number that is meant.
+    if (size < 1e18) return static_cast<int64_t>(size + 1e-3);
+  }
+  return AsUsageError(Invalid(Quoted(text), " is not a size, such as 500MB or 2GiB"));
 }
 
 }  // namespace tfmt

@@ -26,6 +26,9 @@ absl::StatusOr<FormatRule> ParseFormatRule(std::string_view text);
 // The same, without "keep".
 absl::StatusOr<FormatRule> ParseVariantRule(std::string_view text);
 
+// The bytes of "65536", "500MB", "2 GiB" or "1.5G".
+absl::StatusOr<int64_t> ParseSize(std::string_view text);
+
 }  // namespace tfmt
 
 #endif  // TFMT_CONVERT_RULE_VALUES_H_

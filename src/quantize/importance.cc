@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "base/status.h"
 
@@ -32,7 +31,6 @@ Importance::Importance(absl::Span<const float> numbers, int64_t columns, int64_t
   // A column that the calibration left silent may not be so on other text. So every weight gets
   // this share of the median.
   constexpr double kFloor = 0.02;
-  constexpr double kPower = 1;
   weights_.reserve(numbers.size());
   std::vector<float> sorted;
   for (const float* row = numbers.begin(); row != numbers.end(); row += columns) {
@@ -41,7 +39,7 @@ Importance::Importance(absl::Span<const float> numbers, int64_t columns, int64_t
     const double largest = *std::max_element(row, row + columns);
     const double usual = std::max<double>(sorted[columns / 2], largest * 1e-6);
     for (int64_t i = 0; i < columns; ++i)
-      weights_.push_back(usual > 0 ? RoundedWeight(std::pow(row[i] / usual, kPower) + kFloor) : 1);
+      weights_.push_back(RoundedWeight((usual > 0 ? row[i] / usual : 1) + kFloor));
   }
 }
 

@@ -175,9 +175,8 @@ void Polisher::TryNeighbours() {
   if (!IsFree(scale) || (scale->is_wide_float() && shift == nullptr)) scale = nullptr;
   Extents count = errors_.groups();
   for (const Dial* dial : {scale, shift}) count = dial != nullptr ? Enclosing(count, *dial) : count;
-  constexpr int kReach = 1;
-  const int scale_reach = scale != nullptr ? kReach : 0;
-  const int shift_reach = shift != nullptr ? kReach : 0;
+  const int scale_reach = scale != nullptr ? 1 : 0;
+  const int shift_reach = shift != nullptr ? 1 : 0;
   const FieldCells center = CopyOf(best_);
   FieldCells tried = center;
   for (int i = -scale_reach; i <= scale_reach; ++i) {

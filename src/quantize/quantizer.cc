@@ -117,7 +117,7 @@ void Quantizer::Search(const Ranges& ranges, const Cells* weights, const FieldCe
   GroupErrors errors(fitted.values, weights, ranges.lows.count, levels, arena);
   const SearchSpace space = {.offsets = rule_.fits_zero ? OffsetRule::kAny : rule_.offsets,
                              .either_sign = rule_.name == Encoding::Rule::kSignedMax,
-                             .thorough = weights != nullptr};
+                             .is_weighed = weights != nullptr};
   AffineTerms wanted = SearchLines(errors, ranges, space, arena);
   wanted.zero = arena.Constant(rule_.zero);
   Ranges covered = ranges;
@@ -129,10 +129,9 @@ void Quantizer::Search(const Ranges& ranges, const Cells* weights, const FieldCe
   FieldCells found = fixed;
   if (SetTerms(covered, fitted.values.count, wanted, found, arena).ok()) polisher.TryAll(found);
   polisher.TryNeighbours();
-  constexpr int kRounds = 1, kRounds0 = 0;
-  const bool is_coarse = dials_.scale.has_two_levels() || rule_.fits_zero;
-  for (int i = 0; is_coarse && polisher.Refit() && i < (space.thorough ? kRounds : kRounds0); ++i)
-    polisher.TryNeighbours();
+  // A float that was chosen before finer fields were rounded may no longer be the best.
+  const bool is_rounded = dials_.scale.has_two_levels() || rule_.fits_zero;
+  if (is_rounded && polisher.Refit() && space.is_weighed) polisher.TryNeighbours();
   fitted.fields = polisher.best();
   fitted.terms = formula_.Terms(fitted.fields, arena);
   if (levels.count == dials_.code.levels().count) return;

@@ -9,19 +9,31 @@
 namespace tfmt {
 namespace {
 
-// Writes the sum of `term(place)` over the places of each lane's samples.
-template <typename Term>
-void SumLanes(const Samples& samples, float* sums, Term term) {
+// Writes the sum of each lane's weights.
+void SumLaneWeights(const Samples& samples, float* sums) {
+  const float* weights = samples.weights;
   for (int64_t lane = 0; lane < samples.lanes; lane += kSampleBlock) {
     float block[kSampleBlock] = {};
-    for (int64_t k = 0; k < samples.length; ++k) {
-      const int64_t first = lane * samples.length + k * kSampleBlock;
+    for (int64_t k = 0; k < samples.length; ++k, weights += kSampleBlock) {
 #pragma omp simd
-      for (int64_t i = 0; i < kSampleBlock; ++i) block[i] += term(first + i);
+      for (int64_t i = 0; i < kSampleBlock; ++i) block[i] += weights[i];
     }
     std::copy_n(block, kSampleBlock, sums + lane);
   }
 }
+
+// The lines that a search tries. Each number counts levels by which their ends lie inside the ends
+// of a group's values, or outside if it is negative. How far the tries reach matters more than how
+// many they are, since each is then corrected.
+struct Tries {
+  float first;
+  float last;
+  int count;
+};
+constexpr Tries kEvenStretches = {-1, 1.2F, 5};
+constexpr Tries kWeighedStretches = {-8, 8, 10};
+constexpr Tries kEvenInsets = {-0.2F, 0.6F, 3};
+constexpr Tries kWeighedInsets = {-1.1F, 1, 5};
 
 // The i-th of `count` numbers that are spread evenly from `first` to `last`.
 float Between(float first, float last, int i, int count) {
@@ -57,17 +69,14 @@ class LineSearch {
       TryInsets();
     } else {
       TryStretches(1);
-      if (space_.either_sign && !IsSymmetric()) TryStretches(-1);
+      if (space_.either_sign && bottom_ != -top_) TryStretches(-1);
     }
     // A corrected line may round some values otherwise, and can then be corrected again.
-    constexpr int kRefinements = 2;
-    for (int i = 0; i < kRefinements; ++i) Try(best_);
+    Try(best_);
     return result_;
   }
 
  private:
-  bool IsSymmetric() const { return bottom_ == -top_; }
-
   void Try(const Lines& lines) {
     const float most_offset = space_.offsets == OffsetRule::kNotPositive ? 0 : INFINITY;
     CurrentSearchKernels().keep_better(lines, errors_.Measure(lines), errors_.weights(),
@@ -77,20 +86,17 @@ class LineSearch {
   // Tries scales of one sign. With a stretch of 1 the levels just cover a group, and with more they
   // cut off its largest values.
   void TryStretches(float sign) {
-    constexpr int kMany = 12;
-    constexpr int kFew = 6;
-    constexpr float kLo = 1.2, kHi = 2.4, kLo0 = 0.8, kHi0 = 1.0;
+    const Tries tries = space_.is_weighed ? kWeighedStretches : kEvenStretches;
     const float level = spacing_ / std::max(-bottom_, top_);
-    const float least = 1 - std::clamp((space_.thorough ? kLo : kLo0) * level, 0.05F, 0.3F);
-    const float most = 1 + std::min((space_.thorough ? kHi : kHi0) * level, 1.F);
-    const int tries = space_.thorough && errors_.levels().count <= 64 ? kMany : kFew;
+    const float least = std::clamp(1 + tries.first * level, 0.75F, 0.95F);
+    const float most = std::min(1 + tries.last * level, 2.F);
     const float per_top = top_ > 0 ? sign / top_ : 0;
     const float per_bottom = bottom_ < 0 ? sign / bottom_ : 0;
     const float* at_top = sign > 0 ? highs_ : lows_;
     const float* at_bottom = sign > 0 ? lows_ : highs_;
     float* scales = tried_.scales;
-    for (int attempt = 0; attempt < tries; ++attempt) {
-      const float factor = sign / Between(least, most, attempt, tries);
+    for (int attempt = 0; attempt < tries.count; ++attempt) {
+      const float factor = sign * Between(1 / least, 1 / most, attempt, tries.count);
 #pragma omp simd
       for (int64_t i = 0; i < count_; ++i) {
         const float for_top = at_top[i] * per_top;
@@ -103,23 +109,19 @@ class LineSearch {
 
   // Tries lines whose lowest and highest levels lie a little inside or outside a group's ends.
   void TryInsets() {
-    constexpr int kMany = 5;
-    constexpr int kFew = 3;
-    constexpr float kLo = -0.5, kHi = 1.1, kLo0 = -0.2, kHi0 = 0.6;
-    const int tries = space_.thorough ? kMany : kFew;
+    const Tries tries = space_.is_weighed ? kWeighedInsets : kEvenInsets;
     const float level = std::min(spacing_ / (top_ - bottom_), 0.25F);
     const auto inset = [&](int i) {
-      return level *
-             (space_.thorough ? Between(kLo, kHi, i, tries) : Between(kLo0, kHi0, i, tries));
+      return level * Between(tries.first, tries.last, i, tries.count);
     };
     const float bottom = bottom_;
     float* scales = tried_.scales;
     float* offsets = tried_.offsets;
     const float* lows = lows_;
     const float* highs = highs_;
-    for (int attempt = 0; attempt < tries * tries; ++attempt) {
-      const float below = inset(attempt / tries);
-      const float factor = (1 - below - inset(attempt % tries)) / (top_ - bottom_);
+    for (int attempt = 0; attempt < tries.count * tries.count; ++attempt) {
+      const float below = inset(attempt / tries.count);
+      const float factor = (1 - below - inset(attempt % tries.count)) / (top_ - bottom_);
 #pragma omp simd
       for (int64_t i = 0; i < count_; ++i) {
         const float range = highs[i] - lows[i];
@@ -158,10 +160,14 @@ GroupErrors::GroupErrors(const Cells& values, const Cells* weights, Extents grou
                         &moments_.qr, &moments_.qq, &moments_.q, &moments_.r})
     *array = arena.New({1, samples_.lanes}).floats();
   samples_.values = ToLanes(values, arena);
-  float* w = ToLanes(weights != nullptr ? *weights : Spread(arena.Constant(1), values.count, arena),
-                     arena);
-  samples_.weights = w;
-  SumLanes(samples_, weight_sums_, [w](int64_t i) { return w[i]; });
+  if (weights != nullptr || lanes_per_group_ > 1) {
+    samples_.weights = ToLanes(
+        weights != nullptr ? *weights : Spread(arena.Constant(1), values.count, arena), arena);
+  } else {
+    const Extents all = {RoundUp(samples_.lanes, kSampleBlock), samples_.length};
+    samples_.weights = Spread(arena.Constant(1), all, arena).floats();
+  }
+  SumLaneWeights(samples_, weight_sums_);
   JoinLanes(weight_sums_);
 }
 

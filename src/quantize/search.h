@@ -50,7 +50,7 @@ class GroupErrors {
 struct SearchSpace {
   OffsetRule offsets;
   bool either_sign;  // Of the scale.
-  bool thorough;     // Uneven weights make the error jagged, so that more tries pay.
+  bool is_weighed;   // Uneven weights can make a line best that is far from the usual one.
 };
 
 // The best scales and offsets for groups with these `ranges`, with a zero of 0.

@@ -1,11 +1,8 @@
 #include "cli/arguments.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "cli/support.h"
+#include "convert/rule_values.h"
 #include "tfmt/onednn.h"
 
 namespace tfmt::cli {
@@ -14,21 +11,12 @@ std::string Normalized(const std::string& text) {
   return absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
 }
 
-std::optional<int64_t> ParseShardSize(const std::optional<std::string>& text) {
+std::optional<int64_t> ParseSizeOption(const std::string& flag,
+                                       const std::optional<std::string>& text) {
   if (!text) return std::nullopt;
-  const std::string lower = Normalized(*text);
-  const size_t digits = std::min(lower.find_first_not_of("0123456789."), lower.size());
-  std::string unit = Normalized(lower.substr(digits));
-  if (unit.ends_with('b')) unit.pop_back();
-  const bool binary = unit.size() == 2 && unit[1] == 'i';
-  const size_t power = unit.empty() ? 0 : std::string_view(" kmgt").find(unit[0]);
-  double size = 0;
-  if (absl::SimpleAtod(lower.substr(0, digits), &size) && power != std::string_view::npos &&
-      (unit.size() < 2 || binary)) {
-    size *= std::pow(binary ? 1024 : 1000, power);
-    if (size < 1e18) return static_cast<int64_t>(size);
-  }
-  BadUsage("--shard-size", Quoted(*text), " is not a size, such as 500MB or 2GiB");
+  const absl::StatusOr<int64_t> size = ParseSize(*text);
+  if (!size.ok()) BadUsage(flag, std::string(size.status().message()));
+  return *size;
 }
 
 std::vector<Rule> ParseRules(const std::vector<std::string>& texts) {

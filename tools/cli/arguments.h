@@ -14,8 +14,9 @@ namespace tfmt::cli {
 // `text` in lower case, without the spaces around it.
 std::string Normalized(const std::string& text);
 
-// The value of --shard-size: "65536", "500MB", "2 GiB", "1.5G".
-std::optional<int64_t> ParseShardSize(const std::optional<std::string>& text);
+// The value of a flag such as --shard-size, in bytes.
+std::optional<int64_t> ParseSizeOption(const std::string& flag,
+                                       const std::optional<std::string>& text);
 
 std::vector<Rule> ParseRules(const std::vector<std::string>& texts);
 

@@ -41,6 +41,7 @@ struct Arguments {
   std::optional<std::string> mix;
   std::optional<std::string> llama_cpp;
   std::optional<std::string> config;
+  std::optional<std::string> size;
   bool dry_run = false;
   bool tensors_only = false;
   bool requantize = false;

@@ -80,9 +80,10 @@ void ConvertFile(const Arguments& arguments) {
                        .exclude = arguments.exclude,
                        .requantize = arguments.requantize,
                        .imatrix = arguments.imatrix,
-                       .mix = arguments.mix};
+                       .mix = arguments.mix,
+                       .size = ParseSizeOption("--size", arguments.size)};
   ConvertOptions options = {.drop_attributes = arguments.drop_attributes,
-                            .shard_size = ParseShardSize(arguments.shard_size),
+                            .shard_size = ParseSizeOption("--shard-size", arguments.shard_size),
                             .progress = ProgressBar("converting"),
                             .unset = arguments.unset};
   for (const std::string& kind : arguments.allow) options.allow.insert(Unwrap(ParseLoss(kind)));

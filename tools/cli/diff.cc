@@ -26,26 +26,34 @@ Json DifferencesAsJson(const std::vector<Difference>& differences) {
                                      {"index", values->index},
                                      {"a", number(values->a)},
                                      {"b", number(values->b)}});
+      if (values->estimated_loss) members.emplace_back("estimated_loss", *values->estimated_loss);
     }
     list.push_back(Json::Object(members));
   }
   return Json::List(list);
 }
 
-// Worst first. Tensors that cannot be compared come before those whose values differ.
-void PrintDifferences(std::vector<Difference> differences) {
+// Worst first. Tensors that cannot be compared come before those whose values differ. With an
+// importance matrix they are `ranked` already.
+void PrintDifferences(std::vector<Difference> differences, bool ranked) {
   if (differences.empty()) return;
   const auto rank = [](const Difference& each) {
     return each.values ? each.values->relative_rms : each.reason == "dtype" ? 0 : INFINITY;
   };
-  std::stable_sort(differences.begin(), differences.end(),
-                   [&](const Difference& a, const Difference& b) { return rank(a) > rank(b); });
+  if (!ranked) {
+    std::stable_sort(differences.begin(), differences.end(),
+                     [&](const Difference& a, const Difference& b) { return rank(a) > rank(b); });
+  }
   std::vector<std::vector<std::string>> rows = {{"name", "relative RMS", "difference"}};
+  if (ranked) rows[0].insert(rows[0].begin() + 1, "estimated loss");
   for (const Difference& each : differences) {
     rows.push_back(
         {Printable(each.name),
          each.values || each.reason == "dtype" ? absl::StrFormat("%.3g", rank(each)) : "-",
          each.text});
+    if (!ranked) continue;
+    const std::optional<double> loss = each.values ? each.values->estimated_loss : std::nullopt;
+    rows.back().insert(rows.back().begin() + 1, loss ? absl::StrFormat("%.3g", *loss) : "-");
   }
   PrintTable(rows);
 }
@@ -74,7 +82,8 @@ void DiffFiles(const Arguments& arguments) {
                                          .renames = ParseRules(arguments.rename_rules),
                                          .only = arguments.only,
                                          .exclude = arguments.exclude,
-                                         .tensors_only = arguments.tensors_only}));
+                                         .tensors_only = arguments.tensors_only,
+                                         .imatrix = arguments.imatrix}));
   const std::vector<Difference>& differences = report.differences;
   const auto worst_rms = [](const std::vector<Difference>& list) {
     return Worst(list, "relative RMS error", &ValueDifference::relative_rms);
@@ -85,7 +94,7 @@ void DiffFiles(const Arguments& arguments) {
                {"differences", DifferencesAsJson(differences)},
                {"tolerated", DifferencesAsJson(report.tolerated)}});
   } else {
-    PrintDifferences(differences);
+    PrintDifferences(differences, arguments.imatrix.has_value());
     if (!report.tolerated.empty()) {
       PrintLine(Cat("within the tolerance: ", CountText(report.tolerated.size(), "tensor"),
                     worst_rms(report.tolerated)));

@@ -50,6 +50,9 @@ class Grammar {
         ->type_name("ERROR");
     diff->add_flag("--tensors-only", arguments_.tensors_only,
                    "Do not compare the keys of the metadata and of folders' configs");
+    diff->add_option("--imatrix", arguments_.imatrix,
+                     "Rank the tensors by what the model loses, by this importance matrix")
+        ->type_name("FILE");
     AddSelection(diff);
     AddOptimize();
     AddRun();
@@ -184,6 +187,9 @@ class Grammar {
                     "Give each tensor the type that it has in this preset of llama.cpp's, such as\n"
                     "Q4_K_M, or in this GGUF file. Rules with a GLOB override it.")
         ->type_name("NAME|FILE");
+    sub->add_option("--size", arguments_.size,
+                    "Choose the types of ggml's that lose least within this size, as in 4.5GB")
+        ->type_name("SIZE");
     sub->add_option("--imatrix", arguments_.imatrix,
                     "Weigh each column's error by this importance matrix from llama-imatrix")
         ->type_name("FILE");

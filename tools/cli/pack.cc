@@ -34,7 +34,7 @@ void PackFile(const Arguments& arguments) {
     choosers.push_back(children.back().get());
   }
   const PackOptions options = {.add = arguments.add,
-                               .shard_size = ParseShardSize(arguments.shard_size),
+                               .shard_size = ParseSizeOption("--shard-size", arguments.shard_size),
                                .progress = ProgressBar("packing")};
   std::vector<Json> targets;
   for (const PackedTarget& target :

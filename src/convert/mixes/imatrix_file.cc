@@ -1,16 +1,19 @@
 #include "convert/mixes/imatrix_file.h"
 
+#include <cmath>
+
 #include "base/status.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/typed_metadata.h"
+#include "tfmt/element.h"
+#include "tfmt/reduce.h"
 
 namespace tfmt {
 namespace {
 
 constexpr std::string_view kImatrixKeyStart = "quantize.imatrix.";
 
-// Each weight has the tensors NAME.in_sum2 and NAME.counts. The counts are the same along a row of
-// the sums, and only the ratios within a row matter to a quantizer.
+// Each weight has the tensors NAME.in_sum2 and NAME.counts, which counts the tokens of each expert.
 absl::Status ReadGgufImatrix(ImatrixFile& file) {
   constexpr std::string_view kSums = ".in_sum2";
   TFMT_ASSIGN_OR_RETURN(const Archive archive, Archive::Open(file.path));
@@ -21,15 +24,19 @@ absl::Status ReadGgufImatrix(ImatrixFile& file) {
     if (sums.dtype() != DType::kF32 || sums.layout().is_encoded() || sums.rank() == 0 ||
         sums.layout().element_count() == 0)
       return Invalid("its tensor ", Quoted(name), " must have f32 numbers");
-    const absl::StatusOr<StoredTensor> counts = archive.Describe(weight + ".counts");
+    const absl::StatusOr<Tensor> counts = archive.Get(weight + ".counts");
     const int64_t rows = sums.layout().element_count() / sums.shape().back();
-    if (!counts.ok() || counts->layout.element_count() != rows)
+    if (!counts.ok() || counts->layout().element_count() != rows)
       return Invalid("it needs a tensor ", Quoted(weight + ".counts"), " with ",
                      CountText(rows, "number"));
     TFMT_ASSIGN_OR_RETURN(sums, Reshape(sums, {rows, sums.shape().back()}));
-    file.sums.emplace(weight, std::move(sums));
+    TFMT_ASSIGN_OR_RETURN(const Tensor mean, Mean(*counts));
+    TFMT_ASSIGN_OR_RETURN(const double count, GetElement<double>(mean, {}));
+    if (!(count >= 0 && count < INFINITY))
+      return Invalid("its tensor ", Quoted(weight + ".counts"), " has numbers that are no counts");
+    file.entries.emplace(weight, ImatrixFile::Entry{std::move(sums), count > 0 ? count : 1});
   }
-  if (file.sums.empty())
+  if (file.entries.empty())
     return Invalid("it has no tensor named *", kSums, "; llama-imatrix writes such a file");
   TFMT_ASSIGN_OR_RETURN(const TypedMetadata metadata, archive.typed_metadata());
   file.chunks = FindInteger(metadata, "imatrix.chunk_count").value_or(0);
@@ -72,7 +79,8 @@ absl::Status ReadDatImatrix(const Storage& bytes, ImatrixFile& file) {
     own.size_bytes = std::ssize(floats);
     TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(DType::kF32, {own.size_bytes / 4}));
     TFMT_ASSIGN_OR_RETURN(Tensor sums, Tensor::Wrap(layout, std::move(own)));
-    if (!file.sums.emplace(name, std::move(sums)).second)
+    if (!file.entries.emplace(name, ImatrixFile::Entry{std::move(sums), std::max<double>(calls, 1)})
+             .second)
       return Invalid("it has two entries for ", Quoted(name));
   }
   file.chunks = std::max(number(), 0);
@@ -107,7 +115,7 @@ TypedMetadata ImatrixFile::Record() const {
   };
   add_text("file", path);
   if (!dataset.empty()) add_text("dataset", dataset);
-  add_count("entries_count", std::ssize(sums));
+  add_count("entries_count", std::ssize(entries));
   if (chunks > 0) add_count("chunks_count", chunks);
   return record;
 }

@@ -14,6 +14,13 @@
 namespace tfmt {
 
 struct ImatrixFile {
+  struct Entry {
+    // The f32 sums of the squared inputs, with a row for each expert. A ".dat" file does not tell
+    // the experts apart, and has one axis.
+    Tensor sums;
+    double count;  // The sums, divided by this, are means over the experts' tokens.
+  };
+
   // Checks the file's structure. The numbers stay in the file until they are used.
   static absl::StatusOr<ImatrixFile> Read(const std::string& path);
 
@@ -21,9 +28,7 @@ struct ImatrixFile {
   TypedMetadata Record() const;
 
   std::string path;
-  // By the weight's name in a GGUF model. Each is f32, and has the sums of the squared inputs of
-  // each column of each expert. A ".dat" file does not tell the experts apart, and has one axis.
-  std::map<std::string, Tensor, std::less<>> sums = {};
+  std::map<std::string, Entry, std::less<>> entries = {};  // By the weight's name in a GGUF model.
   std::string dataset = {};
   int64_t chunks = 0;
 };

@@ -1,6 +1,7 @@
 #include "convert/mixes/weighing.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/status.h"
 #include "convert/decide.h"
@@ -11,18 +12,6 @@
 
 namespace tfmt {
 namespace {
-
-// The values as f32 in new memory, which is aligned.
-absl::StatusOr<Tensor> CopyAsFloats(const Tensor& values) {
-  TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(DType::kF32, values.shape()));
-  TFMT_ASSIGN_OR_RETURN(Tensor copy, Tensor::Empty(plain));
-  TFMT_RETURN_IF_ERROR(Reorder(values, copy));
-  return copy;
-}
-
-absl::Span<float> NumbersOf(const Tensor& floats) {
-  return {static_cast<float*>(floats.data()), static_cast<size_t>(floats.layout().element_count())};
-}
 
 // The rows of an entry that belong to a tensor of `shape`, which may be one `expert` of a stack.
 absl::StatusOr<Tensor> RowsFor(const Tensor& entry, DimSpan shape, std::optional<int64_t> expert) {
@@ -50,6 +39,17 @@ absl::StatusOr<Tensor> RowsFor(const Tensor& entry, DimSpan shape, std::optional
 
 }  // namespace
 
+absl::StatusOr<Tensor> CopyAsFloats(const Tensor& values) {
+  TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(DType::kF32, values.shape()));
+  TFMT_ASSIGN_OR_RETURN(Tensor copy, Tensor::Empty(plain));
+  TFMT_RETURN_IF_ERROR(Reorder(values, copy));
+  return copy;
+}
+
+absl::Span<float> NumbersOf(const Tensor& floats) {
+  return {static_cast<float*>(floats.data()), static_cast<size_t>(floats.layout().element_count())};
+}
+
 absl::StatusOr<Weighing> Weighing::Create(const InputModel& model,
                                           const std::optional<std::string>& imatrix) {
   Weighing weighing(model);
@@ -59,66 +59,87 @@ absl::StatusOr<Weighing> Weighing::Create(const InputModel& model,
   return weighing;
 }
 
-absl::StatusOr<std::optional<Tensor>> Weighing::Measured(std::string_view name,
-                                                         DimSpan shape) const {
-  if (!file_ || shape.empty() || shape.back() == 0) return std::nullopt;
-  WeightName known =
-      file_->sums.contains(name) ? WeightName{std::string(name)} : WeightName::Of(name);
-  if (!file_->sums.contains(known.text) && known.text == kGgufEmbedding &&
-      model_->IsTiedEmbedding(name))
-    known.text = kGgufOutput;
-  const auto entry = file_->sums.find(known.text);
-  if (entry == file_->sums.end()) return std::nullopt;
-  return Within(
-      Cat("the importance matrix ", Quoted(file_->path), ", in its entry for ", Quoted(name)),
-      RowsFor(entry->second, shape, known.expert));
+const ImatrixFile::Entry* Weighing::EntryOf(std::string_view name) const {
+  if (!file_) return nullptr;
+  const auto& entries = file_->entries;
+  auto entry = entries.find(name);
+  if (entry == entries.end()) entry = entries.find(WeightName::Of(name).text);
+  if (entry == entries.end() && IsOutputLayer(name)) entry = entries.find(kGgufOutput);
+  return entry == entries.end() ? nullptr : &entry->second;
 }
 
-std::optional<Tensor> Weighing::Inferred(std::string_view name, DimSpan shape) const {
+absl::StatusOr<std::optional<Tensor>> Weighing::Measured(std::string_view name,
+                                                         DimSpan shape) const {
+  const ImatrixFile::Entry* entry = EntryOf(name);
+  if (entry == nullptr || shape.empty() || std::ranges::count(shape, 0) > 0) return std::nullopt;
+  const std::optional<int64_t> expert =
+      file_->entries.contains(name) ? std::nullopt : WeightName::Of(name).expert;
+  return Within(
+      Cat("the importance matrix ", Quoted(file_->path), ", in its entry for ", Quoted(name)),
+      RowsFor(entry->sums, shape, expert));
+}
+
+bool Weighing::IsOutputLayer(std::string_view name) const {
   const std::string known = WeightName::Of(name).text;
-  if (shape.size() != 2 ||
-      (known != kGgufOutput && !(known == kGgufEmbedding && model_->IsTiedEmbedding(name))))
-    return std::nullopt;
+  return known == kGgufOutput || (known == kGgufEmbedding && model_->IsTiedEmbedding(name));
+}
+
+std::optional<Tensor> Weighing::SquaredGains(std::string_view name, DimSpan shape) const {
+  if (shape.size() != 2 || !IsOutputLayer(name)) return std::nullopt;
   const Archive& archive = model_->archive();
-  const auto norm =
-      std::ranges::find(archive.names(), kGgufOutputNorm,
-                        [](const std::string& each) { return WeightName::Of(each).text; });
-  if (norm == archive.names().end() || archive.Describe(*norm)->layout.shape() != shape.last(1))
-    return std::nullopt;
-  absl::StatusOr<Tensor> gains = archive.Get(*norm);
+  // Only llama.cpp's name is taken, since some folders store each gain minus 1.
+  const absl::StatusOr<StoredTensor> norm = archive.Describe(kGgufOutputNorm);
+  if (!norm.ok() || norm->layout.shape() != shape.last(1)) return std::nullopt;
+  absl::StatusOr<Tensor> gains = archive.Get(kGgufOutputNorm);
   if (gains.ok()) gains = CopyAsFloats(*gains);
   if (!gains.ok()) return std::nullopt;
-  for (float& gain : NumbersOf(*gains)) gain = std::pow(std::abs(gain), 2);
-  if (!CheckImportance(NumbersOf(*gains)).ok()) return std::nullopt;
+  for (float& gain : NumbersOf(*gains)) {
+    gain *= gain;
+    if (!std::isfinite(gain * gain)) return std::nullopt;
+  }
   return *Reshape(*gains, {1, shape.back()});
+}
+
+absl::StatusOr<std::optional<Tensor>> Weighing::ImportanceOf(std::string_view name, DimSpan shape,
+                                                             Format encoding) const {
+  if (EntryOf(name) != nullptr) return Measured(name, shape);
+  // Without a matrix, an encoding that has a fixed rule keeps the bytes of that rule.
+  if (!file_ && EncodingOf(encoding)->fit.rule != Encoding::Rule::kSearch) return std::nullopt;
+  // Importance matrices usually lack the output layer. The norm before it has its largest gains
+  // where its inputs are largest, so the gains count twice.
+  const std::optional<Tensor> gains = SquaredGains(name, shape);
+  for (float& gain : gains ? NumbersOf(*gains) : absl::Span<float>()) gain *= gain;
+  return gains;
 }
 
 absl::Status Weighing::FitsNothing(std::string_view example) const {
   return Invalid("the importance matrix ", Quoted(file_->path),
-                 " fits no tensor: it has names such as ", Quoted(file_->sums.begin()->first),
+                 " fits no tensor: it has names such as ", Quoted(file_->entries.begin()->first),
                  ", and none for a tensor such as ", Quoted(example),
                  "; use a matrix that was made for this model");
 }
 
-absl::Status Weighing::Apply(bool requantize, std::vector<Decision>& decisions,
-                             Warnings& notes) const {
+absl::StatusOr<bool> Weighing::Apply(const Rules& rules, std::vector<Decision>& decisions,
+                                     Warnings& notes) const {
   int64_t measured = 0;
   std::vector<std::string_view> lacking;
   for (Decision& decision : decisions) {
     if (decision.is_left_out() || !decision.layout().is_encoded() ||
-        IsReversible(decision, *model_->archive().Describe(decision.source), requantize))
+        IsReversible(decision, *model_->archive().Describe(decision.source), rules.requantize))
       continue;
     const Layout& layout = decision.layout();
     TFMT_ASSIGN_OR_RETURN(std::optional<Tensor> importance,
-                          Measured(decision.name, layout.shape()));
-    measured += importance ? 1 : 0;
-    if (!importance) lacking.push_back(decision.name);
-    // Without a matrix, an encoding that has a fixed rule keeps the bytes of that rule.
-    if (!importance && (file_ || EncodingOf(layout.format())->fit.rule == Encoding::Rule::kSearch))
-      importance = Inferred(decision.name, layout.shape());
+                          ImportanceOf(decision.name, layout.shape(), layout.format()));
+    if (EntryOf(decision.name) != nullptr) {
+      ++measured;
+    } else {
+      lacking.push_back(decision.name);
+    }
     if (importance) decision.importance = std::make_shared<Tensor>(*std::move(importance));
   }
-  if (!file_ || (measured > 0 && lacking.empty())) return absl::OkStatus();
+  if (!file_ || (measured > 0 && lacking.empty())) return file_.has_value();
+  // A size may leave room for the tensors as they are.
+  if (rules.size && measured == 0) return false;
   if (lacking.empty()) {
     return Invalid("the importance matrix has no effect, since no tensor is quantized to an ",
                    "encoding; give a mix, a size or a format such as q4_k, and for an input that ",
@@ -128,7 +149,7 @@ absl::Status Weighing::Apply(bool requantize, std::vector<Decision>& decisions,
   notes.push_back(Cat("the importance matrix lacks ", lacking.size(), " of the ",
                       measured + std::ssize(lacking), " tensors that are quantized",
                       lacking.size() > 1 ? ", such as " : ": ", Quoted(lacking[0])));
-  return absl::OkStatus();
+  return true;
 }
 
 }  // namespace tfmt

@@ -37,8 +37,7 @@ constexpr KnownKind kKindsInLayers[] = {
 
 constexpr KnownKind kKindsOutsideLayers[] = {
     {"token_embd", "embed_tokens wte embed_in word_embeddings tok_embeddings backbone.embeddings"},
-    {"output", "lm_head embed_out"},
-    {"output_norm", "model.norm language_model.norm ln_f norm_f final_layernorm final_layer_norm"}};
+    {"output", "lm_head embed_out"}};
 
 std::string_view KindOfModule(std::string_view module, absl::Span<const KnownKind> kinds) {
   const std::string dotted = Cat(".", module);

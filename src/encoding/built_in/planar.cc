@@ -100,7 +100,7 @@ std::string Mlx(KindParams& params) {
   const std::string cell = "1x" + params.Size("group_size", 64);
   const DType scales = params.ScaleType();
   return Cat("plane weight u32", PackedCodes(bits, 32), FloatPlane("scales", scales, cell, "s"),
-             FloatPlane("biases", scales, cell, "b"), "code q; scale s; offset b");
+             FloatPlane("biases", scales, cell, "b"), "code q; scale s; offset b; fit search");
 }
 
 std::string Nf4(KindParams& params) {

@@ -3,6 +3,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "convert/converted_archive.h"
+#include "convert/rule_values.h"
 #include "python/core/bindings.h"
 #include "python/long_call.h"
 
@@ -26,6 +27,11 @@ std::optional<std::string> ToOptionalPath(nb::handle path) {
   return path.is_none() ? std::nullopt : std::optional(ToPath(path));
 }
 
+std::optional<int64_t> ToSize(nb::handle size) {
+  if (nb::isinstance<nb::str>(size)) return Unwrap(ParseSize(nb::cast<std::string_view>(size)));
+  return nb::cast<std::optional<int64_t>>(size);
+}
+
 // From a tfmt._rules.Rules.
 Rules ToRules(nb::handle rules) {
   return {.formats = ToRuleList(rules.attr("formats")),
@@ -36,7 +42,8 @@ Rules ToRules(nb::handle rules) {
           .exclude = nb::cast<std::vector<std::string>>(rules.attr("exclude")),
           .requantize = nb::cast<bool>(rules.attr("requantize")),
           .imatrix = ToOptionalPath(nb::object(rules.attr("imatrix"))),
-          .mix = ToOptionalPath(nb::object(rules.attr("mix")))};
+          .mix = ToOptionalPath(nb::object(rules.attr("mix"))),
+          .size = ToSize(nb::object(rules.attr("size")))};
 }
 
 // Each edit is "KEY=VALUE", or a key, a value and a type.
@@ -92,7 +99,7 @@ nb::list DifferenceList(const std::vector<Difference>& differences) {
     const std::optional<ValueDifference>& values = each.values;
     list.append(values ? nb::make_tuple(each.name, each.reason, each.text, values->relative_rms,
                                         values->max_error, ToTuple(values->index), values->a,
-                                        values->b)
+                                        values->b, values->estimated_loss)
                        : nb::make_tuple(each.name, each.reason, each.text));
   }
   return list;
@@ -145,9 +152,9 @@ void BindConversions(Module& module) {
         LongCall call(progress);
         const Rules rules = ToRules(selection);
         const DiffReport report = call.Run([&] {
-          return Diff(
-              a, b,
-              {tolerance, call.callback(), rules.renames, rules.only, rules.exclude, tensors_only});
+          return Diff(a, b,
+                      {tolerance, call.callback(), rules.renames, rules.only, rules.exclude,
+                       tensors_only, rules.imatrix});
         });
         return nb::make_tuple(DifferenceList(report.differences), DifferenceList(report.tolerated),
                               report.metadata_equal);

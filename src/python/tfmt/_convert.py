@@ -63,6 +63,7 @@ def convert(
     variant: Any = None,
     define: Path | Sequence[Path] = (),
     mix: Path | None = None,
+    size: int | str | None = None,
     imatrix: Path | None = None,
     only: Globs = None,
     exclude: Globs = None,
@@ -90,7 +91,8 @@ def convert(
     encodings, each of which is registered under its file's stem.
 
     `mix` gives each tensor the type that it has in a preset of llama.cpp's, such as "Q4_K_M", or in
-    a GGUF file. `imatrix` names an importance matrix, which weighs each column's error.
+    a GGUF file. `size`, in bytes or as in "4.5GB", chooses the types that lose least within it.
+    `imatrix` names an importance matrix, which weighs each column's error.
 
     `metadata` or `typed_metadata` takes the place of the input's, and `set` and `unset` edit it.
     `progress` is called with the bytes done and the bytes in all. A str that ends in "/" names a
@@ -103,7 +105,8 @@ def convert(
     for path in [define] if isinstance(define, str | os.PathLike) else define:
         _core.define_encoding(path)
     rules = make_rules(format, dtype, only, exclude, rename, variant, requantize)
-    rules = rules._replace(imatrix=imatrix, mix=mix)
+    size = size if isinstance(size, str) else checked_size(size, "size")
+    rules = rules._replace(imatrix=imatrix, mix=mix, size=size)
     reader = _open(input, map)
     has_default = os.environ.get("TFMT_LLAMA_CPP") and _core.way_of_conversion(reader, output)
     if llama_cpp is not None or config is not None or has_default:
@@ -133,6 +136,7 @@ def diff(
     *,
     tolerance: float | None = None,
     tensors_only: bool = False,
+    imatrix: Path | None = None,
     only: Globs = None,
     exclude: Globs = None,
     rename: Any = None,
@@ -143,9 +147,10 @@ def diff(
 
     With `tolerance`, tensors whose relative RMS error is at most that count as equal. Repeat the
     `only`, `exclude` and `rename` of the conversion that made `b`. Keys of the metadata and of
-    folders' configs count if both sides have them, unless `tensors_only` is set.
+    folders' configs count if both sides have them, unless `tensors_only` is set. With the
+    importance matrix `imatrix`, the tensors that cost the model most come first.
     """
-    rules = make_rules(None, None, only, exclude, rename)
+    rules = make_rules(None, None, only, exclude, rename)._replace(imatrix=imatrix)
     differences, tolerated, metadata_equal = _core.diff_files(
         _open(a, map), _open(b, map), rules, tolerance, bool(tensors_only), progress
     )

@@ -101,7 +101,8 @@ class Difference(NamedTuple):
     differs. For a key it is "metadata" or "config", and `name` is the key.
 
     For "values", `relative_rms` is the RMS error over the RMS of the reference, `index` is
-    the first element with the error `max_error`, and `a` and `b` are its two values.
+    the first element with the error `max_error`, and `a` and `b` are its two values. With an
+    importance matrix, `estimated_loss` is about what the change adds to the model's KL divergence.
     """
 
     name: str
@@ -112,6 +113,7 @@ class Difference(NamedTuple):
     index: tuple[int, ...] | None = None  # type: ignore[assignment]
     a: float | None = None
     b: float | None = None
+    estimated_loss: float | None = None
 
 
 class DiffReport(NamedTuple):

@@ -27,6 +27,7 @@ class Rules(NamedTuple):
     requantize: bool = False
     imatrix: Path | None = None
     mix: Path | None = None
+    size: int | str | None = None
 
 
 class Output(NamedTuple):
@@ -58,10 +59,10 @@ def checked_metadata(metadata: Mapping[str, str] | None) -> dict[str, str]:
     return dict(metadata or {})
 
 
-def checked_size(shard_size: Any) -> int | None:
-    if shard_size is not None and not hasattr(shard_size, "__index__"):
-        raise TypeError(f"shard_size must be a whole number of bytes, not {shard_size!r}")
-    return None if shard_size is None else operator.index(shard_size)
+def checked_size(size: Any, what: str = "shard_size") -> int | None:
+    if size is not None and not hasattr(size, "__index__"):
+        raise TypeError(f"{what} must be a whole number of bytes, not {size!r}")
+    return None if size is None else operator.index(size)
 
 
 def rule_list(rules: Any, spell: Callable[[Any], str] = checked_text) -> RuleList:
