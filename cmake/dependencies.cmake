@@ -4,8 +4,9 @@
 include(${CMAKE_CURRENT_LIST_DIR}/find_target.cmake)
 
 set(debian_packages g++ pkg-config libabsl-dev libhwy-dev libflatbuffers-dev flatbuffers-compiler
-                    libxxhash-dev libsimdjson-dev libzip-dev libdlpack-dev)
-set(conda_packages cxx-compiler pkg-config libabseil libhwy flatbuffers xxhash simdjson libzip dlpack)
+                    libxxhash-dev libsimdjson-dev libzip-dev zlib1g-dev libdlpack-dev)
+set(conda_packages cxx-compiler pkg-config libabseil libhwy flatbuffers xxhash simdjson libzip zlib
+                   dlpack)
 if(TFMT_WITH_ONEDNN)
   list(APPEND debian_packages libdnnl-dev ocl-icd-opencl-dev)
   list(APPEND conda_packages "'onednn=*=omp*'")
@@ -67,6 +68,7 @@ tfmt_require_target(simdjson simdjson::simdjson)
 tfmt_require_target(OpenMP OpenMP::OpenMP_CXX)
 tfmt_require_target(xxHash PkgConfig::tfmt_xxhash)
 tfmt_require_target(libzip PkgConfig::tfmt_zip)
+tfmt_require_target(zlib ZLIB::ZLIB)
 find_path(TFMT_DLPACK_INCLUDE dlpack/dlpack.h)
 tfmt_require(DLPack TFMT_DLPACK_INCLUDE)
 

@@ -29,16 +29,20 @@ tfmt_add_component(
   core
   FOLDERS base+layout+encoding+tensor formats+encoding/built_in
           reference+program+cpu/plan+cpu/run quantize+cpu/fields ops
-          io/system+io+io/values+io/tfmt io/foreign+io/foreign/gguf
+          io/system+io+io/values+io/tfmt io/draft io/foreign+io/foreign/gguf
           io/foreign/folder+io/foreign/folder/methods io/archive+plugin+interop+interop/dlpack
           convert+convert/runtimes convert/mixes convert/derived
   PUBLIC absl::status absl::statusor absl::span absl::inlined_vector
   PRIVATE ${text_libraries} hwy::hwy simdjson::simdjson PkgConfig::tfmt_xxhash PkgConfig::tfmt_zip
-          OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+          ZLIB::ZLIB OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 add_dependencies(tfmt_core_objects tfmt_schema)
 target_include_directories(
   tfmt_core_objects SYSTEM
   PRIVATE ${generated_dir} $<TARGET_PROPERTY:flatbuffers::flatbuffers,INTERFACE_INCLUDE_DIRECTORIES>)
+
+# The parts that another version has written are not used again.
+set_source_files_properties(io/draft/blueprint.cc PROPERTIES COMPILE_DEFINITIONS
+                            TFMT_VERSION="${PROJECT_VERSION}")
 
 # Kernel files include themselves once per SIMD target, so they stay apart.
 file(GLOB kernels CONFIGURE_DEPENDS cpu/kernels/*.cc)

@@ -4,10 +4,10 @@
 # Debian 12's packages. oneDNN's CMake package needs the OpenCL one, and does not say so.
 debian_build=(g++ ccache mold cmake ninja-build pkg-config libabsl-dev libhwy-dev libflatbuffers-dev
   flatbuffers-compiler libxxhash-dev libsimdjson-dev libcli11-dev libdnnl-dev ocl-icd-opencl-dev
-  libgtest-dev libzip-dev libdlpack-dev libonnx-dev libprotobuf-dev)
+  libgtest-dev libzip-dev zlib1g-dev libdlpack-dev libonnx-dev libprotobuf-dev)
 # Python is one that tools/requirements.txt has wheels for.
 conda_build=(cxx-compiler ccache cmake ninja pkg-config libabseil libhwy flatbuffers xxhash simdjson cli11
-  'onednn=*=omp*' gtest libzip dlpack libonnx libprotobuf ocl-icd opencl-headers pocl-cpu
+  'onednn=*=omp*' gtest libzip zlib dlpack libonnx libprotobuf ocl-icd opencl-headers pocl-cpu
   'python=3.12')
 
 say() { printf '== %s\n' "$*" >&2; }

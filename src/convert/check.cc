@@ -66,6 +66,7 @@ absl::StatusOr<std::unique_ptr<Conversion>> Conversion::Create(
   TFMT_ASSIGN_OR_RETURN(Decisions decisions,
                         Decide(self->model_, rules, type, target.allow, sized));
   self->decisions_ = std::move(decisions.tensors);
+  self->unarranged_ = std::move(decisions.unarranged);
   self->notes_ = std::move(decisions.notes);
 
   bool lossy = history.lossy;
@@ -121,9 +122,7 @@ absl::Status Conversion::CheckTensor(const Decision& decision, const StoredTenso
 absl::Status Conversion::CheckOutput(bool lossy) {
   TFMT_RETURN_IF_ERROR(CheckIsNoShard(input(), target_.path));
   const std::vector<std::string> files = FilesBehind(input());
-  for (const std::string& file : files) {
-    if (const std::optional<FileId> id = FileId::Of(file)) target_.input_files.push_back(*id);
-  }
+  target_.input_files = IdsOf(files);
   if (lossy && ReplacesInput(input(), files, target_)) {
     TFMT_RETURN_IF_ERROR(CheckAllowed(
         target_.allow, Loss::kOverwrite, Quoted(target_.path),

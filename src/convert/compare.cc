@@ -1,10 +1,13 @@
 #include "convert/compare.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cassert>
 #include <cmath>
 #include <cstring>
 
+#include "base/arithmetic.h"
+#include "cpu/run/threads.h"
 #include "encoding/placement.h"
 #include "io/values/blocks.h"
 #include "tensor/quantization.h"
@@ -151,10 +154,21 @@ class Comparison {
   Blocks blocks_;
 };
 
+bool AreEqual(const std::byte* a, const std::byte* b, int64_t size) {
+  constexpr int64_t kPieceBytes = 256 << 10;
+  std::atomic<bool> equal = true;
+  ParallelRanges(CeilDiv(size, kPieceBytes), 2 * size, [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin * kPieceBytes; at < end * kPieceBytes && equal; at += kPieceBytes) {
+      if (std::memcmp(a + at, b + at, std::min(kPieceBytes, size - at)) != 0) equal = false;
+    }
+  });
+  return equal;
+}
+
 // Planes are compared one by one, since in a model's folder other arrays may lie between them.
 bool SameStoredBytes(const Tensor* a, const Tensor* b) {
   const auto same = [&](int64_t in_a, int64_t in_b, int64_t size) {
-    return size == 0 || std::memcmp(a->storage().data + in_a, b->storage().data + in_b, size) == 0;
+    return AreEqual(a->storage().data + in_a, b->storage().data + in_b, size);
   };
   const PlanePlacement* ours = a->layout().map().placement.get();
   const PlanePlacement* theirs = b->layout().map().placement.get();

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "convert/decide.h"
-#include "io/foreign/export.h"
+#include "convert/decision_feed.h"
 
 namespace tfmt {
 
@@ -23,37 +23,38 @@ class Conversion {
   static absl::StatusOr<std::unique_ptr<Conversion>> Create(
       const Archive& given, const std::string& output, FileType type, const Rules& rules,
       const ConvertOptions& options, const History& history, const Mix* sized = nullptr);
+  // The decisions and the target as bytes, for a worker that has opened the same input as `given`.
+  absl::StatusOr<std::string> Encode(const Archive& given) const;
+  static absl::StatusOr<std::unique_ptr<Conversion>> Decode(const Archive& given,
+                                                            const Source& bytes);
   Conversion(const Conversion&) = delete;
   Conversion& operator=(const Conversion&) = delete;
 
   absl::StatusOr<ConversionPlan> Plan() const;
   // Refuses the losses that depend on values, and then commits nothing.
-  absl::StatusOr<Warnings> Write(const ProgressCallback& progress) const;
+  absl::StatusOr<Warnings> Write(const ProgressCallback& progress,
+                                 PartExecutor* executor = nullptr) const;
+  // Fixes every offset, and writes nothing. The result refers to this conversion.
+  absl::StatusOr<std::unique_ptr<PlannedSave>> PlanSave(const ExportTarget& target) const;
+
+  const Archive& input() const { return model_.archive(); }
+  const ExportTarget& target() const { return target_; }
 
  private:
   Conversion(const Archive& input, bool requantize) : model_(input), requantize_(requantize) {}
 
-  const Archive& input() const { return model_.archive(); }
   absl::Status CheckTensor(const Decision& decision, const StoredTensor& stored);
   absl::Status CheckOutput(bool lossy);
   std::vector<Export> Exports() const;
-  absl::StatusOr<int64_t> ArchiveBytes() const;
-  absl::Status WriteArchive(const ExportTarget& target) const;
+  absl::Status StreamArchive(const ExportTarget& target) const;
 
   InputModel model_;
   bool requantize_;
   std::vector<Decision> decisions_;
+  std::vector<Decision> unarranged_;  // As in Decisions.
   Warnings notes_;
   ExportTarget target_;
 };
-
-// The values of a decision, ready to be reordered into its layouts. Refuses what they would lose.
-absl::StatusOr<Tensor> CheckedValues(const Archive& input, const Decision& decision,
-                                     bool requantize, const AllowedLosses& allow);
-
-// The scales for a decision that quantizes. Refuses scales that underflow.
-absl::StatusOr<Quantization> CheckedQuantization(const Tensor& values, const Decision& decision,
-                                                 const AllowedLosses& allow);
 
 }  // namespace tfmt
 

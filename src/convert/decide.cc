@@ -245,6 +245,12 @@ void LeaveOutStaleArrays(const InputModel& model, std::vector<Decision>& decisio
 
 }  // namespace
 
+absl::Status Arrange(const InputModel& model, FileType output, const AllowedLosses& allow,
+                     std::vector<Decision>& decisions) {
+  TFMT_RETURN_IF_ERROR(UpdateGraphText(model.archive(), decisions, allow));
+  return RuntimeFor(model, output)->Arrange(decisions, allow);
+}
+
 absl::StatusOr<Decisions> Decide(const InputModel& model, const Rules& rules,
                                  std::optional<FileType> output, const AllowedLosses& allow,
                                  const Mix* sized) {
@@ -283,8 +289,11 @@ absl::StatusOr<Decisions> Decide(const InputModel& model, const Rules& rules,
   }
   TFMT_RETURN_IF_ERROR(decider.Finish(output.has_value(), decisions.notes));
   LeaveOutStaleArrays(model, decisions.tensors);
-  TFMT_RETURN_IF_ERROR(UpdateGraphText(model.archive(), decisions.tensors, allow));
-  TFMT_RETURN_IF_ERROR(runtime->Arrange(decisions.tensors, allow));
+  std::vector<Decision> unarranged = decisions.tensors;
+  TFMT_RETURN_IF_ERROR(Arrange(model, output.value_or(FileType::kTfmt), allow, decisions.tensors));
+  if (std::ranges::any_of(decisions.tensors,
+                          [](const Decision& each) { return each.load != nullptr; }))
+    decisions.unarranged = std::move(unarranged);
   NoteExceptions(model.archive(), decisions.tensors, output.has_value(), decisions.notes);
   TFMT_ASSIGN_OR_RETURN(const bool is_weighed,
                         weighing.Apply(rules, decisions.tensors, decisions.notes));

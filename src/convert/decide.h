@@ -14,6 +14,9 @@ namespace tfmt {
 
 struct Decisions {
   std::vector<Decision> tensors;  // One for each of the input's, in their order.
+  // They as they were before Arrange, if that has given any of them a `load`. Such a function
+  // cannot be sent to a worker, so the worker arranges these again.
+  std::vector<Decision> unarranged;
   Warnings notes;
   TypedMetadata record;  // The keys that tell which mix and which importance matrix were used.
 };
@@ -24,6 +27,10 @@ struct Decisions {
 absl::StatusOr<Decisions> Decide(const InputModel& model, const Rules& rules,
                                  std::optional<FileType> output, const AllowedLosses& allow,
                                  const Mix* sized = nullptr);
+
+// The last step of Decide, which splits, joins or transposes tensors as the output's runtime wants.
+absl::Status Arrange(const InputModel& model, FileType output, const AllowedLosses& allow,
+                     std::vector<Decision>& decisions);
 
 // Whether the input's tensor can be made again from the output's.
 bool IsReversible(const Decision& decision, const StoredTensor& stored, bool requantize);

@@ -1,6 +1,7 @@
 #include "tfmt/diff.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <unordered_set>
 
@@ -15,6 +16,7 @@
 #include "encoding/encoding.h"
 #include "io/archive/input_watch.h"
 #include "io/archive/internals.h"
+#include "io/draft/lanes.h"
 #include "layout/swizzle.h"
 #include "tfmt/encoding.h"
 
@@ -241,34 +243,51 @@ absl::StatusOr<DiffReport> CompareArchives(const Archive& a, const Archive& b,
   const Rules rules = {
       .renames = options.renames, .only = options.only, .exclude = options.exclude};
   TFMT_ASSIGN_OR_RETURN(const Selection selection, SelectTensors(a.names(), rules));
-  int64_t total_bytes = 0;
-  for (const std::string& name : selection.input_names)
-    total_bytes += a.Describe(name)->total_bytes;
   const InputModel model(a);
   TFMT_ASSIGN_OR_RETURN(const Weighing weighing, Weighing::Create(model, options.imatrix));
   TFMT_ASSIGN_OR_RETURN(const LossRanking ranking,
                         LossRanking::Create(weighing, selection.output_names));
+  const auto name_in_b = [&](size_t i) -> const std::string& {
+    return nameless ? b.names()[0] : selection.output_names[i];
+  };
+  std::vector<Found> all(selection.input_names.size());
+  std::vector<Job> jobs;
+  int64_t total_bytes = 0;
+  std::atomic<int64_t> done_bytes = 0;
+  for (size_t i = 0; i < all.size(); ++i) {
+    const std::string& name = selection.input_names[i];
+    if (!b.Contains(name_in_b(i))) continue;
+    const auto compare = [&, i](JobOutput& /*output*/) -> absl::Status {
+      const Side ours = {a, selection.input_names[i]};
+      TFMT_ASSIGN_OR_RETURN(all[i], CompareEntries(ours, {b, name_in_b(i)}));
+      if (all[i]) {
+        all[i]->name = selection.output_names[i];
+        TFMT_RETURN_IF_ERROR(ranking.Estimate(ours.name, b, name_in_b(i), *all[i]));
+      }
+      if (!ours.stored.other_variants.empty()) ReleasePages(a, ours.name);
+      if (ArchiveInternals::EntryOf(b, name_in_b(i)).variants.size() > 1)
+        ReleasePages(b, name_in_b(i));
+      done_bytes += ours.stored.total_bytes;
+      return absl::OkStatus();
+    };
+    const int64_t bytes = a.Describe(name)->total_bytes;
+    total_bytes += bytes;
+    Job& job = jobs.emplace_back(Job{std::max(bytes, b.Describe(name_in_b(i))->total_bytes), 0,
+                                     ArchiveInternals::ReadsOf(a, name, {}), compare});
+    for (const InputRange& range : ArchiveInternals::ReadsOf(b, name_in_b(i), {}))
+      job.reads.push_back(range);
+  }
   ProgressMeter meter(options.progress, total_bytes);
-  int64_t done_bytes = 0;
+  TFMT_RETURN_IF_ERROR(meter.Report(0));
+  TFMT_RETURN_IF_ERROR(ReadInLanes(std::move(jobs), [&] { return meter.Report(done_bytes); }));
   DiffReport report;
-  for (size_t i = 0; i < selection.input_names.size(); ++i) {
-    TFMT_RETURN_IF_ERROR(meter.Report(done_bytes));
-    const std::string& name = selection.output_names[i];
-    const Side ours = {a, selection.input_names[i]};
-    done_bytes += ours.stored.total_bytes;
-    if (!nameless && !b.Contains(name)) {
-      if (!BelongsToOtherQuantization(ours.name, a, b))
-        report.differences.push_back({name, "only_in_a", "only in the first file"});
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (!b.Contains(name_in_b(i))) {
+      if (!BelongsToOtherQuantization(selection.input_names[i], a, b))
+        report.differences.push_back({name_in_b(i), "only_in_a", "only in the first file"});
       continue;
     }
-    const Side theirs = {b, nameless ? b.names()[0] : name};
-    TFMT_ASSIGN_OR_RETURN(Found found, CompareEntries(ours, theirs));
-    if (found) {
-      found->name = name;
-      TFMT_RETURN_IF_ERROR(ranking.Estimate(ours.name, b, theirs.name, *found));
-    }
-    ReleasePages(a, ours.name);
-    ReleasePages(b, theirs.name);
+    Found& found = all[i];
     report.equal_count += found ? 0 : 1;
     if (!found) continue;
     const bool tolerated = options.tolerance && Severity(*found) <= *options.tolerance;

@@ -21,7 +21,8 @@ size_t FirstPayloadOf(const Archive& archive, const std::string& name) {
 }  // namespace
 
 absl::StatusOr<FileType> StrictOutputType(const std::string& path) {
-  if (TypeOfPath(path) || !std::filesystem::path(path).has_extension()) return OutputType(path);
+  if (TypeOfPath(path) || IsUrl(path) || !std::filesystem::path(path).has_extension())
+    return OutputType(path);
   return AsUsageError(Invalid("the output ", Quoted(path), " must end in ", kOutputEndings));
 }
 

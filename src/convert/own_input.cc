@@ -54,6 +54,14 @@ std::vector<std::string> FilesBehind(const Archive& input) {
   return FilesMappedAt(addresses);
 }
 
+std::vector<FileId> IdsOf(const std::vector<std::string>& files) {
+  std::vector<FileId> ids;
+  for (const std::string& file : files) {
+    if (const std::optional<FileId> id = FileId::Of(file)) ids.push_back(*id);
+  }
+  return ids;
+}
+
 bool ReplacesInput(const Archive& input, const std::vector<std::string>& files,
                    const ExportTarget& target) {
   std::vector<std::optional<FileId>> replaced = {FileId::Of(target.path)};

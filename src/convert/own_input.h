@@ -14,6 +14,8 @@ namespace tfmt {
 // that they are mapped from, whichever library mapped them.
 std::vector<std::string> FilesBehind(const Archive& input);
 
+std::vector<FileId> IdsOf(const std::vector<std::string>& files);
+
 // Whether saving `target` replaces or removes the input's file, or one of `files`.
 bool ReplacesInput(const Archive& input, const std::vector<std::string>& files,
                    const ExportTarget& target);

@@ -10,6 +10,7 @@
 #include "convert/own_input.h"
 #include "io/archive/file_type.h"
 #include "io/archive/input_watch.h"
+#include "io/archive/internals.h"
 
 namespace tfmt {
 namespace {
@@ -100,6 +101,8 @@ absl::StatusOr<std::vector<PackedTarget>> Pack(const Archive& input, const std::
     size.input_bytes += input.Describe(name)->total_bytes;
   size.output_bytes = size.input_bytes * (std::ssize(choosers) + (add ? 1 : 0));
   ExportTarget target = {.path = output, .type = FileType::kTfmt, .shard_size = options.shard_size};
+  target.source_folder = ArchiveInternals::FolderOf(input);
+  target.input_files = IdsOf(FilesBehind(input));
   Packer packer(input, choosers, add);
   const auto write = [&](const ExportTarget& watched) -> absl::Status {
     TFMT_ASSIGN_OR_RETURN(const auto writer, CreateTfmtWriter(watched));

@@ -20,10 +20,18 @@ bool ByteReader::Expect(uint64_t count, int64_t item_bytes) {
 void ByteReader::ReadMore(uint64_t count) {
   if (!Expect(count, 1)) return;
   constexpr int64_t kLeastRead = 64 << 10;
-  const int64_t wanted = kLeastRead + 2 * (position_ + static_cast<int64_t>(count));
-  absl::StatusOr<Storage> more = source_.Read(0, std::min({wanted, source_.size(), limit_}));
+  // What lies after the header is read in vain, which costs most if the file is remote.
+  const int64_t needed = position_ + static_cast<int64_t>(count);
+  const int64_t size = std::min(
+      {kLeastRead + needed + (source_.remote() ? needed / 2 : needed), source_.size(), limit_});
+  Fail(source_.CheckWhole(0, size));
+  absl::StatusOr<Storage> more = source_.Reserve(0, size);
   Fail(more.status());
-  if (more.ok()) bytes_ = *std::move(more);
+  if (!status_.ok()) return;
+  const int64_t known = bytes_.size_bytes;
+  if (!source_.mapped()) std::copy_n(bytes_.data, known, more->data);
+  Fail(source_.Fill(known, size - known, more->data + known));
+  bytes_ = *std::move(more);
 }
 
 }  // namespace tfmt

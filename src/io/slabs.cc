@@ -28,16 +28,27 @@ bool LiesAs(const Tensor& tensor, const Layout& stored) {
          stored.size_bytes() == high - low && stored.SameStructure(layout);
 }
 
-// The fewest indices of the first axis that can be taken without any others, or 0.
-int64_t SeparableIndices(const Layout& layout) {
+}  // namespace
+
+int64_t SeparableRows(const Layout& layout) {
   if (!layout.is_encoded()) return 1;
   return IsWholeTensor(layout.map()) ? layout.map().placement->SeparableIndices() : 0;
 }
 
-}  // namespace
+int64_t ContiguousRows(const Layout& stored) {
+  if (stored.rank() == 0 || stored.element_count() == 0) return 0;
+  if (!stored.is_encoded()) {
+    const Layout plain = *Layout::Create(stored.dtype(), stored.shape());
+    if (!stored.SameStructure(plain) || stored.byte_range() != plain.byte_range()) return 0;
+    const int64_t row_bits = stored.element_count() / stored.shape()[0] * BitWidth(stored.dtype());
+    return 8 / std::gcd(row_bits, 8);
+  }
+  const auto& planes = stored.map().placement->encoding().planes;
+  return std::ranges::all_of(planes, &Encoding::Plane::by_rows) ? SeparableRows(stored) : 0;
+}
 
 int64_t& Slabs::SlabBytes() {
-  static int64_t bytes = int64_t{16} << 20;
+  static int64_t bytes = int64_t{4} << 20;
   return bytes;
 }
 
@@ -87,8 +98,8 @@ void Slabs::ChooseCuts() {
 // A run of indices of the first axis is a tensor of its own, if the blocks lie in one plane.
 void Slabs::ChooseEncodedCut() {
   const auto& planes = stored_.map().placement->encoding().planes;
-  const int64_t unit = std::lcm(SeparableIndices(stored_), SeparableIndices(source_.layout()));
-  if (unit == 0 || planes.size() > 1 || !planes[0].by_rows()) return;
+  const int64_t unit = std::lcm(ContiguousRows(stored_), SeparableRows(source_.layout()));
+  if (unit == 0 || planes.size() > 1) return;
   const int64_t extent = stored_.shape()[0];
   if (extent % unit != 0) return;
   const int64_t bytes = stored_.size_bytes() / (extent / unit);

@@ -10,6 +10,11 @@
 
 namespace tfmt {
 
+// The fewest indices of the first axis that can be taken without any others, or 0.
+int64_t SeparableRows(const Layout& layout);
+// The same if they also lie together, in whole bytes of each plane, and in their order.
+int64_t ContiguousRows(const Layout& stored);
+
 // Gives the bytes of `stored` from first to last, with zeros for all that is no element.
 class Slabs {
  public:

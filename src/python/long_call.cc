@@ -1,18 +1,36 @@
 #include "python/long_call.h"
 
+#include "io/draft/draft.h"
+
 namespace tfmt::python {
+
+absl::Status LongCall::Calling(absl::FunctionRef<void()> call) {
+  const GilHeld held;
+  try {
+    call();
+  } catch (const nb::python_error&) {
+    if (!raised_) raised_ = std::current_exception();
+  }
+  return raised_ ? absl::CancelledError("Python raised an exception") : absl::OkStatus();
+}
 
 ProgressCallback LongCall::callback() {
   return [this](const Progress& progress) {
-    const GilHeld held;
-    try {
+    return Calling([&] {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
       if (!progress_.function.is_none()) progress_(progress.done_bytes, progress.total_bytes);
-    } catch (const nb::python_error&) {
-      raised_ = std::current_exception();
-    }
-    return raised_ ? absl::CancelledError("Python raised an exception") : absl::OkStatus();
+    });
   };
+}
+
+void LongCall::RaiseAgain(const absl::Status& status) const {
+  try {
+    std::rethrow_exception(raised_);
+  } catch (const nb::python_error& error) {
+    if (const std::string kept = KeptPartsText(status); !kept.empty())
+      error.value().attr("add_note")(kept);
+    throw;
+  }
 }
 
 void LongCall::Commit(StagedSaves& saves) {

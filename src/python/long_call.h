@@ -5,6 +5,7 @@
 
 #include <exception>
 
+#include "absl/functional/function_ref.h"
 #include "python/support.h"
 
 namespace tfmt::python {
@@ -17,6 +18,9 @@ class LongCall {
   // For the library: runs signal handlers and `progress`, and stops the work if they raise.
   ProgressCallback callback();
 
+  // For the library: runs `call` with the GIL. If that raises, Run raises the same.
+  absl::Status Calling(absl::FunctionRef<void()> call);
+
   // Unwraps `work()`, which runs without the GIL. If it gives Warnings, they are issued. The files
   // that it saves are replaced only if neither a warning nor a signal raises.
   template <typename Work>
@@ -26,7 +30,7 @@ class LongCall {
       const GilReleased released;
       return work();
     }();
-    if (raised_) std::rethrow_exception(raised_);
+    if (raised_) RaiseAgain(result);
     if constexpr (std::is_same_v<decltype(result), absl::StatusOr<Warnings>>) {
       if (result.ok()) Warn(*result);
     }
@@ -36,6 +40,12 @@ class LongCall {
 
  private:
   static void Commit(StagedSaves& saves);
+  // The exception gets a note if `status` says that finished parts were kept.
+  [[noreturn]] void RaiseAgain(const absl::Status& status) const;
+  template <typename T>
+  [[noreturn]] void RaiseAgain(const absl::StatusOr<T>& result) const {
+    RaiseAgain(result.status());
+  }
 
   Callable progress_;
   std::exception_ptr raised_;

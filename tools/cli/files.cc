@@ -1,25 +1,14 @@
 #include "cli/files.h"
 
-#include <algorithm>
 #include <filesystem>
 
-#include "absl/strings/ascii.h"
 #include "cli/python.h"
 #include "cli/terminal.h"
+#include "io/system/remote.h"
 
 namespace tfmt::cli {
 
 namespace {
-
-// Whether the path starts as "hf://" or "zip::https://" does.
-bool IsUrl(std::string_view path) {
-  const size_t end = path.find("://");
-  const auto in_scheme = [](char c) {
-    return absl::ascii_isalnum(c) || c == '+' || c == '-' || c == '_' || c == ':';
-  };
-  return end != 0 && end != std::string_view::npos &&
-         std::ranges::all_of(path.substr(0, end), in_scheme);
-}
 
 Archive OpenQuietly(const std::string& path, const Arguments& arguments) {
   if (IsUrl(path)) return PythonFor("a URL", arguments).open(path);

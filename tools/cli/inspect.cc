@@ -6,6 +6,8 @@
 #include "cli/commands.h"
 #include "cli/files.h"
 #include "cli/terminal.h"
+#include "convert/verify.h"
+#include "io/system/remote.h"
 
 namespace tfmt::cli {
 namespace {
@@ -48,30 +50,21 @@ std::string ValueText(const MetadataValue& value) {
              ")");
 }
 
-// Calls `work` on each name, under a progress bar.
-template <typename Work>
-void ForEachName(const Archive& archive, const std::string& label, Work work) {
-  ProgressBar bar(label);
-  Progress progress = {0, TotalBytes(archive)};
-  for (const std::string& name : archive.names()) {
-    Unwrap(bar(progress));
-    work(name);
-    const int64_t bytes = archive.Describe(name)->total_bytes;
-    progress.done_bytes += bytes;
-    if (bytes > 1 << 20) Unwrap(archive.Release(name));
-  }
-  Unwrap(bar(progress));
-}
-
 // An array whose dtype tfmt lacks gets the hash of its bytes.
 std::vector<std::string> ContentHashes(const Archive& archive) {
   std::vector<std::string> hashes;
-  ForEachName(archive, "hashing", [&](const std::string& name) {
+  ProgressBar bar("hashing");
+  Progress progress = {0, TotalBytes(archive)};
+  for (const std::string& name : archive.names()) {
+    Unwrap(bar(progress));
     const StoredTensor stored = *archive.Describe(name);
     hashes.push_back(Unwrap(ContentHash(
         Unwrap(stored.unknown ? Tensor::Wrap(stored.layout, Unwrap(archive.GetBytes(name)))
                               : archive.Get(name)))));
-  });
+    progress.done_bytes += stored.total_bytes;
+    if (stored.total_bytes > 1 << 20) Unwrap(archive.Release(name));
+  }
+  Unwrap(bar(progress));
   return hashes;
 }
 
@@ -138,11 +131,11 @@ void Verify(const Arguments& arguments) {
   const Archive archive = OpenInput(arguments.input, arguments);
   std::vector<Json> damaged;
   absl::Status first;
-  ForEachName(archive, "verifying", [&](const std::string& name) {
-    const absl::Status status = archive.Verify(name);
-    if (!status.ok()) damaged.emplace_back(name);
-    first.Update(status);
-  });
+  const std::vector<absl::Status> results = Unwrap(VerifyAll(archive, ProgressBar("verifying")));
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!results[i].ok()) damaged.emplace_back(archive.names()[i]);
+    first.Update(results[i]);
+  }
   const bool has_checksums = archive.type() == FileType::kTfmt || archive.type() == FileType::kNpz;
   const int64_t count = std::ssize(archive.names());
   if (arguments.json) {
@@ -151,7 +144,7 @@ void Verify(const Arguments& arguments) {
                {"tensor_count", count},
                {"damaged", Json::List(damaged)}});
   } else if (first.ok()) {
-    PrintLine(Cat(Quoted(arguments.input), ": ", CountText(count, "tensor"), ", ",
+    PrintLine(Cat(Quoted(WithoutSecrets(arguments.input)), ": ", CountText(count, "tensor"), ", ",
                   has_checksums
                       ? "all checksums match"
                       : "well formed; this type of file has no checksums to prove its values"));

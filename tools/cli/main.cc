@@ -5,9 +5,11 @@
 #include <csignal>
 #include <cstdio>
 
+#include "absl/strings/str_replace.h"
 #include "cli/commands.h"
 #include "cli/python.h"
 #include "cli/terminal.h"
+#include "io/system/remote.h"
 #include "tfmt/plugin.h"
 #include "tfmt/staging.h"
 
@@ -66,7 +68,10 @@ class Grammar {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
       if (error.get_exit_code() == 0) return app_.exit(error);
-      PrintNote(Complaint(error, argv[1]));
+      std::string complaint = Complaint(error, argv[1]);
+      for (int i = 1; i < argc; ++i)
+        absl::StrReplaceAll({{argv[i], WithoutSecrets(argv[i])}}, &complaint);
+      PrintNote(complaint);
       return 2;
     }
     if (command_ == nullptr) {
@@ -119,9 +124,10 @@ class Grammar {
   }
 
   void AddInput(CLI::App* sub, const std::string& name) {
-    sub->add_option(
-           name, arguments_.input,
-           "A .tfmt, safetensors, GGUF, npy or npz file, a safetensors index, or a model's folder")
+    sub->add_option(name, arguments_.input,
+                    "A .tfmt, safetensors, GGUF, npy or npz file, a safetensors index, or a "
+                    "model's folder.\n"
+                    "It may be a URL, such as hf://ORG/MODEL.")
         ->required();
   }
 

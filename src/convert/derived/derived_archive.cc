@@ -265,6 +265,24 @@ absl::Status MakeGguf(const Archive& computed, Catalog& catalog) {
   return absl::OkStatus();
 }
 
+// All that the derived values depend on, so that a conversion is resumed only with the same.
+absl::StatusOr<std::string> RecipeOf(const Derivation& derivation) {
+  std::string recipe;
+  for (const DerivedTensor& tensor : derivation.tensors) {
+    recipe += Cat(tensor.name, tensor.shape, "\n");
+    for (const ValueMove& move : tensor.moves) {
+      recipe += Cat(move.source, Dims{move.from, move.to});
+      for (const auto& [size, from, to] : move.digits) recipe += Cat(Dims{size, from, to});
+    }
+  }
+  for (const std::string& name : derivation.computed.names()) {
+    TFMT_ASSIGN_OR_RETURN(const Tensor values, ValuesOrBytes(derivation.computed, name));
+    TFMT_ASSIGN_OR_RETURN(const std::string hash, ContentHash(values));
+    recipe += name + hash;
+  }
+  return recipe;
+}
+
 }  // namespace
 
 absl::StatusOr<Archive> Derive(const Archive& input, const Derivation& derivation) {
@@ -275,11 +293,12 @@ absl::StatusOr<Archive> Derive(const Archive& input, const Derivation& derivatio
     return absl::OkStatus();
   }));
   if (derivation.needs_exact_types) TFMT_RETURN_IF_ERROR(deriver.CheckAllAreExact());
+  TFMT_ASSIGN_OR_RETURN(const std::string recipe, RecipeOf(derivation));
   Catalog catalog = std::move(deriver).Finish();
   catalog.notes = derivation.notes;
   TFMT_RETURN_IF_ERROR(derivation.folder.empty() ? MakeGguf(derivation.computed, catalog)
                                                  : MakeFolder(derivation.folder, catalog));
-  return ArchiveInternals::FromCatalog(std::move(catalog), input);
+  return ArchiveInternals::FromCatalog(std::move(catalog), input, recipe);
 }
 
 absl::StatusOr<Way> WayOf(const Archive& input, const std::string& output) {

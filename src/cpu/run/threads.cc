@@ -6,16 +6,19 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <limits>
 #include <vector>
 
 #include "cpu/plan/tuning.h"
 #include "cpu/run/cpu_quota.h"
+#include "cpu/run/thread_limit.h"
 #include "tfmt/runtime.h"
 
 namespace tfmt {
 namespace {
 
 std::atomic<int> thread_count = 0;
+thread_local int thread_limit = std::numeric_limits<int>::max();
 
 ParallelFor& HostParallelFor() {
   static auto& parallel_for = *new ParallelFor;
@@ -41,10 +44,12 @@ void SetThreadCount(int threads) { thread_count = std::max(threads, 0); }
 
 int ThreadCount() {
   const int chosen = thread_count.load(std::memory_order_relaxed);
-  if (chosen > 0) return chosen;
+  if (chosen > 0) return std::min(chosen, thread_limit);
   const int threads = omp_get_max_threads();
-  return threads == kOpenMpDefault ? kOwnDefault : threads;
+  return std::min(threads == kOpenMpDefault ? kOwnDefault : threads, thread_limit);
 }
+
+void LimitThisThread(int threads) { thread_limit = threads; }
 
 void SetParallelFor(ParallelFor parallel_for) { HostParallelFor() = std::move(parallel_for); }
 

@@ -14,6 +14,7 @@ namespace tfmt {
 
 absl::StatusOr<Archive> Archive::Open(const std::string& path, const OpenOptions& options) {
   constexpr int kMostTries = 1000;
+  if (IsUrl(path)) return Impl::OpenUrl(path, options);
   const std::string name = PendingSave::CurrentName(path);
   TFMT_RETURN_IF_ERROR(CheckPath(name));
   std::error_code ignored;
@@ -122,10 +123,12 @@ absl::Status Archive::ReadInto(std::string_view name, const Tensor& destination)
     TFMT_ASSIGN_OR_RETURN(
         const Tensor stored,
         impl_->Load(entry, Impl::Choose(entry, &destination.layout()), Impl::Use::kPeek));
-    TFMT_RETURN_IF_ERROR(destination.quantization() != nullptr
-                             ? CheckCarriedFields(stored, Format(), impl_->allow())
-                             : CheckLosses(stored, destination.layout(), impl_->allow()));
-    return Reorder(stored, destination);
+    return impl_->payloads().Guarded(entry, [&] {
+      TFMT_RETURN_IF_ERROR(destination.quantization() != nullptr
+                               ? CheckCarriedFields(stored, Format(), impl_->allow())
+                               : CheckLosses(stored, destination.layout(), impl_->allow()));
+      return Reorder(stored, destination);
+    });
   });
 }
 

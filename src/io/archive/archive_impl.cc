@@ -49,11 +49,20 @@ absl::StatusOr<Tensor> SliceAxes(Tensor tensor, absl::Span<const AxisSlice> slic
 
 absl::StatusOr<Archive> Archive::Impl::Open(const std::shared_ptr<const Source>& file,
                                             const std::string& path, const OpenOptions& options) {
-  const std::string label = path.empty() ? "the file in memory" : Quoted(path);
+  const std::string label = path.empty() ? "the file in memory" : Quoted(WithoutSecrets(path));
   TFMT_ASSIGN_OR_RETURN(Catalog catalog, Within(label, ReadCatalog(file, path)));
   JoinFileLayers(path, catalog);
   return Check(label, std::move(catalog),
                path.empty() ? std::nullopt : std::optional(file->files()[0].id), options);
+}
+
+absl::StatusOr<Archive> Archive::Impl::OpenUrl(const std::string& url, const OpenOptions& options) {
+  TFMT_ASSIGN_OR_RETURN(const RemotePath remote, RemotePath::Mount(url));
+  TFMT_ASSIGN_OR_RETURN(const RemoteEntry entry, remote.Stat());
+  if (entry.is_folder) return OpenFolder(remote.path(), WithoutSecrets(url), options);
+  TFMT_ASSIGN_OR_RETURN(const auto file,
+                        Source::Open({{remote.path()}}, {false, options.writable}));
+  return Open(file, remote.path(), options);
 }
 
 absl::StatusOr<Archive> Archive::Impl::OpenFolder(const std::string& name, const std::string& path,
@@ -168,7 +177,11 @@ absl::StatusOr<Tensor> Archive::Impl::LoadSlice(const Entry& entry, size_t varia
   for (size_t i = 0; i < parts.size(); ++i) {
     TFMT_RETURN_IF_ERROR(payloads_.Fill(arrays[i]->payload, rooms[i], *parts[i]));
   }
-  return lies ? tensor : Compacted(tensor);
+  if (lies) return tensor;
+  absl::StatusOr<Tensor> copy;
+  TFMT_RETURN_IF_ERROR(
+      payloads_.Guarded(entry, [&] { return (copy = Compacted(tensor)).status(); }));
+  return copy;
 }
 
 absl::StatusOr<LoadedTensor> Archive::Impl::Get(const Entry& entry, const Layout& wanted,
@@ -198,9 +211,12 @@ absl::StatusOr<LoadedTensor> Archive::Impl::Get(const Entry& entry, const Layout
     return LoadedTensor{*std::move(shared), in_pieces || misaligned};
   }
   if (strict) return refuse();
-  TFMT_RETURN_IF_ERROR(CheckLosses(stored, wanted, options_.allow));
-  TFMT_ASSIGN_OR_RETURN(Tensor copy, CopyAs(stored, wanted));
-  return LoadedTensor{std::move(copy), true};
+  absl::StatusOr<Tensor> copy;
+  TFMT_RETURN_IF_ERROR(payloads_.Guarded(entry, [&] {
+    TFMT_RETURN_IF_ERROR(CheckLosses(stored, wanted, options_.allow));
+    return (copy = CopyAs(stored, wanted)).status();
+  }));
+  return LoadedTensor{*std::move(copy), true};
 }
 
 absl::Status Archive::Impl::Verify(const Entry& entry) const {

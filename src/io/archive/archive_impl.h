@@ -24,6 +24,7 @@ class Archive::Impl {
 
   static absl::StatusOr<Archive> Open(const std::shared_ptr<const Source>& file,
                                       const std::string& path, const OpenOptions& options);
+  static absl::StatusOr<Archive> OpenUrl(const std::string& url, const OpenOptions& options);
   // `name` is where the folder `path` is now.
   static absl::StatusOr<Archive> OpenFolder(const std::string& name, const std::string& path,
                                             const OpenOptions& options);
@@ -94,6 +95,8 @@ class Archive::Impl {
   std::unordered_map<std::string_view, const Entry*> by_name_;
   std::optional<FileId> file_;
   ArchiveInternals::Loader loader_;  // If set, tensors come from it and not from the payloads.
+  bool loader_is_free_ = false;      // Whether it only hands out tensors that exist.
+  std::string recipe_;  // How its tensors were made from those of another archive, if they were.
   // The text of typed metadata holds a whole tokenizer, so it is made only if it is asked for.
   mutable std::once_flag text_made_;
   mutable Metadata text_;

@@ -124,7 +124,8 @@ absl::StatusOr<Catalog> ReadTfmtWithShards(const std::shared_ptr<const Source>& 
   std::vector<Source::File> shards = catalog.shards;
   // A cache of downloads has links that lie together, to files that do not.
   std::error_code ignored;
-  const bool beside = std::filesystem::exists(Cat(DirectoryOf(path), "/", shards[0].path), ignored);
+  const bool beside =
+      IsUrl(path) || std::filesystem::exists(Cat(DirectoryOf(path), "/", shards[0].path), ignored);
   const std::string directory = DirectoryOf(beside ? path : FollowLinks(path));
   for (Source::File& shard : shards) shard.path = Cat(directory, "/", shard.path);
   TFMT_ASSIGN_OR_RETURN(catalog.sources[0], Source::Open(std::move(shards), file->access()));
@@ -184,6 +185,10 @@ std::optional<FileType> TypeOfPath(std::string_view path) {
 }
 
 absl::StatusOr<FileType> OutputType(const std::string& path) {
+  if (IsUrl(path)) {
+    return AsUsageError(Invalid("the output ", Quoted(WithoutSecrets(path)),
+                                " is a URL; write to a local path, and upload that"));
+  }
   const std::string lower = LowerCase(path);
   for (const std::string_view extension : kRefusedExtensions) {
     if (!lower.ends_with(extension)) continue;

@@ -10,6 +10,19 @@
 namespace tfmt {
 namespace {
 
+absl::Status CheckRemoteFiles(const Archive& input) {
+  for (const auto& source : ArchiveInternals::CatalogOf(input).sources) {
+    for (const InputFile& file : source->files()) {
+      if (!file.remote) continue;
+      TFMT_ASSIGN_OR_RETURN(const RemoteEntry now, file.remote->Stat());
+      if (now.size == file.size && now.version == file.version) continue;
+      return absl::DataLossError(
+          Cat(Quoted(WithoutSecrets(file.path)), " changed while it was read; try again"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 class WatchedFiles {
  public:
   void Add(const Archive& archive) {
@@ -51,7 +64,9 @@ class WatchedFiles {
   }
 
   void AddFiles(const std::vector<InputFile>& files) {
-    for (const InputFile& file : files) files_.emplace_back(file, LastWritten(file));
+    for (const InputFile& file : files) {
+      if (!file.remote) files_.emplace_back(file, LastWritten(file));
+    }
   }
 
   std::vector<std::shared_ptr<const Source>> sources_;
@@ -60,6 +75,12 @@ class WatchedFiles {
 };
 
 }  // namespace
+
+absl::Status CheckInput(const Archive& input, bool thorough) {
+  for (const auto& source : ArchiveInternals::CatalogOf(input).sources)
+    TFMT_RETURN_IF_ERROR(source->CheckWhole(0, thorough ? source->size() : 0));
+  return thorough ? CheckRemoteFiles(input) : absl::OkStatus();
+}
 
 absl::Status WatchInputs(std::initializer_list<const Archive*> inputs,
                          absl::FunctionRef<absl::Status()> work) {
@@ -72,6 +93,8 @@ absl::Status WatchInputs(std::initializer_list<const Archive*> inputs,
   // This comes first, since the zeros that stood in for missing pages may have caused another
   // error.
   TFMT_RETURN_IF_ERROR(files.Check());
+  if (absl::IsCancelled(status) || absl::IsUnavailable(status)) return status;
+  for (const Archive* input : inputs) TFMT_RETURN_IF_ERROR(CheckRemoteFiles(*input));
   return status.ok() ? saves.Commit() : status;
 }
 

@@ -17,7 +17,11 @@ namespace tfmt {
 absl::Status WatchInputs(std::initializer_list<const Archive*> inputs,
                          absl::FunctionRef<absl::Status()> work);
 
-// The same for work that gives an absl::StatusOr.
+// Fails if a read has met a missing page of the input. With `thorough` it also asks for each file
+// whether it has changed since it was opened.
+absl::Status CheckInput(const Archive& input, bool thorough);
+
+// As WatchInputs, for work that gives an absl::StatusOr.
 template <typename Work>
 auto WithWatchedInputs(std::initializer_list<const Archive*> inputs, Work work)
     -> decltype(work()) {

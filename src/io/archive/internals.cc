@@ -7,6 +7,7 @@
 #include "io/archive/files.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/join.h"
+#include "io/system/checksum.h"
 #include "ops/reorder.h"
 #include "tensor/quantization.h"
 
@@ -35,7 +36,9 @@ absl::StatusOr<Archive> ArchiveInternals::FromTensors(const NamedTensors& tensor
   const auto load = [held = std::move(held)](size_t entry, size_t /*variant*/) {
     return held[entry];
   };
-  return FromLoader(std::move(catalog), load, nullptr);
+  TFMT_ASSIGN_OR_RETURN(Archive archive, FromLoader(std::move(catalog), load, nullptr));
+  std::const_pointer_cast<Archive::Impl>(archive.impl_)->loader_is_free_ = true;
+  return archive;
 }
 
 absl::StatusOr<Archive> ArchiveInternals::FromLoader(Catalog catalog, Loader load,
@@ -51,9 +54,14 @@ absl::StatusOr<Archive> ArchiveInternals::FromLoader(Catalog catalog, Loader loa
   return Archive(std::move(impl));
 }
 
-absl::StatusOr<Archive> ArchiveInternals::FromCatalog(Catalog catalog, const Archive& like) {
+absl::StatusOr<Archive> ArchiveInternals::FromCatalog(Catalog catalog, const Archive& like,
+                                                      std::string_view recipe) {
   const Archive::Impl& own = *like.impl_;
-  return Archive::Impl::Check(own.label_, std::move(catalog), own.file_, own.options_);
+  TFMT_ASSIGN_OR_RETURN(Archive archive, Archive::Impl::Check(own.label_, std::move(catalog),
+                                                              own.file_, own.options_));
+  std::const_pointer_cast<Archive::Impl>(archive.impl_)->recipe_ =
+      Cat(VersionOf(like).value_or(""), Checksum(recipe.data(), std::ssize(recipe)));
+  return archive;
 }
 
 absl::StatusOr<Tensor> ArchiveInternals::Peek(const Archive& archive, std::string_view name,
@@ -62,6 +70,29 @@ absl::StatusOr<Tensor> ArchiveInternals::Peek(const Archive& archive, std::strin
     return archive.impl_->Load(entry, variant.value_or(Archive::Impl::Choose(entry, nullptr)),
                                PayloadReader::Use::kPeek);
   });
+}
+
+bool ArchiveInternals::CanBeOpenedAgain(const Archive& archive) {
+  const auto is_a_file = [](const auto& source) { return !source->files().empty(); };
+  return !archive.impl_->loader_ && !IsWritable(archive) &&
+         std::ranges::all_of(CatalogOf(archive).sources, is_a_file);
+}
+
+std::optional<std::string> ArchiveInternals::VersionOf(const Archive& archive) {
+  if (!CanBeOpenedAgain(archive)) return std::nullopt;
+  const Catalog& catalog = CatalogOf(archive);
+  std::string version = archive.impl_->recipe_;
+  for (const auto& source : catalog.sources) {
+    for (const InputFile& file : source->files()) {
+      if (file.version.empty()) return std::nullopt;
+      version += Cat(file.size, " ", file.version, "\n");
+    }
+  }
+  if (catalog.folder == nullptr) return version;
+  version += catalog.folder->config.ToString();
+  for (const auto& [name, file] : catalog.folder->quantization_files)
+    version += name + file.ToString();
+  return version;
 }
 
 absl::StatusOr<Archive> ArchiveInternals::Unjoined(const Archive& archive) {

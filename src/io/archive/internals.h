@@ -4,6 +4,7 @@
 #define TFMT_IO_ARCHIVE_INTERNALS_H_
 
 #include "io/catalog.h"
+#include "io/draft/feed.h"
 
 namespace tfmt {
 
@@ -18,13 +19,28 @@ class ArchiveInternals {
   // is not null.
   static absl::StatusOr<Archive> FromLoader(Catalog catalog, Loader load, const Archive* like);
 
-  // An archive of other tensors in the sources of `like`, with its name and its options.
-  static absl::StatusOr<Archive> FromCatalog(Catalog catalog, const Archive& like);
+  // An archive of other tensors in the sources of `like`, with its name and its options. `recipe`
+  // has all that their values depend on, but for those of `like`.
+  static absl::StatusOr<Archive> FromCatalog(Catalog catalog, const Archive& like,
+                                             std::string_view recipe);
 
   // A variant, for reading only: it may be misaligned, and Archive::Release frees its pages even if
   // the archive is writable. By default it is the variant that Get gives.
   static absl::StatusOr<Tensor> Peek(const Archive& archive, std::string_view name,
                                      std::optional<size_t> variant = {});
+
+  // Whether `unit` rows at a time of the variant that Get gives can be read without the rest.
+  static bool CanPeekRows(const Archive& archive, std::string_view name, int64_t unit);
+  // Peeks at some rows, or bytes if the dtype is unknown. Requires CanPeekRows.
+  static absl::StatusOr<Tensor> PeekRows(const Archive& archive, std::string_view name, Rows rows);
+  // The ranges of the archive's sources that Peek or PeekRows reads, as far as they are known.
+  static InputRanges ReadsOf(const Archive& archive, std::string_view name,
+                             std::optional<Rows> rows);
+
+  // Whether another process that opens the same path gets the same tensors.
+  static bool CanBeOpenedAgain(const Archive& archive);
+  // A text that changes when those tensors do. Gives nothing if a change might not show.
+  static std::optional<std::string> VersionOf(const Archive& archive);
 
   // As the function Unjoined in io/archive/files.h.
   static absl::StatusOr<Archive> Unjoined(const Archive& archive);

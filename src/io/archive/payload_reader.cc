@@ -79,33 +79,81 @@ absl::Status PayloadReader::Guarded(const Catalog::Payload& payload,
   return status;
 }
 
-absl::Status PayloadReader::FillChunk(const Catalog::Payload& payload, int64_t chunk,
-                                      std::byte* place, bool check) const {
+absl::Status PayloadReader::Guarded(const Catalog::Entry& entry,
+                                    absl::FunctionRef<absl::Status()> read) const {
+  const MappingGuard guard;
+  absl::Status status = read();
+  for (const size_t number : entry.AllPayloads()) {
+    const Catalog::Payload& payload = catalog_.payloads[number];
+    if (payload.source < catalog_.sources.size() && !payload.decode)
+      TFMT_RETURN_IF_ERROR(
+          catalog_.sources[payload.source]->CheckWhole(payload.offset, payload.size));
+  }
+  return status;
+}
+
+int64_t PayloadReader::LongestRun(const Catalog::Payload& payload) const {
+  constexpr int64_t kRequestBytes = 8 << 20;
+  return catalog_.sources[payload.source]->remote() ? CeilDiv(kRequestBytes, ChunkBytes()) : 1;
+}
+
+absl::Status PayloadReader::FillRun(const Catalog::Payload& payload, int64_t first, int64_t count,
+                                    std::byte* place, bool again) const {
   const Source& source = *catalog_.sources[payload.source];
-  const int64_t offset = payload.offset + chunk * ChunkBytes();
-  const int64_t length = std::min(ChunkBytes(), payload.offset + payload.size - offset);
-  TFMT_RETURN_IF_ERROR(source.Fill(offset, length, place));
-  if (!check) return absl::OkStatus();
-  if (length == ChunkBytes()) source.Populate(place, length);
-  const size_t number = payload.first_checksum + chunk;
-  const bool whole = Checksum(place, length) == catalog_.checksums[number];
-  // Bytes that are read again are checked again.
-  verified_[number] = whole && source.mapped();
-  if (whole) return absl::OkStatus();
-  return Damaged("it is damaged: the checksum of the ", length, " bytes at ",
-                 PlaceText(catalog_.shards, offset), " does not match");
+  const int64_t start = first * ChunkBytes();
+  const int64_t size = std::min(count * ChunkBytes(), payload.size - start);
+  TFMT_RETURN_IF_ERROR(source.Fill(payload.offset + start, size, place));
+  if (catalog_.chunk_bytes == 0 || !(verify_ || again)) return absl::OkStatus();
+  for (int64_t at = 0; at < size; at += ChunkBytes()) {
+    const size_t number = payload.first_checksum + (start + at) / ChunkBytes();
+    if (verified_[number] && !again) continue;
+    const int64_t length = std::min(ChunkBytes(), size - at);
+    if (length == ChunkBytes()) source.Populate(place + at, length);
+    const bool whole = Checksum(place + at, length) == catalog_.checksums[number];
+    // Bytes that are read again are checked again.
+    verified_[number] = whole && source.mapped();
+    if (whole) continue;
+    return Damaged("it is damaged: the checksum of the ", length, " bytes at ",
+                   PlaceText(catalog_.shards, payload.offset + start + at), " does not match");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status PayloadReader::FillChunks(size_t payload, const std::vector<int64_t>& chunks,
-                                       std::byte* bytes) const {
+                                       std::byte* bytes, int64_t first) const {
   const Catalog::Payload& own = catalog_.payloads[payload];
+  std::vector<std::pair<int64_t, int64_t>> runs;  // The first chunk and the count.
+  const int64_t longest = LongestRun(own);
+  for (const int64_t chunk : chunks) {
+    if (runs.empty() || runs.back().first + runs.back().second != chunk ||
+        runs.back().second == longest)
+      runs.emplace_back(chunk, 0);
+    ++runs.back().second;
+  }
   return Guarded(own, [&] {
-    return ForEachInParallel(std::ssize(chunks), std::ssize(chunks) * ChunkBytes(), [&](int64_t i) {
-      const bool check =
-          verify_ && catalog_.chunk_bytes > 0 && !verified_[own.first_checksum + chunks[i]];
-      return FillChunk(own, chunks[i], bytes + chunks[i] * ChunkBytes(), check);
+    return ForEachInParallel(std::ssize(runs), std::ssize(chunks) * ChunkBytes(), [&](int64_t i) {
+      const auto [chunk, count] = runs[i];
+      return FillRun(own, chunk, count, bytes + (chunk - first) * ChunkBytes(), false);
     });
   });
+}
+
+std::pair<int64_t, int64_t> PayloadReader::RangeAround(size_t payload, int64_t low,
+                                                       int64_t high) const {
+  if (!verify_ || catalog_.chunk_bytes == 0) return {low, high};
+  return {low / ChunkBytes() * ChunkBytes(),
+          std::min(RoundUp(high, ChunkBytes()), catalog_.payloads[payload].size)};
+}
+
+absl::Status PayloadReader::FillRange(size_t payload, std::pair<int64_t, int64_t> range,
+                                      std::byte* place) const {
+  const Catalog::Payload& own = catalog_.payloads[payload];
+  const auto [low, high] = range;
+  if (!verify_ || catalog_.chunk_bytes == 0)
+    return catalog_.sources[own.source]->Fill(own.offset + low, high - low, place);
+  std::vector<int64_t> chunks(CeilDiv(high - low, ChunkBytes()));
+  std::iota(chunks.begin(), chunks.end(), low / ChunkBytes());
+  return FillChunks(payload, chunks, place, low / ChunkBytes());
 }
 
 bool PayloadReader::LiesAligned(size_t payload, int alignment) const {
@@ -207,15 +255,17 @@ absl::Status PayloadReader::Verify(size_t payload) const {
   const Source& source = catalog_.sources[own.source]->pristine();
   if (own.decode) return ReadFresh(payload, source).status();
   if (catalog_.chunk_bytes == 0) return source.CheckWhole(own.offset, own.size);
-  const auto check = [&](int64_t chunk) -> absl::Status {
-    const int64_t start = chunk * ChunkBytes();
+  const int64_t count = LongestRun(own);
+  const int64_t run_bytes = count * ChunkBytes();
+  const auto check = [&](int64_t run) -> absl::Status {
+    const int64_t start = run * run_bytes;
     TFMT_ASSIGN_OR_RETURN(
         const Storage room,
-        source.Reserve(own.offset + start, std::min(ChunkBytes(), own.size - start)));
-    return FillChunk(own, chunk, room.data, true);
+        source.Reserve(own.offset + start, std::min(run_bytes, own.size - start)));
+    return FillRun(own, run * count, count, room.data, true);
   };
-  return Guarded(
-      own, [&] { return ForEachInParallel(CeilDiv(own.size, ChunkBytes()), own.size, check); });
+  return Guarded(own,
+                 [&] { return ForEachInParallel(CeilDiv(own.size, run_bytes), own.size, check); });
 }
 
 }  // namespace tfmt

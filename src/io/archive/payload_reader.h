@@ -42,6 +42,14 @@ class PayloadReader {
   absl::StatusOr<Room> Reserve(size_t payload, Use use) const;
   absl::Status Fill(size_t payload, const Room& room, const Tensor& view) const;
 
+  // The range, from the payload's start, that reading its bytes from `low` to `high` takes.
+  std::pair<int64_t, int64_t> RangeAround(size_t payload, int64_t low, int64_t high) const;
+  // Reads and checks such a range. `place` is where it lies if it is mapped, and else room for it.
+  absl::Status FillRange(size_t payload, std::pair<int64_t, int64_t> range, std::byte* place) const;
+
+  // Runs `read`, which touches the bytes of the entry. A file that is cut off gives an error.
+  absl::Status Guarded(const Catalog::Entry& entry, absl::FunctionRef<absl::Status()> read) const;
+
   // Checks the payload as the file has it now, and keeps none of it in memory.
   absl::Status Verify(size_t payload) const;
 
@@ -53,16 +61,19 @@ class PayloadReader {
 
  private:
   int64_t ChunkBytes() const;
-  // Runs `read`, which touches the payload's bytes. A file that is cut off gives an error.
   absl::Status Guarded(const Catalog::Payload& payload,
                        absl::FunctionRef<absl::Status()> read) const;
   const Source& SourceFor(size_t payload, Use use) const;
   absl::StatusOr<Storage> ReadFresh(size_t payload, const Source& source) const;
-  // Reads and checks `chunks` into `bytes`, which stands for the whole payload.
-  absl::Status FillChunks(size_t payload, const std::vector<int64_t>& chunks,
-                          std::byte* bytes) const;
-  absl::Status FillChunk(const Catalog::Payload& payload, int64_t chunk, std::byte* place,
-                         bool check) const;
+  // Reads and checks `chunks` into `bytes`, which stands for the payload from the chunk `first` on.
+  absl::Status FillChunks(size_t payload, const std::vector<int64_t>& chunks, std::byte* bytes,
+                          int64_t first = 0) const;
+  // The most chunks that one read takes.
+  int64_t LongestRun(const Catalog::Payload& payload) const;
+  // Reads `count` chunks from `first` on. With `again` it checks even those that were checked
+  // before.
+  absl::Status FillRun(const Catalog::Payload& payload, int64_t first, int64_t count,
+                       std::byte* place, bool again) const;
 
   const Catalog& catalog_;
   bool verify_;

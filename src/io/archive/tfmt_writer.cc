@@ -283,12 +283,7 @@ absl::StatusOr<std::unique_ptr<FileWriter>> CreateTfmtWriter(const ExportTarget&
   Metadata text = target.is_typed ? Metadata() : AsText(target.metadata);
   TFMT_RETURN_IF_ERROR(target.is_typed ? EncodeTypedPairs(target.metadata).status()
                                        : CheckMetadata(text));
-  std::optional<int64_t> shard_size = target.shard_size;
-  if (shard_size) {
-    if (*shard_size < kShardGranule)
-      return Invalid("a shard must have room for ", kShardGranule, " bytes");
-    shard_size = *shard_size / kShardGranule * kShardGranule;
-  }
+  TFMT_ASSIGN_OR_RETURN(const std::optional<int64_t> shard_size, ShardBytes(target.shard_size));
   TFMT_ASSIGN_OR_RETURN(std::shared_ptr<AtomicFile> file, target.OpenFile());
   // The index holds the shards' names, which start with this one.
   if (shard_size) TFMT_RETURN_IF_ERROR(Within("a sharded archive", CheckName(file->file_name())));

@@ -1,10 +1,13 @@
 #include "io/foreign/export.h"
 
+#include <sys/stat.h>
+
 #include <unordered_set>
 
 #include "encoding/built_in/kinds.h"
 #include "io/file_limits.h"
 #include "io/foreign/folder/folder.h"
+#include "io/foreign/folder/side_files.h"
 #include "io/foreign/folder/writer.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/foreign/npy.h"
@@ -21,20 +24,18 @@ absl::StatusOr<Slabs> Export::Open() const {
   return Slabs(tensor, std::move(same_bytes));
 }
 
-absl::Status Export::WriteAt(TemporaryFile& file, int64_t offset) const {
-  TFMT_ASSIGN_OR_RETURN(Slabs slabs, Open());
-  while (true) {
-    const absl::StatusOr<Storage> slab = slabs.Next();
-    if (!slab.ok()) return Within(Cat("tensor ", Quoted(name)), slab.status());
-    if (slab->size_bytes == 0) return absl::OkStatus();
-    TFMT_RETURN_IF_ERROR(file.WriteAt(offset, slab->data, slab->size_bytes));
-    offset += slab->size_bytes;
-  }
+unsigned ExportTarget::PrivateMode() const {
+  unsigned readers =
+      source_folder != nullptr ? ModeWithin(ModeOf(source_folder->path)) : ACCESSPERMS;
+  for (const FileId& input : input_files) readers &= input.mode;
+  return S_IRWXU | ((readers & S_IRGRP) != 0 ? S_IRWXG : 0) |
+         ((readers & S_IROTH) != 0 ? S_IRWXO : 0);
 }
 
 absl::StatusOr<std::shared_ptr<AtomicFile>> ExportTarget::OpenFile() const {
   if (file != nullptr) return file;
-  TFMT_ASSIGN_OR_RETURN(std::shared_ptr<AtomicFile> made, AtomicFile::Create(path, kTfmtShards));
+  TFMT_ASSIGN_OR_RETURN(std::shared_ptr<AtomicFile> made,
+                        AtomicFile::Create(path, kTfmtShards, PrivateMode()));
   made->SetWatcher(watcher);
   return made;
 }
@@ -139,30 +140,55 @@ absl::StatusOr<int64_t> CheckExports(ExportTarget target, std::vector<Export> te
   TFMT_RETURN_IF_ERROR(PrepareExports(target, tensors));
   if (target.type == FileType::kGguf) return CheckGgufSave(target, tensors);
   if (target.type == FileType::kFolder) return CheckFolderSave(target, tensors);
-  if (target.type == FileType::kSafetensors)
-    return SafetensorsBytes(tensors, AsText(target.metadata));
-  constexpr int64_t kZipEntryBytes = 104;
-  int64_t bytes = 0;
-  for (const Export& tensor : tensors) {
-    bytes += std::ssize(*EncodeNpyHeader(tensor)) + tensor.layout.size_bytes();
-    if (target.type == FileType::kNpz) bytes += kZipEntryBytes + 2 * std::ssize(tensor.name);
+  if (target.type == FileType::kSafetensors) {
+    TFMT_ASSIGN_OR_RETURN(const auto places, PlaceSafetensors(tensors, AsText(target.metadata)));
+    return places.size;
   }
-  return bytes;
+  if (target.type == FileType::kNpz) return NpzBytes(tensors);
+  return std::ssize(*EncodeNpyHeader(tensors[0])) + tensors[0].layout.size_bytes();
+}
+
+absl::StatusOr<std::vector<std::string>> PlannedSave::Save(const DraftOptions& options) {
+  Draft draft(blueprint, target.path, target.watcher, options);
+  absl::StatusOr<std::vector<std::string>> notes = finish(draft);
+  if (!notes.ok()) return draft.Abandon(notes.status());
+  TFMT_ASSIGN_OR_RETURN(const std::vector<std::string> more, draft.Commit());
+  notes->insert(notes->end(), more.begin(), more.end());
+  return notes;
+}
+
+void PlannedSave::FinishAsOneFile(
+    std::function<absl::Status(TemporaryFile&, const Draft&)> complete) {
+  finish = [this, complete = std::move(complete)](
+               Draft& draft) -> absl::StatusOr<std::vector<std::string>> {
+    TFMT_ASSIGN_OR_RETURN(const auto file, target.OpenFile());
+    TFMT_RETURN_IF_ERROR(draft.Fill(0, {file.get()}));
+    TFMT_RETURN_IF_ERROR(complete(*file, draft));
+    TFMT_RETURN_IF_ERROR(file->Commit());
+    return std::vector<std::string>();
+  };
+}
+
+absl::StatusOr<std::unique_ptr<PlannedSave>> PlanExports(ExportTarget target,
+                                                         std::vector<Export> tensors) {
+  TFMT_RETURN_IF_ERROR(PrepareExports(target, tensors));
+  const FileType type = target.type;
+  auto save = std::make_unique<PlannedSave>(std::move(target), std::move(tensors));
+  const auto plan = type == FileType::kGguf     ? PlanGguf
+                    : type == FileType::kFolder ? PlanFolder
+                    : type == FileType::kNpy    ? PlanNpy
+                    : type == FileType::kNpz    ? PlanNpz
+                                                : PlanSafetensors;
+  TFMT_RETURN_IF_ERROR(plan(*save));
+  return save;
 }
 
 absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,
                                                      std::vector<Export> tensors) {
-  TFMT_RETURN_IF_ERROR(PrepareExports(target, tensors));
-  const FileType type = target.type;
-  if (type == FileType::kGguf) return SaveGguf(target, tensors);
-  if (type == FileType::kFolder) return SaveFolder(target, tensors);
-  TFMT_ASSIGN_OR_RETURN(const auto file, target.OpenFile());
-  TFMT_RETURN_IF_ERROR(type == FileType::kNpy ? WriteNpy(*file, tensors)
-                       : type == FileType::kNpz
-                           ? WriteNpz(*file, tensors)
-                           : WriteSafetensors(*file, tensors, AsText(target.metadata)));
-  TFMT_RETURN_IF_ERROR(file->Commit());
-  return std::vector<std::string>();
+  if (target.type == FileType::kFolder)
+    TFMT_RETURN_IF_ERROR(AtomicFolder::RemoveLeftovers(target.path));
+  TFMT_ASSIGN_OR_RETURN(const auto save, PlanExports(std::move(target), std::move(tensors)));
+  return save->Save({});
 }
 
 }  // namespace tfmt

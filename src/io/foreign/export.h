@@ -5,8 +5,8 @@
 // Such a file starts with a header that gives every tensor's size, so writing takes two rounds.
 // Take an f32 tensor of shape (2, 17, 5, 3) in nChw16c that goes to safetensors. First
 // ExportedLayout says that it will be row-major, so the header can give it 2,040 bytes before any
-// value is read. When its turn comes, `load` returns the tensor, which is reordered and written a
-// few megabytes at a time.
+// value is read. That fixes every offset, so the rest is a Blueprint of jobs, which may run in any
+// order. The header is written last.
 
 #ifndef TFMT_IO_FOREIGN_EXPORT_H_
 #define TFMT_IO_FOREIGN_EXPORT_H_
@@ -17,6 +17,8 @@
 #include <string>
 #include <vector>
 
+#include "io/draft/draft.h"
+#include "io/draft/feed.h"
 #include "io/slabs.h"
 #include "io/system/atomic_file.h"
 #include "tfmt/archive.h"
@@ -28,13 +30,13 @@ namespace tfmt {
 struct Export {
   // Its bytes, cast to the layout's dtype.
   absl::StatusOr<Slabs> Open() const;
-  absl::Status WriteAt(TemporaryFile& file, int64_t offset) const;
 
   std::string name;
   Layout layout;  // As ExportedLayout gives it. If it is row-major, it may reshape the tensor.
-  std::function<absl::StatusOr<Tensor>()> load;
+  std::function<absl::StatusOr<Tensor>()> load;      // Any thread may call it.
   std::shared_ptr<const UnknownArray> unknown = {};  // If set, the tensor is its bytes.
   bool cast = false;  // Whether the layout's dtype is the result of a cast from floats.
+  std::shared_ptr<const Feed> feed = {};  // If set, it says more of what `load` gives.
 };
 
 struct ModelFolder;
@@ -42,6 +44,8 @@ struct ModelFolder;
 struct ExportTarget {
   // `file`, or a new one if that is null.
   absl::StatusOr<std::shared_ptr<AtomicFile>> OpenFile() const;
+  // The permissions that a file may have, so that the copy of a private input is private too.
+  unsigned PrivateMode() const;
 
   std::string path;
   FileType type;
@@ -79,10 +83,33 @@ absl::Status CheckExport(FileType type, const Export& tensor);
 absl::Status CheckExportMetadata(const ExportTarget& target);
 
 // Makes every refusal of SaveExports that does not depend on values, and writes nothing. Returns
-// the bytes that it would write. For an npz file that is an estimate.
+// the bytes that it would write.
 absl::StatusOr<int64_t> CheckExports(ExportTarget target, std::vector<Export> tensors);
 
-// Saves atomically, straight from the tensors. Returns notes for the user.
+// A save whose every offset is fixed, and of which nothing is written yet. Its jobs refer to it.
+struct PlannedSave {
+  PlannedSave(ExportTarget place, std::vector<Export> exports)
+      : target(std::move(place)), tensors(std::move(exports)) {}
+  PlannedSave(const PlannedSave&) = delete;
+  PlannedSave& operator=(const PlannedSave&) = delete;
+
+  // Saves atomically. Returns notes for the user.
+  absl::StatusOr<std::vector<std::string>> Save(const DraftOptions& options);
+  // Sets `finish` for an output of one file. `complete` adds all that the jobs do not write.
+  void FinishAsOneFile(std::function<absl::Status(TemporaryFile&, const Draft&)> complete);
+
+  ExportTarget target;
+  std::vector<Export> tensors;
+  Blueprint blueprint;
+  // Makes the files, has the draft fill them, adds their headers and commits them.
+  std::function<absl::StatusOr<std::vector<std::string>>(Draft&)> finish;
+};
+
+// Makes the refusals of CheckExports, and writes nothing.
+absl::StatusOr<std::unique_ptr<PlannedSave>> PlanExports(ExportTarget target,
+                                                         std::vector<Export> tensors);
+
+// Plans and saves. Returns notes for the user.
 absl::StatusOr<std::vector<std::string>> SaveExports(ExportTarget target,
                                                      std::vector<Export> tensors);
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "base/arithmetic.h"
 #include "io/file_limits.h"
+#include "io/foreign/export_jobs.h"
 
 namespace tfmt {
 namespace {
@@ -287,10 +288,15 @@ absl::StatusOr<Catalog> ReadNpyCatalog(const std::shared_ptr<const Source>& file
   return catalog;
 }
 
-absl::Status WriteNpy(TemporaryFile& file, const std::vector<Export>& tensors) {
-  TFMT_ASSIGN_OR_RETURN(const std::string header, EncodeNpyHeader(tensors[0]));
-  TFMT_RETURN_IF_ERROR(file.Append(header.data(), std::ssize(header)));
-  return tensors[0].WriteAt(file, file.size());
+absl::Status PlanNpy(PlannedSave& save) {
+  const Export& tensor = save.tensors[0];
+  TFMT_ASSIGN_OR_RETURN(const std::string header, EncodeNpyHeader(tensor));
+  save.blueprint.AddVolume(std::ssize(header) + tensor.layout.size_bytes());
+  AddArrayJobs(tensor, {std::ssize(header)}, save.blueprint);
+  save.FinishAsOneFile([header](TemporaryFile& file, const Draft&) {
+    return file.WriteAt(0, header.data(), std::ssize(header));
+  });
+  return absl::OkStatus();
 }
 
 }  // namespace tfmt

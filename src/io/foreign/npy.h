@@ -47,8 +47,9 @@ absl::StatusOr<Catalog> ReadNpyCatalog(const std::shared_ptr<const Source>& file
 absl::StatusOr<Catalog> ReadNpzCatalog(const std::shared_ptr<const Source>& file);
 
 // Requires exactly one tensor.
-absl::Status WriteNpy(TemporaryFile& file, const std::vector<Export>& tensors);
-absl::Status WriteNpz(TemporaryFile& file, const std::vector<Export>& tensors);
+absl::Status PlanNpy(PlannedSave& save);
+absl::Status PlanNpz(PlannedSave& save);
+absl::StatusOr<int64_t> NpzBytes(const std::vector<Export>& tensors);
 
 }  // namespace tfmt
 

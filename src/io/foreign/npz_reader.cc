@@ -15,10 +15,10 @@ namespace {
 class NpzFile final : public ZipStream {
  public:
   explicit NpzFile(std::shared_ptr<const Source> file)
-      : ZipStream(Use::kReadAnywhere, file->size()), file_(std::move(file)) {}
+      : ZipStream(file->size()), file_(std::move(file)) {}
 
   absl::Status Open() {
-    TFMT_ASSIGN_OR_RETURN(zip_, OpenArchive(ZIP_RDONLY));
+    TFMT_ASSIGN_OR_RETURN(zip_, OpenArchive());
     return absl::OkStatus();
   }
 
@@ -28,10 +28,11 @@ class NpzFile final : public ZipStream {
   absl::StatusOr<NpyHeader> ReadMember(zip_uint64_t index, int64_t size, Storage* array) {
     const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(
         zip_fopen_index(zip(), index, 0), zip_fclose);
+    TFMT_RETURN_IF_ERROR(status());
     if (member == nullptr) return Damaged("it cannot be unpacked (", zip_strerror(zip()), ")");
     const auto read = [&](void* data, int64_t bytes, int64_t expected) {
       const zip_int64_t got = zip_fread(member.get(), data, bytes);
-      if (got == expected) return absl::OkStatus();
+      if (got == expected || !status().ok()) return status();
       return Damaged("it is damaged (", got < 0 ? zip_file_strerror(member.get()) : "wrong size",
                      ")");
     };
@@ -55,12 +56,32 @@ class NpzFile final : public ZipStream {
 
  private:
   absl::Status Read(int64_t offset, std::byte* data, int64_t bytes) override {
+    if (file_->remote()) return ReadAhead(offset, data, bytes);
     if (!file_->mapped()) return file_->Fill(offset, bytes, data);
     std::memcpy(data, file_->Read(offset, bytes)->data, bytes);
     return absl::OkStatus();
   }
 
+  // libzip reads a few kilobytes at a time, so requests grow while each goes on from the last.
+  absl::Status ReadAhead(int64_t offset, std::byte* data, int64_t bytes) {
+    constexpr int64_t kLeastBytes = 4 << 10;
+    constexpr int64_t kMostBytes = 4 << 20;
+    const int64_t end = ahead_offset_ + ahead_.size_bytes;
+    if (offset < ahead_offset_ || offset + bytes > end) {
+      const bool goes_on = offset >= ahead_offset_ && offset <= end;
+      const int64_t wanted =
+          std::clamp(goes_on ? 2 * ahead_.size_bytes : 0, kLeastBytes, kMostBytes);
+      TFMT_ASSIGN_OR_RETURN(ahead_,
+                            file_->Read(offset, std::clamp(wanted, bytes, file_->size() - offset)));
+      ahead_offset_ = offset;
+    }
+    std::memcpy(data, ahead_.data + (offset - ahead_offset_), bytes);
+    return absl::OkStatus();
+  }
+
   std::shared_ptr<const Source> file_;
+  Storage ahead_;
+  int64_t ahead_offset_ = 0;
   ZipHandle zip_ = {nullptr, zip_discard};
 };
 

@@ -1,93 +1,150 @@
+// Writing an npz file: a zip file whose members are not compressed. libzip writes members only one
+// after another, so the few records of such a file are made here, as PKWARE's APPNOTE has them.
+
+#include <zlib.h>
+
 #include <algorithm>
-#include <cstring>
-#include <deque>
+#include <unordered_set>
 
 #include "absl/strings/str_replace.h"
 #include "base/status.h"
+#include "io/byte_reader.h"
+#include "io/foreign/export_jobs.h"
 #include "io/foreign/npy.h"
-#include "io/foreign/zip_stream.h"
 
 namespace tfmt {
 namespace {
 
-// Collects libzip's many small writes.
-class ZipOutput final : public ZipStream {
- public:
-  explicit ZipOutput(TemporaryFile& file) : ZipStream(Use::kWrite, 0), file_(file) {}
+// A field of 32 bits with this value says that a "Zip64" record has the real one.
+constexpr int64_t kSeeZip64 = 0xFFFFFFFF;
 
-  absl::Status Flush() {
-    absl::Status status = file_.WriteAt(start_, pending_.data(), std::ssize(pending_));
-    pending_.clear();
-    return status;
+uint32_t Capped32(int64_t number) { return std::min(number, kSeeZip64); }
+
+// One npy file in the zip file.
+struct NpzMember {
+  int64_t size() const { return std::ssize(npy_header) + array_bytes; }
+  bool is_large() const { return size() >= kSeeZip64; }
+
+  // The field with the numbers that need 64 bits. Only the directory has the offset.
+  std::string Zip64Field(bool with_offset) const {
+    std::string numbers;
+    for (int i = 0; i < 2 && is_large(); ++i) AppendNumber(numbers, size());
+    if (with_offset && offset >= kSeeZip64) AppendNumber(numbers, offset);
+    if (numbers.empty()) return numbers;
+    std::string field;
+    AppendNumber<uint16_t>(field, 1);
+    AppendNumber<uint16_t>(field, numbers.size());
+    return field + numbers;
   }
 
- private:
-  absl::Status Write(int64_t offset, const void* data, int64_t bytes) override {
-    constexpr size_t kMostPending = 1 << 20;
-    if (offset != start_ + std::ssize(pending_) || pending_.size() > kMostPending) {
-      TFMT_RETURN_IF_ERROR(Flush());
-      start_ = offset;
-    }
-    pending_.append(static_cast<const char*>(data), bytes);
-    return absl::OkStatus();
+  // What the member's own header and its entry in the directory share.
+  void AppendFields(const std::string& extra, std::string& out) const {
+    constexpr uint16_t kNameIsUtf8 = 1 << 11;
+    constexpr uint16_t kFirstDay = 1 << 5 | 1;  // 1980-01-01, so that the bytes never vary.
+    AppendNumber<uint16_t>(out,
+                           is_large() || offset >= kSeeZip64 ? 45 : 20);  // The version needed.
+    AppendNumber<uint16_t>(out, kNameIsUtf8);
+    AppendNumber<uint32_t>(out, 0);  // No compression, and midnight.
+    AppendNumber<uint16_t>(out, kFirstDay);
+    AppendNumber<uint32_t>(out, crc);
+    for (int i = 0; i < 2; ++i) AppendNumber(out, Capped32(size()));
+    AppendNumber<uint16_t>(out, name.size());
+    AppendNumber<uint16_t>(out, extra.size());
   }
 
-  TemporaryFile& file_;
-  int64_t start_ = 0;
-  std::string pending_;
+  // All that comes before the array.
+  std::string Header() const {
+    const std::string extra = Zip64Field(false);
+    std::string out = "PK\3\4";
+    AppendFields(extra, out);
+    return Cat(out, name, extra, npy_header);
+  }
+
+  void AppendToDirectory(std::string& out) const {
+    constexpr uint16_t kMadeOnUnix = 3 << 8 | 45;
+    constexpr uint32_t kRegularFile = 0100644U << 16;
+    const std::string extra = Zip64Field(true);
+    out += "PK\1\2";
+    AppendNumber(out, kMadeOnUnix);
+    AppendFields(extra, out);
+    AppendNumber<uint16_t>(out, comment.size());
+    AppendNumber<uint32_t>(out, 0);  // The first disk, and binary data.
+    AppendNumber(out, kRegularFile);
+    AppendNumber(out, Capped32(offset));
+    out += Cat(name, extra, comment);
+  }
+
+  std::string name;
+  std::string_view comment;
+  std::string npy_header;
+  int64_t array_bytes;
+  int64_t offset;
+  uint32_t crc = 0;
 };
 
-// One npy file, made as libzip asks for it.
-class NpyStream final : public ZipStream {
- public:
-  NpyStream(const Export& tensor, std::string header)
-      : ZipStream(Use::kReadOnce, std::ssize(header) + tensor.layout.size_bytes()),
-        tensor_(tensor),
-        header_(std::move(header)),
-        pending_(header_) {}
-
- private:
-  absl::Status Read(int64_t offset, std::byte* data, int64_t bytes) override {
-    const bool last = offset + bytes == std::ssize(header_) + tensor_.layout.size_bytes();
-    while (bytes > 0) {
-      if (pending_.empty()) {
-        if (slabs_ == nullptr) {
-          TFMT_ASSIGN_OR_RETURN(Slabs opened, tensor_.Open());
-          slabs_ = std::make_unique<Slabs>(std::move(opened));
-        }
-        TFMT_ASSIGN_OR_RETURN(const Storage slab, slabs_->Next());
-        if (slab.size_bytes == 0) return absl::InternalError("libzip read a member twice");
-        pending_ = TextOf(slab);
-      }
-      const size_t copied = pending_.copy(reinterpret_cast<char*>(data), bytes);
-      pending_.remove_prefix(copied);
-      data += copied;
-      bytes -= static_cast<int64_t>(copied);
+struct NpzPlaces {
+  // The directory, and the records after it by which readers find it.
+  std::string Directory() const {
+    std::string out;
+    for (const NpzMember& member : members) member.AppendToDirectory(out);
+    const int64_t size = std::ssize(out);
+    const int64_t count = std::ssize(members);
+    constexpr int64_t kMostMembers = 0xFFFF;
+    if (count >= kMostMembers || size >= kSeeZip64 || end >= kSeeZip64) {
+      out += "PK\6\6";
+      AppendNumber<uint64_t>(out, 44);                              // The size of the rest.
+      for (int i = 0; i < 2; ++i) AppendNumber<uint16_t>(out, 45);  // The versions.
+      for (const int64_t number : {int64_t{0}, count, count, size, end}) AppendNumber(out, number);
+      out += "PK\6\7";
+      AppendNumber<uint32_t>(out, 0);
+      AppendNumber(out, end + size);
+      AppendNumber<uint32_t>(out, 1);  // The number of disks.
     }
-    if (last) slabs_.reset();
-    return absl::OkStatus();
+    out += "PK\5\6";
+    AppendNumber<uint32_t>(out, 0);
+    for (int i = 0; i < 2; ++i) AppendNumber<uint16_t>(out, std::min(count, kMostMembers));
+    AppendNumber(out, Capped32(size));
+    AppendNumber(out, Capped32(end));
+    AppendNumber<uint16_t>(out, 0);  // It has no comment.
+    return out;
   }
 
-  const Export& tensor_;
-  std::string header_;
-  std::string_view pending_;
-  std::unique_ptr<Slabs> slabs_;
+  std::vector<NpzMember> members;
+  int64_t end = 0;  // Of the last member.
 };
 
-absl::Status AddMember(zip_t* zip, const std::string& name, NpyStream& stream) {
-  const std::string member = NpzMemberName(name);
-  zip_source_t* source = stream.NewSource();
-  const zip_int64_t index = zip_file_add(zip, (member + ".npy").c_str(), source, ZIP_FL_ENC_UTF_8);
-  if (index < 0) zip_source_free(source);
-  // 1980-01-01, so that the same tensors give the same bytes.
-  constexpr zip_uint16_t kFirstDay = 1 << 5 | 1;
-  if (index < 0 || zip_set_file_compression(zip, index, ZIP_CM_STORE, 0) != 0 ||
-      zip_file_set_dostime(zip, index, 0, kFirstDay, 0) != 0 ||
-      (member != name && zip_file_set_comment(zip, index, kEncodedNameComment.data(),
-                                              kEncodedNameComment.size(), 0) != 0)) {
-    return Invalid("cannot add ", Quoted(name), " to the npz file: ", zip_strerror(zip));
+absl::StatusOr<NpzPlaces> PlaceNpzMembers(const std::vector<Export>& tensors) {
+  NpzPlaces places;
+  std::unordered_set<std::string> names;
+  for (const Export& tensor : tensors) {
+    TFMT_ASSIGN_OR_RETURN(std::string header, EncodeNpyHeader(tensor));
+    const std::string name = NpzMemberName(tensor.name);
+    if (!names.insert(name).second)
+      return Invalid("two tensors would be called ", Quoted(name), " in the npz file; rename one");
+    const NpzMember& member = places.members.emplace_back(
+        NpzMember{name + ".npy", name != tensor.name ? kEncodedNameComment : "", std::move(header),
+                  tensor.layout.size_bytes(), places.end});
+    places.end += std::ssize(member.Header()) + member.array_bytes;
   }
-  return absl::OkStatus();
+  return places;
+}
+
+// `notes` are as Digest::kCrc gives them.
+absl::Status CompleteNpz(NpzPlaces& places, const std::vector<uint64_t>& notes,
+                         TemporaryFile& file) {
+  size_t next = 0;
+  for (NpzMember& member : places.members) {
+    const std::string& start = member.npy_header;
+    member.crc = crc32_z(0, reinterpret_cast<const Bytef*>(start.data()), start.size());
+    for (int64_t left = member.array_bytes; left > 0 && next + 1 < notes.size(); next += 2) {
+      member.crc = crc32_combine(member.crc, notes[next], static_cast<z_off_t>(notes[next + 1]));
+      left -= static_cast<int64_t>(notes[next + 1]);
+    }
+    const std::string header = member.Header();
+    TFMT_RETURN_IF_ERROR(file.WriteAt(member.offset, header.data(), std::ssize(header)));
+  }
+  const std::string directory = places.Directory();
+  return file.Append(directory.data(), std::ssize(directory));
 }
 
 }  // namespace
@@ -104,27 +161,24 @@ std::string NpzMemberName(const std::string& name) {
       name, {{"%", "%25"}, {"/", "%2F"}, {"\\", "%5C"}, {":", "%3A"}, {{"\0", 1}, "%00"}});
 }
 
-absl::Status WriteNpz(TemporaryFile& file, const std::vector<Export>& tensors) {
-  if (tensors.empty()) {
-    // libzip writes nothing for an archive with no members.
-    constexpr char kEmptyZip[22] = {'P', 'K', 5, 6};
-    return file.Append(kEmptyZip, sizeof kEmptyZip);
+absl::StatusOr<int64_t> NpzBytes(const std::vector<Export>& tensors) {
+  TFMT_ASSIGN_OR_RETURN(const NpzPlaces places, PlaceNpzMembers(tensors));
+  return places.end + std::ssize(places.Directory());
+}
+
+absl::Status PlanNpz(PlannedSave& save) {
+  TFMT_ASSIGN_OR_RETURN(NpzPlaces places, PlaceNpzMembers(save.tensors));
+  save.blueprint.AddVolume(places.end);
+  for (size_t i = 0; i < save.tensors.size(); ++i) {
+    const NpzMember& member = places.members[i];
+    AddArrayJobs(save.tensors[i], {member.offset + std::ssize(member.Header()), 0, Digest::kCrc},
+                 save.blueprint);
   }
-  ZipOutput output(file);
-  std::deque<NpyStream> members;
-  TFMT_ASSIGN_OR_RETURN(ZipHandle zip, output.OpenArchive(ZIP_CREATE | ZIP_TRUNCATE));
-  for (const Export& tensor : tensors) {
-    TFMT_ASSIGN_OR_RETURN(std::string header, EncodeNpyHeader(tensor));
-    TFMT_RETURN_IF_ERROR(
-        AddMember(zip.get(), tensor.name, members.emplace_back(tensor, std::move(header))));
-  }
-  zip_t* closing = zip.release();
-  if (zip_close(closing) == 0) return output.Flush();
-  zip.reset(closing);
-  absl::Status status = output.status();
-  for (const NpyStream& member : members) status.Update(member.status());
-  status.Update(absl::InternalError(Cat("cannot write the npz file: ", zip_strerror(closing))));
-  return status;
+  save.FinishAsOneFile(
+      [places = std::move(places)](TemporaryFile& file, const Draft& draft) mutable {
+        return CompleteNpz(places, draft.Notes(), file);
+      });
+  return absl::OkStatus();
 }
 
 }  // namespace tfmt

@@ -11,7 +11,9 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "io/file_limits.h"
+#include "io/foreign/export_jobs.h"
 #include "io/foreign/json_error.h"
+#include "io/typed_metadata.h"
 
 namespace tfmt {
 namespace {
@@ -267,27 +269,36 @@ absl::StatusOr<Catalog> ReadSafetensorsCatalog(const std::shared_ptr<const Sourc
   return catalog;
 }
 
-absl::StatusOr<int64_t> SafetensorsBytes(const std::vector<Export>& tensors,
-                                         const Metadata& metadata) {
-  TFMT_ASSIGN_OR_RETURN(const std::string json, JsonHeader(InFileOrder(tensors), metadata));
-  int64_t bytes = kLengthBytes + std::ssize(json);
-  for (const Export& tensor : tensors) bytes += tensor.layout.size_bytes();
-  return bytes;
-}
-
-absl::Status WriteSafetensors(TemporaryFile& file, const std::vector<Export>& tensors,
-                              const Metadata& metadata) {
+absl::StatusOr<SafetensorsPlaces> PlaceSafetensors(const std::vector<Export>& tensors,
+                                                   const Metadata& metadata) {
   const std::vector<const Export*> order = InFileOrder(tensors);
   TFMT_ASSIGN_OR_RETURN(const std::string json, JsonHeader(order, metadata));
+  SafetensorsPlaces places = {std::vector<int64_t>(tensors.size()),
+                              kLengthBytes + std::ssize(json)};
+  for (const Export* tensor : order) {
+    places.offsets[tensor - tensors.data()] = places.size;
+    places.size += tensor->layout.size_bytes();
+  }
+  return places;
+}
+
+absl::Status WriteSafetensorsHeader(TemporaryFile& file, const std::vector<Export>& tensors,
+                                    const Metadata& metadata) {
+  TFMT_ASSIGN_OR_RETURN(const std::string json, JsonHeader(InFileOrder(tensors), metadata));
   const int64_t length = std::ssize(json);
-  TFMT_RETURN_IF_ERROR(file.Append(&length, kLengthBytes));
-  TFMT_RETURN_IF_ERROR(file.Append(json.data(), length));
-  std::vector<int64_t> offsets(tensors.size());
-  int64_t end = file.size();
-  for (const Export* tensor : order)
-    offsets[tensor - tensors.data()] = std::exchange(end, end + tensor->layout.size_bytes());
-  for (size_t i = 0; i < tensors.size(); ++i)
-    TFMT_RETURN_IF_ERROR(tensors[i].WriteAt(file, offsets[i]));
+  TFMT_RETURN_IF_ERROR(file.WriteAt(0, &length, kLengthBytes));
+  return file.WriteAt(kLengthBytes, json.data(), length);
+}
+
+absl::Status PlanSafetensors(PlannedSave& save) {
+  Metadata metadata = AsText(save.target.metadata);
+  TFMT_ASSIGN_OR_RETURN(const SafetensorsPlaces places, PlaceSafetensors(save.tensors, metadata));
+  save.blueprint.AddVolume(places.size);
+  for (size_t i = 0; i < save.tensors.size(); ++i)
+    AddArrayJobs(save.tensors[i], {places.offsets[i]}, save.blueprint);
+  save.FinishAsOneFile([&save, metadata = std::move(metadata)](TemporaryFile& file, const Draft&) {
+    return WriteSafetensorsHeader(file, save.tensors, metadata);
+  });
   return absl::OkStatus();
 }
 

@@ -23,13 +23,17 @@ absl::StatusOr<Catalog> ReadSafetensorsIndex(const Source& file, const std::stri
 // The name that safetensors has for the tensor's dtype.
 absl::StatusOr<std::string> SafetensorsDType(const Export& tensor);
 
-// The size of the file that WriteSafetensors writes.
-absl::StatusOr<int64_t> SafetensorsBytes(const std::vector<Export>& tensors,
-                                         const Metadata& metadata);
+// Where a file has these tensors.
+struct SafetensorsPlaces {
+  std::vector<int64_t> offsets;  // In the order of the tensors, whatever their order in the file.
+  int64_t size;                  // Of the file.
+};
+absl::StatusOr<SafetensorsPlaces> PlaceSafetensors(const std::vector<Export>& tensors,
+                                                   const Metadata& metadata);
+absl::Status WriteSafetensorsHeader(TemporaryFile& file, const std::vector<Export>& tensors,
+                                    const Metadata& metadata);
 
-// Loads the tensors in the order given, whatever their order in the file.
-absl::Status WriteSafetensors(TemporaryFile& file, const std::vector<Export>& tensors,
-                              const Metadata& metadata);
+absl::Status PlanSafetensors(PlannedSave& save);
 
 }  // namespace tfmt
 

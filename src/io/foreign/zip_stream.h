@@ -1,4 +1,4 @@
-// libzip's callback interface as a class to derive from.
+// libzip's callback interface for reading, as a class to derive from.
 
 #ifndef TFMT_IO_FOREIGN_ZIP_STREAM_H_
 #define TFMT_IO_FOREIGN_ZIP_STREAM_H_
@@ -20,26 +20,20 @@ class ZipStream {
   ZipStream& operator=(const ZipStream&) = delete;
   virtual ~ZipStream() { zip_error_fini(&error_); }
 
-  zip_source_t* NewSource();
-  // This stream as a whole archive. `flags` are zip_open's.
-  absl::StatusOr<ZipHandle> OpenArchive(int flags);
-  // The first error that one of its own calls met, which says more than libzip's code for it.
+  absl::StatusOr<ZipHandle> OpenArchive();
+  // The first error that Read gave, which says more than libzip's code for it.
   const absl::Status& status() const { return status_; }
 
  protected:
-  enum class Use { kReadOnce, kReadAnywhere, kWrite };
-
-  ZipStream(Use use, int64_t size) : use_(use), size_(size) { zip_error_init(&error_); }
+  explicit ZipStream(int64_t size) : size_(size) { zip_error_init(&error_); }
 
   // Exactly `bytes`, all inside the stream.
-  virtual absl::Status Read(int64_t offset, std::byte* data, int64_t bytes);
-  virtual absl::Status Write(int64_t offset, const void* data, int64_t bytes);
+  virtual absl::Status Read(int64_t offset, std::byte* data, int64_t bytes) = 0;
 
  private:
   zip_int64_t Serve(void* data, zip_uint64_t length, zip_source_cmd_t command);
   zip_int64_t Moved(const absl::Status& status, int64_t bytes);
 
-  Use use_;
   int64_t size_;
   int64_t position_ = 0;
   zip_error_t error_ = {};

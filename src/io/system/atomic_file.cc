@@ -14,7 +14,8 @@
 namespace tfmt {
 
 absl::StatusOr<std::shared_ptr<AtomicFile>> AtomicFile::Create(const std::string& path,
-                                                               const ShardScheme& scheme) {
+                                                               const ShardScheme& scheme,
+                                                               unsigned mode_limit) {
   TFMT_RETURN_IF_ERROR(CheckPath(path));
   std::error_code error;
   const std::filesystem::path target = std::filesystem::absolute(SaveTarget(path), error);
@@ -25,6 +26,7 @@ absl::StatusOr<std::shared_ptr<AtomicFile>> AtomicFile::Create(const std::string
   if (!exists && errno != ENOENT) return SystemError("write", path, errno);
   if (exists) TFMT_RETURN_IF_ERROR(CheckRegular("write", path, old.st_mode));
   std::shared_ptr<AtomicFile> file(new AtomicFile(path, target, scheme));
+  file->save_place_.mode_limit = mode_limit;
   file->ForEachLeftover([&](const std::string& slot) {
     if (const std::vector<std::string> shards = scheme.listed_in(slot); !shards.empty())
       file->RemoveUnlistedShards(shards, slot);

@@ -26,8 +26,10 @@ struct ShardScheme {
 
 class AtomicFile final : public PendingSave, public TemporaryFile {
  public:
+  // The file and its shards get no permission beyond `mode_limit`.
   static absl::StatusOr<std::shared_ptr<AtomicFile>> Create(const std::string& path,
-                                                            const ShardScheme& scheme);
+                                                            const ShardScheme& scheme,
+                                                            unsigned mode_limit = 0777);
 
   // A further file with a fresh name, which is put in place just before this one.
   absl::Status AddShard();

@@ -20,8 +20,9 @@ bool MayWriteIn(const std::string& folder) {
   return faccessat(AT_FDCWD, folder.c_str(), W_OK | X_OK, AT_EACCESS) == 0;
 }
 
-// Whether `folder` exists, and is a mount point or lies in a folder that may not be written.
-bool IsFixedInPlace(const std::string& folder) {
+}  // namespace
+
+bool AtomicFolder::IsFixedInPlace(const std::string& folder) {
   const std::string parent = DirectoryOf(folder);
   const std::optional<FileId> own = FileId::Of(folder);
   if (!own) return false;
@@ -31,8 +32,6 @@ bool IsFixedInPlace(const std::string& folder) {
       rename(Cat(folder, "/.").c_str(), Cat(parent, "/.").c_str()) != 0 && errno == EXDEV;
   return mounted || own->device != FileId::Of(parent).value_or(*own).device || !MayWriteIn(parent);
 }
-
-}  // namespace
 
 absl::StatusOr<std::string> AtomicFolder::Locate(const std::string& path) {
   TFMT_RETURN_IF_ERROR(CheckPath(path));

@@ -20,6 +20,8 @@ class AtomicFolder final : public PendingSave {
   // The absolute path of the folder that a save to `path` writes. It refuses one that cannot be
   // written, and writes nothing.
   static absl::StatusOr<std::string> Locate(const std::string& path);
+  // Whether `folder` exists, and is a mount point or lies in a folder that may not be written.
+  static bool IsFixedInPlace(const std::string& folder);
   // Settles and removes what killed saves to `path` left. Create does that too.
   static absl::Status RemoveLeftovers(const std::string& path);
   // A folder that did not exist gets no permission beyond `mode`.

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "io/system/remote.h"
 #include "io/system/system.h"
 
 namespace tfmt {
@@ -25,6 +26,10 @@ struct InputFile {
   int64_t size = -1;    // If not -1, a file of another size is refused.
   FileId id = {};       // Opening it sets this.
   int64_t padding = 0;  // The rest of its last page, if it is mapped with Source::SideBySide.
+  // Opening it sets these too. The version changes when the file does, and is the same on all
+  // machines that share the file. It is empty if nothing tells whether the file has changed.
+  std::string version = {};
+  std::optional<RemotePath> remote = {};
 };
 
 // "'PATH' was cut off after it was opened"

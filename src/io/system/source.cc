@@ -8,15 +8,32 @@
 #include <algorithm>
 #include <cassert>
 #include <cerrno>
+#include <cstring>
 
 #include "base/arithmetic.h"
 #include "base/status.h"
+#include "base/table_lock.h"
 
 namespace tfmt {
 namespace {
 
+absl::Status SetSize(Source::File& file, int64_t size) {
+  const int64_t expected = std::exchange(file.size, size);
+  if (expected < 0 || expected == size) return absl::OkStatus();
+  return absl::DataLossError(Cat(Quoted(file.path), size < expected ? " is cut off: it" : "",
+                                 " has ", size, " bytes, and should have ", expected));
+}
+
+// A remote file gets no descriptor.
 absl::StatusOr<Descriptor> OpenForReading(Source::File& file) {
   TFMT_RETURN_IF_ERROR(CheckPath(file.path));
+  if (file.remote = RemotePath::Find(file.path); file.remote) {
+    TFMT_ASSIGN_OR_RETURN(const RemoteEntry entry, file.remote->Stat());
+    TFMT_RETURN_IF_ERROR(CheckRegular("read", file.path, entry.is_folder ? S_IFDIR : S_IFREG));
+    TFMT_RETURN_IF_ERROR(SetSize(file, entry.size));
+    file.version = entry.version;
+    return Descriptor();
+  }
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   Descriptor descriptor(open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat info = {};
@@ -24,12 +41,10 @@ absl::StatusOr<Descriptor> OpenForReading(Source::File& file) {
     return SystemError("open", file.path, errno);
   }
   TFMT_RETURN_IF_ERROR(CheckRegular("read", file.path, info.st_mode));
-  if (file.size >= 0 && file.size != info.st_size) {
-    return absl::DataLossError(Cat(Quoted(file.path),
-                                   info.st_size < file.size ? " is cut off: it" : "", " has ",
-                                   info.st_size, " bytes, and should have ", file.size));
-  }
-  file.size = info.st_size;
+  TFMT_RETURN_IF_ERROR(SetSize(file, info.st_size));
+  // A copy may keep the time of the last write, but not that of the last change.
+  file.version = Cat(info.st_ino, " ", info.st_mtim.tv_sec, ".", info.st_mtim.tv_nsec, " ",
+                     info.st_ctim.tv_sec, ".", info.st_ctim.tv_nsec);
   file.id = {info.st_dev, info.st_ino, info.st_mode & ACCESSPERMS};
   return descriptor;
 }
@@ -45,6 +60,7 @@ void AdvisePages(const std::byte* start, int64_t size, int advice) {
 absl::StatusOr<std::shared_ptr<const Source>> Source::Open(std::vector<File> files, Access access) {
   auto source = std::make_shared<Source>();
   source->writable_ = access.writable;
+  if (!files.empty() && RemotePath::Find(files[0].path)) access.map = false;
   for (File& file : files) {
     // Many shards would run out of descriptors, so one that is to be mapped is opened again then.
     TFMT_ASSIGN_OR_RETURN(Descriptor descriptor, OpenForReading(file));
@@ -129,12 +145,46 @@ absl::StatusOr<Storage> Source::Reserve(int64_t offset, int64_t size) const {
   return room;
 }
 
+bool Source::FillFromHeld(int64_t offset, int64_t size, std::byte* place) const {
+  Storage found;
+  {
+    const auto lock = LockTables();
+    for (const auto& [start, bytes] : held_) {
+      if (start <= offset && offset + size <= start + bytes.size_bytes)
+        found = {bytes.data + (offset - start), size, false, bytes.owner};
+    }
+  }
+  if (found.data != nullptr) std::memcpy(place, found.data, size);
+  return found.data != nullptr;
+}
+
+absl::StatusOr<std::shared_ptr<void>> Source::Hold(int64_t offset, int64_t size) const {
+  constexpr int64_t kMostBytes = 16 << 20;
+  if (!remote()) {
+    if (mapped() && size <= kMostBytes) pristine().Populate(pristine().bytes_.data + offset, size);
+    return std::shared_ptr<void>(nullptr,
+                                 [=, this](void*) { Advise(offset, size, Advice::kRelease); });
+  }
+  if (size > kMostBytes) return nullptr;
+  TFMT_ASSIGN_OR_RETURN(const Storage bytes, Read(offset, size));
+  const auto held = [&] {
+    const auto lock = LockTables();
+    return held_.emplace(offset, bytes);
+  }();
+  return std::shared_ptr<void>(nullptr, [this, held, bytes](void*) {
+    const auto lock = LockTables();
+    held_.erase(held);
+  });
+}
+
 absl::Status Source::Fill(int64_t offset, int64_t size, std::byte* place) const {
   assert(offset >= 0 && size >= 0 && offset + size <= size_);
+  if (size > 0 && remote() && FillFromHeld(offset, size, place)) return absl::OkStatus();
   for (size_t i = 0; i < descriptors_.size() && size > 0; offset -= files_[i++].size) {
     while (size > 0 && offset < files_[i].size) {
-      const ssize_t got =
-          pread(descriptors_[i].get(), place, std::min(size, files_[i].size - offset), offset);
+      const int64_t wanted = std::min(size, files_[i].size - offset);
+      if (remote()) TFMT_RETURN_IF_ERROR(files_[i].remote->Read(offset, wanted, place));
+      const ssize_t got = remote() ? wanted : pread(descriptors_[i].get(), place, wanted, offset);
       if (got < 0 && errno == EINTR) continue;
       if (got < 0) return SystemError("read", files_[i].path, errno);
       if (got == 0) return WasCutOff(files_[i]);
@@ -162,7 +212,7 @@ void Source::Advise(int64_t offset, int64_t size, Advice advice) const {
   const bool prefetch = advice == Advice::kPrefetch;
   // Releasing the pages of bytes in memory would erase them, and those of written ones undo the
   // write.
-  if (files_.empty()) return;
+  if (files_.empty() || remote()) return;
   if (read_only_ != nullptr) return read_only_->Advise(offset, size, advice);
   if (mapped())
     return AdvisePages(bytes_.data + offset, size, prefetch ? MADV_WILLNEED : MADV_DONTNEED);

@@ -3,6 +3,7 @@
 #ifndef TFMT_IO_SYSTEM_SOURCE_H_
 #define TFMT_IO_SYSTEM_SOURCE_H_
 
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -16,7 +17,8 @@ namespace tfmt {
 // be mapped side by side with any page size.
 inline constexpr int64_t kShardGranule = 64 << 10;
 
-// Files end to end, mapped or read on demand, or bytes in memory. Safe to use from many threads.
+// Files end to end, mapped or read on demand, or bytes in memory. Files may be remote, and are then
+// never mapped. Safe to use from many threads.
 class Source {
  public:
   using File = InputFile;
@@ -36,6 +38,7 @@ class Source {
 
   int64_t size() const { return size_; }
   bool mapped() const { return descriptors_.empty(); }
+  bool remote() const { return !files_.empty() && files_[0].remote; }
   Access access() const { return {mapped(), writable_}; }
   const std::vector<File>& files() const { return files_; }
 
@@ -56,6 +59,11 @@ class Source {
   // Maps the pages of a range that is about to be read, at less cost than a fault for each few.
   void Populate(const std::byte* start, int64_t size) const;
 
+  // Prepares a range that is about to be read in small pieces, and frees its memory when the result
+  // dies. A remote range is fetched at once, unless it is large. The source must outlive the
+  // result.
+  absl::StatusOr<std::shared_ptr<void>> Hold(int64_t offset, int64_t size) const;
+
   enum class Advice { kPrefetch, kRelease };
   void Advise(int64_t offset, int64_t size, Advice advice) const;
 
@@ -63,6 +71,7 @@ class Source {
   absl::Status ReserveAddresses();
   absl::Status MapFile(const File& file, const Descriptor& opened, int64_t offset) const;
   absl::Status Map();
+  bool FillFromHeld(int64_t offset, int64_t size, std::byte* place) const;
 
   std::vector<File> files_;
   std::vector<Descriptor> descriptors_;
@@ -70,6 +79,8 @@ class Source {
   std::shared_ptr<const Mapping> mapping_;
   int64_t size_ = 0;
   bool writable_ = false;
+  // The remote ranges that are held, by their offsets. The table lock guards them.
+  mutable std::multimap<int64_t, Storage> held_;
   std::unique_ptr<Source> read_only_;  // A second mapping of the files, if this one is writable.
 };
 

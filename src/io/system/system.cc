@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "base/status.h"
+#include "io/system/remote.h"
 #include "io/system/temporary_name.h"
 #include "tensor/allocation.h"
 
@@ -18,6 +19,22 @@ namespace tfmt {
 
 Descriptor::~Descriptor() {
   if (valid()) close(number_);
+}
+
+std::string PathOf(const Descriptor& file) { return Cat("/proc/self/fd/", file.get()); }
+
+bool IsNamed(const Descriptor& file, const std::string& path) {
+  struct stat opened = {};
+  struct stat named = {};
+  return fstat(file.get(), &opened) == 0 && lstat(path.c_str(), &named) == 0 &&
+         opened.st_ino == named.st_ino && opened.st_dev == named.st_dev;
+}
+
+int ReserveBytes(const Descriptor& file, int64_t size) {
+  // posix_fallocate would write every block where the file system lacks the call.
+  if (size == 0 || fallocate(file.get(), 0, 0, size) == 0) return 0;
+  if (!IsUnsupported(errno) && errno != EINTR) return errno;
+  return ftruncate(file.get(), size) == 0 ? 0 : errno;
 }
 
 absl::Status SystemError(std::string_view action, const std::string& path, int error) {
@@ -85,6 +102,7 @@ std::string ScratchFolderFor(const std::string& path) {
 }
 
 bool NameIsTaken(const std::string& path) {
+  if (const std::optional<RemotePath> remote = RemotePath::Find(path)) return remote->Stat().ok();
   struct stat info = {};
   return lstat(path.c_str(), &info) == 0;
 }
@@ -92,6 +110,7 @@ bool NameIsTaken(const std::string& path) {
 unsigned ModeOf(const std::string& path) { return FileId::Of(path).value_or(FileId()).mode; }
 
 std::optional<FileId> FileId::Of(const std::string& path) {
+  if (RemotePath::Find(path)) return FileId{~uint64_t{0}, std::hash<std::string>()(path)};
   struct stat info = {};
   if (stat(path.c_str(), &info) != 0) return std::nullopt;
   return FileId{info.st_dev, info.st_ino, info.st_mode & ACCESSPERMS};
@@ -142,6 +161,12 @@ absl::StatusOr<Storage> AllocateOnDisk(const std::string& directory, int64_t siz
 std::function<int(std::string_view)>& FaultInjector() {
   static auto& injector = *new std::function<int(std::string_view)>;
   return injector;
+}
+
+bool Injected(std::string_view call) {
+  const int error = FaultInjector() ? FaultInjector()(call) : 0;
+  if (error != 0) errno = error;
+  return error != 0;
 }
 
 }  // namespace tfmt

@@ -31,6 +31,15 @@ class Descriptor {
   int number_;
 };
 
+// A path that leads to the open file, even if that has no name.
+std::string PathOf(const Descriptor& file);
+
+// Whether `path` is a name of the open file.
+bool IsNamed(const Descriptor& file, const std::string& path);
+
+// Makes a file `size` bytes long, with its blocks where the file system can. Returns 0 or an errno.
+int ReserveBytes(const Descriptor& file, int64_t size);
+
 // "cannot open 'path': No such file or directory"
 absl::Status SystemError(std::string_view action, const std::string& path, int error);
 absl::Status CheckPath(const std::string& path);
@@ -44,13 +53,14 @@ std::string SaveTarget(const std::string& path);
 std::string DirectoryOf(const std::string& path);
 // Where a save to `path` keeps its scratch files: on the file system that gets the output.
 std::string ScratchFolderFor(const std::string& path);
-// Whether something has this name, even if it is a link that leads nowhere.
+// Whether something has this name, even if it is a link that leads nowhere. It may be remote.
 bool NameIsTaken(const std::string& path);
 // The permissions of a file or a folder, or all of them if there is none.
 unsigned ModeOf(const std::string& path);
 
 // Tells files apart, whatever names lead to them.
 struct FileId {
+  // A remote path has one of its own, even if it names no file.
   static std::optional<FileId> Of(const std::string& path);
   friend bool operator==(const FileId& a, const FileId& b) {
     return a.device == b.device && a.inode == b.inode;
@@ -75,6 +85,8 @@ absl::StatusOr<Storage> AllocateOnDisk(const std::string& directory, int64_t siz
 // For tests and benchmarks. If set, it is asked before each "tmpfile", "write", "sync", "link",
 // "rename" and "exchange" of a save, and returns an errno with which that call fails, or 0.
 std::function<int(std::string_view call)>& FaultInjector();
+// Sets errno and returns true if the FaultInjector wants this call to fail.
+bool Injected(std::string_view call);
 
 }  // namespace tfmt
 

@@ -17,24 +17,12 @@ namespace {
 // The most that is written or synced between two calls of the watcher.
 constexpr int64_t kWatchedBytes = int64_t{16} << 20;
 
-std::string PathOf(const Descriptor& file) { return Cat("/proc/self/fd/", file.get()); }
+// A file that is smaller stays in the page cache, from which it can be read back quickly.
+constexpr int64_t kLeastDirectFileBytes = int64_t{32} << 20;
 
 bool IsDiskError(int error) { return error == ENOSPC || error == EDQUOT || error == EIO; }
 
 }  // namespace
-
-bool Injected(std::string_view call) {
-  const int error = FaultInjector() ? FaultInjector()(call) : 0;
-  if (error != 0) errno = error;
-  return error != 0;
-}
-
-bool IsNamed(const Descriptor& file, const std::string& path) {
-  struct stat opened = {};
-  struct stat named = {};
-  return fstat(file.get(), &opened) == 0 && lstat(path.c_str(), &named) == 0 &&
-         opened.st_ino == named.st_ino && opened.st_dev == named.st_dev;
-}
 
 std::string SavePlace::Slot(int number) const { return Cat(slot_prefix, number, ".tmp"); }
 
@@ -52,7 +40,7 @@ absl::Status TemporaryFile::Watch(int64_t bytes) {
 }
 
 absl::Status TemporaryFile::Open(const std::string& model, std::optional<unsigned> limit) {
-  const unsigned mode = limit.value_or(DEFFILEMODE);
+  const unsigned mode = limit.value_or(DEFFILEMODE) & place_.mode_limit;
   // Naming a nameless file later takes /proc.
   if (access("/proc/self/fd", X_OK) == 0 && !Injected("tmpfile")) {
     descriptor_ =
@@ -60,7 +48,7 @@ absl::Status TemporaryFile::Open(const std::string& model, std::optional<unsigne
     if (descriptor_.valid()) flock(descriptor_.get(), LOCK_EX);
   }
   if (!descriptor_.valid()) TFMT_RETURN_IF_ERROR(OpenSlot(mode));
-  CopyFileAttributes(model, descriptor_, limit.value_or(ACCESSPERMS));
+  CopyFileAttributes(model, descriptor_, limit.value_or(ACCESSPERMS) & place_.mode_limit);
   return absl::OkStatus();
 }
 
@@ -90,13 +78,58 @@ absl::Status TemporaryFile::Adopt(const std::string& path, const std::string& mo
   return absl::OkStatus();
 }
 
+absl::Status TemporaryFile::Reserve(int64_t size) {
+  TFMT_RETURN_IF_ERROR(status_);
+  size_ = size;
+  return (errno = ReserveBytes(descriptor_, size)) == 0 ? absl::OkStatus() : Fail("write");
+}
+
+absl::Status TemporaryFile::Become(const std::string& path) {
+  TFMT_RETURN_IF_ERROR(status_);
+  Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
+  struct stat info = {};
+  if (!file.valid() || fstat(file.get(), &info) != 0) return SystemError("open", path, errno);
+  flock(file.get(), LOCK_EX | LOCK_NB);
+  CopyFileAttributes(temporary_.empty() ? PathOf(descriptor_) : temporary_.path(), file);
+  temporary_.Remove();
+  descriptor_ = std::move(file);
+  size_ = info.st_size;
+  borrowed_ = path;
+  return absl::OkStatus();
+}
+
+absl::Status TemporaryFile::AppendDirectly(const std::byte* data, int64_t bytes) {
+  constexpr int64_t kBufferBytes = 8 << 20;
+  if (pages_ == nullptr) {
+    TFMT_RETURN_IF_ERROR(Flush());
+    const auto put = [this](auto write) {
+      return [this, write](int64_t offset, const std::byte* start, int64_t size) {
+        const int error = write(descriptor_, offset, start, size);
+        return error == 0 ? absl::OkStatus() : SystemError("write", place_.label, error);
+      };
+    };
+    pages_ = std::make_unique<PageWriter>(kBufferBytes, put(WritePages), put(WriteBytes));
+    sync_file_range(descriptor_.get(), 0, size_, SYNC_FILE_RANGE_WRITE);
+  }
+  for (int64_t done = 0; done < bytes; done += kWatchedBytes) {
+    const int64_t length = std::min(bytes - done, kWatchedBytes);
+    TFMT_RETURN_IF_ERROR(Watch(length));
+    TFMT_RETURN_IF_ERROR(Remember(pages_->Write(size_, data + done, length)));
+    size_ += length;
+  }
+  return status_;
+}
+
 absl::Status TemporaryFile::Flush() {
+  if (pages_ != nullptr) return Remember(std::exchange(pages_, nullptr)->Flush());
   const std::string bytes = std::exchange(pending_, {});
   return WriteThrough(size_ - std::ssize(bytes), bytes.data(), std::ssize(bytes));
 }
 
 absl::Status TemporaryFile::WriteAt(int64_t offset, const void* data, int64_t bytes) {
   constexpr int64_t kGathered = 32 << 10;
+  if (offset == size_ && size_ + bytes > kLeastDirectFileBytes)
+    return AppendDirectly(static_cast<const std::byte*>(data), bytes);
   if (offset == size_ && bytes < kGathered) {
     pending_.append(static_cast<const char*>(data), bytes);
     size_ += bytes;
@@ -108,15 +141,12 @@ absl::Status TemporaryFile::WriteAt(int64_t offset, const void* data, int64_t by
 
 absl::Status TemporaryFile::WriteThrough(int64_t offset, const void* data, int64_t bytes) {
   TFMT_RETURN_IF_ERROR(status_);
-  for (int64_t done = 0; done < bytes;) {
+  for (int64_t done = 0; done < bytes; done += kWatchedBytes) {
     const int64_t length = std::min(bytes - done, kWatchedBytes);
     TFMT_RETURN_IF_ERROR(Watch(length));
-    const ssize_t written = Injected("write")
-                                ? -1
-                                : pwrite(descriptor_.get(), static_cast<const char*>(data) + done,
-                                         length, offset + done);
-    if (written < 0 && errno != EINTR) return Fail("write");
-    done += std::max<ssize_t>(written, 0);
+    errno =
+        WriteBytes(descriptor_, offset + done, static_cast<const std::byte*>(data) + done, length);
+    if (errno != 0) return Fail("write");
   }
   size_ = std::max(size_, offset + bytes);
   return absl::OkStatus();
@@ -125,7 +155,8 @@ absl::Status TemporaryFile::WriteThrough(int64_t offset, const void* data, int64
 absl::Status TemporaryFile::Sync() {
   // One fsync of gigabytes could not be cancelled, so most of its work is done in steps. The disk
   // stays several steps ahead of the one that is waited for.
-  for (int64_t at = 0; place_.watcher && at + kWatchedBytes < size_; at += kWatchedBytes) {
+  for (int64_t at = 0; place_.watcher && borrowed_.empty() && at + kWatchedBytes < size_;
+       at += kWatchedBytes) {
     TFMT_RETURN_IF_ERROR(Watch(0));
     if (sync_file_range(descriptor_.get(), at, 8 * kWatchedBytes, SYNC_FILE_RANGE_WRITE) != 0 ||
         sync_file_range(descriptor_.get(), at, kWatchedBytes, SYNC_FILE_RANGE_WAIT_AFTER) != 0) {
@@ -155,12 +186,22 @@ absl::Status TemporaryFile::CopyToSlot() {
   return Sync();
 }
 
+// For file systems that cannot give a file a second name.
+absl::Status TemporaryFile::MoveToSlot() {
+  Descriptor own = std::move(descriptor_);
+  TFMT_RETURN_IF_ERROR(OpenSlot(S_IRUSR | S_IWUSR));
+  descriptor_ = std::move(own);
+  return rename(borrowed_.c_str(), temporary_name().c_str()) == 0 ? absl::OkStatus()
+                                                                  : Fail("write");
+}
+
 absl::Status TemporaryFile::Seal() {
   TFMT_RETURN_IF_ERROR(Flush());
   if (!descriptor_.valid()) return absl::OkStatus();  // An adopted file's writer has done it.
   TFMT_RETURN_IF_ERROR(Sync());
   if (LinkToSlot()) return absl::OkStatus();
-  return IsDiskError(errno) ? Fail("write") : CopyToSlot();
+  if (IsDiskError(errno)) return Fail("write");
+  return borrowed_.empty() ? CopyToSlot() : MoveToSlot();
 }
 
 // On failure it sets errno.

@@ -4,18 +4,13 @@
 #define TFMT_IO_SYSTEM_TEMPORARY_FILE_H_
 
 #include <functional>
+#include <memory>
 #include <string>
 
-#include "io/system/system.h"
+#include "io/system/page_writer.h"
 #include "io/system/temporary_name.h"
 
 namespace tfmt {
-
-// Sets errno and returns true if a test wants this call to fail. See FaultInjector.
-bool Injected(std::string_view call);
-
-// Whether `path` is a name of the open file.
-bool IsNamed(const Descriptor& file, const std::string& path);
 
 // It is called with the size of each write before it happens, and with 0 while the disk catches up.
 // An error from it ends the save.
@@ -28,6 +23,7 @@ struct SavePlace {
   std::string label;  // The path that errors name.
   std::string slot_prefix;
   WriteWatcher watcher;
+  unsigned mode_limit = 0777;  // No file gets a permission beyond these.
 };
 
 // The file has no name until it is sealed, where the system allows that. Its temporary name is a
@@ -46,12 +42,18 @@ class TemporaryFile {
   absl::Status Open(const std::string& model, std::optional<unsigned> limit = {});
   absl::Status Adopt(const std::string& path, const std::string& model);
 
+  // These give an empty file `size` bytes: zeros, which others then overwrite through descriptor(),
+  // or those of the file at `path`. That file gets a second name by Seal, or else is moved.
+  absl::Status Reserve(int64_t size);
+  absl::Status Become(const std::string& path);
+
+  const Descriptor& descriptor() const { return descriptor_; }
   int64_t size() const { return size_; }
   const std::string& target() const { return target_; }
   std::string file_name() const { return target_.substr(target_.rfind('/') + 1); }
   const std::string& temporary_name() const { return temporary_.path(); }
 
-  // Small writes are gathered, so an error may come with a later call.
+  // Writes at the end are gathered, so an error may come with a later call.
   absl::Status Append(const void* data, int64_t bytes) { return WriteAt(size_, data, bytes); }
   absl::Status WriteAt(int64_t offset, const void* data, int64_t bytes);
   absl::Status Flush();
@@ -74,13 +76,17 @@ class TemporaryFile {
   absl::Status WriteThrough(int64_t offset, const void* data, int64_t bytes);
   absl::Status Sync();
   absl::Status CopyToSlot();
+  absl::Status MoveToSlot();
+  absl::Status AppendDirectly(const std::byte* data, int64_t bytes);
 
   const SavePlace& place_;
   std::string target_;
   Descriptor descriptor_;
   TemporaryName temporary_;  // It is removed while the descriptor still holds the lock.
   int64_t size_ = 0;
-  std::string pending_;  // Its last bytes, not yet written.
+  std::string pending_;                // Its last bytes, not yet written.
+  std::string borrowed_;               // The path that Become was given.
+  std::unique_ptr<PageWriter> pages_;  // It takes the place of `pending_` in a large file.
   absl::Status status_;
 };
 

@@ -12,6 +12,7 @@
 #include <csignal>
 #include <mutex>
 #include <set>
+#include <tuple>
 
 #include "io/system/system.h"
 
@@ -81,7 +82,11 @@ void OnEndingSignal(int number) {
   if (all.process != getpid()) EndBySignal(number);
   all.waiting_signal = number;
   if (int idle = 0; !all.steps.compare_exchange_strong(idle, kProgramIsEnding)) return;
-  for (const TemporaryName* name : all.names) RemoveTree(name->path());
+  for (const TemporaryName* name : all.names) {
+    const std::string& line = name->line_if_kept();
+    if (line.empty()) RemoveTree(name->path());
+    if (!line.empty()) std::ignore = write(STDERR_FILENO, line.data(), line.size());
+  }
   EndBySignal(number);
 }
 
@@ -127,6 +132,11 @@ void TemporaryName::Own(std::string path) {
   const std::lock_guard lock(AllTemporaries()->mutex);
   path_ = std::move(path);
   AllTemporaries()->names.insert(this);
+}
+
+void TemporaryName::KeepOnSignal(std::string line) {
+  const Uninterrupted step;
+  line_if_kept_ = std::move(line);
 }
 
 void TemporaryName::Release() {

@@ -33,12 +33,16 @@ class TemporaryName {
   bool empty() const { return path_.empty(); }
 
   void Own(std::string path);
+  // From now on a signal leaves it in place, and prints `line` to standard error.
+  void KeepOnSignal(std::string line);
+  const std::string& line_if_kept() const { return line_if_kept_; }
   // Gives it up without removing it.
   void Release();
   void Remove();
 
  private:
   std::string path_;
+  std::string line_if_kept_;
 };
 
 // Removes a file, or a folder with all that it holds. It follows no link.

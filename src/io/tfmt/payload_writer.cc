@@ -8,24 +8,38 @@
 
 namespace tfmt {
 
-absl::Status ForEachChunk(Slabs slabs,
-                          absl::FunctionRef<absl::Status(const std::byte*, int64_t)> use) {
-  std::vector<std::byte> partial;
-  TFMT_RETURN_IF_ERROR(slabs.ForEach([&](const Storage& slab) -> absl::Status {
-    for (int64_t at = 0, length = 0; at < slab.size_bytes; at += length) {
-      length = std::min(kChecksumChunkBytes - std::ssize(partial), slab.size_bytes - at);
-      if (length == kChecksumChunkBytes) {
-        TFMT_RETURN_IF_ERROR(use(slab.data + at, length));
-        continue;
-      }
-      partial.insert(partial.end(), slab.data + at, slab.data + at + length);
-      if (std::ssize(partial) < kChecksumChunkBytes) continue;
-      TFMT_RETURN_IF_ERROR(use(partial.data(), kChecksumChunkBytes));
-      partial.clear();
+absl::Status Chunker::Add(const std::byte* data, int64_t size) {
+  for (int64_t at = 0, length = 0; at < size; at += length) {
+    length = std::min(kChecksumChunkBytes - std::ssize(partial_), size - at);
+    if (length == kChecksumChunkBytes) {
+      TFMT_RETURN_IF_ERROR(use_(data + at, length));
+      continue;
     }
-    return absl::OkStatus();
-  }));
-  return partial.empty() ? absl::OkStatus() : use(partial.data(), std::ssize(partial));
+    partial_.insert(partial_.end(), data + at, data + at + length);
+    if (std::ssize(partial_) == kChecksumChunkBytes) TFMT_RETURN_IF_ERROR(Finish());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Chunker::Finish() {
+  if (partial_.empty()) return absl::OkStatus();
+  absl::Status status = use_(partial_.data(), std::ssize(partial_));
+  partial_.clear();
+  return status;
+}
+
+absl::Status ForEachChunk(Slabs slabs, Chunker::Use use) {
+  Chunker chunker(use);
+  TFMT_RETURN_IF_ERROR(
+      slabs.ForEach([&](const Storage& slab) { return chunker.Add(slab.data, slab.size_bytes); }));
+  return chunker.Finish();
+}
+
+absl::StatusOr<std::optional<int64_t>> ShardBytes(std::optional<int64_t> asked) {
+  if (!asked) return asked;
+  if (*asked < kShardGranule)
+    return Invalid("a shard must have room for ", kShardGranule, " bytes");
+  return *asked / kShardGranule * kShardGranule;
 }
 
 absl::StatusOr<int64_t> PayloadStream::Align() {

@@ -14,9 +14,26 @@ namespace tfmt {
 // Small enough to be hashed and then written while it is still in the cache.
 inline constexpr int64_t kChecksumChunkBytes = int64_t{256} << 10;
 
-// Calls `use` on the bytes of `slabs` in whole chunks, and a last shorter one.
-absl::Status ForEachChunk(Slabs slabs,
-                          absl::FunctionRef<absl::Status(const std::byte*, int64_t)> use);
+// Calls a function on the bytes that it is given, in whole chunks and a last shorter one.
+class Chunker {
+ public:
+  using Use = absl::FunctionRef<absl::Status(const std::byte*, int64_t)>;
+
+  explicit Chunker(Use use) : use_(use) {}
+
+  absl::Status Add(const std::byte* data, int64_t size);
+  absl::Status Finish();
+
+ private:
+  Use use_;
+  std::vector<std::byte> partial_;
+};
+
+// Does that for the bytes of `slabs`.
+absl::Status ForEachChunk(Slabs slabs, Chunker::Use use);
+
+// The size that shards get if the user asks for this one.
+absl::StatusOr<std::optional<int64_t>> ShardBytes(std::optional<int64_t> asked);
 
 class PayloadStream {
  public:

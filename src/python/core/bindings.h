@@ -24,6 +24,7 @@ void BindQuantization(Module& module, TensorClass& tensor);
 void BindEncodings(Module& module, TensorClass& tensor);
 void BindPlans(Module& module);
 void BindFiles(Module& module);
+void BindRemoteInputs(Module& module);
 void BindConversions(Module& module);
 void BindDerived(Module& module);
 

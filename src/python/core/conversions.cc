@@ -4,7 +4,9 @@
 
 #include "convert/converted_archive.h"
 #include "convert/rule_values.h"
+#include "convert/workers.h"
 #include "python/core/bindings.h"
+#include "python/core/executor.h"
 #include "python/long_call.h"
 
 namespace tfmt::python {
@@ -60,8 +62,7 @@ std::vector<MetadataEdit> ToEdits(nb::handle edits) {
 
 // Runs `convert(path, rules, options)` for a tfmt._rules.Rules and a tfmt._rules.Output.
 template <typename Function>
-auto RunConversion(nb::handle rules, nb::handle output, Function convert) {
-  LongCall call(nb::object(output.attr("progress")));
+auto RunConversion(LongCall& call, nb::handle rules, nb::handle output, Function convert) {
   const ConvertOptions options = {
       .metadata = nb::cast<std::optional<Metadata>>(output.attr("metadata")),
       .shard_size = nb::cast<std::optional<int64_t>>(output.attr("shard_size")),
@@ -73,6 +74,38 @@ auto RunConversion(nb::handle rules, nb::handle output, Function convert) {
   return call.Run([&, path = ToPath(output.attr("path")), own = ToRules(rules)] {
     return convert(path, own, options);
   });
+}
+
+template <typename Function>
+auto RunConversion(nb::handle rules, nb::handle output, Function convert) {
+  LongCall call(nb::object(output.attr("progress")));
+  return RunConversion(call, rules, output, convert);
+}
+
+void BindWorkers(Module& module) {
+  module.def("convert_with",
+             [](nb::handle run, const Archive& input, nb::handle rules, nb::handle output) {
+               LongCall call(nb::object(output.attr("progress")));
+               PythonExecutor executor(call, run);
+               RunConversion(call, rules, output, [&](const auto&... rest) {
+                 return ConvertWith(executor, input, rest...);
+               });
+             });
+  nb::class_<ConversionWorker>(module, "Worker")
+      .def_static("create",
+                  [](const Archive& input, nb::handle folder, const std::string& fingerprint) {
+                    return Unlocked(
+                        [&, path = ToPath(folder)] {
+                          return ConversionWorker::Create(input, path, fingerprint);
+                        },
+                        About::kFile);
+                  })
+      .def("write",
+           [](const ConversionWorker& self, nb::handle folder, const std::vector<size_t>& parts) {
+             const std::string report = Unlocked(
+                 [&, path = ToPath(folder)] { return self.Write(path, parts); }, About::kFile);
+             return nb::bytes(report.data(), report.size());
+           });
 }
 
 template <typename Input>
@@ -133,6 +166,7 @@ void BindConversions(Module& module) {
       .def("save", [](const ConvertedArchive& self, nb::handle rules, nb::handle output) {
         RunConversion(rules, output, [&](const auto&... rest) { return self.Save(rest...); });
       });
+  BindWorkers(module);
   module.def("is_mapped_from_file", IsMappedFromFile);
   module.def("plan_file", PlanFile);
   module.def("convert_file", ConvertInput<Archive>);

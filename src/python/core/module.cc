@@ -21,6 +21,7 @@ NB_MODULE(_core, bare_module) {
   BindEncodings(module, tensor);
   BindPlans(module);
   BindFiles(module);
+  BindRemoteInputs(module);
   BindConversions(module);
   BindDerived(module);
 

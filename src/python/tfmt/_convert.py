@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfmt import _core, _warnings
 from tfmt._metadata import edit_list, to_raw_pairs
@@ -21,6 +21,11 @@ from tfmt._rules import (
     text_list,
 )
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from tfmt._llama_cpp.records import Derivation
+
 
 def open_input(path: Path, map: bool = False) -> _core.Reader:
     """Opens the input of a conversion. The command line calls this for URLs."""
@@ -33,7 +38,7 @@ def _open(path: Path, map: bool) -> _core.Reader:
     return reader
 
 
-def follow_converter(
+def _derivation(
     reader: _core.Reader,
     input: Path,
     output: Path,
@@ -41,17 +46,19 @@ def follow_converter(
     config: Path | None,
     allow: Allow,
     has_rules_for_codes: bool,
-) -> _core.Reader:
-    """The input as llama.cpp's converter, or the way back, makes it. The command line calls this.
-
-    Without `has_rules_for_codes`, quantized weights that GGUF cannot hold exactly are an error.
-    """
+) -> "Derivation":
+    """Without `has_rules_for_codes`, weights that GGUF cannot hold exactly are an error."""
     from tfmt._llama_cpp import derivation
 
     llama_cpp, config = (path if path is None else os.fspath(path) for path in (llama_cpp, config))
     paths = os.fspath(input), os.fspath(output), llama_cpp, config
     kinds = [kind.strip().lower() for kind in allowed(allow)]
-    return _core.derive(reader, derivation(reader, *paths, kinds, has_rules_for_codes))
+    return derivation(reader, *paths, kinds, has_rules_for_codes)
+
+
+def follow_converter(reader: _core.Reader, *arguments: Any) -> _core.Reader:
+    """The input as llama.cpp's converter, or the way back, makes it. The command calls this."""
+    return _core.derive(reader, _derivation(reader, *arguments))
 
 
 def convert(
@@ -81,8 +88,9 @@ def convert(
     shard_size: int | None = None,
     map: bool = True,
     progress: ProgressCallback | None = None,
+    executor: "Executor | None" = None,
 ) -> ConversionPlan | None:
-    """Writes the file `input` to `output`, whose extension gives its type, one tensor at a time.
+    """Writes the file `input` to `output`, whose extension gives its type.
 
     `format`, `dtype`, `variant` and `rename` each take a rule such as "fc.*=s8(axis=0)", a list of
     rules, or a dict of values by glob. A loss is a ValueError, unless `allow` names its kind. A
@@ -101,6 +109,9 @@ def convert(
     `llama_cpp` is your copy of llama.cpp, by default the variable TFMT_LLAMA_CPP. Its converter is
     followed from a model's folder to a GGUF file, or back. `config` is the folder that gives the
     way back its config and tokenizer.
+
+    `input` may be a URL, such as "hf://ORG/MODEL". With an `executor`, its workers write the parts
+    of `output`, which must be on a file system that they share.
     """
     for path in [define] if isinstance(define, str | os.PathLike) else define:
         _core.define_encoding(path)
@@ -108,10 +119,12 @@ def convert(
     size = size if isinstance(size, str) else checked_size(size, "size")
     rules = rules._replace(imatrix=imatrix, mix=mix, size=size)
     reader = _open(input, map)
+    derived = None
     has_default = os.environ.get("TFMT_LLAMA_CPP") and _core.way_of_conversion(reader, output)
     if llama_cpp is not None or config is not None or has_default:
         has_rules = any((requantize, rules.dtypes, rules.only, rules.exclude))
-        reader = follow_converter(reader, input, output, llama_cpp, config, allow, has_rules)
+        derived = _derivation(reader, input, output, llama_cpp, config, allow, has_rules)
+        reader = _core.derive(reader, derived)
         _warnings.warn(reader.notes())
     place = Output(
         output,
@@ -123,6 +136,11 @@ def convert(
         edit_list(set),
         text_list(unset, "a key"),
     )
+    if executor is not None and not dry_run:
+        from tfmt import _workers
+
+        _workers.convert(executor, reader, _workers.Input.of(input, map), derived, rules, place)
+        return None
     if not dry_run:
         _core.convert_file(reader, rules, place)
         return None

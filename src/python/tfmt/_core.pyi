@@ -1,7 +1,7 @@
 """The types of the compiled module, and its docstrings, which the build copies into it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import (
     Any,
     ClassVar,
@@ -812,6 +812,19 @@ class Writer:
     def commit(self) -> None: ...
     def close(self) -> None: ...
 
+class Worker:
+    @staticmethod
+    def create(input: Reader, folder: bytes, fingerprint: str, /) -> Worker: ...
+    def write(self, folder: bytes, parts: list[int], /) -> bytes: ...
+
+def is_url(path: _Path, /) -> bool: ...
+def convert_with(
+    run: Callable[[bytes, str, list[list[int]]], Iterator[list[bytes]]],
+    input: Reader,
+    rules: Rules,
+    output: Output,
+    /,
+) -> None: ...
 def convert_file(input: Reader, rules: Rules, output: Output, /) -> None: ...
 def plan_file(
     input: Reader, rules: Rules, output: Output, /

@@ -193,7 +193,9 @@ def _open(
     else:
         reader = _core.Reader.open(file, mode, map, True, allow)
         file = os.fsdecode(
-            file if os.path.isabs(file) else os.path.join(os.getcwd(), os.fsdecode(file))
+            file
+            if os.path.isabs(file) or _core.is_url(file)
+            else os.path.join(os.getcwd(), os.fsdecode(file))
         )
     archive = Archive(reader, rules, (file, mode, map, allow))
     _warnings.warn(reader.notes() + archive._converted.notes())

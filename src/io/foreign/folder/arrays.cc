@@ -1,14 +1,11 @@
 #include "io/foreign/folder/arrays.h"
 
-#include <algorithm>
-
 #include "base/status.h"
 #include "encoding/placement.h"
+#include "io/foreign/export_jobs.h"
 #include "io/foreign/folder/folder.h"
 #include "io/foreign/folder/output_layers.h"
-#include "tfmt/encoding.h"
-#include "tfmt/reorder.h"
-#include "tfmt/view.h"
+#include "io/foreign/folder/plane_jobs.h"
 
 namespace tfmt {
 namespace {
@@ -60,15 +57,6 @@ void AdaptToMethod(const std::string& method, const Export& tensor, const std::s
   }
 }
 
-// A plane as an array of the same size, whose dtype may be wider.
-absl::StatusOr<Tensor> PlaneAs(const Tensor& encoded, const std::string& name,
-                               const Layout& layout) {
-  TFMT_ASSIGN_OR_RETURN(const Tensor plane, GetPlane(encoded, name));
-  if (plane.layout().dtype() == layout.dtype()) return Reshape(plane, layout.shape());
-  TFMT_ASSIGN_OR_RETURN(const Tensor bytes, Copy(plane));
-  return Tensor::Wrap(layout, bytes.storage());
-}
-
 }  // namespace
 
 FolderArrays::FolderArrays(const ExportTarget& target, const std::vector<Export>& tensors,
@@ -77,7 +65,7 @@ FolderArrays::FolderArrays(const ExportTarget& target, const std::vector<Export>
       writes_originals_(KeepsInputQuantization(target, tensors)),
       method_(std::move(method)) {}
 
-void FolderArrays::Add(const Export& tensor, std::vector<Export>& arrays) {
+void FolderArrays::Add(const Export& tensor, std::vector<Export>& arrays) const {
   if (!tensor.layout.is_encoded()) return arrays.push_back(tensor);
   if (writes_originals_) return AddOriginals(tensor, arrays);
   AddPlanes(tensor, arrays);
@@ -91,10 +79,7 @@ void FolderArrays::AddOriginals(const Export& tensor, std::vector<Export>& array
   for (const OriginalArray& original : originals) {
     std::string name = original.name;
     if (name.starts_with(old_module)) name.replace(0, old_module.size(), ModuleNameOf(tensor.name));
-    const auto load = [&tensor, &original,
-                       is_first = &original == &originals[0]]() -> absl::StatusOr<Tensor> {
-      // Loading a tensor checks it, and lets the input release the memory of the one before.
-      if (is_first) TFMT_RETURN_IF_ERROR(tensor.load().status());
+    const auto load = [&original]() -> absl::StatusOr<Tensor> {
       TFMT_ASSIGN_OR_RETURN(const Storage bytes, original.load());
       return Tensor::Wrap(*original.layout, bytes);
     };
@@ -102,18 +87,15 @@ void FolderArrays::AddOriginals(const Export& tensor, std::vector<Export>& array
   }
 }
 
-void FolderArrays::AddPlanes(const Export& tensor, std::vector<Export>& arrays) {
+void FolderArrays::AddPlanes(const Export& tensor, std::vector<Export>& arrays) const {
   const std::string stem = Cat(ModuleNameOf(tensor.name), ".");
   const PlanePlacement& placement = *tensor.layout.map().placement;
   for (int plane = 0; plane < std::ssize(placement.planes); ++plane) {
     const Encoding::Plane& own = placement.encoding().planes[plane];
     PlaneArray array = {stem + own.name, own.dtype, placement.PlaneShape(plane)};
     AdaptToMethod(method_, tensor, own.name, array);
-    const Layout layout = *Layout::Create(array.dtype, array.shape);
-    arrays.push_back({array.name, layout, [=, this, &tensor]() -> absl::StatusOr<Tensor> {
-                        if (plane == 0) TFMT_RETURN_IF_ERROR(Encode(tensor));
-                        return PlaneAs(*encoded_, own.name, layout);
-                      }});
+    // One job writes all planes, so they have no `load`.
+    arrays.push_back({array.name, *Layout::Create(array.dtype, array.shape), {}});
   }
   const DimSpan shape = tensor.layout.shape();
   const FormatParams params = tensor.layout.format()->params();
@@ -129,25 +111,25 @@ void FolderArrays::AddPlanes(const Export& tensor, std::vector<Export>& arrays) 
   }
 }
 
-absl::Status FolderArrays::Encode(const Export& tensor) {
-  encoded_.reset();
-  TFMT_ASSIGN_OR_RETURN(const Tensor values, tensor.load());
-  const bool lies =
-      values.format() == tensor.layout.format() && IsWholeTensor(values.layout().map());
-  TFMT_ASSIGN_OR_RETURN(encoded_,
-                        Within(Cat("tensor ", Quoted(tensor.name)),
-                               lies ? absl::StatusOr<Tensor>(values) : To(values, tensor.layout)));
-  if (tensor.layout.format()->kind() != "gptq" || !centered_) return absl::OkStatus();
-  const FormatParams params = tensor.layout.format()->params();
-  // Version 1 stores each zero less 1.
-  const int middle =
-      (1 << (*ParseInteger(params.at("bits")) - 1)) - (params.contains("version") ? 0 : 1);
-  TFMT_ASSIGN_OR_RETURN(const Tensor field, GetField(*encoded_, "z"));
-  TFMT_ASSIGN_OR_RETURN(const Tensor zeros, To(field, Format(), DType::kU8));
-  const auto* first = static_cast<const uint8_t*>(static_cast<const void*>(zeros.data()));
-  centered_ = std::all_of(first, first + zeros.layout().element_count(),
-                          [&](uint8_t zero) { return zero == middle; });
-  return absl::OkStatus();
+void FolderArrays::AddJobs(const Export& tensor, absl::Span<const Export> arrays,
+                           absl::Span<const int64_t> offsets, Blueprint& blueprint) const {
+  if (!tensor.layout.is_encoded()) return AddArrayJobs(arrays[0], {offsets[0]}, blueprint);
+  if (writes_originals_) {
+    const auto copy = [=, &tensor](JobOutput& output) -> absl::Status {
+      TFMT_RETURN_IF_ERROR(tensor.load().status());  // Loading a tensor checks it.
+      for (size_t i = 0; i < arrays.size(); ++i) {
+        TFMT_ASSIGN_OR_RETURN(Slabs slabs, arrays[i].Open());
+        TFMT_RETURN_IF_ERROR(WriteArray(std::move(slabs), {offsets[i]}, output));
+      }
+      return absl::OkStatus();
+    };
+    int64_t bytes = 0;
+    for (const Export& array : arrays) bytes += array.layout.size_bytes();
+    return AddJobFor(tensor, {}, bytes, Cat("originals ", offsets), copy, blueprint);
+  }
+  const size_t planes = tensor.layout.map().placement->planes.size();
+  AddPlaneJobs(tensor, offsets.first(planes), blueprint);
+  for (size_t i = planes; i < arrays.size(); ++i) AddArrayJobs(arrays[i], {offsets[i]}, blueprint);
 }
 
 }  // namespace tfmt

@@ -3,7 +3,6 @@
 #ifndef TFMT_IO_FOREIGN_FOLDER_ARRAYS_H_
 #define TFMT_IO_FOREIGN_FOLDER_ARRAYS_H_
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,23 +16,22 @@ class FolderArrays {
   // `target` must outlive this object.
   FolderArrays(const ExportTarget& target, const std::vector<Export>& tensors, std::string method);
 
-  // Appends the arrays of `tensor`, and reads no value. They refer to it and to this object, and
-  // must be loaded in the order in which they were added.
-  void Add(const Export& tensor, std::vector<Export>& arrays);
+  // Appends the arrays of `tensor`, and reads no value. They refer to it.
+  void Add(const Export& tensor, std::vector<Export>& arrays) const;
 
-  // Whether all zeros of the GPTQ layers loaded so far lie in the middle of the codes' range.
-  bool centered() const { return centered_; }
+  // Adds the jobs that write those arrays at `offsets`. Both must outlive the blueprint. A job
+  // makes a note only if it writes a zero of a GPTQ layer that is not in the middle of the codes'
+  // range.
+  void AddJobs(const Export& tensor, absl::Span<const Export> arrays,
+               absl::Span<const int64_t> offsets, Blueprint& blueprint) const;
 
  private:
   void AddOriginals(const Export& tensor, std::vector<Export>& arrays) const;
-  void AddPlanes(const Export& tensor, std::vector<Export>& arrays);
-  absl::Status Encode(const Export& tensor);
+  void AddPlanes(const Export& tensor, std::vector<Export>& arrays) const;
 
   const ExportTarget& target_;
   bool writes_originals_;  // Whether the quantized layers are written just as they were read.
   std::string method_;
-  std::optional<Tensor> encoded_;  // The layer whose arrays are being written.
-  bool centered_ = true;
 };
 
 }  // namespace tfmt

@@ -53,10 +53,6 @@ absl::Status CheckWholeGroups(Format format, DimSpan shape);
 // Refuses an encoding that no folder can hold.
 absl::Status CheckFolderFormat(Format format);
 
-// Returns notes for the user.
-absl::StatusOr<std::vector<std::string>> SaveFolder(const ExportTarget& target,
-                                                    const std::vector<Export>& tensors);
-
 }  // namespace tfmt
 
 #endif  // TFMT_IO_FOREIGN_FOLDER_FOLDER_H_

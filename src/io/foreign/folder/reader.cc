@@ -37,7 +37,7 @@ absl::StatusOr<Catalog> ReadFolderCatalog(const std::string& path, Source::Acces
     return Invalid(Quoted(name), " is not a safetensors file");
   std::error_code ignored;
   auto folder = std::make_shared<ModelFolder>();
-  folder->path = std::filesystem::absolute(place, ignored);
+  folder->path = IsUrl(place) ? place : std::filesystem::absolute(place, ignored).string();
   TFMT_ASSIGN_OR_RETURN(folder->config, Config::Read(Cat(place, "/", kConfigFile)));
   TFMT_ASSIGN_OR_RETURN(folder->quantization_files, ReadQuantizationFiles(place));
   JoinFolderLayers(place, DescriptionsOf(folder->config, folder->quantization_files), catalog);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "io/draft/partial_folder.h"
 #include "io/file_limits.h"
 #include "io/foreign/folder/folder.h"
 
@@ -15,7 +16,7 @@ namespace {
 // Calls `use(offset, bytes)` on each piece of the file, until it fails.
 absl::Status ForEachPieceOf(const SideFile& file,
                             absl::FunctionRef<absl::Status(int64_t, const Storage&)> use) {
-  constexpr int64_t kPieceBytes = 1 << 20;
+  constexpr int64_t kPieceBytes = 4 << 20;
   TFMT_ASSIGN_OR_RETURN(const auto source, Source::Open({{file.path, file.size}}));
   for (int64_t at = 0; at < file.size; at += kPieceBytes) {
     TFMT_ASSIGN_OR_RETURN(const Storage piece,
@@ -76,14 +77,9 @@ class SideFileLister {
   }
 
   absl::Status AddFolder(const Path& folder, const std::string& prefix, unsigned limit) {
-    std::set<std::string> bases;
-    std::error_code error;
-    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-         entry.increment(error)) {
-      if (std::string base = entry->path().filename(); !base.starts_with('.'))
-        bases.insert(std::move(base));
-    }
-    if (error) return SystemError("read", folder, error.value());
+    if (const std::optional<RemotePath> remote = RemotePath::Find(folder))
+      return AddRemoteFolder(*remote, prefix);
+    TFMT_ASSIGN_OR_RETURN(const std::set<std::string> bases, VisibleNamesIn(folder));
     open_folders_.insert(folder);
     for (const std::string& base : bases)
       TFMT_RETURN_IF_ERROR(AddEntry(folder / base, prefix + base, limit));
@@ -91,9 +87,39 @@ class SideFileLister {
     return absl::OkStatus();
   }
 
+  bool IsWrittenAnew(const std::string& name) const {
+    return converted_.contains(name) || name == kConfigFile || IsQuantizationFile(name);
+  }
+
+  static bool IsCopyOfWeights(FileRole role) {
+    return role == FileRole::kWeights || role == FileRole::kExport || role == FileRole::kLooseCopy;
+  }
+
+  // A remote folder has no links, permissions or special files.
+  absl::Status AddRemoteFolder(const RemotePath& folder, const std::string& prefix) {
+    TFMT_ASSIGN_OR_RETURN(const std::vector<RemoteEntry> entries, folder.List());
+    for (const RemoteEntry& entry : entries) {
+      const std::string name = prefix + entry.name;
+      const std::string path = Cat(folder.path(), "/", entry.name);
+      if (IsWrittenAnew(name)) continue;
+      TFMT_RETURN_IF_ERROR(CheckLimit(++entries_, kMaxSideFiles, "files in the input's folder"));
+      const FileRole role = RoleOfFile(source_, name, name_);
+      if (IsSecretFile(entry.name)) {
+        secrets_.push_back(name);
+      } else if (entry.is_folder) {
+        found_.subfolder_modes[name] = ACCESSPERMS;
+        TFMT_RETURN_IF_ERROR(AddFolder(path, name + "/", ACCESSPERMS));
+      } else if (IsCopyOfWeights(role)) {
+        copies_.push_back(name);
+      } else {
+        found_.files.push_back({name, path, entry.size, DEFFILEMODE, role});
+      }
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status AddEntry(const Path& path, const std::string& name, unsigned limit) {
-    if (converted_.contains(name) || name == kConfigFile || IsQuantizationFile(name))
-      return absl::OkStatus();
+    if (IsWrittenAnew(name) || PartialFolder::IsAt(path)) return absl::OkStatus();
     TFMT_RETURN_IF_ERROR(CheckLimit(++entries_, kMaxSideFiles, "files in the input's folder"));
     std::error_code error;
     const Path place = std::filesystem::canonical(path, error);
@@ -110,8 +136,7 @@ class SideFileLister {
       return AddSubfolder(place, name, limit);
     } else if (!S_ISREG(info.st_mode)) {
       special_.push_back(name);
-    } else if (role == FileRole::kWeights || role == FileRole::kExport ||
-               role == FileRole::kLooseCopy) {
+    } else if (IsCopyOfWeights(role)) {
       copies_.push_back(name);
     } else if (access(place.c_str(), R_OK) != 0) {
       return SystemError("copy", path, errno);
@@ -150,7 +175,8 @@ absl::StatusOr<SideFiles> ListSideFiles(
     const std::string& source, const std::string& weights, const std::string& output,
     absl::FunctionRef<bool(const std::string&)> is_earlier_save) {
   std::error_code error;
-  const std::filesystem::path place = std::filesystem::canonical(source, error);
+  const std::filesystem::path place =
+      IsUrl(source) ? std::filesystem::path(source) : std::filesystem::canonical(source, error);
   if (error) return SystemError("read", source, error.value());
   return SideFileLister(place, weights, output, is_earlier_save).List();
 }

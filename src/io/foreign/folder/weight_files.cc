@@ -91,14 +91,24 @@ std::string WeightsName::Index() const {
   return Cat(stem, ".safetensors.index", variant.empty() ? "" : ".", variant, ".json");
 }
 
-absl::StatusOr<std::string> FindWeights(const std::string& folder) {
+absl::StatusOr<std::set<std::string>> VisibleNamesIn(const std::string& folder) {
   std::set<std::string> names;
+  if (const std::optional<RemotePath> remote = RemotePath::Find(folder)) {
+    TFMT_ASSIGN_OR_RETURN(const std::vector<RemoteEntry> entries, remote->List());
+    for (const RemoteEntry& entry : entries) names.insert(entry.name);
+    return names;
+  }
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     if (std::string name = entry->path().filename(); name[0] != '.') names.insert(std::move(name));
   }
   if (error) return SystemError("open", folder, error.value());
+  return names;
+}
+
+absl::StatusOr<std::string> FindWeights(const std::string& folder) {
+  TFMT_ASSIGN_OR_RETURN(const std::set<std::string> names, VisibleNamesIn(folder));
   const auto those = [&](auto wanted) {
     std::vector<std::string> found;
     std::copy_if(names.begin(), names.end(), std::back_inserter(found), wanted);
@@ -138,9 +148,11 @@ std::set<std::string> FilesOfWeights(const std::string& folder, const std::strin
       is_index ? found : WeightsName::Of(found).value_or(WeightsName()).Index();
   std::set<std::string> files = FilesListedIn(Cat(folder, "/", index));
   // An index beside a single file belongs to it, unless it leads to other weights.
-  const bool leads_elsewhere = std::any_of(
-      files.begin(), files.end(),
-      [&](const std::string& file) { return file != found && FileId::Of(Cat(folder, "/", file)); });
+  const bool leads_elsewhere =
+      std::any_of(files.begin(), files.end(), [&](const std::string& file) {
+        return file != found && (IsUrl(folder) ? NameIsTaken(Cat(folder, "/", file))
+                                               : FileId::Of(Cat(folder, "/", file)).has_value());
+      });
   if (!is_index && (leads_elsewhere || files.empty())) return {found};
   files.insert({found, index});
   return files;

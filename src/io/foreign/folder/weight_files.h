@@ -37,6 +37,9 @@ struct WeightsName {
 // Removes the "-00001-of-00002" from a name.
 std::string WithoutShardNumbers(std::string_view name);
 
+// The names in a local or remote folder that do not start with a dot.
+absl::StatusOr<std::set<std::string>> VisibleNamesIn(const std::string& folder);
+
 // The name of the safetensors file, or of the index, that a runtime would load from `folder`.
 absl::StatusOr<std::string> FindWeights(const std::string& folder);
 

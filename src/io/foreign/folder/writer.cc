@@ -45,7 +45,7 @@ class FolderWriter {
     std::erase_if(plan_.copies,
                   [&](const SideFile& file) { return target_.text_files.contains(file.name); });
     TFMT_ASSIGN_OR_RETURN(int64_t bytes, DecideWeights());
-    TFMT_ASSIGN_OR_RETURN(const auto texts, TextFiles());
+    TFMT_ASSIGN_OR_RETURN(const auto texts, TextFiles(true));
     for (const auto& [name, text] : texts) {
       TFMT_RETURN_IF_ERROR(CheckIsNoFolder(name));
       bytes += std::ssize(text);
@@ -54,19 +54,32 @@ class FolderWriter {
     return bytes;
   }
 
-  // Requires Decide. Returns notes for the user.
-  absl::StatusOr<std::vector<std::string>> Write(AtomicFolder& folder) {
+  // Requires Decide.
+  void AddJobs(Blueprint& blueprint) const {
+    for (const Shard& shard : shards_) {
+      blueprint.AddVolume(shard.places.size);
+      for (size_t i = 0, first = 0; i < shard.tensors.size(); first = shard.ends[i++]) {
+        const size_t count = shard.ends[i] - first;
+        arrays_.AddJobs(shard.tensors[i], {&shard.arrays[first], count},
+                        {&shard.places.offsets[first], count}, blueprint);
+      }
+    }
+  }
+
+  // Requires AddJobs. Returns notes for the user.
+  absl::StatusOr<std::vector<std::string>> Write(Draft& draft, AtomicFolder& folder) {
     const unsigned limit = ModeLimit();
     TFMT_RETURN_IF_ERROR(CopySideFiles(model_.side_files, plan_.copies, limit, folder));
     unsigned weights_mode = DEFFILEMODE & limit & plan_.mode;
     for (const FileId& file : target_.input_files) weights_mode &= file.mode;
-    for (const auto& [name, arrays] : shards_) {
-      TFMT_RETURN_IF_ERROR(
-          folder.AddFile(name, weights_mode, [&, &arrays = arrays](TemporaryFile& file) {
-            return WriteSafetensors(file, arrays, metadata_);
-          }));
+    for (size_t volume = 0; volume < shards_.size(); ++volume) {
+      const Shard& shard = shards_[volume];
+      TFMT_RETURN_IF_ERROR(folder.AddFile(shard.name, weights_mode, [&](TemporaryFile& file) {
+        TFMT_RETURN_IF_ERROR(draft.Fill(volume, {&file}));
+        return WriteSafetensorsHeader(file, shard.arrays, metadata_);
+      }));
     }
-    TFMT_ASSIGN_OR_RETURN(const auto texts, TextFiles());
+    TFMT_ASSIGN_OR_RETURN(const auto texts, TextFiles(draft.Notes().empty()));
     for (const auto& [name, text] : texts) {
       unsigned mode = name == plan_.name.Index() ? weights_mode : DEFFILEMODE & limit;
       if (source_ != nullptr) mode &= ModeOf(Cat(source_->path, "/", name));
@@ -87,11 +100,19 @@ class FolderWriter {
   }
 
  private:
+  // One safetensors file.
+  struct Shard {
+    std::string name;
+    absl::Span<const Export> tensors;
+    std::vector<Export> arrays = {};
+    std::vector<size_t> ends = {};  // Of each tensor's arrays.
+    SafetensorsPlaces places = {};
+  };
+
   absl::Status DescribeModel() {
     TFMT_ASSIGN_OR_RETURN(model_.folder, AtomicFolder::Locate(target_.path));
-    FolderArrays outline(target_, tensors_, method_);
     std::vector<Export> arrays;
-    for (const Export& tensor : tensors_) outline.Add(tensor, arrays);
+    for (const Export& tensor : tensors_) arrays_.Add(tensor, arrays);
     model_.forms = {ShapesOf(tensors_), ShapesOf(tensors_, target_.old_names), ShapesOf(arrays)};
     model_.has_raw_arrays =
         method_.empty() && std::any_of(tensors_.begin(), tensors_.end(), [](const Export& tensor) {
@@ -141,12 +162,15 @@ class FolderWriter {
     metadata_["format"] = method_ == "mlx" ? "mlx" : "pt";  // Their loaders look at it.
     int64_t bytes = 0;
     for (size_t shard = 0; shard < shards.size(); ++shard) {
-      auto& [name, arrays] =
-          shards_.emplace_back(plan_.name.File(shard, shards.size()), std::vector<Export>());
-      TFMT_RETURN_IF_ERROR(CheckIsNoFolder(name));
-      for (const Export& tensor : shards[shard]) arrays_.Add(tensor, arrays);
-      TFMT_ASSIGN_OR_RETURN(const int64_t size, SafetensorsBytes(arrays, metadata_));
-      bytes += size;
+      Shard& own =
+          shards_.emplace_back(Shard{plan_.name.File(shard, shards.size()), shards[shard]});
+      TFMT_RETURN_IF_ERROR(CheckIsNoFolder(own.name));
+      for (const Export& tensor : own.tensors) {
+        arrays_.Add(tensor, own.arrays);
+        own.ends.push_back(own.arrays.size());
+      }
+      TFMT_ASSIGN_OR_RETURN(own.places, PlaceSafetensors(own.arrays, metadata_));
+      bytes += own.places.size;
     }
     return bytes;
   }
@@ -154,11 +178,11 @@ class FolderWriter {
   absl::StatusOr<std::string> IndexText() const {
     Config weight_map;
     int64_t total_bytes = 0;
-    for (const auto& [name, arrays] : shards_) {
-      for (const Export& array : arrays) {
+    for (const Shard& shard : shards_) {
+      for (const Export& array : shard.arrays) {
         const std::string key = JsonString(array.name);
         const size_t before = weight_map.members().size();
-        weight_map.Set(key.substr(1, key.size() - 2), JsonString(name));
+        weight_map.Set(key.substr(1, key.size() - 2), JsonString(shard.name));
         if (weight_map.members().size() == before)
           return Invalid("the name ", Quoted(array.name), " is taken");
         total_bytes += array.layout.size_bytes();
@@ -171,13 +195,13 @@ class FolderWriter {
 
   bool SourceHasConfig() const { return source_ != nullptr && !source_->config.empty(); }
 
-  // The index and the config's files, by name. The config depends on the values that were written.
-  absl::StatusOr<std::map<std::string, std::string>> TextFiles() const {
+  // The index and the config's files, by name. The config says whether all zeros of GPTQ layers
+  // are `centered`, which depends on the values that were written.
+  absl::StatusOr<std::map<std::string, std::string>> TextFiles(bool centered) const {
     TFMT_ASSIGN_OR_RETURN(std::string index, IndexText());
     TFMT_ASSIGN_OR_RETURN(
-        auto files,
-        ConfigFilesOf(target_, tensors_, method_,
-                      SourceHasConfig() ? source_->config : plan_.config, arrays_.centered()));
+        auto files, ConfigFilesOf(target_, tensors_, method_,
+                                  SourceHasConfig() ? source_->config : plan_.config, centered));
     // The output's own description of a quantization goes with the model that it was for.
     if (source_ == nullptr && method_.empty()) {
       std::erase_if(files, [&](const auto& file) {
@@ -226,7 +250,7 @@ class FolderWriter {
   Replacement plan_;
   Metadata metadata_;
   FolderArrays arrays_{target_, tensors_, method_};
-  std::vector<std::pair<std::string, std::vector<Export>>> shards_;  // Each file's name and arrays.
+  std::vector<Shard> shards_;
 };
 
 }  // namespace
@@ -237,17 +261,20 @@ absl::StatusOr<int64_t> CheckFolderSave(const ExportTarget& target,
   return FolderWriter(target, tensors, std::move(method)).Decide();
 }
 
-absl::StatusOr<std::vector<std::string>> SaveFolder(const ExportTarget& target,
-                                                    const std::vector<Export>& tensors) {
-  TFMT_ASSIGN_OR_RETURN(std::string method, FolderMethodOf(tensors));
-  TFMT_RETURN_IF_ERROR(AtomicFolder::RemoveLeftovers(target.path));
-  FolderWriter writer(target, tensors, std::move(method));
-  TFMT_RETURN_IF_ERROR(writer.Decide().status());
-  const unsigned mode =
-      target.source_folder != nullptr ? ModeOf(target.source_folder->path) : ACCESSPERMS;
-  TFMT_ASSIGN_OR_RETURN(const auto folder, AtomicFolder::Create(target.path, mode));
-  folder->SetWatcher(target.watcher);
-  return writer.Write(*folder);
+absl::Status PlanFolder(PlannedSave& save) {
+  const ExportTarget& target = save.target;
+  TFMT_ASSIGN_OR_RETURN(std::string method, FolderMethodOf(save.tensors));
+  const auto writer = std::make_shared<FolderWriter>(target, save.tensors, std::move(method));
+  TFMT_RETURN_IF_ERROR(writer->Decide().status());
+  writer->AddJobs(save.blueprint);
+  save.finish = [writer, &target](Draft& draft) -> absl::StatusOr<std::vector<std::string>> {
+    const unsigned mode =
+        target.source_folder != nullptr ? ModeOf(target.source_folder->path) : ACCESSPERMS;
+    TFMT_ASSIGN_OR_RETURN(const auto folder, AtomicFolder::Create(target.path, mode));
+    folder->SetWatcher(target.watcher);
+    return writer->Write(draft, *folder);
+  };
+  return absl::OkStatus();
 }
 
 }  // namespace tfmt

@@ -1,4 +1,4 @@
-// Checking the save of a model's folder without writing. SaveFolder is in folder.h.
+// Saving a model's folder.
 
 #ifndef TFMT_IO_FOREIGN_FOLDER_WRITER_H_
 #define TFMT_IO_FOREIGN_FOLDER_WRITER_H_
@@ -9,10 +9,12 @@
 
 namespace tfmt {
 
-// Makes every refusal of SaveFolder that does not depend on values. Returns the bytes that the
+// Makes every refusal of a save that does not depend on values. Returns the bytes that the
 // folder would get: the weights with their headers, the index, the config and the copied files.
 absl::StatusOr<int64_t> CheckFolderSave(const ExportTarget& target,
                                         const std::vector<Export>& tensors);
+
+absl::Status PlanFolder(PlannedSave& save);
 
 }  // namespace tfmt
 

@@ -28,14 +28,12 @@ absl::StatusOr<Catalog> ReadGgufCatalog(const std::shared_ptr<const Source>& fil
 // The number that GGUF has for the tensor's type. Refuses a tensor that GGUF cannot hold.
 absl::StatusOr<uint32_t> GgufTypeOf(const Export& tensor);
 
-// Makes every refusal that SaveGguf makes before it writes, and writes nothing. Returns the bytes
+// Makes every refusal that a save makes before it writes, and writes nothing. Returns the bytes
 // of the file, or of all its splits.
 absl::StatusOr<int64_t> CheckGgufSave(const ExportTarget& target,
                                       const std::vector<Export>& tensors);
 
-// Returns notes for the user.
-absl::StatusOr<std::vector<std::string>> SaveGguf(const ExportTarget& target,
-                                                  const std::vector<Export>& tensors);
+absl::Status PlanGguf(PlannedSave& save);
 
 // Whether the metadata is that of a model for llama.cpp. Other programs, such as the runtimes of
 // diffusion models, also name an architecture, but do not count its blocks.

@@ -76,7 +76,7 @@ absl::Status SaveSeveralFiles(const ExportTarget& target, const TypedMetadata& m
   TFMT_ASSIGN_OR_RETURN(const auto files, AtomicFolder::CreateFilesFor(target.path));
   files->SetWatcher(target.watcher);
   TFMT_ASSIGN_OR_RETURN(const auto obsolete, ObsoleteGgufFiles(target, count));
-  unsigned mode = DEFFILEMODE & ModeOf(target.path);
+  unsigned mode = DEFFILEMODE & ModeOf(target.path) & target.PrivateMode();
   for (const std::string& name : obsolete) mode &= ModeOf(Cat(files->target(), "/", name));
   for (int64_t number = 0; number < count; ++number) {
     TFMT_RETURN_IF_ERROR(

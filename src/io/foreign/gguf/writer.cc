@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "io/file_limits.h"
+#include "io/foreign/export_jobs.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/foreign/gguf/splits.h"
 #include "io/typed_metadata.h"
@@ -57,22 +58,34 @@ absl::StatusOr<int64_t> GgufFileBytes(const TypedMetadata& metadata,
   return bytes;
 }
 
-absl::Status WriteGgufFile(TemporaryFile& file, const TypedMetadata& metadata,
-                           absl::Span<const Export> tensors) {
+absl::Status WriteGgufHeader(TemporaryFile& file, const TypedMetadata& metadata,
+                             absl::Span<const Export> tensors) {
   TFMT_ASSIGN_OR_RETURN(const int64_t alignment, GgufAlignment(metadata));
-  const std::string zeros(alignment, '\0');
-  const auto align = [&] {
-    return file.Append(zeros.data(), RoundUp(file.size(), alignment) - file.size());
-  };
   TFMT_ASSIGN_OR_RETURN(const GgufHeaderBytes header,
                         EncodeGgufHeader(metadata, tensors, alignment));
-  for (const std::string* part : {&header.start, &header.pairs, &header.records})
-    TFMT_RETURN_IF_ERROR(file.Append(part->data(), std::ssize(*part)));
-  for (const Export& tensor : tensors) {
-    TFMT_RETURN_IF_ERROR(align());
-    TFMT_RETURN_IF_ERROR(tensor.WriteAt(file, file.size()));
+  // A file that is resumed may have had a longer header.
+  const bool is_padded = !tensors.empty() || !metadata.gguf_unpadded;
+  const std::string zeros(is_padded ? RoundUp(header.size(), alignment) - header.size() : 0, '\0');
+  int64_t offset = 0;
+  for (const std::string* part : {&header.start, &header.pairs, &header.records, &zeros}) {
+    TFMT_RETURN_IF_ERROR(file.WriteAt(offset, part->data(), std::ssize(*part)));
+    offset += std::ssize(*part);
   }
-  return tensors.empty() && metadata.gguf_unpadded ? absl::OkStatus() : align();
+  return absl::OkStatus();
+}
+
+absl::Status AddGgufVolume(const TypedMetadata& metadata, absl::Span<const Export> tensors,
+                           Blueprint& blueprint) {
+  TFMT_ASSIGN_OR_RETURN(const int64_t alignment, GgufAlignment(metadata));
+  TFMT_ASSIGN_OR_RETURN(int64_t offset, GgufFileBytes(metadata, tensors));
+  blueprint.AddVolume(offset);
+  for (const Export& tensor : tensors) offset -= RoundUp(tensor.layout.size_bytes(), alignment);
+  for (const Export& tensor : tensors) {
+    const int64_t room = RoundUp(tensor.layout.size_bytes(), alignment);
+    AddArrayJobs(tensor, {offset, room - tensor.layout.size_bytes()}, blueprint);
+    offset += room;
+  }
+  return absl::OkStatus();
 }
 
 // ggml takes the alignment only as a u32, and keys of another split would make the file unreadable.
@@ -129,11 +142,24 @@ absl::StatusOr<int64_t> CheckGgufSave(const ExportTarget& target,
   return total;
 }
 
-absl::StatusOr<std::vector<std::string>> SaveGguf(const ExportTarget& target,
-                                                  const std::vector<Export>& tensors) {
-  TFMT_ASSIGN_OR_RETURN(const TypedMetadata metadata, GgufMetadataOf(target, tensors));
-  TFMT_ASSIGN_OR_RETURN(const auto splits, CutIntoShards(tensors, target.shard_size));
-  return SaveGgufFiles(target, metadata, splits, WriteGgufFile);
+absl::Status PlanGguf(PlannedSave& save) {
+  TFMT_ASSIGN_OR_RETURN(TypedMetadata metadata, GgufMetadataOf(save.target, save.tensors));
+  TFMT_ASSIGN_OR_RETURN(const auto splits, CutIntoShards(save.tensors, save.target.shard_size));
+  for (int64_t number = 0; number < std::ssize(splits); ++number) {
+    TFMT_RETURN_IF_ERROR(
+        AddGgufVolume(splits.size() == 1 ? metadata : MetadataOfSplit(metadata, splits, number),
+                      splits[number], save.blueprint));
+  }
+  save.finish = [&save, metadata = std::move(metadata), splits](Draft& draft) {
+    size_t volume = 0;
+    const auto write = [&](TemporaryFile& file, const TypedMetadata& own,
+                           absl::Span<const Export> tensors) {
+      TFMT_RETURN_IF_ERROR(draft.Fill(volume++, {&file}));
+      return WriteGgufHeader(file, own, tensors);
+    };
+    return SaveGgufFiles(save.target, metadata, splits, write);
+  };
+  return absl::OkStatus();
 }
 
 }  // namespace tfmt

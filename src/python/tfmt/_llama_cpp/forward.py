@@ -1,8 +1,9 @@
 """From a model's folder to a GGUF file."""
 
+import contextlib
 import os
 
-from tfmt import _core
+from tfmt import _core, _remote
 from tfmt._llama_cpp import process
 from tfmt._llama_cpp.records import (
     Derivation,
@@ -33,9 +34,13 @@ def derive_gguf(
     layouts = {name: reader.describe(name)[0][0] for name in names}
     sources = {name: Source(each.dtype.name, each.shape) for name, each in layouts.items()}
     encoded = {name for name, layout in layouts.items() if layout.format.encoding}
-    folder = os.path.abspath(os.fsdecode(place))
-    job = Job(script, folder, _core.plain_config(folder), dtype, path, weights, sources)
-    trace, computed = process.trace(job)
+    config = _core.plain_config(os.fsdecode(place))
+    with contextlib.ExitStack() as cleanup:
+        folder = os.path.abspath(os.fsdecode(place))
+        if _core.is_url(path):
+            remote = _remote.open_inputs[path]
+            folder, path = cleanup.enter_context(_remote.small_files_of(remote)), remote.url
+        trace, computed = process.trace(Job(script, folder, config, dtype, path, weights, sources))
 
     def derived(number: int, output: Output) -> DerivedTensor:
         name, wanted, shape, moves, *_ = output
