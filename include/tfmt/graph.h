@@ -51,6 +51,17 @@ struct Node {
   // Set by AddNode if tfmt does not know the operation. If it is set beforehand, a node that does
   // not fit the operation of its name is kept as a foreign one, and not refused.
   bool foreign = false;
+  // A choice has rewritten its constants. The passes then leave the node and its formats alone.
+  bool rewritten = false;
+};
+
+// What the integers of a quantized result mean: real = scale * (stored - zero_point).
+struct Scaling {
+  DType dtype = DType::kU8;  // Of the stored integers, which have 8 or 16 bits.
+  float scale = 1;
+  int32_t zero_point = 0;
+
+  friend bool operator==(const Scaling&, const Scaling&) = default;
 };
 
 struct Value {
@@ -67,6 +78,9 @@ struct Value {
   // It is a constant with a Quantization, or a reorder of one. Its layout is then that of the
   // stored numbers, and operations see its real values, which are f32.
   bool quantized = false;
+  // The same for a quantized result. Its node computes real values, post-ops included, and then
+  // stores them as a tensor with this scale and zero point would.
+  std::optional<Scaling> scaling = {};
 };
 
 // How a node's result is to be called and laid out.
@@ -74,9 +88,12 @@ struct Result {
   std::string name = {};  // It gets a suffix if it is taken.
   Format format = {};
   std::optional<Layout> stated = {};  // For an unknown operation: the dtype and the shape.
+  // Quantizes a result that is f32. Quantize, AsQuantized, reorders, transposes and reshapes ignore
+  // this, since their attributes or their input decide.
+  std::optional<Scaling> scaling = {};
 };
 
-// Nodes are only ever added, after their inputs, and each is checked then. Passes make new graphs.
+// Nodes are added after their inputs, and each is checked then. Passes make new graphs.
 // Copies share their constants, and many threads may read one graph.
 //
 //   Graph graph;
@@ -95,6 +112,13 @@ class Graph {
   // Any node; `node.outputs` is ignored. An operation that tfmt does not know is kept as it is.
   absl::StatusOr<std::vector<ValueId>> AddNode(Node node, absl::Span<const Result> results);
   absl::Status AddOutput(std::string_view name, ValueId value);
+
+  // These two edit the graph and check all its nodes again. If that fails, nothing changes. Values
+  // keep their names, but AddPostOp may change their numbers.
+  absl::Status ReplaceConstant(ValueId constant, const Tensor& tensor);
+  // Appends `post` to the node that makes `result`. The `operand` of a binary one is a constant, or
+  // a value from before that node.
+  absl::Status AddPostOp(ValueId result, const PostOp& post, ValueId operand = kNoValue);
 
   const std::vector<Value>& values() const { return values_; }
   const Value& value(ValueId id) const { return values_[id]; }
@@ -129,14 +153,20 @@ absl::StatusOr<Graph> ParseGraph(
     std::string_view text,
     const std::function<absl::StatusOr<Tensor>(const std::string&)>& constant);
 
+// Whether an imported graph also runs at other extents than those that it is planned for. If it
+// does not, the passes leave no arithmetic on shapes.
+enum class Shapes { kSymbolic, kFixed };
+
 // Reads an ONNX model of opset 7 to 29, with any external data beside it. `dims` gives the symbolic
 // dimensions their extents for planning. A symbolic first axis is 1 by default.
 absl::StatusOr<Graph> ImportOnnx(const std::string& path,
-                                 const std::map<std::string, int64_t>& dims = {});
+                                 const std::map<std::string, int64_t>& dims = {},
+                                 Shapes shapes = Shapes::kSymbolic);
 // The same for a target with operators of its own. Nodes with those names stay as the model has
 // them, and the target gives their results' shapes.
 absl::StatusOr<Graph> ImportOnnx(const std::string& path,
-                                 const std::map<std::string, int64_t>& dims, const Target& target);
+                                 const std::map<std::string, int64_t>& dims, const Target& target,
+                                 Shapes shapes = Shapes::kSymbolic);
 
 // These save and load a graph as an archive. It holds each constant in its layout, and the text
 // form as the tensor "tfmt.graph". Loaded constants are mapped.

@@ -20,12 +20,12 @@ absl::StatusOr<Graph> Optimize(const Graph& graph, const Target& target);
 // Asks the target for the shapes of its own operators' results, and infers those that follow.
 absl::StatusOr<Graph> InferShapes(const Graph& graph, const Target& target);
 
-// Computes what depends only on constants and fixed shapes, except for convolutions, products,
-// poolings and normalizations. It never decodes a quantized or encoded constant.
+// Computes what depends only on constants and fixed shapes, except for convolutions, large
+// products, poolings and normalizations. It never decodes a quantized or encoded constant.
 absl::StatusOr<Graph> FoldConstants(const Graph& graph);
 
-// Makes one node of the parts that exporters write for a Gelu or a LayerNormalization, if the
-// target lists that operator.
+// Makes one node of the parts that exporters write for a Gelu, a Silu, a HardSwish or a
+// LayerNormalization, if the target lists that operator.
 absl::StatusOr<Graph> FusePatterns(const Graph& graph, const Target& target);
 
 // Moves transposes past the operations that they commute with, so that pairs cancel. A transpose
@@ -35,6 +35,11 @@ absl::StatusOr<Graph> AbsorbTransposes(const Graph& graph);
 // Folds constant scales and shifts per channel, which is how a batch norm is imported, into the
 // weights and the bias of the Conv or MatMul before them.
 absl::StatusOr<Graph> FoldBatchNorm(const Graph& graph);
+
+// Folds Dequantize and Quantize into the operation between them, wherever the target has an integer
+// kernel. The bias of such an operation becomes s32, if it is a whole number of the sums' units.
+// Other operations stay in floats.
+absl::StatusOr<Graph> FoldQuantization(const Graph& graph, const Target& target);
 
 // Turns chains of elementwise operations into post-ops of the node before them, where the target
 // can. If the target mixes formats, elementwise operations also absorb the reorders next to them.
@@ -54,7 +59,7 @@ struct Assignment {
 absl::StatusOr<Assignment> AssignFormats(const Graph& graph, const Target& target);
 
 // Gives each node its assigned formats, and inserts a reorder wherever two differ. Nodes that need
-// the same reorder share it.
+// the same reorder share it. Constants that a choice encodes, fills or rewrites are made now.
 absl::StatusOr<Graph> InsertReorders(const Graph& graph, const Assignment& assignment);
 
 // Merges reorders that follow each other, shares equal ones and cancels those that undo each other.
@@ -66,7 +71,8 @@ absl::StatusOr<Graph> SimplifyReorders(const Graph& graph);
 absl::StatusOr<Graph> PackWeights(const Graph& graph);
 
 // Checks that the graph has outputs, that tfmt or the target knows all their operations, and that
-// each node's formats are among the target's choices.
+// each node's formats are among the target's choices. A node on quantized values needs an integer
+// kernel.
 absl::Status Verify(const Graph& graph, const Target& target);
 
 // The names of the operations that tfmt does not know, each once, in the graph's order.

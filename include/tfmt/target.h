@@ -4,6 +4,8 @@
 #ifndef TFMT_TARGET_H_
 #define TFMT_TARGET_H_
 
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,12 +17,26 @@
 #pragma GCC visibility push(default)
 namespace tfmt::graph {
 
+// One entry for each input of a node.
+using Constants = std::vector<std::optional<Tensor>>;
+
 // One combination of formats for a node.
 struct Choice {
   std::vector<std::optional<Format>> inputs;  // One per input; {} takes whatever format it has.
   Format output = {};
   double cost = 0;                         // In the unit of Target::ReorderCost.
   std::vector<Format> other_outputs = {};  // For a node with several results. Row-major by default.
+
+  // Carried fields of the encodings in `inputs`, each with the number of the constant input that
+  // fills it, as in {{"bias", 2}}. A field of integers takes the stored integers of a quantized
+  // constant. The node keeps that input.
+  std::map<std::string, size_t> fields = {};
+  // If the choice is taken, this gets the inputs that are constants, and returns those that replace
+  // them. An absent entry changes nothing. The formats and `fields` then apply to what it returns.
+  std::function<absl::StatusOr<Constants>(const Constants&)> rewrite = {};
+  // Another name for the node, for a `rewrite` after which the old operation would give other
+  // results. It is required if a constant changes its shape.
+  std::string op = {};
 };
 
 // A pass calls its target from one thread. The targets below may be shared between threads.
@@ -32,8 +48,8 @@ class Target {
   // their own, and an unknown operation is asked about only if it is one of Operators().
   //
   // A choice is ignored if one of its formats cannot hold its value. An encoding can hold only a
-  // quantized or encoded constant that converts into it exactly. With no choice left, the node is
-  // row-major, but AssignFormats fails if it is the target's own or was offered an encoding.
+  // constant that converts into it exactly. With no choice left, the node is row-major, but
+  // AssignFormats fails if it is the target's own or was offered an encoding.
   virtual std::vector<Choice> Choices(const Graph& graph, const Node& node) const = 0;
 
   // The cost of a reorder. By default it is the planner's estimate, in CPU cycles. It is not asked
@@ -44,11 +60,18 @@ class Target {
   // Whether it runs `fused`, a node with post-ops, as one kernel.
   virtual bool CanFuse(const Graph& /*graph*/, const Node& /*fused*/) const { return false; }
 
+  // Whether it runs `node`, post-ops included, on the values that it has here. Its activations are
+  // quantized, and so are the weights of a convolution or a product. Its result is quantized too,
+  // unless the model needs floats or the target has declined that form.
+  virtual bool HasIntegerKernel(const Graph& /*graph*/, const Node& /*node*/) const {
+    return false;
+  }
+
   // Whether its elementwise kernels read and write any mix of formats.
   virtual bool MixesFormats() const { return false; }
 
-  // The names of the operators that it has besides tfmt's. If it also lists "Gelu" or
-  // "LayerNormalization", FusePatterns makes those from their parts.
+  // The names of the operators that it has besides tfmt's. If it also lists "Gelu", "Silu",
+  // "HardSwish" or "LayerNormalization", FusePatterns makes those from their parts.
   virtual std::vector<std::string> Operators() const { return {}; }
 
   // The dtypes and shapes of the results of a node with one of those operators. The node's inputs

@@ -132,8 +132,8 @@ def test_run_names_every_unsupported_operation(tfmt):
     b = Builder()
     x = b.Conv(b.LRN(b.Conv(b.input(1, 8, 9, 9), noise(8, 8, 3, 3)), size=3), noise(8, 8, 3, 3))
     x = b.Pad(x, b.Cast(b.Softmax(b.input(8)), to=7))
-    b.save("m.onnx", b.Sin(b.GlobalAveragePool(b.Mine(x, domain="com.example"))))
-    names = ["LRN", "Pad (its shape depends on the values of 'v4')", "com.example.Mine", "Sin"]
+    b.save("m.onnx", b.Tan(b.GlobalAveragePool(b.Mine(x, domain="com.example"))))
+    names = ["LRN", "Pad (its shape depends on the values of 'v4')", "com.example.Mine", "Tan"]
     assert tfmt.json("optimize", "m.onnx", "m.tfmt")["unsupported"] == names
     assert ", ".join(names) in tfmt.error(1, "run", "m.tfmt", "--output", "y.npz")
     with pytest.raises(NotImplementedError, match="LRN"):

@@ -57,6 +57,7 @@ struct Arguments {
   std::string target = "onednn";
   std::string activations = "fastest";
   std::vector<std::string> dims;
+  bool fixed = false;
   std::optional<std::string> dot;
   bool print = false;
   std::vector<std::string> run_inputs;

@@ -274,6 +274,8 @@ class Grammar {
                     "For oneDNN: fastest (the default), blocked or channels_last");
     AddRepeated(sub, "--dim", arguments_.dims, "NAME=EXTENT",
                 "Plan for this extent of a symbolic dimension");
+    sub->add_flag("--fixed", arguments_.fixed,
+                  "Run only at the planned extents, and leave no arithmetic on shapes");
     sub->add_option("--dot", arguments_.dot, "Draw the result for Graphviz, coloured by format")
         ->type_name("FILE");
     sub->add_flag("--print", arguments_.print, "Print the result in its text form");

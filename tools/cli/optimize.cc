@@ -100,7 +100,9 @@ void Optimize(const Arguments& arguments) {
   const auto extents = ParseDimensions(arguments.dims);
   std::string platform;
   const std::unique_ptr<graph::Target> target = ChooseTarget(arguments, platform);
-  const graph::Graph before = Unwrap(graph::ImportOnnx(arguments.input, extents));
+  const graph::Graph before =
+      Unwrap(graph::ImportOnnx(arguments.input, extents,
+                               arguments.fixed ? graph::Shapes::kFixed : graph::Shapes::kSymbolic));
   for (const std::string& source : before.source_files()) {
     CheckOtherFile("OUT", arguments.output, source);
     if (arguments.dot) CheckOtherFile("--dot", *arguments.dot, source);

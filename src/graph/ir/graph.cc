@@ -7,6 +7,7 @@
 #include "graph/ir/storage.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/ops.h"
+#include "graph/ops/scaling.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt::graph {
@@ -40,19 +41,31 @@ bool Follows(const Graph& graph, const Node& node, const OpInfo& op) {
          });
 }
 
+// The row-major layout that stores the values of `real`.
+absl::StatusOr<Layout> StoredLayout(const Layout& real, const std::optional<Scaling>& scaling) {
+  if (!scaling) return InFormat(real, {});
+  TFMT_RETURN_IF_ERROR(CheckScaling(*scaling));
+  if (real.dtype() != DType::kF32)
+    return Invalid("its result is ", real.dtype(), ", and only f32 can be quantized");
+  return Layout::Create(scaling->dtype, real.shape());
+}
+
 // Sets the layout of a known node's result, and its data if that follows.
 absl::Status DescribeKnown(const Graph& graph, const Node& node, absl::Span<const Result> results,
                            Value& result) {
   if (results.size() > 1) return Invalid("it cannot have ", results.size(), " results");
   const auto shaped = [&](ValueId id) { return id == kNoValue || graph.value(id).layout; };
+  const OpInfo& op = *FindOp(node.op);
   if (!std::all_of(node.inputs.begin(), node.inputs.end(), shaped)) {
     if (!node.post_ops.empty()) return Invalid("it cannot have post-ops");
+    TFMT_RETURN_IF_ERROR(CheckForm(op, node.attributes, node.inputs.size()));
     if (results[0].stated) result.layout = *InFormat(*results[0].stated, {});
     return absl::OkStatus();
   }
-  const OpInfo& op = *FindOp(node.op);
   const Format format = results[0].format;
-  TFMT_ASSIGN_OR_RETURN(const Layout plain, Infer(graph, node));
+  TFMT_ASSIGN_OR_RETURN(const Layout real, Infer(graph, node));
+  TFMT_ASSIGN_OR_RETURN(result.scaling, ResultScaling(graph, node, results[0].scaling));
+  TFMT_ASSIGN_OR_RETURN(const Layout plain, StoredLayout(real, result.scaling));
   if (const std::optional<Layout>& stated = results[0].stated;
       stated && node.foreign && *InFormat(*stated, {}) != plain) {
     return Invalid("its result is ", plain.ToString(), ", not ", stated->ToString());
@@ -66,7 +79,7 @@ absl::Status DescribeKnown(const Graph& graph, const Node& node, absl::Span<cons
     return absl::OkStatus();
   }
   TFMT_ASSIGN_OR_RETURN(result.layout, format == Format() ? plain : InFormat(plain, format));
-  if (format == Format() && plain.element_count() <= kMostKnownElements &&
+  if (format == Format() && !result.scaling && plain.element_count() <= kMostKnownElements &&
       Follows(graph, node, op)) {
     TFMT_ASSIGN_OR_RETURN(result.data, Compute(node, InputsOf(graph, node), plain));
   }
@@ -77,12 +90,21 @@ absl::Status DescribeForeign(const Graph& graph, const Node& node, absl::Span<co
                              std::vector<Value>& made) {
   for (size_t i = 0; i < results.size(); ++i) {
     made[i].layout.reset();
+    made[i].scaling.reset();
     if (!results[i].stated) continue;
-    TFMT_ASSIGN_OR_RETURN(made[i].layout, InFormat(*results[i].stated, results[i].format));
+    Layout stored = *results[i].stated;
+    made[i].scaling = results[i].scaling;
+    if (made[i].scaling) {
+      TFMT_ASSIGN_OR_RETURN(
+          stored, StoredLayout(*Layout::Create(DType::kF32, stored.shape()), made[i].scaling));
+    }
+    TFMT_ASSIGN_OR_RETURN(made[i].layout, InFormat(stored, results[i].format));
   }
   if (node.post_ops.empty()) return absl::OkStatus();
   if (made.size() > 1 || !made[0].layout) return Invalid("it cannot have post-ops");
-  return InferPostOps(graph, node, *made[0].layout, false).status();
+  TFMT_ASSIGN_OR_RETURN(const Layout real,
+                        Layout::Create(RealType(made[0]), made[0].layout->shape()));
+  return InferPostOps(graph, node, real, false).status();
 }
 
 absl::Status Describe(const Graph& graph, Node& node, absl::Span<const Result> results,

@@ -24,7 +24,13 @@ namespace tfmt::graph {
 // The u8 tensor that holds the text form. No value may have this name.
 inline constexpr char kGraphTensor[] = "tfmt.graph";
 
-inline constexpr std::string_view kTextHeader = "tfmt graph 1";
+// The text starts with this and a version. Version 2 is written only for a graph that needs it, so
+// that release 1.1 reads every graph that it can, and refuses the others.
+inline constexpr std::string_view kTextHeader = "tfmt graph ";
+inline constexpr std::string_view kOperationsOfVersion2 =
+    " AsIntegers AsQuantized Cos Dequantize Quantize ScatterND Silu Sin ";
+// How the text marks Node::rewritten.
+inline constexpr char kRewrittenAttribute[] = "tfmt.rewritten";
 
 // The graph in the archive at `path`. `get` reads one of its tensors.
 absl::StatusOr<Graph> GraphIn(const Archive& archive, const std::string& path,

@@ -6,6 +6,7 @@
 
 #include "graph/ir/storage.h"
 #include "graph/ops/ops.h"
+#include "graph/ops/scaling.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt::graph {
@@ -80,6 +81,19 @@ absl::StatusOr<Attribute> ParseAttribute(Line& line) {
   return integers.size() == floats.size() ? Attribute(integers) : Attribute(floats);
 }
 
+// Reads attributes in braces, if the line has any here.
+absl::StatusOr<Attributes> ParseAttributes(Line& line) {
+  Attributes attributes;
+  if (!line.Take('{')) return attributes;
+  TFMT_RETURN_IF_ERROR(line.List('}', [&]() -> absl::Status {
+    TFMT_ASSIGN_OR_RETURN(const std::string key, line.Word());
+    TFMT_RETURN_IF_ERROR(line.Expect('='));
+    TFMT_ASSIGN_OR_RETURN(attributes[key], ParseAttribute(line));
+    return absl::OkStatus();
+  }));
+  return attributes;
+}
+
 struct Declared {
   Result result;
   std::vector<std::string> symbols = {};
@@ -113,6 +127,10 @@ absl::StatusOr<Declared> ParseDeclaration(Line& line) {
   declared.knows_format = parsed.ok();
   TFMT_ASSIGN_OR_RETURN(declared.result.stated,
                         Layout::Create(dtype, shape, declared.result.format));
+  TFMT_ASSIGN_OR_RETURN(const Attributes scaling, ParseAttributes(line));
+  if (scaling.empty()) return declared;
+  TFMT_RETURN_IF_ERROR(CheckAttributes("scale:f,zero_point:n", scaling));
+  TFMT_ASSIGN_OR_RETURN(declared.result.scaling, ScalingIn(scaling, dtype));
   return declared;
 }
 
@@ -124,7 +142,7 @@ bool MayHaveAnotherForm(std::string_view op) {
       " HardSigmoid HardSwish LeakyRelu Log MatMul Max MaxPool Min Mul Neg PRelu Pad Pow Reciprocal"
       " ReduceMax ReduceMean ReduceSum Relu Reorder Reshape Shape Sigmoid Slice Softmax Softplus"
       " Sqrt Squeeze Sub Tanh Transpose Unsqueeze ";
-  return kAlwaysOurs.find(Cat(" ", op, " ")) == std::string_view::npos;
+  return !Lists(kAlwaysOurs, op);
 }
 
 class TextParser {
@@ -152,6 +170,9 @@ class TextParser {
   absl::Status Define(const Result& declared, ValueId id) {
     if (!ids_.emplace(declared.name, id).second)
       return Invalid("two values are called ", Quoted(declared.name));
+    if (graph_.value(id).scaling != declared.scaling)
+      return Invalid(Quoted(declared.name),
+                     " does not have the scale and the zero point that are declared");
     const std::optional<Layout>& layout = graph_.value(id).layout;
     if (!declared.stated || (layout && layout->dtype() == declared.stated->dtype() &&
                              layout->shape() == declared.stated->shape())) {
@@ -199,13 +220,7 @@ class TextParser {
       TFMT_ASSIGN_OR_RETURN(node.inputs.emplace_back(), ParseUse(line));
       return absl::OkStatus();
     }));
-    if (!line.Take('{')) return node;
-    TFMT_RETURN_IF_ERROR(line.List('}', [&]() -> absl::Status {
-      TFMT_ASSIGN_OR_RETURN(const std::string key, line.Word());
-      TFMT_RETURN_IF_ERROR(line.Expect('='));
-      TFMT_ASSIGN_OR_RETURN(node.attributes[key], ParseAttribute(line));
-      return absl::OkStatus();
-    }));
+    TFMT_ASSIGN_OR_RETURN(node.attributes, ParseAttributes(line));
     return node;
   }
 
@@ -232,6 +247,7 @@ class TextParser {
     TFMT_ASSIGN_OR_RETURN(Node node, ParseOperation(line));
     while (line.Take('|')) TFMT_RETURN_IF_ERROR(ParsePostOp(line, node));
     node.attributes.erase("tfmt.awaits_shapes");  // Release 1.0 marked some nodes so.
+    node.rewritten = node.attributes.erase(kRewrittenAttribute) > 0;
     node.foreign = MayHaveAnotherForm(node.op);
     TFMT_ASSIGN_OR_RETURN(const std::vector<ValueId> ids, graph_.AddNode(std::move(node), results));
     for (size_t i = 0; i < ids.size(); ++i) TFMT_RETURN_IF_ERROR(Define(results[i], ids[i]));
@@ -248,9 +264,10 @@ class TextParser {
 absl::StatusOr<Graph> ParseGraph(std::string_view text, const ConstantSource& constant) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   const std::vector<std::string_view> lines = SplitText(text, '\n');
-  if (const std::string_view first = lines.empty() ? "" : Trim(lines[0]); first != kTextHeader) {
-    return Invalid("it starts with ", Quoted(first), ", not ", Quoted(kTextHeader),
-                   first.starts_with("tfmt graph ") ? ", so it needs a newer tfmt" : "");
+  const std::string_view first = lines.empty() ? "" : Trim(lines[0]);
+  if (first != Cat(kTextHeader, 1) && first != Cat(kTextHeader, 2)) {
+    return Invalid("it starts with ", Quoted(first), ", not ", Quoted(Cat(kTextHeader, 1)), " or 2",
+                   first.starts_with(kTextHeader) ? ", so it needs a newer tfmt" : "");
   }
   TextParser parser(constant);
   for (size_t i = 1; i < lines.size(); ++i) {

@@ -4,7 +4,9 @@
 #include <charconv>
 
 #include "graph/ir/storage.h"
+#include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
+#include "graph/ops/scaling.h"
 
 namespace tfmt::graph {
 namespace {
@@ -36,12 +38,16 @@ std::string AttributeText(const Attribute& attribute) {
   return floats.size() == 1 ? FloatText(floats[0]) : Cat("[", Joined(floats, ",", FloatText), "]");
 }
 
-std::string CallText(std::string_view op, std::string_view arguments,
-                     const Attributes& attributes) {
+std::string AttributesText(const Attributes& attributes) {
   const std::string list = Joined(attributes, ", ", [](const auto& pair) {
     return Cat(Word(pair.first), "=", AttributeText(pair.second));
   });
-  return Cat(Word(op), "(", arguments, ")", list.empty() ? "" : Cat(" {", list, "}"));
+  return list.empty() ? "" : Cat(" {", list, "}");
+}
+
+std::string CallText(std::string_view op, std::string_view arguments,
+                     const Attributes& attributes) {
+  return Cat(Word(op), "(", arguments, ")", AttributesText(attributes));
 }
 
 std::string Declaration(const Value& value) {
@@ -52,19 +58,23 @@ std::string Declaration(const Value& value) {
     extents += Cat(axis > 0 ? "," : "", symbol ? Word(value.symbols[axis]) + "=" : "",
                    value.layout->shape()[axis]);
   }
+  Attributes scaling = value.scaling ? AttributesOf(*value.scaling) : Attributes();
+  scaling.erase("to");
   return Cat("%", Word(value.name), ": ", value.layout->dtype(), "[", extents, "] ",
-             Word(value.layout->format().name()));
+             Word(value.layout->format().name()), AttributesText(scaling));
 }
 
 std::string NodeText(const Graph& graph, const Node& node) {
   const auto name = [&](ValueId id) {
     return id == kNoValue ? "_" : "%" + Word(graph.value(id).name);
   };
+  Attributes attributes = node.attributes;
+  if (node.rewritten) attributes[kRewrittenAttribute] = Dims{1};
   size_t next = OwnInputCount(node);
   std::string text = Cat(
       Joined(node.outputs, ", ", [&](ValueId id) { return Declaration(graph.value(id)); }), " = ",
       CallText(node.op, Joined(absl::MakeConstSpan(node.inputs).first(next), ", ", name),
-               node.attributes));
+               attributes));
   for (const PostOp& post : node.post_ops) {
     const std::string arguments = post.operand == PostOp::Operand::kNone ? "_"
                                   : post.operand == PostOp::Operand::kLeft
@@ -75,10 +85,25 @@ std::string NodeText(const Graph& graph, const Node& node) {
   return text;
 }
 
+bool NeedsVersion2(const Graph& graph, const Node& node) {
+  const auto is_new = [](const auto& call) { return Lists(kOperationsOfVersion2, call.op); };
+  if (node.rewritten || HasScaledValues(graph, node) || (!node.foreign && is_new(node)) ||
+      std::ranges::any_of(node.post_ops, is_new)) {
+    return true;
+  }
+  const auto narrower = [&](ValueId id) {
+    return RealType(graph.value(id)) != RealType(graph.value(node.inputs[0]));
+  };
+  return Is(graph, node, OpInfo::Kind::kPrimitive) &&
+         std::any_of(node.inputs.begin(), node.inputs.begin() + OwnInputCount(node), narrower);
+}
+
 }  // namespace
 
 std::string Graph::ToString() const {
-  std::string text = Cat(kTextHeader, "\n");
+  const bool is_new =
+      std::ranges::any_of(nodes_, [&](const Node& node) { return NeedsVersion2(*this, node); });
+  std::string text = Cat(kTextHeader, is_new ? 2 : 1, "\n");
   for (ValueId id = 0; id < std::ssize(values_); ++id) {
     const Value& own = values_[id];
     if (own.producer < 0) {

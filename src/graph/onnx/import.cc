@@ -26,15 +26,16 @@ constexpr std::string_view kUnchanged = " Constant Identity Not Shape Size Trans
 
 // Operations that tfmt cannot run, but whose first result is like their first input.
 constexpr std::string_view kShapeKeepers =
-    " Acos Acosh Asin Asinh Atan Atanh Celu Cos Cosh Hardmax LRN LpNormalization"
-    " MeanVarianceNormalization Mish RMSNormalization Selu Shrink Sign Sin Sinh Softsign Swish Tan"
+    " Acos Acosh Asin Asinh Atan Atanh Celu Cosh Hardmax LRN LpNormalization"
+    " MeanVarianceNormalization Mish RMSNormalization Selu Shrink Sign Sinh Softsign Swish Tan"
     " ThresholdedRelu Trilu ";
 
-bool Lists(std::string_view names, const std::string& op) {
-  return names.find(Cat(" ", op, " ")) != std::string_view::npos;
+absl::StatusOr<std::string> TextOf(const std::string& bytes) {
+  if (IsUtf8(bytes)) return bytes;
+  return absl::UnimplementedError("it holds bytes that are not UTF-8, which tfmt cannot keep");
 }
 
-Attribute AttributeOf(const AttributeProto& proto) {
+absl::StatusOr<Attribute> AttributeOf(const AttributeProto& proto) {
   switch (proto.type()) {
     case AttributeProto::INT:
       return Dims{proto.i()};
@@ -45,23 +46,36 @@ Attribute AttributeOf(const AttributeProto& proto) {
     case AttributeProto::FLOATS:
       return std::vector<double>(proto.floats().begin(), proto.floats().end());
     case AttributeProto::STRING:
-      return Utf8(proto.s());
+      return TextOf(proto.s());
     case AttributeProto::STRINGS: {
       std::string list;
-      for (const std::string& text : proto.strings())
-        list += Cat(list.empty() ? "" : ",", JsonString(Utf8(text)));
+      for (const std::string& bytes : proto.strings()) {
+        TFMT_ASSIGN_OR_RETURN(const std::string text, TextOf(bytes));
+        list += Cat(list.empty() ? "" : ",", JsonString(text));
+      }
       return Cat("[", list, "]");
     }
+    case AttributeProto::GRAPH:
+    case AttributeProto::GRAPHS:
+      return absl::UnimplementedError(
+          "it is a graph, which tfmt cannot keep; export the model without control flow, as a "
+          "trace for fixed shapes does");
     default:
-      return Cat("(ONNX attribute of type ", static_cast<int>(proto.type()), ")");
+      return absl::UnimplementedError(Cat("it has the type ",
+                                          AttributeProto::AttributeType_Name(proto.type()),
+                                          ", which tfmt cannot keep"));
   }
 }
 
 class OnnxImporter {
  public:
   // `target` may be null.
-  OnnxImporter(const OnnxFile& file, SymbolExtents extents, const Target* target)
-      : file_(file), proto_(file.model().graph()), extents_(std::move(extents)), target_(target) {
+  OnnxImporter(const OnnxFile& file, SymbolExtents extents, const Target* target, Shapes shapes)
+      : file_(file),
+        proto_(file.model().graph()),
+        extents_(std::move(extents)),
+        target_(target),
+        shapes_(shapes) {
     for (const std::string& op :
          target != nullptr ? target->Operators() : std::vector<std::string>()) {
       if (FindOp(op) == nullptr) targets_own_.insert(op);
@@ -85,7 +99,7 @@ class OnnxImporter {
     for (const ValueInfoProto& input : proto_.input()) {
       if (!initializers_.contains(input.name())) inputs.push_back(&input);
     }
-    TFMT_RETURN_IF_ERROR(AddInputs(inputs, empty_batch, extents_, graph_));
+    TFMT_RETURN_IF_ERROR(AddInputs(inputs, empty_batch, shapes_, extents_, graph_));
     for (size_t i = 0; i < inputs.size(); ++i) ids_[inputs[i]->name()] = graph_.inputs()[i];
     for (const auto& [node, opset] : nodes.entries) TFMT_RETURN_IF_ERROR(AddNode(*node, opset));
     for (const ValueInfoProto& output : proto_.output()) {
@@ -140,17 +154,25 @@ class OnnxImporter {
     return AddTensor(name, tensor);
   }
 
+  bool Lowers(const std::string& op) const { return CanLower(op) && !targets_own_.contains(op); }
+
   absl::StatusOr<Node> Translate(const NodeProto& proto) {
     Node node = {Utf8(OperationOf(proto)), {}};
     for (const std::string& input : proto.input()) {
       TFMT_ASSIGN_OR_RETURN(node.inputs.emplace_back(), Find(input));
     }
     while (!node.inputs.empty() && node.inputs.back() == kNoValue) node.inputs.pop_back();
+    std::set<std::string> seen;
     for (const AttributeProto& attribute : proto.attribute()) {
+      const std::string what = Cat("its attribute ", Quoted(attribute.name()));
+      if (!seen.insert(attribute.name()).second) return Invalid(what, " is given twice");
       if (!attribute.has_t()) {
-        node.attributes[Utf8(attribute.name())] = AttributeOf(attribute);
+        TFMT_ASSIGN_OR_RETURN(node.attributes[Utf8(attribute.name())],
+                              Within(what, AttributeOf(attribute)));
         continue;
       }
+      if (Lowers(node.op) && (node.op != "ConstantOfShape" || attribute.name() != "value"))
+        return Invalid(what, " cannot be a tensor");
       TFMT_ASSIGN_OR_RETURN(node.inputs.emplace_back(), AddTensor(attribute.name(), attribute.t()));
     }
     return node;
@@ -205,11 +227,14 @@ class OnnxImporter {
                                                    AddConstant(names[0], proto.attribute(0))));
       return absl::OkStatus();
     }
-    TFMT_ASSIGN_OR_RETURN(Node node, Translate(proto));
-    if (!CanLower(op) || targets_own_.contains(op)) {
+    const std::string label = Cat(Printable(op), " ", Quoted(names[0]));
+    TFMT_ASSIGN_OR_RETURN(Node node, Within(label, Translate(proto)));
+    if (!Lowers(op)) {
+      if (unknown_.insert(op).second) TFMT_RETURN_IF_ERROR(CheckSpelling(op, target_));
       if (FindOp(op) != nullptr) node.op = "ai.onnx." + op;
       return AddForeign(proto, std::move(node));
     }
+    TFMT_RETURN_IF_ERROR(Within(label, CheckOnnxForm(node)));
     if (op == "Split") node.attributes.try_emplace("num_outputs", Dims{proto.output_size()});
     if (op.ends_with("Integer") && names.size() == 1 && only_cast_[names[0]])
       node.attributes[kAsFloats] = Dims{1};
@@ -242,12 +267,7 @@ class OnnxImporter {
     }
     if (Lists(kShapeKeepers, node.op) && !node.inputs.empty() && node.inputs[0] != kNoValue)
       results[0].stated = graph_.value(node.inputs[0]).layout;
-    // What its subgraphs read stays alive as further inputs.
-    std::set<std::string> seen(proto.input().begin(), proto.input().end());
-    ForEachRead(proto, [&](const std::string& name) {
-      if (const absl::StatusOr<ValueId> id = Find(name); id.ok() && seen.insert(name).second)
-        node.inputs.push_back(*id);
-    });
+
     if (targets_own_.contains(node.op))
       TFMT_RETURN_IF_ERROR(StateResults(*target_, graph_, node, results));
     node.foreign = true;  // It keeps ONNX's form, which need not be ours.
@@ -260,7 +280,9 @@ class OnnxImporter {
   const ::onnx::GraphProto& proto_;
   SymbolExtents extents_;
   const Target* target_;
+  Shapes shapes_;
   std::set<std::string> targets_own_;
+  std::set<std::string> unknown_;  // The operators whose spelling has been checked.
   Graph graph_;
   std::unordered_map<std::string, ValueId> ids_;
   std::unordered_map<std::string, const ::onnx::TensorProto*> initializers_;
@@ -271,28 +293,29 @@ class OnnxImporter {
 };
 
 absl::StatusOr<Graph> Import(const std::string& path, const SymbolExtents& dims,
-                             const Target* target) {
+                             const Target* target, Shapes shapes) {
   TFMT_ASSIGN_OR_RETURN(const OnnxFile file, OnnxFile::Read(path));
-  absl::StatusOr<Graph> graph = OnnxImporter(file, dims, target).Run(1);
+  absl::StatusOr<Graph> graph = OnnxImporter(file, dims, target, shapes).Run(1);
   const auto starts_with_zero = [](const ValueInfoProto& input) {
     const auto& dims = input.type().tensor_type().shape().dim();
     return !dims.empty() && dims[0].has_dim_value() && dims[0].dim_value() == 0;
   };
   if (!graph.ok() && std::ranges::any_of(file.model().graph().input(), starts_with_zero))
-    graph = OnnxImporter(file, dims, target).Run(0);
+    graph = OnnxImporter(file, dims, target, shapes).Run(0);
   if (graph.ok()) graph->SetSourceFiles(file.Files());
   return Within(Quoted(path), std::move(graph));
 }
 
 }  // namespace
 
-absl::StatusOr<Graph> ImportOnnx(const std::string& path, const SymbolExtents& dims) {
-  return Import(path, dims, nullptr);
+absl::StatusOr<Graph> ImportOnnx(const std::string& path, const SymbolExtents& dims,
+                                 Shapes shapes) {
+  return Import(path, dims, nullptr, shapes);
 }
 
 absl::StatusOr<Graph> ImportOnnx(const std::string& path, const SymbolExtents& dims,
-                                 const Target& target) {
-  return Import(path, dims, &target);
+                                 const Target& target, Shapes shapes) {
+  return Import(path, dims, &target, shapes);
 }
 
 }  // namespace tfmt::graph

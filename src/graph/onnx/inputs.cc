@@ -37,7 +37,8 @@ absl::Status CheckExtents(const SymbolExtents& extents, const std::set<std::stri
   return absl::OkStatus();
 }
 
-absl::Status AddInput(const ValueInfoProto& input, const SymbolExtents& extents, Graph& graph) {
+absl::Status AddInput(const ValueInfoProto& input, const SymbolExtents& extents, Shapes shapes,
+                      Graph& graph) {
   const auto& type = input.type().tensor_type();
   if (!type.has_shape()) return absl::UnimplementedError("it is not a tensor with a stated rank");
   TFMT_ASSIGN_OR_RETURN(const DType dtype, DTypeOfOnnx(type.elem_type()));
@@ -53,13 +54,16 @@ absl::Status AddInput(const ValueInfoProto& input, const SymbolExtents& extents,
                                    : extents.at(symbol));
   }
   TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(dtype, shape));
-  return graph.AddInput(Utf8(input.name()), layout, symbols).status();
+  return graph
+      .AddInput(Utf8(input.name()), layout,
+                shapes == Shapes::kFixed ? std::vector<std::string>() : symbols)
+      .status();
 }
 
 }  // namespace
 
 absl::Status AddInputs(absl::Span<const ValueInfoProto* const> inputs, int64_t empty_batch,
-                       SymbolExtents& extents, Graph& graph) {
+                       Shapes shapes, SymbolExtents& extents, Graph& graph) {
   std::set<std::string> all_symbols;
   SymbolExtents defaults;
   for (const ValueInfoProto* input : inputs) {
@@ -76,7 +80,7 @@ absl::Status AddInputs(absl::Span<const ValueInfoProto* const> inputs, int64_t e
   extents.merge(defaults);
   for (const ValueInfoProto* input : inputs) {
     TFMT_RETURN_IF_ERROR(
-        Within(Cat("input ", Quoted(input->name())), AddInput(*input, extents, graph)));
+        Within(Cat("input ", Quoted(input->name())), AddInput(*input, extents, shapes, graph)));
   }
   return absl::OkStatus();
 }

@@ -20,7 +20,7 @@ inline std::string Utf8(const std::string& text) { return IsUtf8(text) ? text : 
 // exporters write 0 for a batch that is not fixed, so an extent of 0 is a symbol. It is planned as
 // `empty_batch` on the first axis, and as 0 elsewhere.
 absl::Status AddInputs(absl::Span<const ::onnx::ValueInfoProto* const> inputs, int64_t empty_batch,
-                       SymbolExtents& extents, Graph& graph);
+                       Shapes shapes, SymbolExtents& extents, Graph& graph);
 
 // The dtype and the shape that the model states for a value, if they are whole.
 std::optional<Layout> StatedLayout(const ::onnx::ValueInfoProto& info,

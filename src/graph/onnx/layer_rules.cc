@@ -83,6 +83,8 @@ ValueId LowerCumSum(Lowering& l) {
 
 ValueId LowerClip(Lowering& l) {
   Attributes bounds = l.Kept("Clip");
+  if (!bounds.empty() && l.node().inputs.size() > 1)
+    return l.Reject("it has bounds both as inputs and as attributes");
   for (const size_t input : {1, 2}) {
     if (!l.Has(input)) continue;
     // An attribute would round a large integer.
@@ -145,28 +147,33 @@ ValueId LowerChain(Lowering& l) {
   return result;
 }
 
+constexpr std::string_view kReduceAttributes = "axes:i,keepdims:n,noop_with_empty_axes:n";
+
 constexpr LoweringRule kLayerRules[] = {
-    {"Dropout", LowerDropout, 1, "12"},
-    {"Conv", LowerConv, 2},
-    {"ConvTranspose", LowerConv, 2},
-    {"MaxPool", LowerMaxPool},
-    {"MatMul", LowerMatMul, 2},
-    {"Gemm", LowerGemm, 2},
+    {"Dropout", LowerDropout, 1, 3, "ratio:f,seed:n", "12"},
+    {"Conv", LowerConv, 2, 3, kConvAttributes},
+    {"ConvTranspose", LowerConv, 2, 3,
+     "auto_pad:s,dilations:i,group:n,kernel_shape:i,pads:i,strides:i,output_padding:i,output_shape:"
+     "i"},
+    {"MaxPool", LowerMaxPool, 1, 1,
+     "auto_pad:s,ceil_mode:n,dilations:i,kernel_shape:i,pads:i,storage_order:n,strides:i"},
+    {"MatMul", LowerMatMul, 2, 2},
+    {"Gemm", LowerGemm, 2, 3, "alpha:f,beta:f,transA:n,transB:n"},
     {"GlobalAveragePool", LowerGlobalPool},
     {"GlobalMaxPool", LowerGlobalPool},
-    {"ReduceMean", LowerReduction, 1, "1"},
-    {"ReduceSum", LowerReduction, 1, "1"},
-    {"ReduceMax", LowerReduction, 1, "1"},
-    {"ReduceMin", LowerReduction, 1, "1"},
-    {"ReduceL2", LowerReduction, 1, "1"},
-    {"CumSum", LowerCumSum, 2, "1"},
-    {"Clip", LowerClip},
-    {"Softmax", LowerSoftmax},
-    {"LogSoftmax", LowerSoftmax},
-    {"ArgMax", LowerArgMax},
-    {"Sum", LowerChain},
-    {"Min", LowerChain},
-    {"Max", LowerChain},
+    {"ReduceMean", LowerReduction, 1, 2, kReduceAttributes, "1"},
+    {"ReduceSum", LowerReduction, 1, 2, kReduceAttributes, "1"},
+    {"ReduceMax", LowerReduction, 1, 2, kReduceAttributes, "1"},
+    {"ReduceMin", LowerReduction, 1, 2, kReduceAttributes, "1"},
+    {"ReduceL2", LowerReduction, 1, 2, kReduceAttributes, "1"},
+    {"CumSum", LowerCumSum, 2, 2, "exclusive:n,reverse:n", "1"},
+    {"Clip", LowerClip, 1, 3, "min:f,max:f"},
+    {"Softmax", LowerSoftmax, 1, 1, "axis:n"},
+    {"LogSoftmax", LowerSoftmax, 1, 1, "axis:n"},
+    {"ArgMax", LowerArgMax, 1, 1, "axis:n,keepdims:n,select_last_index:n"},
+    {"Sum", LowerChain, 1, OpInfo::kAny},
+    {"Min", LowerChain, 1, OpInfo::kAny},
+    {"Max", LowerChain, 1, OpInfo::kAny},
 };
 
 }  // namespace
@@ -183,8 +190,13 @@ ValueId LowerProduct(Lowering& l, ValueId x, ValueId weights, bool transposes) {
 }
 
 ValueId LowerConvolution(Lowering& l, std::string_view op, std::vector<ValueId> inputs) {
+  const Dims weights = l.ValueOf(1).layout->map().shape;
+  const Dims kernel(weights.begin() + std::min<size_t>(2, weights.size()), weights.end());
+  if (l.call().Ints("kernel_shape", kernel) != kernel)
+    return l.Reject(Cat("its kernel_shape ", l.call().Ints("kernel_shape"),
+                        " does not fit weights of shape ", weights));
   if (const int64_t groups = l.call().Int("group", 1); groups != 1 && l.RankOf(1) > 0) {
-    Dims shape = l.ValueOf(1).layout->map().shape;
+    Dims shape = weights;
     shape[0] = -1;
     shape.insert(shape.begin(), groups);
     inputs[1] = l.Named(l.ValueOf(1).name + ".grouped", "Reshape", {inputs[1], l.List(shape)});

@@ -5,26 +5,59 @@
 
 #include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
+#include "graph/ops/scaling.h"
 #include "tfmt/element.h"
 
 namespace tfmt::graph {
 namespace {
 
 std::optional<LoweringRule> RuleFor(std::string_view op) {
-  for (const auto rules : {ShapeRules(), LayerRules(), NormalizationRules(), QuantizationRules()}) {
+  for (const auto rules : {ShapeRules(), LayerRules(), NormalizationRules(), QuantizationRules(),
+                           IntegerRules(), QLinearRules()}) {
     for (const LoweringRule& rule : rules) {
       if (rule.op == op) return rule;
     }
   }
-  const bool ours_alone =
-      op == "Reorder" || op == "Chunk" || op == "OverflowingCast" || op == "MaxPoolIndices";
-  if (ours_alone || FindOp(op) == nullptr) return std::nullopt;
-  return LoweringRule{op, LowerDirectly};
+  constexpr std::string_view kOursAlone =
+      " AsIntegers AsQuantized Chunk Dequantize MaxPoolIndices OverflowingCast Quantize Reorder "
+      "Silu ";
+  const OpInfo* own = FindOp(op);
+  if (own == nullptr || Lists(kOursAlone, op)) return std::nullopt;
+  return LoweringRule{op, LowerDirectly, own->least_inputs, own->most_inputs, own->attributes};
+}
+
+// Between its QLinear operators, a model pools and moves bare integers. That is done to their real
+// values instead, so that the integers keep their scale.
+absl::StatusOr<std::vector<ValueId>> LowerOnRealValues(Graph& graph, Node node, ValueId quantized,
+                                                       absl::Span<const std::string> names,
+                                                       int64_t opset) {
+  const Scaling scaling = *graph.value(quantized).scaling;
+  TFMT_ASSIGN_OR_RETURN(node.inputs[0],
+                        graph.Add("Dequantize", {quantized}, {}, {names[0] + ".input"}));
+  std::vector<std::string> real_names;
+  for (const std::string& name : names) real_names.push_back(name + ".real");
+  TFMT_ASSIGN_OR_RETURN(std::vector<ValueId> results, Lower(graph, node, real_names, opset));
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (RealType(graph.value(results[i])) != DType::kF32) continue;  // Indices, or a shape.
+    TFMT_ASSIGN_OR_RETURN(
+        const ValueId rounded,
+        graph.Add("Quantize", {results[i]}, AttributesOf(scaling), {names[i] + ".quantized"}));
+    TFMT_ASSIGN_OR_RETURN(
+        results[i], graph.Add("AsIntegers", {rounded}, {{"to", Cat(scaling.dtype)}}, {names[i]}));
+  }
+  return results;
 }
 
 }  // namespace
 
 bool CanLower(std::string_view op) { return RuleFor(op).has_value(); }
+
+absl::Status CheckOnnxForm(const Node& node) {
+  const LoweringRule rule = *RuleFor(node.op);
+  if (node.inputs.size() > rule.most_inputs)
+    return Invalid("it cannot take ", node.inputs.size(), " inputs");
+  return CheckAttributes(rule.attributes, node.attributes);
+}
 
 std::vector<ValueId> ParametersOf(std::string_view op, const Node& node) {
   std::vector<ValueId> parameters;
@@ -45,6 +78,11 @@ absl::StatusOr<std::vector<ValueId>> Lower(Graph& graph, const Node& node,
   for (size_t i = 0; i < rule->least_inputs; ++i) {
     if (!lowering.Has(i)) return Invalid(node.op, " ", Quoted(names[0]), " lacks input ", i);
   }
+  constexpr std::string_view kMovesIntegers =
+      " DepthToSpace Flatten Gather MaxPool Reshape Shape Slice Split Squeeze Transpose Unsqueeze ";
+  if (const ValueId quantized = QuantizedBehind(graph, lowering.In(0));
+      quantized != kNoValue && Lists(kMovesIntegers, node.op))
+    return LowerOnRealValues(graph, node, quantized, names, opset);
   const ValueId first = rule->lower(lowering);
   return std::move(lowering).Finish(first);
 }
@@ -58,6 +96,7 @@ bool Lowering::IsFixed(size_t input) const {
 
 Dims Lowering::Ints(size_t input, const std::string& key) {
   if (!Has(input)) return call().Ints(key);
+  if (call().Has(key)) Reject(Cat("it has ", Quoted(key), " both as an input and as an attribute"));
   if (!IsFixed(input)) return Checked<Dims>(absl::AbortedError(key), {});
   return Checked(OpCall{node_.attributes, {*ValueOf(input).data}}.Parameter(0), {});
 }
@@ -79,6 +118,19 @@ Attributes Lowering::Kept(std::string_view op) const {
 
 ValueId Lowering::Refuse(std::string_view form) {
   return Checked<ValueId>(absl::UnimplementedError(std::string(form)), kNoValue);
+}
+
+ValueId Lowering::Reject(std::string_view why) {
+  return Checked<ValueId>(Invalid(Printable(node_.op), " ", Quoted(names_[0]), ": ", why),
+                          kNoValue);
+}
+
+ValueId Lowering::Onnx(const std::string& name, std::string_view op, std::vector<ValueId> inputs,
+                       Attributes attributes, std::optional<int64_t> opset) {
+  if (!status_.ok()) return kNoValue;
+  while (!inputs.empty() && inputs.back() == kNoValue) inputs.pop_back();
+  const Node node = {std::string(op), std::move(inputs), std::move(attributes)};
+  return Checked(Lower(graph_, node, {name}, opset.value_or(opset_)), {kNoValue})[0];
 }
 
 ValueId Lowering::Part(std::string_view op, std::vector<ValueId> inputs, Attributes attributes) {

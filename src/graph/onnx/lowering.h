@@ -20,6 +20,10 @@ inline constexpr char kAsFloats[] = "tfmt.as_f32";
 // Whether Lower takes the operation. Names outside ONNX's own domain start with their domain.
 bool CanLower(std::string_view op);
 
+// Refuses such a node if it has too many inputs, or an attribute that its rule does not account
+// for.
+absl::Status CheckOnnxForm(const Node& node);
+
 // The inputs of such a node whose values decide its results' shapes.
 std::vector<ValueId> ParametersOf(std::string_view op, const Node& node);
 
@@ -69,7 +73,10 @@ class Lowering {
     status_.Update(result.status());
     return result.value_or(std::move(otherwise));
   }
+  // For a valid form that tfmt cannot run, which the graph then keeps as an unknown operation.
   ValueId Refuse(std::string_view form);
+  // For a node that is wrong, or whose meaning tfmt does not know. The import fails.
+  ValueId Reject(std::string_view why);
 
   // A step on the way, and the step that gives result number `result`.
   ValueId Part(std::string_view op, std::vector<ValueId> inputs, Attributes attributes = {});
@@ -77,6 +84,11 @@ class Lowering {
                size_t result = 0);
   ValueId Named(const std::string& name, std::string_view op, std::vector<ValueId> inputs,
                 Attributes attributes = {});
+  // Adds ONNX's operation `op` by its own rule. It has the node's opset unless one is given.
+  ValueId Onnx(const std::string& name, std::string_view op, std::vector<ValueId> inputs,
+               Attributes attributes = {}, std::optional<int64_t> opset = {});
+  const std::string& name() const { return names_[0]; }
+
   // `value` cast to `dtype`, with rounding and saturation.
   ValueId As(ValueId value, DType dtype);
 
@@ -102,6 +114,10 @@ struct LoweringRule {
   std::string_view op;
   ValueId (*lower)(Lowering&);
   size_t least_inputs = 1;
+  size_t most_inputs = 1;
+  // Each attribute that the rule uses or that cannot change a result, as CheckAttributes takes
+  // them.
+  std::string_view attributes = {};
   std::string_view parameters = {};  // The numbers of those inputs, one digit each.
 };
 
@@ -109,6 +125,8 @@ absl::Span<const LoweringRule> ShapeRules();
 absl::Span<const LoweringRule> LayerRules();
 absl::Span<const LoweringRule> NormalizationRules();
 absl::Span<const LoweringRule> QuantizationRules();
+absl::Span<const LoweringRule> IntegerRules();
+absl::Span<const LoweringRule> QLinearRules();
 
 // The dtype for sums and statistics of the node's first input.
 inline DType WideType(const Lowering& l) {
@@ -122,6 +140,18 @@ ValueId LowerDirectly(Lowering& l);
 ValueId LowerProduct(Lowering& l, ValueId x, ValueId weights, bool transposes = false);
 // Adds a Conv or ConvTranspose with the node's attributes. Groups become an axis of the weights.
 ValueId LowerConvolution(Lowering& l, std::string_view op, std::vector<ValueId> inputs);
+
+// The attributes of ONNX's convolutions, without those that only a transposed one has.
+inline constexpr std::string_view kConvAttributes =
+    "auto_pad:s,dilations:i,group:n,kernel_shape:i,pads:i,strides:i";
+
+// `codes` with a quantization along `axis`, if tfmt has one for it. Input `zeros` has the zero
+// points.
+std::optional<Tensor> QuantizedWeights(const Lowering& l, const Tensor& codes, const Tensor& scales,
+                                       size_t zeros, int64_t axis, int64_t block = 0);
+
+// The quantized result whose stored integers `value` is, or kNoValue.
+ValueId QuantizedBehind(const Graph& graph, ValueId value);
 
 // The whole numbers from `first` up to, but not including, `end`.
 Dims NumbersFrom(int64_t first, int64_t end);

@@ -91,6 +91,7 @@ ValueId LowerGroupNorm(Lowering& l) {
 
 ValueId LowerLayerNorm(Lowering& l) {
   if (l.Wants(1)) {
+    if (l.call().Int("stash_type", 1) != 1) return l.Refuse("statistics that are not f32");
     const int axis = l.Checked(l.call().Axis("axis", -1, l.RankOf(0)), 0);
     const Moments moments = MomentsOf(l, l.In(0), NumbersFrom(axis, l.RankOf(0)));
     const ValueId inverse = l.Part("Reciprocal", {Deviation(l, moments.variance, WideType(l))});
@@ -101,10 +102,10 @@ ValueId LowerLayerNorm(Lowering& l) {
 }
 
 constexpr LoweringRule kNormalizationRules[] = {
-    {"BatchNormalization", LowerBatchNorm, 5},
-    {"InstanceNormalization", LowerInstanceNorm, 3},
-    {"GroupNormalization", LowerGroupNorm, 3},
-    {"LayerNormalization", LowerLayerNorm, 2},
+    {"BatchNormalization", LowerBatchNorm, 5, 5, "epsilon:f,momentum:f,spatial:n,training_mode:n"},
+    {"InstanceNormalization", LowerInstanceNorm, 3, 3, "epsilon:f"},
+    {"GroupNormalization", LowerGroupNorm, 3, 3, "epsilon:f,num_groups:n,stash_type:n"},
+    {"LayerNormalization", LowerLayerNorm, 2, 3, "axis:n,epsilon:f,stash_type:n"},
 };
 
 }  // namespace

@@ -3,9 +3,11 @@
 
 #include "graph/onnx/lowering.h"
 #include "graph/onnx/tensors.h"
+#include "graph/ops/scaling.h"
 #include "program/promotion.h"
 #include "tfmt/encoding.h"
 #include "tfmt/quantization.h"
+#include "tfmt/reorder.h"
 #include "tfmt/view.h"
 
 namespace tfmt::graph {
@@ -51,39 +53,51 @@ ValueId Spread(Lowering& l, size_t input, DType dtype) {
   return l.Part("Gather", {own, blocks}, {{"axis", Dims{axis}}});
 }
 
-// The constant input `codes` with a quantization along `axis`, if tfmt has one for it.
-std::optional<Tensor> AsQuantized(const Lowering& l, size_t codes, const Tensor& scales,
-                                  size_t zeros, int64_t axis, int64_t block = 0) {
-  if (!l.IsFixed(codes) || BitWidth(l.TypeOf(codes)) > 16 || l.RankOf(codes) < 2 ||
-      (l.Has(zeros) && !l.IsFixed(zeros))) {
+// The scale and the zero point of the node for integers of `dtype`, if they are single constants
+// that a value can carry, and if its first input is computed in each run.
+std::optional<Scaling> ActivationScaling(Lowering& l, DType dtype) {
+  const auto single = [&](size_t input) { return l.IsFixed(input) && l.CountOf(input) == 1; };
+  if (!l.ValueOf(0).from_inputs || l.ValueOf(0).data || !single(1) || (l.Has(2) && !single(2)) ||
+      (l.Has(2) && l.TypeOf(2) != dtype) || IsFloat(dtype) || BitWidth(dtype) > 16) {
     return std::nullopt;
   }
-  const int rank = l.RankOf(codes);
-  const absl::StatusOr<int> own_axis = l.call().Axis("", axis, rank);
-  const bool single = block == 0 && scales.layout().element_count() == 1;
-  if (!single && !own_axis.ok()) return std::nullopt;
-  const auto shaped = [&](const Tensor& tensor) -> absl::StatusOr<Tensor> {
-    if (single) return Reshape(tensor, {});
-    return block > 0 ? tensor : WithUnitAxes(tensor, 1, rank - 1 - *own_axis);
-  };
-  Quantization quantization = {shaped(scales).value_or(scales)};
-  if (block > 0) quantization.groups = Groups{*own_axis, block};
-  if (l.Has(zeros)) {
-    const Tensor& given = *l.ValueOf(zeros).data;
-    quantization.zero_points = shaped(given).value_or(given);
-  }
-  const absl::StatusOr<Tensor> quantized = l.ValueOf(codes).data->WithQuantization(quantization);
-  return quantized.ok() ? std::optional(*quantized) : std::nullopt;
+  const Scaling scaling = {dtype, static_cast<float>(l.Number(1)),
+                           l.Has(2) ? static_cast<int32_t>(l.Number(2)) : 0};
+  return CheckScaling(scaling).ok() ? std::optional(scaling) : std::nullopt;
+}
+
+// `codes` with the node's scales and zero points, if those are constants.
+std::optional<Tensor> WithOwnScales(const Lowering& l, const Tensor& codes) {
+  if (!l.IsFixed(1)) return std::nullopt;
+  return QuantizedWeights(l, codes, *l.ValueOf(1).data, 2, l.call().Int("axis", 1),
+                          l.call().Int("block_size", 0));
+}
+
+// The integers of constant weights that a model from quantization-aware training quantizes itself.
+std::optional<Tensor> CodesOfWeights(const Lowering& l, DType dtype) {
+  if (!l.IsFixed(0) || IsFloat(dtype) || l.CountOf(0) <= kMostKnownElements) return std::nullopt;
+  const absl::StatusOr<Tensor> codes =
+      Tensor::Zeros(*Layout::Create(dtype, l.ValueOf(0).layout->shape()));
+  const std::optional<Tensor> quantized = codes.ok() ? WithOwnScales(l, *codes) : std::nullopt;
+  return quantized && Reorder(*l.ValueOf(0).data, *quantized).ok() ? std::optional(*codes)
+                                                                   : std::nullopt;
 }
 
 ValueId LowerDequantize(Lowering& l) {
   const DType scale = l.TypeOf(1);
   const DType to = TypeAttribute(l, "output_dtype", BitWidth(scale) > 8 ? scale : DType::kF32);
   const std::optional<Tensor> quantized =
-      l.IsFixed(1) ? AsQuantized(l, 0, *l.ValueOf(1).data, 2, l.call().Int("axis", 1),
-                                 l.call().Int("block_size", 0))
-                   : std::nullopt;
+      l.IsFixed(0) ? WithOwnScales(l, *l.ValueOf(0).data) : std::nullopt;
   if (quantized) return l.As(l.Constant(*quantized, l.ValueOf(0).name), to);
+  if (const std::optional<Scaling> scaling = ActivationScaling(l, l.TypeOf(0))) {
+    ValueId value = QuantizedBehind(l.graph(), l.In(0));
+    if (value == kNoValue || l.graph().value(value).scaling != scaling) {
+      Attributes attributes = AttributesOf(*scaling);
+      attributes.erase("to");
+      value = l.Part("AsQuantized", {l.In(0)}, attributes);
+    }
+    return l.As(l.Last("Dequantize", {value}), to);
+  }
   ValueId x = l.As(l.In(0), DType::kF32);
   if (l.Has(2)) x = l.Part("Sub", {x, Spread(l, 2, DType::kF32)});
   return l.As(l.Last("Mul", {x, Spread(l, 1, DType::kF32)}), to);
@@ -94,6 +108,13 @@ ValueId LowerQuantize(Lowering& l) {
   const DType scale = l.TypeOf(1);
   const DType precision =
       TypeAttribute(l, "precision", IsFloat(scale) && BitWidth(scale) > 8 ? scale : DType::kF32);
+  if (precision == DType::kF32 && l.TypeOf(0) == DType::kF32) {
+    if (const std::optional<Tensor> codes = CodesOfWeights(l, to))
+      return l.Constant(*codes, l.name());
+    if (const std::optional<Scaling> scaling = ActivationScaling(l, to))
+      return l.Last("AsIntegers", {l.Part("Quantize", {l.In(0)}, AttributesOf(*scaling))},
+                    {{"to", Cat(to)}});
+  }
   ValueId x = l.Part("Div", {l.As(l.In(0), precision), Spread(l, 1, precision)});
   x = l.As(x, DType::kF32);
   if (!IsFloat(to)) x = l.Part("Round", {x});
@@ -117,32 +138,22 @@ ValueId LowerDynamicQuantize(Lowering& l) {
   return l.Last("Reorder", {codes}, {{"to", "u8"}});
 }
 
-// MatMulInteger and ConvInteger. A result that is only cast to f32 is computed in f32, which is
-// exact while its sums stay below 2^24.
-ValueId LowerIntegerProduct(Lowering& l) {
-  const bool slides = l.node().op == "ConvInteger";
-  const DType dtype = l.call().Has(kAsFloats) ? DType::kF32 : DType::kS32;
-  const auto centred = [&](size_t input, int64_t axes_after) {
-    const ValueId x = l.As(l.In(input), dtype);
-    if (!l.Has(2 + input)) return x;
-    const ValueId zero = l.As(l.In(2 + input), dtype);
-    if (l.RankOf(2 + input) != 1) return l.Part("Sub", {x, zero});
-    return l.Part("Sub",
-                  {x, l.Part("Unsqueeze", {zero}, {{"axes", NumbersFrom(1, 1 + axes_after)}})});
-  };
-  std::optional<Tensor> packed;
-  if (dtype == DType::kF32) {
-    const Dims shape = l.Has(3) ? l.ValueOf(3).layout->map().shape : Dims();
-    const absl::StatusOr<Tensor> ones = TensorOf(Dims(ProductOf(shape), 1), shape, DType::kF32);
-    if (ones.ok() && shape.size() < 2) packed = AsQuantized(l, 1, *ones, 3, slides ? 0 : -1);
+// ONNX Runtime takes each array of MatMulNBits flat, or with one row for each output.
+absl::StatusOr<Tensor> NBitsWeights(Format format, DimSpan shape,
+                                    std::map<std::string, Tensor> planes) {
+  for (auto& [name, plane] : planes) {
+    if (plane.rank() < 2 || plane.shape()[0] != shape[0]) continue;
+    TFMT_ASSIGN_OR_RETURN(plane, Reshape(plane, {-1}));
   }
-  const ValueId weights =
-      packed ? l.Constant(*packed, l.ValueOf(1).name) : centred(1, slides ? l.RankOf(1) - 1 : 0);
-  const std::vector<ValueId> inputs = {centred(0, l.RankOf(0) > 1 ? 1 : 0), weights};
-  return slides ? LowerConvolution(l, "Conv", inputs) : LowerProduct(l, inputs[0], inputs[1]);
+  return FromPlanes(format, shape, planes);
 }
 
 ValueId LowerMatMulNBits(Lowering& l) {
+  if (l.call().Int("weight_prepacked", 0) != 0) {
+    return l.Reject(
+        "with weight_prepacked, its weights lie in the order of one GPU kernel, which tfmt "
+        "cannot read; quantize the model again without that option");
+  }
   if (l.Has(4)) return l.Refuse("g_idx");
   if (!l.IsFixed(1) || !l.IsFixed(2) || (l.Has(3) && !l.IsFixed(3)))
     return l.Refuse("weights that are not constants");
@@ -159,7 +170,7 @@ ValueId LowerMatMulNBits(Lowering& l) {
   if (l.Has(3)) planes.emplace("zero_points", *l.ValueOf(3).data);
   const Dims shape = {l.call().Int("N", 0), l.call().Int("K", 0)};
   const ValueId weights = l.Constant(
-      Within(Cat("MatMulNBits ", Quoted(l.ValueOf(1).name)), FromPlanes(*format, shape, planes)),
+      Within(Cat("MatMulNBits ", Quoted(l.ValueOf(1).name)), NBitsWeights(*format, shape, planes)),
       l.ValueOf(1).name);
   std::vector<ValueId> inputs = {l.As(l.In(0), DType::kF32), weights};
   if (l.Has(5)) inputs.push_back(l.As(l.In(5), DType::kF32));
@@ -167,20 +178,48 @@ ValueId LowerMatMulNBits(Lowering& l) {
 }
 
 constexpr LoweringRule kQuantizationRules[] = {
-    {"Cast", LowerCast},
-    {"CastLike", LowerCast, 2},
-    {"DequantizeLinear", LowerDequantize, 2},
-    {"QuantizeLinear", LowerQuantize, 2},
-    {"com.microsoft.DequantizeLinear", LowerDequantize, 2},
-    {"com.microsoft.QuantizeLinear", LowerQuantize, 2},
+    {"Cast", LowerCast, 1, 1, "to:n,saturate:n,round_mode:s"},
+    {"CastLike", LowerCast, 2, 2, "saturate:n,round_mode:s"},
+    {"DequantizeLinear", LowerDequantize, 2, 3, "axis:n,block_size:n,output_dtype:n"},
+    {"QuantizeLinear", LowerQuantize, 2, 3,
+     "axis:n,block_size:n,output_dtype:n,precision:n,saturate:n"},
+    {"com.microsoft.DequantizeLinear", LowerDequantize, 2, 3, "axis:n"},
+    {"com.microsoft.QuantizeLinear", LowerQuantize, 2, 3, "axis:n"},
     {"DynamicQuantizeLinear", LowerDynamicQuantize},
-    {"MatMulInteger", LowerIntegerProduct, 2},
-    {"ConvInteger", LowerIntegerProduct, 2},
-    {"com.microsoft.MatMulNBits", LowerMatMulNBits, 3},
+    // An accuracy_level only permits less precision than tfmt uses.
+    {"com.microsoft.MatMulNBits", LowerMatMulNBits, 3, 6,
+     "K:n,N:n,bits:n,block_size:n,accuracy_level:n,weight_prepacked:n"},
 };
 
 }  // namespace
 
 absl::Span<const LoweringRule> QuantizationRules() { return kQuantizationRules; }
+
+std::optional<Tensor> QuantizedWeights(const Lowering& l, const Tensor& codes, const Tensor& scales,
+                                       size_t zeros, int64_t axis, int64_t block) {
+  if (BitWidth(codes.dtype()) > 16 || codes.rank() < 2 || (l.Has(zeros) && !l.IsFixed(zeros)))
+    return std::nullopt;
+  const absl::StatusOr<int> own_axis = l.call().Axis("", axis, codes.rank());
+  const bool single = block == 0 && scales.layout().element_count() == 1;
+  if (!single && !own_axis.ok()) return std::nullopt;
+  const auto shaped = [&](const Tensor& tensor) -> absl::StatusOr<Tensor> {
+    if (single) return Reshape(tensor, {});
+    return block > 0 ? tensor : WithUnitAxes(tensor, 1, codes.rank() - 1 - *own_axis);
+  };
+  Quantization quantization = {shaped(scales).value_or(scales)};
+  if (block > 0) quantization.groups = Groups{*own_axis, block};
+  if (l.Has(zeros)) {
+    const Tensor& given = *l.ValueOf(zeros).data;
+    quantization.zero_points = shaped(given).value_or(given);
+  }
+  const absl::StatusOr<Tensor> quantized = codes.WithQuantization(quantization);
+  return quantized.ok() ? std::optional(*quantized) : std::nullopt;
+}
+
+ValueId QuantizedBehind(const Graph& graph, ValueId value) {
+  if (value == kNoValue || graph.value(value).producer < 0) return kNoValue;
+  const Node& node = graph.nodes()[graph.value(value).producer];
+  return node.op == "AsIntegers" && OpOf(graph, node) != nullptr ? node.inputs[0] : kNoValue;
+}
 
 }  // namespace tfmt::graph

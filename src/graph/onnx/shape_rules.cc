@@ -105,7 +105,9 @@ ValueId LowerTile(Lowering& l) {
 
 ValueId LowerDepthToSpace(Lowering& l) {
   const int64_t b = l.call().Int("blocksize", 1);
-  const bool depth_first = l.call().Text("mode", "DCR") == "DCR";
+  const std::string mode = l.call().Text("mode", "DCR");
+  if (mode != "DCR" && mode != "CRD") return l.Reject(Cat("it has no mode ", Quoted(mode)));
+  const bool depth_first = mode == "DCR";
   const ValueId size = l.Part("Shape", {l.In(0)}, {{"start", Dims{2}}});
   const ValueId front = l.List(depth_first ? Dims{0, b, b, -1} : Dims{0, -1, b, b});
   const ValueId split = l.Part("Reshape", {l.In(0), l.Part("Concat", {front, size})});
@@ -118,11 +120,20 @@ ValueId LowerResize(Lowering& l) {
   Attributes attributes = l.Kept("Resize");
   if (l.opset() >= 11 && l.node().op == "Resize") {
     const bool by_size = l.Has(3) && l.CountOf(3) > 0;
+    if (by_size == (l.Has(2) && l.CountOf(2) > 0))
+      return l.Reject("it needs either scales as its third input or sizes as its fourth");
+    if (IsFloat(l.TypeOf(by_size ? 3 : 2)) == by_size)
+      return l.Reject("its scales must be floats, and its sizes integers");
     std::vector<ValueId> inputs = {l.In(0), l.In(by_size ? 3 : 2)};
     const bool crops = l.call().Text("coordinate_transformation_mode", "") == "tf_crop_and_resize";
     if (crops && l.Has(1)) inputs.push_back(l.In(1));
     return l.Last("Resize", inputs, attributes);
   }
+  if (l.node().inputs.size() > 2 || l.Has(1) == l.call().Has("scales") ||
+      (l.Has(1) && !IsFloat(l.TypeOf(1))))
+    return l.Reject("in this opset it takes only its input and floats for its scales");
+  if (attributes.size() > (l.call().Has("mode") ? 1U : 0U))
+    return l.Reject("in this opset its only setting is 'mode'");
   ValueId scales = l.In(1);
   if (l.call().Has("scales")) {
     const auto* given = std::get_if<std::vector<double>>(&l.node().attributes.at("scales"));
@@ -142,14 +153,24 @@ ValueId LowerResize(Lowering& l) {
 }
 
 constexpr LoweringRule kShapeRules[] = {
-    {"Identity", LowerIdentity},          {"Size", LowerSize},
-    {"Reshape", LowerDirectly, 2, "1"},   {"Expand", LowerDirectly, 2, "1"},
-    {"Range", LowerDirectly, 3, "012"},   {"Squeeze", LowerWithAxes, 1, "1"},
-    {"Unsqueeze", LowerWithAxes, 1, "1"}, {"ConstantOfShape", LowerConstantOfShape, 1, "0"},
-    {"Slice", LowerSlice, 1, "1234"},     {"Split", LowerSplit, 1, "1"},
-    {"Pad", LowerPad, 1, "13"},           {"Tile", LowerTile, 2, "1"},
-    {"DepthToSpace", LowerDepthToSpace},  {"Resize", LowerResize, 1, "123"},
-    {"Upsample", LowerResize, 1, "1"},
+    {"Identity", LowerIdentity},
+    {"Size", LowerSize},
+    {"Reshape", LowerDirectly, 2, 2, "allowzero:n", "1"},
+    {"Expand", LowerDirectly, 2, 2, "", "1"},
+    {"Range", LowerDirectly, 3, 3, "stash_type:n", "012"},
+    {"Squeeze", LowerWithAxes, 1, 2, "axes:i", "1"},
+    {"Unsqueeze", LowerWithAxes, 1, 2, "axes:i", "1"},
+    {"ConstantOfShape", LowerConstantOfShape, 1, 2, "", "0"},
+    {"Slice", LowerSlice, 1, 5, "starts:i,ends:i,axes:i", "1234"},
+    {"Split", LowerSplit, 1, 2, "axis:n,num_outputs:n,split:i", "1"},
+    {"Pad", LowerPad, 1, 4, "mode:s,pads:i,value:f", "13"},
+    {"Tile", LowerTile, 2, 2, "", "1"},
+    {"DepthToSpace", LowerDepthToSpace, 1, 1, "blocksize:n,mode:s"},
+    {"Resize", LowerResize, 1, 4,
+     "mode:s,nearest_mode:s,coordinate_transformation_mode:s,keep_aspect_ratio_policy:s,axes:i,"
+     "antialias:n,exclude_outside:n,cubic_coeff_a:f,extrapolation_value:f",
+     "123"},
+    {"Upsample", LowerResize, 1, 2, "mode:s,scales:r", "1"},
 };
 
 }  // namespace

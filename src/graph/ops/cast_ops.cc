@@ -1,9 +1,11 @@
-// The casts that differ from a Reorder's, which rounds to the nearest and saturates.
+// The casts that differ from a Reorder's, which rounds to the nearest and saturates. They include
+// those into quantized values and out of them.
 
 #include <cmath>
 
 #include "graph/ops/formulas.h"
 #include "graph/ops/ops.h"
+#include "graph/ops/scaling.h"
 #include "program/promotion.h"
 
 namespace tfmt::graph {
@@ -63,8 +65,37 @@ absl::Status WriteOverflowingCast(const OpCall& call, const Tensor& out, Work& w
   return work.Write(Where(overflows, infinity, bytes), bytes);
 }
 
+absl::StatusOr<Layout> InferRealValues(const OpCall& call) {
+  return Layout::Create(DType::kF32, call.inputs[0].shape());
+}
+
+absl::StatusOr<Layout> InferQuantize(const OpCall& call) {
+  TFMT_RETURN_IF_ERROR(QuantizeScaling(call.attributes).status());
+  if (call.inputs[0].dtype() == DType::kF32) return InferRealValues(call);
+  return Invalid("its input must be f32, not ", call.inputs[0].dtype());
+}
+
+// The real value of the integer that `x` is stored as.
+Expr QuantizeFormula(const OpCall& call, const Expr& x, const Expr& /*unused*/) {
+  const Scaling scaling = *QuantizeScaling(call.attributes);
+  const Expr stored = Cast(Rounded(x / double{scaling.scale}) + scaling.zero_point, scaling.dtype);
+  return (Cast(stored, DType::kF32) - scaling.zero_point) * double{scaling.scale};
+}
+
+Expr SameValues(const OpCall& /*call*/, const Expr& x, const Expr& /*unused*/) { return x; }
+
+absl::Status WriteSameIntegers(const OpCall& call, const Tensor& out, Work& work) {
+  return work.Write(call.inputs[0], out);
+}
+
 constexpr OpInfo kCastOps[] = {
-    {"Cast", OpInfo::Kind::kElementwise, 1, 1, "to:s,wrap:i,round_mode:s", InferCast, nullptr,
+    {"Quantize", OpInfo::Kind::kElementwise, 1, 1, "scale:f,zero_point:n,to:s", InferQuantize,
+     nullptr, QuantizeFormula},
+    {"Dequantize", OpInfo::Kind::kElementwise, 1, 1, "", InferRealValues, nullptr, SameValues},
+    {"AsQuantized", OpInfo::Kind::kMovement, 1, 1, "scale:f,zero_point:n", InferRealValues,
+     WriteSameIntegers},
+    {"AsIntegers", OpInfo::Kind::kMovement, 1, 1, "to:s", InferCast, WriteSameIntegers},
+    {"Cast", OpInfo::Kind::kElementwise, 1, 1, "to:s,wrap:n,round_mode:s", InferCast, nullptr,
      CastFormula},
     {"OverflowingCast", OpInfo::Kind::kMovement, 1, 1, "to:s,round_mode:s", InferOverflowingCast,
      WriteOverflowingCast},

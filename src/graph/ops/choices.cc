@@ -3,20 +3,21 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/ops/constants.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/ops.h"
-#include "tfmt/reorder.h"
+#include "graph/ops/rewriter.h"
 
 namespace tfmt::graph {
 namespace {
 
-absl::Status CheckHolds(const Graph& graph, ValueId id, std::optional<Format> format) {
+// What an encoding can hold, and what a rewrite makes, shows only when that is tried.
+absl::Status CheckHolds(const Graph& graph, ValueId id, std::optional<Format> format,
+                        bool rewrites) {
   if (id == kNoValue || !format || FormatOf(graph.value(id)) == *format) return absl::OkStatus();
   const Value& source = graph.value(BehindReorders(graph, id));
-  absl::Status status = InFormat(source, *format).status();
-  // Only trying tells whether the constant's own scales and codes fit the encoding.
-  if (status.ok() && format->is_encoded()) status = To(*source.data, *format).status();
-  return status.ok() ? status : Within(Quoted(source.name), status);
+  if (IsConstant(source) && (rewrites || format->is_encoded())) return absl::OkStatus();
+  return Within(Quoted(source.name), InFormat(source, *format).status());
 }
 
 absl::Status CheckUsable(const Graph& graph, const Node& node, const Choice& choice) {
@@ -34,8 +35,9 @@ absl::Status CheckUsable(const Graph& graph, const Node& node, const Choice& cho
     TFMT_RETURN_IF_ERROR(
         InFormat(*graph.value(node.outputs[i]).layout, OutputOf(choice, i)).status());
   for (size_t i = 0; i < node.inputs.size(); ++i)
-    TFMT_RETURN_IF_ERROR(CheckHolds(graph, node.inputs[i], choice.inputs[i]));
-  return absl::OkStatus();
+    TFMT_RETURN_IF_ERROR(
+        CheckHolds(graph, node.inputs[i], choice.inputs[i], choice.rewrite != nullptr));
+  return choice.rewrite ? absl::OkStatus() : ConstantsFor(graph, node, choice).status();
 }
 
 absl::StatusOr<std::vector<Choice>> AskTarget(const Graph& graph, const Node& node,
@@ -45,7 +47,8 @@ absl::StatusOr<std::vector<Choice>> AskTarget(const Graph& graph, const Node& no
   absl::Status refusal;  // The first that row-major must not hide.
   std::erase_if(choices, [&](const Choice& choice) {
     const absl::Status status = CheckUsable(graph, node, choice);
-    if (node.foreign || std::any_of(choice.inputs.begin(), choice.inputs.end(), encodes))
+    if (node.foreign || !choice.fields.empty() ||
+        std::any_of(choice.inputs.begin(), choice.inputs.end(), encodes))
       refusal.Update(status);
     return !status.ok();
   });
@@ -62,6 +65,17 @@ Choice PlainChoice(const Graph& graph, const Node& node) {
     const bool packed = id != kNoValue && IsPacked(graph.value(BehindReorders(graph, id)));
     choice.inputs.push_back(packed ? std::nullopt : std::optional(Format()));
   }
+  return choice;
+}
+
+Choice AsItLies(const Graph& graph, const Node& node) {
+  Choice choice = {{}, FormatOf(graph.value(node.outputs[0]))};
+  for (const ValueId id : node.inputs) {
+    const bool stays = id == kNoValue || IsConstant(graph.value(id));
+    choice.inputs.push_back(stays ? std::nullopt : std::optional(FormatOf(graph.value(id))));
+  }
+  for (size_t i = 1; i < node.outputs.size(); ++i)
+    choice.other_outputs.push_back(FormatOf(graph.value(node.outputs[i])));
   return choice;
 }
 
@@ -85,6 +99,7 @@ std::vector<Choice> TransposeChoices(const Graph& graph, const Node& node,
 
 bool IsTargetsOwn(const Target& target, const Node& node) {
   if (!node.foreign) return false;
+  if (node.rewritten) return true;
   const std::vector<std::string> names = target.Operators();
   return std::count(names.begin(), names.end(), node.op) > 0;
 }
@@ -117,6 +132,7 @@ absl::StatusOr<std::vector<Choice>> ChoicesOf(const Graph& graph, const Node& no
   // What is known before a run is not computed in it.
   if (graph.value(node.outputs[0]).data)
     return std::vector<Choice>{{std::vector<std::optional<Format>>(node.inputs.size())}};
+  if (node.rewritten) return std::vector{AsItLies(graph, node)};
   std::vector<Choice> choices;
   if (op != nullptr && op->kind == OpInfo::Kind::kTranspose) {
     if (!IsPacked(graph.value(BehindReorders(graph, node.inputs[0]))))
@@ -144,7 +160,9 @@ bool Follows(const Graph& graph, const Node& node, const Choice& choice) {
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (!lies_as(node.outputs[i], OutputOf(choice, i))) return false;
   }
-  return std::equal(node.inputs.begin(), node.inputs.end(), choice.inputs.begin(), lies_as);
+  return !choice.rewrite && choice.op.empty() &&
+         std::equal(node.inputs.begin(), node.inputs.end(), choice.inputs.begin(), lies_as) &&
+         HasFieldsFilled(graph, node, choice);
 }
 
 bool Accepts(const Target& target, const Graph& graph, const Node& node) {

@@ -9,7 +9,8 @@
 
 namespace tfmt::graph {
 
-// Whether the node's operation is one that the target declares and tfmt does not know.
+// Whether the node's operation is one that tfmt does not know, and that the target declares or one
+// of its choices has named.
 bool IsTargetsOwn(const Target& target, const Node& node);
 
 // Sets the layouts of `results` to those that the target infers for one of its own nodes. Does
@@ -34,7 +35,7 @@ inline Format OutputOf(const Choice& choice, size_t i) {
                                             : Format();
 }
 
-// Whether the node's values lie as `choice` wants them.
+// Whether the node's values lie as `choice` wants them, with nothing left to fill or rewrite.
 bool Follows(const Graph& graph, const Node& node, const Choice& choice);
 
 // Whether the target takes the node's formats as they are.

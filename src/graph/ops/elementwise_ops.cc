@@ -50,6 +50,12 @@ Expr Clipped(const OpCall& call, const Expr& x, const Expr& /*unused*/) {
 // x times a gate between 0 and 1. A closed gate gives 0 even for an infinity.
 Expr Gated(const Expr& x, const Expr& gate) { return Where(Equal(gate, 0), gate, x * gate); }
 
+absl::StatusOr<Layout> InferGelu(const OpCall& call) {
+  const std::string form = call.Text("approximate", "none");
+  if (form == "none" || form == "tanh") return InferAlike(call);
+  return Invalid("'approximate' must be 'none' or 'tanh', not ", Quoted(form));
+}
+
 Expr GeluFormula(const OpCall& call, const Expr& x, const Expr& /*unused*/) {
   if (call.Text("approximate", "none") != "tanh") return Gelu(x);
   return Gated(x, Sigmoid(2 * std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
@@ -82,6 +88,25 @@ absl::Status WriteRemainder(const OpCall& call, const Tensor& out, Work& work) {
   if (call.Int("fmod", 0) != 0) return work.Write(rest, out);
   const Expr opposed = Minimum(NotEqual(rest, 0), NotEqual(Less(rest, 0), Less(b, 0)));
   return work.Write(Where(opposed, rest + b, rest), out);
+}
+
+absl::StatusOr<Layout> InferOfFloats(const OpCall& call) {
+  if (IsFloat(call.inputs[0].dtype())) return InferAlike(call);
+  return Invalid("its input must be floats, not ", call.inputs[0].dtype());
+}
+
+// The engine has no sine or cosine. The C library's are accurate for angles of any size.
+template <bool kSine>
+absl::Status WriteWave(const OpCall& call, const Tensor& out, Work& work) {
+  TFMT_ASSIGN_OR_RETURN(const Tensor angles, work.Temporary(DType::kF64, out.shape()));
+  TFMT_RETURN_IF_ERROR(work.Write(call.inputs[0], angles));
+  TFMT_RETURN_IF_ERROR(work.Do([angles] {
+    auto* first = static_cast<double*>(angles.data());
+    std::transform(first, first + angles.layout().element_count(), first,
+                   [](double x) { return kSine ? std::sin(x) : std::cos(x); });
+    return absl::OkStatus();
+  }));
+  return work.Write(angles, out);
 }
 
 Expr Raised(const OpCall& /*call*/, const Expr& a, const Expr& b) {
@@ -151,7 +176,8 @@ constexpr OpInfo kElementwiseOps[] = {
     Unary("Relu", "", OfFirst<Relu>),
     Unary("Sigmoid", "", OfFirst<Sigmoid>),
     Unary("Tanh", "", OfFirst<Tanh>),
-    Unary("Gelu", "approximate:s", GeluFormula),
+    {"Gelu", OpInfo::Kind::kElementwise, 1, 1, "approximate:s", InferGelu, nullptr, GeluFormula},
+    Unary("Silu", "", [](const OpCall&, X x, X) { return x * Sigmoid(x); }),
     Unary("Clip", "min:f,max:f", Clipped),
     Unary("Reciprocal", "", [](const OpCall&, X x, X) { return 1 / x; }),
     Unary("Softplus", "", [](const OpCall&, X x, X) { return Relu(x) + LogOnePlus(Exp(-Abs(x))); }),
@@ -168,7 +194,9 @@ constexpr OpInfo kElementwiseOps[] = {
           [](const OpCall& call, X x, X) {
             return Where(Less(x, 0), ExpMinusOne(x) * call.Float("alpha", 1), x);
           }),
-    {"Mod", OpInfo::Kind::kMovement, 2, 2, "fmod:i", InferAlike, WriteRemainder},
+    {"Mod", OpInfo::Kind::kMovement, 2, 2, "fmod:n", InferAlike, WriteRemainder},
+    {"Sin", OpInfo::Kind::kMovement, 1, 1, "", InferOfFloats, WriteWave<true>},
+    {"Cos", OpInfo::Kind::kMovement, 1, 1, "", InferOfFloats, WriteWave<false>},
 };
 
 }  // namespace

@@ -11,13 +11,6 @@
 namespace tfmt::graph {
 namespace {
 
-// Counts a negative index from the end.
-absl::StatusOr<int64_t> ResolveIndex(int64_t index, int axis, DimSpan shape) {
-  if (index >= -shape[axis] && index < shape[axis]) return index < 0 ? index + shape[axis] : index;
-  return absl::OutOfRangeError(
-      Cat("index ", index, " is out of range for axis ", axis, " of shape ", shape));
-}
-
 absl::Status CheckIntegers(const Tensor& indices) {
   if (!IsFloat(indices.dtype())) return absl::OkStatus();
   return Invalid("its indices must be integers, not ", indices.dtype());
@@ -163,9 +156,9 @@ absl::Status WriteRange(const OpCall& call, const Tensor& out, Work& work) {
 constexpr OpInfo::Kind kPicks = OpInfo::Kind::kMovement;
 
 constexpr OpInfo kIndexOps[] = {
-    {"Gather", kPicks, 2, 2, "axis:i", InferGather, WriteGather},
-    {"GatherElements", kPicks, 2, 2, "axis:i", InferGatherElements, WriteGatherElements},
-    {"GatherND", kPicks, 2, 2, "batch_dims:i", InferGatherND, WriteGatherND},
+    {"Gather", kPicks, 2, 2, "axis:n", InferGather, WriteGather},
+    {"GatherElements", kPicks, 2, 2, "axis:n", InferGatherElements, WriteGatherElements},
+    {"GatherND", kPicks, 2, 2, "batch_dims:n", InferGatherND, WriteGatherND},
     {"Range", kPicks, 3, 3, "", InferRange, WriteRange, nullptr, 0},
 };
 

@@ -60,7 +60,7 @@ bool IsFreeView(const Graph& graph, const Node& node) {
   const Layout& from = *graph.value(node.inputs[0]).layout;
   const Layout& to = *graph.value(node.outputs[0]).layout;
   if (op->kind == OpInfo::Kind::kReshape) return IsRowMajor(from);
-  if (op->kind == OpInfo::Kind::kReorder) return SameBytes(from, to);
+  if (op->kind == OpInfo::Kind::kReorder || Reinterprets(node)) return SameBytes(from, to);
   return op->kind == OpInfo::Kind::kTranspose &&
          LiesAsTransposed(from, PermutationOf({node.attributes}, from.rank()), to);
 }

@@ -12,7 +12,7 @@ namespace tfmt::graph {
 
 inline absl::StatusOr<Layout> InFormat(const Layout& layout, Format format) {
   if (!format.is_encoded()) return Layout::Create(layout.dtype(), layout.shape(), format);
-  return Invalid("only a quantized or encoded constant can go into the encoding ", format.name());
+  return Invalid("only a constant can go into the encoding ", format.name());
 }
 
 // A packed value is a quantized or encoded constant, or a reorder of one that keeps it so.
@@ -22,7 +22,7 @@ inline bool IsPacked(const Value& value) {
 
 // The dtype that operations see. Requires a layout.
 inline DType RealType(const Value& value) {
-  return value.quantized ? DType::kF32 : value.layout->dtype();
+  return value.quantized || value.scaling ? DType::kF32 : value.layout->dtype();
 }
 
 // The layout of a reorder of `value` into `format`. Requires a layout.
@@ -46,7 +46,12 @@ std::optional<Format> TransposedFormat(const Layout& layout, absl::Span<const in
 Format ChannelsLast(int rank);
 Format ChannelBlocks(int rank, int block);
 
-// Whether the node is a reorder, a transpose or a reshape whose result lies as its input does.
+// Whether the node gives stored integers a scaling, or takes it away.
+inline bool Reinterprets(const Node& node) {
+  return node.op == "AsQuantized" || node.op == "AsIntegers";
+}
+
+// Whether the node's result is its input's bytes as they lie.
 bool IsFreeView(const Graph& graph, const Node& node);
 
 // Whether the node is a reorder that casts nothing.

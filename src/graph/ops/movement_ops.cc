@@ -186,16 +186,16 @@ using enum OpInfo::Kind;
 constexpr OpInfo kMovementOps[] = {
     {"Reorder", kReorder, 1, 1, "to:s", InferReorder, WriteView<Itself>},
     {"Transpose", kTranspose, 1, 1, "perm:i", InferView<Transposed>, WriteView<Transposed>},
-    {"Reshape", kReshape, 2, 2, "allowzero:i", InferReshape, WriteReshaped, nullptr, 1},
-    {"Flatten", kReshape, 1, 1, "axis:i", InferFlatten, WriteReshaped},
+    {"Reshape", kReshape, 2, 2, "allowzero:n", InferReshape, WriteReshaped, nullptr, 1},
+    {"Flatten", kReshape, 1, 1, "axis:n", InferFlatten, WriteReshaped},
     {"Squeeze", kReshape, 1, 1, "axes:i", InferSqueeze, WriteReshaped},
     {"Unsqueeze", kReshape, 1, 1, "axes:i", InferUnsqueeze, WriteReshaped},
-    {"Concat", kMovement, 1, OpInfo::kAny, "axis:i", InferConcat, WriteConcat},
+    {"Concat", kMovement, 1, OpInfo::kAny, "axis:n", InferConcat, WriteConcat},
     {"Slice", kMovement, 3, 5, "", InferView<Sliced>, WriteView<Sliced>, nullptr, 1},
     {"Expand", kMovement, 2, 2, "", InferView<Expanded>, WriteView<Expanded>, nullptr, 1},
-    {"Chunk", kMovement, 1, 2, "axis:i,count:i,index:i", InferView<Chunked>, WriteView<Chunked>,
+    {"Chunk", kMovement, 1, 2, "axis:n,count:n,index:n", InferView<Chunked>, WriteView<Chunked>,
      nullptr, 1},
-    {"Shape", kMovement, 1, 1, "start:i,end:i", InferShapeOf, WriteShapeOf},
+    {"Shape", kMovement, 1, 1, "start:n,end:n", InferShapeOf, WriteShapeOf},
 };
 
 }  // namespace

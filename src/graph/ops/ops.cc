@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cassert>
 #include <numeric>
+#include <unordered_map>
 
 #include "base/arithmetic.h"
 #include "graph/ops/layouts.h"
@@ -13,36 +14,43 @@
 namespace tfmt::graph {
 namespace {
 
-absl::Status CheckAttributes(const OpInfo& op, const Attributes& attributes) {
-  for (const auto& [key, value] : attributes) {
-    std::vector<std::string> keys;
-    char type = 0;
-    for (const std::string_view entry : SplitText(op.attributes, ',')) {
-      keys.emplace_back(entry.substr(0, entry.find(':')));
-      if (!entry.empty() && keys.back() == key) type = entry.back();
+const std::unordered_map<std::string_view, const OpInfo*>& OpsByName() {
+  static const auto& by_name = *[] {
+    auto* table = new std::unordered_map<std::string_view, const OpInfo*>;
+    for (const auto ops : {ElementwiseOps(), CastOps(), MovementOps(), PadOps(), IndexOps(),
+                           ScatterOps(), ResizeOps(), ReductionOps(), WindowOps()}) {
+      for (const OpInfo& op : ops) table->emplace(op.name, &op);
     }
-    if (type == 0) return Invalid("it has no attribute ", Quoted(key), Suggestion(key, keys));
-    const auto* integers = std::get_if<Dims>(&value);
-    const auto* floats = std::get_if<std::vector<double>>(&value);
-    const bool fits = type == 's'   ? std::holds_alternative<std::string>(value)
-                      : type == 'i' ? integers != nullptr
-                                    : (integers != nullptr && integers->size() == 1) ||
-                                          (floats != nullptr && floats->size() == 1);
-    if (!fits)
-      return Invalid(Quoted(key), " must be ",
-                     type == 's'   ? "text"
-                     : type == 'i' ? "whole numbers"
-                                   : "a number");
+    return table;
+  }();
+  return by_name;
+}
+
+// What an attribute of `type` must be, or nothing if `value` is that.
+std::string_view UnmetType(char type, const Attribute& value) {
+  const auto* integers = std::get_if<Dims>(&value);
+  const auto* floats = std::get_if<std::vector<double>>(&value);
+  const size_t count = integers != nullptr ? integers->size()
+                       : floats != nullptr ? floats->size()
+                                           : 0;
+  const bool text = std::holds_alternative<std::string>(value);
+  switch (type) {
+    case 's':
+      return text ? "" : "text";
+    case 'n':
+      return integers != nullptr && count == 1 ? "" : "one whole number";
+    case 'i':
+      return integers != nullptr ? "" : "whole numbers";
+    case 'f':
+      return count == 1 ? "" : "a number";
+    default:
+      return text ? "numbers" : "";
   }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<Layout> InferAlone(const OpInfo& op, const Attributes& attributes,
                                   absl::Span<const Tensor> inputs) {
-  if (inputs.size() < op.least_inputs || inputs.size() > op.most_inputs) {
-    return Invalid("it cannot take ", inputs.size(), " inputs");
-  }
-  TFMT_RETURN_IF_ERROR(CheckAttributes(op, attributes));
+  TFMT_RETURN_IF_ERROR(CheckForm(op, attributes, inputs.size()));
   return op.infer({attributes, inputs});
 }
 
@@ -111,17 +119,37 @@ absl::StatusOr<std::vector<double>> OpCall::RealParameter(size_t input) const {
   return ElementsOf<std::vector<double>>(inputs[input], DType::kF64);
 }
 
-const OpInfo* FindOp(std::string_view name) {
-  static const auto& by_name = *[] {
-    auto* table = new std::unordered_map<std::string_view, const OpInfo*>;
-    for (const auto ops : {ElementwiseOps(), CastOps(), MovementOps(), PadOps(), IndexOps(),
-                           ResizeOps(), ReductionOps(), WindowOps()}) {
-      for (const OpInfo& op : ops) table->emplace(op.name, &op);
+absl::Status CheckAttributes(std::string_view allowed, const Attributes& attributes) {
+  for (const auto& [key, value] : attributes) {
+    std::vector<std::string> keys;
+    char type = 0;
+    for (const std::string_view entry : SplitText(allowed, ',')) {
+      keys.emplace_back(entry.substr(0, entry.find(':')));
+      if (!entry.empty() && keys.back() == key) type = entry.back();
     }
-    return table;
-  }();
-  const auto found = by_name.find(name);
-  return found == by_name.end() ? nullptr : found->second;
+    if (type == 0) return Invalid("it has no attribute ", Quoted(key), Suggestion(key, keys));
+    if (const std::string_view wanted = UnmetType(type, value); !wanted.empty())
+      return Invalid(Quoted(key), " must be ", wanted);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckForm(const OpInfo& op, const Attributes& attributes, size_t inputs) {
+  if (inputs < op.least_inputs || inputs > op.most_inputs)
+    return Invalid("it cannot take ", inputs, " inputs");
+  return CheckAttributes(op.attributes, attributes);
+}
+
+std::vector<std::string> OpNames() {
+  std::vector<std::string> names;
+  for (const auto& [name, op] : OpsByName()) names.emplace_back(name);
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+const OpInfo* FindOp(std::string_view name) {
+  const auto found = OpsByName().find(name);
+  return found == OpsByName().end() ? nullptr : found->second;
 }
 
 const OpInfo* OpOf(const Graph& graph, const Node& node) {
@@ -245,6 +273,12 @@ std::vector<Tensor> InputsOf(const Graph& graph, const Node& node) {
 
 int64_t ProductOf(DimSpan extents) {
   return std::accumulate(extents.begin(), extents.end(), int64_t{1}, CappedProduct);
+}
+
+absl::StatusOr<int64_t> ResolveIndex(int64_t index, int axis, DimSpan shape) {
+  if (index >= -shape[axis] && index < shape[axis]) return index < 0 ? index + shape[axis] : index;
+  return absl::OutOfRangeError(
+      Cat("index ", index, " is out of range for axis ", axis, " of shape ", shape));
 }
 
 absl::StatusOr<Tensor> WithUnitAxes(Tensor tensor, int axis, int count) {

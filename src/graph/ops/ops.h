@@ -54,7 +54,7 @@ struct OpInfo {
   Kind kind;
   size_t least_inputs;
   size_t most_inputs;
-  std::string_view attributes;  // "key:T,...", where T is i, f or s.
+  std::string_view attributes;  // As CheckAttributes takes them.
   // The result's dtype and shape, row-major.
   absl::StatusOr<Layout> (*infer)(const OpCall&);
   // How to compute a result that has elements. An elementwise operation has a formula instead.
@@ -70,9 +70,25 @@ absl::Span<const OpInfo> CastOps();
 absl::Span<const OpInfo> MovementOps();
 absl::Span<const OpInfo> PadOps();
 absl::Span<const OpInfo> IndexOps();
+absl::Span<const OpInfo> ScatterOps();
 absl::Span<const OpInfo> ResizeOps();
 absl::Span<const OpInfo> ReductionOps();
 absl::Span<const OpInfo> WindowOps();
+
+// Whether `names`, which has a space on each side of each name, has `name`.
+inline bool Lists(std::string_view names, std::string_view name) {
+  return names.find(Cat(" ", name, " ")) != std::string_view::npos;
+}
+
+// Refuses an attribute that `allowed` lacks or gives another type. That is "key:T,...", where T is
+// n for a whole number, i for a list of them, f for a number, r for a list of them, or s for text.
+absl::Status CheckAttributes(std::string_view allowed, const Attributes& attributes);
+
+// Checks what can be checked without the inputs' shapes.
+absl::Status CheckForm(const OpInfo& op, const Attributes& attributes, size_t inputs);
+
+// The names of all operations that tfmt knows.
+std::vector<std::string> OpNames();
 
 // Null if tfmt does not know it.
 const OpInfo* FindOp(std::string_view name);
@@ -108,6 +124,9 @@ std::vector<Tensor> InputsOf(const Graph& graph, const Node& node);
 
 absl::StatusOr<Dims> BroadcastShapes(DimSpan a, DimSpan b);
 int64_t ProductOf(DimSpan extents);
+
+// Refuses an index that is out of range, and counts a negative one from the end.
+absl::StatusOr<int64_t> ResolveIndex(int64_t index, int axis, DimSpan shape);
 // A Transpose's order of axes, already checked.
 std::vector<int> PermutationOf(const OpCall& call, int rank);
 // `tensor` with `count` axes of extent 1 added, the first of which becomes axis `axis`.

@@ -6,6 +6,7 @@
 
 #include "graph/ops/formulas.h"
 #include "graph/ops/sliding.h"
+#include "program/promotion.h"
 #include "tfmt/view.h"
 
 namespace tfmt::graph {
@@ -145,15 +146,15 @@ absl::Status WriteMatMul(const OpCall& call, const Tensor& out, Work& work) {
 constexpr OpInfo::Kind kCombines = OpInfo::Kind::kPrimitive;
 
 constexpr OpInfo kReductionOps[] = {
-    {"MatMul", kCombines, 2, 3, "transB:i", InferMatMul, WriteMatMul},
+    {"MatMul", kCombines, 2, 3, "transB:n", InferMatMul, WriteMatMul},
     {"ReduceMean", kCombines, 1, 1, "axes:i", InferReduction, WriteReduction<Reducer::kMean>},
     {"ReduceSum", kCombines, 1, 1, "axes:i", InferReduction, WriteReduction<Reducer::kSum>},
     {"ReduceMax", kCombines, 1, 1, "axes:i", InferReduction, WriteReduction<Reducer::kMax>},
     {"ReduceMin", kCombines, 1, 1, "axes:i", InferMinimum, WriteReduction<Reducer::kMin>},
-    {"Softmax", kCombines, 1, 1, "axis:i", InferAlongAxis, WriteSoftmax},
-    {"LayerNormalization", kCombines, 2, 3, "axis:i,epsilon:f", InferLayerNormalization,
+    {"Softmax", kCombines, 1, 1, "axis:n", InferAlongAxis, WriteSoftmax},
+    {"LayerNormalization", kCombines, 2, 3, "axis:n,epsilon:f", InferLayerNormalization,
      WriteLayerNormalization},
-    {"CumSum", OpInfo::Kind::kMovement, 1, 1, "axis:i,exclusive:i,reverse:i", InferAlongAxis,
+    {"CumSum", OpInfo::Kind::kMovement, 1, 1, "axis:n,exclusive:n,reverse:n", InferAlongAxis,
      WriteCumSum},
 };
 
@@ -163,8 +164,10 @@ absl::Span<const OpInfo> ReductionOps() { return kReductionOps; }
 
 absl::Status CheckWeights(const OpCall& call, int64_t channels) {
   for (const Tensor& input : call.inputs) {
-    if (input.dtype() != call.inputs[0].dtype())
-      return Invalid("its inputs are ", call.inputs[0].dtype(), " and ", input.dtype());
+    const DType own = call.inputs[0].dtype();
+    const bool widens = IsFloat(input.dtype()) && HoldsAll(own, input.dtype());
+    if (input.dtype() != own && !widens)
+      return Invalid("its inputs are ", own, " and ", input.dtype());
   }
   if (call.inputs.size() < 3 || call.inputs[2].shape() == Dims{channels}) return absl::OkStatus();
   return Invalid("its bias has shape ", call.inputs[2].shape(), ", not [", channels, "]");

@@ -208,7 +208,7 @@ absl::Status WriteResize(const OpCall& call, const Tensor& out, Work& work) {
 constexpr OpInfo kResizeOps[] = {
     {"Resize", OpInfo::Kind::kMovement, 2, 3,
      "mode:s,nearest_mode:s,coordinate_transformation_mode:s,keep_aspect_ratio_policy:s,axes:i,"
-     "antialias:i,exclude_outside:i,cubic_coeff_a:f,extrapolation_value:f",
+     "antialias:n,exclude_outside:n,cubic_coeff_a:f,extrapolation_value:f",
      InferResize, WriteResize, nullptr, 1},
 };
 

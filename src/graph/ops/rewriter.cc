@@ -62,7 +62,7 @@ absl::Status Rewriter::Add(Node node, absl::Span<const Format> formats) {
     const Value& value = source_->value(id);
     results.push_back({value.name,
                        results.size() < formats.size() ? formats[results.size()] : FormatOf(value),
-                       inferred ? std::nullopt : value.layout});
+                       inferred ? std::nullopt : value.layout, value.scaling});
   }
   return AddAs(std::move(node), results);
 }

@@ -24,7 +24,8 @@ absl::StatusOr<SlidingWindow> WindowOf(const OpCall& call);
 // off the result's ends, and are negative where it adds zeros.
 absl::StatusOr<SlidingWindow> TransposedWindowOf(const OpCall& call);
 
-// Checks the dtypes of the weights and the bias, and that the bias has one number for each channel.
+// Checks that the weights and the bias have the first input's dtype or are narrower floats, and
+// that the bias has one number for each channel.
 absl::Status CheckWeights(const OpCall& call, int64_t channels);
 
 // The dtype in which the engine adds values of `dtype`.

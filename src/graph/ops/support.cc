@@ -4,6 +4,7 @@
 #include <set>
 
 #include "graph/ops/choices.h"
+#include "graph/ops/onnx_names.h"
 #include "graph/ops/rewriter.h"
 
 namespace tfmt::graph {
@@ -22,6 +23,32 @@ std::vector<std::string> UnknownNames(const Graph& graph, const Target* target) 
     if (IsUnknown(node, target) && seen.insert(node.op).second) names.push_back(node.op);
   }
   return names;
+}
+
+absl::Status CheckSpelling(const std::string& op, const Target* target) {
+  std::vector<std::string> names =
+      target != nullptr ? target->Operators() : std::vector<std::string>();
+  for (std::string& name : OpNames()) names.push_back(std::move(name));
+  for (const std::string_view name : SplitText(Trim(kOnnxNames), ' ')) names.emplace_back(name);
+  // The importer puts a domain before a name, or its reason in brackets after it.
+  if (std::ranges::count(names, op) > 0 || op.find_first_of(".(") != std::string::npos)
+    return absl::OkStatus();
+  const std::string suggestion = Suggestion(op, names);
+  if (suggestion.empty()) return absl::OkStatus();
+  return Invalid("there is no operator ", Quoted(op), suggestion,
+                 " If it is your own, list it in the operators of your target");
+}
+
+absl::Status CheckForMistakes(const Graph& graph, const Target& target) {
+  for (const std::string& name : UnknownNames(graph, &target))
+    TFMT_RETURN_IF_ERROR(CheckSpelling(name, &target));
+  const auto shaped = [&](ValueId id) { return id == kNoValue || graph.value(id).layout; };
+  for (const Node& node : graph.nodes()) {
+    if (IsUnknown(node, &target) && FindOp(node.op) != nullptr &&
+        std::ranges::all_of(node.inputs, shaped))
+      return WhyForeign(graph, node);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckKnown(const Graph& graph, const Target* target) {

@@ -21,6 +21,14 @@ inline bool IsDeferred(const Node& node) {
 // order.
 std::vector<std::string> UnknownNames(const Graph& graph, const Target* target);
 
+// Refuses the name of an operation that nobody defines, if it is close to one of tfmt's, ONNX's or
+// the target's. `target` may be null.
+absl::Status CheckSpelling(const std::string& op, const Target* target);
+
+// Refuses a node that is foreign only by mistake: one with such a name, or one that has the name of
+// one of tfmt's operations and does not fit it.
+absl::Status CheckForMistakes(const Graph& graph, const Target& target);
+
 // Refuses a graph with no outputs, or with such operations.
 absl::Status CheckKnown(const Graph& graph, const Target* target);
 

@@ -83,24 +83,31 @@ absl::Status WriteMaxPool(const OpCall& call, const Tensor& out, Work& work) {
   return work.Write(*Reshape(largest, out.shape()), out);
 }
 
-// The flat index of each window's largest element. With "storage_order" it counts the spatial axes
-// in column-major order.
+// The flat index of each window's largest element, or of the first such in row-major order. With
+// "storage_order" that index counts the spatial axes in column-major order.
 absl::Status WritePoolIndices(const OpCall& call, const Tensor& out, Work& work) {
   const Tensor& x = call.inputs[0];
   const SlidingWindow window = *WindowOf(call);
-  std::vector<int> order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
-  if (call.Int("storage_order", 0) != 0) std::reverse(order.begin() + 2, order.end());
-  TFMT_ASSIGN_OR_RETURN(const Tensor flat, Counting(Permute(x, order)->shape()));
-  TFMT_ASSIGN_OR_RETURN(const Tensor places,
-                        WindowsOf(*Permute(flat, order), DType::kS64, window, INT64_MAX, work));
+  TFMT_ASSIGN_OR_RETURN(const Tensor flat, Counting(x.shape()));
+  TFMT_ASSIGN_OR_RETURN(const Tensor places, WindowsOf(flat, DType::kS64, window, INT64_MAX, work));
   TFMT_ASSIGN_OR_RETURN(const Tensor windows,
                         WindowsOf(x, x.dtype(), window, -double{INFINITY}, work));
   TFMT_ASSIGN_OR_RETURN(const Tensor largest,
                         Pooled(Reducer::kMax, windows, x.dtype(), out.shape(), work));
-  const Expr wins = Maximum(Equal(windows, largest), NotEqual(windows, windows));
-  TFMT_ASSIGN_OR_RETURN(const Tensor first, Pooled(Reducer::kMin, Where(wins, places, INT64_MAX),
-                                                   DType::kS64, out.shape(), work));
+  const auto least = [&](const Expr& wins, const Tensor& numbers) {
+    return Pooled(Reducer::kMin, Where(wins, numbers, INT64_MAX), DType::kS64, out.shape(), work);
+  };
+  TFMT_ASSIGN_OR_RETURN(
+      Tensor first, least(Maximum(Equal(windows, largest), NotEqual(windows, windows)), places));
+  if (call.Int("storage_order", 0) != 0) {
+    std::vector<int> order(x.rank());
+    std::iota(order.begin(), order.end(), 0);
+    std::reverse(order.begin() + 2, order.end());
+    TFMT_ASSIGN_OR_RETURN(const Tensor by_column, Counting(Permute(x, order)->shape()));
+    TFMT_ASSIGN_OR_RETURN(const Tensor numbers, WindowsOf(*Permute(by_column, order), DType::kS64,
+                                                          window, INT64_MAX, work));
+    TFMT_ASSIGN_OR_RETURN(first, least(Equal(places, first), numbers));
+  }
   return work.Write(*Reshape(first, out.shape()), out);
 }
 
@@ -200,13 +207,13 @@ constexpr OpInfo kWindowOps[] = {
     {"ConvTranspose", kSlides, 2, 3,
      "strides:i,pads:i,dilations:i,auto_pad:s,output_padding:i,output_shape:i", InferConvolution<0>,
      WriteConvTranspose},
-    {"MaxPool", kSlides, 1, 1, "kernel_shape:i,strides:i,pads:i,dilations:i,auto_pad:s,ceil_mode:i",
+    {"MaxPool", kSlides, 1, 1, "kernel_shape:i,strides:i,pads:i,dilations:i,auto_pad:s,ceil_mode:n",
      InferPool, WriteMaxPool},
     {"MaxPoolIndices", kSlides, 1, 1,
-     "kernel_shape:i,strides:i,pads:i,dilations:i,auto_pad:s,ceil_mode:i,storage_order:i",
+     "kernel_shape:i,strides:i,pads:i,dilations:i,auto_pad:s,ceil_mode:n,storage_order:n",
      InferPoolIndices, WritePoolIndices},
     {"AveragePool", kSlides, 1, 1,
-     "kernel_shape:i,strides:i,pads:i,dilations:i,auto_pad:s,ceil_mode:i,count_include_pad:i",
+     "kernel_shape:i,strides:i,pads:i,dilations:i,auto_pad:s,ceil_mode:n,count_include_pad:n",
      InferPool, WriteAveragePool},
 };
 

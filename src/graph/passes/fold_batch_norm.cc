@@ -16,12 +16,13 @@ class AffineChain {
   static std::optional<AffineChain> From(const Graph& graph, const Node& node) {
     const auto constant = [&](ValueId id) { return IsConstant(graph.value(id)); };
     if ((!node.op.starts_with("Conv") && node.op != "MatMul") || OpOf(graph, node) == nullptr ||
-        !node.post_ops.empty() ||
+        !node.post_ops.empty() || node.rewritten || graph.value(node.outputs[0]).scaling ||
         !std::all_of(node.inputs.begin() + 1, node.inputs.end(), constant)) {
       return std::nullopt;
     }
     const Value& weights = graph.value(node.inputs[1]);
-    if (!IsFloat(RealType(weights)) || (node.op == "MatMul" && weights.layout->rank() != 2))
+    if (!IsFloat(RealType(weights)) || RealType(weights) != RealType(graph.value(node.inputs[0])) ||
+        (node.op == "MatMul" && weights.layout->rank() != 2))
       return std::nullopt;
     return AffineChain(graph, node);
   }
@@ -31,7 +32,7 @@ class AffineChain {
   // Takes in `next`, which uses the result, if it scales or shifts each channel by a constant.
   bool Extend(const Node& next) {
     if (next.inputs.size() != 2 || !next.post_ops.empty() ||
-        !Is(graph_, next, OpInfo::Kind::kElementwise))
+        graph_.value(next.outputs[0]).scaling || !Is(graph_, next, OpInfo::Kind::kElementwise))
       return false;
     const bool first = next.inputs[0] == result_;
     const std::optional<Tensor> operand = PerChannel(graph_.value(next.inputs[first ? 1 : 0]));

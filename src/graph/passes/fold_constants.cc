@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/arithmetic.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
 #include "tfmt/passes.h"
@@ -74,13 +75,23 @@ std::optional<Tensor> QuantizedView(const Graph& graph, const Node& node, const 
   return view.ok() && view->quantization() != nullptr ? std::optional(*view) : std::nullopt;
 }
 
+// The engine's convolutions and products are slow, but one that makes a table of positions is
+// small.
+bool IsCheapToFold(const Graph& graph, const Node& node, const Layout& result) {
+  constexpr int64_t kMostProducts = 1 << 22;
+  if (!Is(graph, node, OpInfo::Kind::kPrimitive) || node.op.starts_with("Reduce")) return true;
+  return node.op == "MatMul" &&
+         CappedProduct(result.element_count(),
+                       graph.value(node.inputs[0]).layout->shape().back()) <= kMostProducts;
+}
+
 // The result of a node whose inputs are those of `graph`, if it is to be a constant.
 absl::StatusOr<std::optional<Tensor>> Folded(const Graph& graph, const Node& node,
                                              const Value& result) {
-  const OpInfo* op = OpOf(graph, node);
   const auto constant = [&](ValueId id) { return IsConstant(graph.value(id)); };
   const auto packed = [&](ValueId id) { return IsPacked(graph.value(id)); };
-  if (op == nullptr || (op->kind == OpInfo::Kind::kPrimitive && !node.op.starts_with("Reduce")) ||
+  if (OpOf(graph, node) == nullptr || !result.layout || result.scaling || node.rewritten ||
+      !IsCheapToFold(graph, node, *result.layout) ||
       !std::all_of(node.inputs.begin(), node.inputs.end(), constant)) {
     return std::nullopt;
   }

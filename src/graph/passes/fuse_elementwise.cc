@@ -1,6 +1,7 @@
 #include "graph/ops/choices.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
+#include "graph/ops/scaling.h"
 #include "tfmt/passes.h"
 
 namespace tfmt::graph {
@@ -22,7 +23,7 @@ class Fuser {
         const Node& node = graph_.nodes()[i];
         const bool own =
             IsTargetsOwn(target_, node) && node.outputs.size() == 1 && HasLayouts(graph_, node);
-        if (!claimed_[i] && (own || Is(graph_, node, kind))) GrowChain(i, kind);
+        if (!claimed_[i] && !node.rewritten && (own || Is(graph_, node, kind))) GrowChain(i, kind);
       }
     }
     TFMT_ASSIGN_OR_RETURN(Rewriter rewriter, Rewriter::Start(graph_));
@@ -67,18 +68,28 @@ class Fuser {
   }
 
   std::optional<Node> Appended(Node chain, const Node& next, OpInfo::Kind kind) const {
-    if (!Is(graph_, next, OpInfo::Kind::kElementwise)) return std::nullopt;
-    const Layout& before = *graph_.value(chain.outputs[0]).layout;
+    // Those two stay nodes of their own, for FoldQuantization to find.
+    const auto converts = [](const Node& node) {
+      return Lists(" Quantize Dequantize ", node.op) && !node.foreign;
+    };
+    if (!Is(graph_, next, OpInfo::Kind::kElementwise) || next.rewritten || converts(chain) ||
+        converts(next))
+      return std::nullopt;
+    const Value& between = graph_.value(chain.outputs[0]);
+    const Layout& before = *between.layout;
     const Layout& after = *graph_.value(next.outputs[0]).layout;
+    const DType dtype = RealType(between);
     const size_t own = OwnInputCount(next);
     const size_t at =
         std::find(next.inputs.begin(), next.inputs.end(), chain.outputs[0]) - next.inputs.begin();
     // Broadcasting the result so far would compute it several times.
-    if (at >= own || !IsFloat(before.dtype()) || after.dtype() != before.dtype() ||
+    if (at >= own || !IsFloat(dtype) || RealType(graph_.value(next.outputs[0])) != dtype ||
         after.shape() != before.shape() ||
         (kind == OpInfo::Kind::kPrimitive && after.format() != before.format())) {
       return std::nullopt;
     }
+    // A quantized value that is no longer stored is still rounded.
+    if (between.scaling) chain.post_ops.push_back({"Quantize", AttributesOf(*between.scaling)});
     using enum PostOp::Operand;
     chain.post_ops.push_back({next.op, next.attributes,
                               own == 1  ? kNone
@@ -90,6 +101,8 @@ class Fuser {
     }
     chain.outputs = next.outputs;
     if (chain.post_ops.size() > kMostPostOps || !target_.CanFuse(graph_, chain))
+      return std::nullopt;
+    if (HasScaledValues(graph_, chain) && !target_.HasIntegerKernel(graph_, chain))
       return std::nullopt;
     return chain;
   }

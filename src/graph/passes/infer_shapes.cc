@@ -9,14 +9,14 @@ absl::StatusOr<Graph> InferShapes(const Graph& graph, const Target& target) {
   TFMT_ASSIGN_OR_RETURN(Rewriter rewriter, Rewriter::Start(graph));
   for (Node node : graph.nodes()) {
     for (ValueId& input : node.inputs) input = rewriter.Find(input);
-    if (!IsTargetsOwn(target, node)) {
+    if (!IsTargetsOwn(target, node) || node.rewritten) {
       TFMT_RETURN_IF_ERROR(rewriter.Add(std::move(node)));
       continue;
     }
     std::vector<Result> results;
     for (const ValueId id : node.outputs) {
       const Value& value = graph.value(id);
-      results.push_back({value.name, FormatOf(value), value.layout});
+      results.push_back({value.name, FormatOf(value), value.layout, value.scaling});
     }
     TFMT_RETURN_IF_ERROR(StateResults(target, rewriter.graph(), node, results));
     TFMT_RETURN_IF_ERROR(rewriter.AddAs(std::move(node), results));

@@ -1,5 +1,6 @@
 #include "graph/ops/choices.h"
 #include "graph/ops/layouts.h"
+#include "graph/ops/scaling.h"
 #include "graph/ops/support.h"
 #include "tfmt/passes.h"
 
@@ -22,6 +23,10 @@ absl::Status Verify(const Graph& graph, const Target& target) {
     if (!HasLayouts(graph, node))
       return absl::UnimplementedError(
           Cat("neither the graph nor the target gives the shapes of ", name));
+    if (node.rewritten) continue;
+    if (HasScaledValues(graph, node) && !NeedsNoIntegerKernel(graph, node) &&
+        !target.HasIntegerKernel(graph, node))
+      return Invalid("the target has no integer kernel for ", name);
     if (!node.post_ops.empty() && !target.CanFuse(graph, node))
       return Invalid("the target cannot fuse the post-ops of ", name);
     if (Accepts(target, graph, node)) continue;

@@ -5,6 +5,8 @@
 
 #include "graph/ops/layouts.h"
 #include "tfmt/element.h"
+#include "tfmt/quantization.h"
+#include "tfmt/reduce.h"
 
 namespace tfmt::graph {
 namespace {
@@ -31,7 +33,19 @@ absl::Status CheckLargest(const Expr& values, int rank, Work& work) {
 
 }  // namespace
 
-Guards::Guards(const Graph& graph) : graph_(graph), in_doubt_(graph.values().size()) {
+bool IsModest(const Tensor& tensor) {
+  const Quantization* quantization = tensor.quantization();
+  // Stored integers are finite, and small beside the limit.
+  if (quantization != nullptr && !IsFloat(tensor.dtype())) return IsModest(quantization->scales);
+  if (!IsFloat(tensor.dtype()) || tensor.layout().element_count() == 0) return true;
+  const absl::StatusOr<Tensor> largest = Max(Abs(tensor));
+  return largest.ok() && GetFlat<double>(*largest, 0).value_or(NAN) <= kModest;
+}
+
+Guards::Guards(const Graph& graph, absl::FunctionRef<bool(const Value&)> is_modest)
+    : graph_(graph), in_doubt_(graph.values().size()) {
+  for (ValueId id = 0; id < std::ssize(in_doubt_); ++id)
+    in_doubt_[id] = graph.value(id).data && !is_modest(graph.value(id));
   for (const ValueId id : graph.inputs()) in_doubt_[id] = IsFloat(graph.value(id).layout->dtype());
 }
 
@@ -40,7 +54,7 @@ absl::Status Guards::Check(const Node& node, const Primitive& primitive,
   // Masks put very low numbers before a Softmax, and those do no harm.
   if (primitive.takes == Primitive::Takes::kModestMaximum)
     return CheckLargest(inputs[0], inputs[0].rank(), work);
-  const size_t read = OwnInputCount(node) + (primitive.sums ? 1 : 0);
+  const size_t read = OwnInputCount(node) + (primitive.addend ? 1 : 0);
   for (size_t i = 0; primitive.takes == Primitive::Takes::kModestSizes && i < read; ++i) {
     if (!in_doubt_[node.inputs[i]]) continue;
     in_doubt_[node.inputs[i]] = false;
@@ -51,7 +65,7 @@ absl::Status Guards::Check(const Node& node, const Primitive& primitive,
 
 void Guards::Pass(const Node& node) {
   const Value& result = graph_.value(node.outputs[0]);
-  if (!IsFloat(result.layout->dtype())) return;
+  if (!IsFloat(result.layout->dtype()) || result.data) return;
   // A narrow float overflows at ordinary sizes.
   bool doubt = BitWidth(result.layout->dtype()) < 32;
   bool constant_operands = true;  // None of them 0, so that dividing by one is safe.
@@ -59,7 +73,7 @@ void Guards::Pass(const Node& node) {
     const Value& input = graph_.value(node.inputs[i]);
     const bool single = input.data && input.layout->element_count() == 1;
     const double size = single ? std::abs(GetFlat<double>(*input.data, 0).value_or(NAN)) : 0;
-    doubt = doubt || in_doubt_[node.inputs[i]] || (IsFloat(RealType(input)) && !(size <= kModest));
+    doubt = doubt || in_doubt_[node.inputs[i]];
     constant_operands = constant_operands && (i == 0 || size >= 1 / kModest);
   }
   doubt = doubt || MakesExtremes(node.op, node.attributes, constant_operands);

@@ -2,7 +2,8 @@
 //
 // Checking the input of every kernel would cost a pass each. So a value is checked only if it is in
 // doubt: if it comes from the caller, or from an operation such as Log that makes NaN or infinities
-// of ordinary numbers. A ResNet's image is checked once, and nothing after it. Weights are trusted.
+// of ordinary numbers. A ResNet's image is checked once, and nothing after it. A constant is in
+// doubt if it has such a value itself, which is found out once for each model.
 
 #ifndef TFMT_GRAPH_RUN_GUARDS_H_
 #define TFMT_GRAPH_RUN_GUARDS_H_
@@ -11,9 +12,13 @@
 
 namespace tfmt::graph {
 
+// Whether all its values are finite, and far from overflowing.
+bool IsModest(const Tensor& tensor);
+
 class Guards {
  public:
-  explicit Guards(const Graph& graph);
+  // `is_modest` answers for a value that has data.
+  Guards(const Graph& graph, absl::FunctionRef<bool(const Value&)> is_modest);
 
   // Adds the checks that `primitive` needs before it runs. One that fails gives Aborted.
   absl::Status Check(const Node& node, const Primitive& primitive, absl::Span<const Tensor> inputs,

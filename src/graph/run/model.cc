@@ -5,6 +5,8 @@
 #include "graph/ir/storage.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/support.h"
+#include "graph/run/guards.h"
+#include "graph/run/integer_primitive.h"
 #include "graph/run/shared_model.h"
 #include "graph/run/specialize.h"
 #include "interop/onednn/support.h"
@@ -63,6 +65,12 @@ absl::StatusOr<std::shared_ptr<SharedModel>> SharedModel::Create(Graph graph) {
   if (std::any_of(own.values().begin(), own.values().end(), IsPacked)) {
     TFMT_ASSIGN_OR_RETURN(model->runnable_, WithPackedNodesDone(own));
   }
+  const auto is_signed = [](const Value& value) {
+    return value.scaling && value.scaling->dtype == DType::kS8;
+  };
+  if (std::ranges::any_of(own.values(), is_signed)) {
+    TFMT_ASSIGN_OR_RETURN(model->runnable_, WithUnsignedResults(model->runnable()));
+  }
   return model;
 }
 
@@ -77,16 +85,35 @@ absl::StatusOr<Tensor> SharedModel::Repack(const Value& constant, const Layout& 
   TFMT_ASSIGN_OR_RETURN(Tensor copy,
                         constant.quantized ? Tensor::Empty(layout) : To(source, layout));
   if (constant.quantized) TFMT_RETURN_IF_ERROR(Reorder(source, copy));
-  if (copy.storage().data != key.first &&
-      std::count(repacked_.begin(), repacked_.end(), constant.name) == 0) {
-    repacked_.push_back(constant.name);
-  }
+  if (copy.storage().data != key.first) NoteRepacked(constant.name);
   // Lowering a deferred node makes constants that nothing else keeps.
   std::erase_if(copies_, [](const auto& entry) {
     return entry.second.second.storage().owner.use_count() == 1;
   });
   copies_.emplace(key, std::pair(copy, source));
   return copy;
+}
+
+absl::StatusOr<Storage> SharedModel::RepackCodes(const Value& constant, const Tensor& codes,
+                                                 const onednn::Desc& wanted) {
+  const std::pair key = {constant.name, onednn::BytesOf(wanted)};
+  const std::lock_guard lock(mutex_);
+  if (const auto found = codes_.find(key); found != codes_.end()) return found->second;
+  TFMT_ASSIGN_OR_RETURN(const Storage packed, onednn::PackByOneDnn(codes, wanted));
+  NoteRepacked(constant.name);
+  return codes_[key] = packed;
+}
+
+void SharedModel::NoteRepacked(const std::string& name) {
+  if (std::ranges::count(repacked_, name) == 0) repacked_.push_back(name);
+}
+
+bool SharedModel::HasModestData(const Value& value) {
+  if (value.layout->element_count() <= kMostKnownElements) return IsModest(*value.data);
+  const std::lock_guard lock(mutex_);
+  const auto [found, is_new] = modest_.try_emplace({value.name, value.data->storage().data});
+  if (is_new) found->second = IsModest(*value.data);
+  return found->second;
 }
 
 std::vector<std::string> SharedModel::repacked() const {

@@ -6,6 +6,7 @@
 #include "graph/ops/choices.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
+#include "graph/run/integer_primitive.h"
 #include "graph/run/primitive.h"
 #include "tfmt/runtime.h"
 
@@ -20,7 +21,15 @@ struct Offer {
   PrimitiveFormats formats;
   Primitive::Quality quality;
   double slowness;  // 1 for oneDNN's own wish.
+  bool keeps_weights_packed = false;
 };
+
+// The one offer for a node that has a kernel on integers.
+Offer IntegerOffer(const Graph& graph, const Node& node, const Primitive& primitive) {
+  constexpr double kSlownessOfIntegers = 0.25;
+  const Format format = IntegerFormat(graph, node);
+  return {{format, primitive.weights, format}, primitive.quality, kSlownessOfIntegers, true};
+}
 
 std::vector<Format> ActivationFormats(int rank) {
   if (rank < 3 || rank > 5) return {Format()};
@@ -108,9 +117,9 @@ class OneDnn final : public Target {
                                        CyclesOf(graph, node, *formats.source) * offer.slowness));
       const std::optional<Format> own[] = {formats.source, formats.weights, Format()};
       for (size_t i = 0; i < OwnInputCount(node); ++i) {
-        // Packed constants stay so in the file, and are decoded when it is loaded.
+        // Packed constants stay so in the file. For a kernel on floats they are decoded at load.
         const bool packed = IsPacked(graph.value(BehindReorders(graph, node.inputs[i])));
-        choice.inputs[i] = packed ? std::nullopt : own[i];
+        choice.inputs[i] = packed && !offer.keeps_weights_packed ? std::nullopt : own[i];
       }
     }
     return choices;
@@ -119,6 +128,9 @@ class OneDnn final : public Target {
   bool CanFuse(const Graph& graph, const Node& fused) const override {
     if (!RunsOnOneDnn(graph, fused)) return Is(graph, fused, OpInfo::Kind::kElementwise);
     return Cached(fusable_, graph, fused, [&] {
+      if (const absl::StatusOr<Primitive> integer = MakeIntegerPrimitive(graph, fused);
+          integer.ok())
+        return integer->post_ops == fused.post_ops.size();
       Node alone = fused;
       alone.inputs.resize(OwnInputCount(fused));
       alone.post_ops.clear();
@@ -129,13 +141,23 @@ class OneDnn final : public Target {
     });
   }
 
+  // Where oneDNN has no such kernel, the executor dequantizes and quantizes as a part of the node.
+  // So one file suits CPUs with and without VNNI.
+  bool HasIntegerKernel(const Graph& graph, const Node& node) const override {
+    return OpOf(graph, node) != nullptr;
+  }
+
   bool MixesFormats() const override { return true; }
 
-  std::vector<std::string> Operators() const override { return {"Gelu", "LayerNormalization"}; }
+  std::vector<std::string> Operators() const override {
+    return {"Gelu", "HardSwish", "LayerNormalization", "Silu"};
+  }
 
  private:
   std::vector<Offer> OffersFor(const Graph& graph, const Node& node) const {
     return Cached(offers_, graph, node, [&] {
+      if (const absl::StatusOr<Primitive> integer = MakeIntegerPrimitive(graph, node); integer.ok())
+        return std::vector{IntegerOffer(graph, node, *integer)};
       std::vector<Offer> offers = AskOneDnn(graph, node, {});
       const Primitive::Quality best = BestOf(offers);
       if (const std::optional<Format> packed = ArrangedWeights(graph, node)) {
@@ -168,11 +190,13 @@ class OneDnn final : public Target {
   template <typename Answer, typename Ask>
   Answer Cached(std::map<std::string, Answer>& answers, const Graph& graph, const Node& node,
                 Ask ask) const {
+    const onednn::PlannedThreads threads(ThreadCount());
+    // Another graph may have a node of this signature with other scales and weights.
+    if (HasWeights(node) && graph.value(node.inputs[0]).scaling) return ask();
     const std::string key = Cat(ThreadCount(), SignatureOf(graph, node),
                                 ArrangedWeights(graph, node).value_or(Format()).name());
     const std::lock_guard lock(mutex_);
     if (const auto found = answers.find(key); found != answers.end()) return found->second;
-    const onednn::PlannedThreads threads(ThreadCount());
     return answers[key] = ask();
   }
 

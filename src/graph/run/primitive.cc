@@ -1,60 +1,31 @@
 #include "graph/run/primitive.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
-#include "formats/tag.h"
 #include "graph/ops/layouts.h"
+#include "graph/ops/scaling.h"
 #include "graph/ops/sliding.h"
+#include "graph/run/integer_primitive.h"
+#include "graph/run/onednn_terms.h"
 
 namespace tfmt::graph {
 namespace {
 
 using onednn::Desc;
 using Algorithm = dnnl::algorithm;
-using Sizes = dnnl::memory::dims;
-
-Sizes SizesOf(DimSpan dims) { return {dims.begin(), dims.end()}; }
-
-// False if oneDNN has no such activation.
-bool AppendActivation(const PostOp& post, dnnl::post_ops& list) {
-  const OpCall call = {post.attributes};
-  const auto append = [&](Algorithm algorithm, double alpha = 0, double beta = 0) {
-    onednn::AppendEltwise(list, algorithm, static_cast<float>(alpha), static_cast<float>(beta));
-    return true;
-  };
-  const std::string& op = post.op;
-  if (op == "Relu") return append(Algorithm::eltwise_relu);
-  if (op == "LeakyRelu") return append(Algorithm::eltwise_relu, call.Float("alpha", 0.01));
-  if (op == "Sigmoid") return append(Algorithm::eltwise_logistic);
-  if (op == "Tanh") return append(Algorithm::eltwise_tanh);
-  if (op == "Elu") return append(Algorithm::eltwise_elu, call.Float("alpha", 1));
-  if (op == "HardSwish") return append(Algorithm::eltwise_hardswish, 1.0 / 6, 0.5);
-  if (op == "Gelu")
-    return append(call.Text("approximate", "none") == "tanh" ? Algorithm::eltwise_gelu_tanh
-                                                             : Algorithm::eltwise_gelu_erf);
-  if (op == "HardSigmoid") {
-    return append(Algorithm::eltwise_linear, call.Float("alpha", 0.2), call.Float("beta", 0.5)) &&
-           append(Algorithm::eltwise_clip, 0, 1);
-  }
-  const double low = call.Float("min", -INFINITY);
-  const double high = call.Float("max", INFINITY);
-  return op == "Clip" && low <= high && append(Algorithm::eltwise_clip, low, high);
-}
 
 // Takes the node's post-ops up to the first that oneDNN's JIT kernels lack.
-dnnl::post_ops TakePostOps(const Graph& graph, const Node& node, bool careful,
-                           Primitive& primitive) {
-  dnnl::post_ops list;
+PostOpList TakePostOps(const Graph& graph, const Node& node, bool careful, Primitive& primitive) {
+  PostOpList list;
   if (node.op != "Conv" && node.op != "MatMul") return list;
   for (const PostOp& post : node.post_ops) {
     if (post.op == "Add" && primitive.post_ops == 0 &&
         graph.value(node.inputs[OwnInputCount(node)]).layout->shape() ==
             graph.value(node.outputs[0]).layout->shape()) {
-      list.append_sum();
-      primitive.sums = true;
-    } else if (!careful && AppendActivation(post, list)) {
+      list.AppendSum(1);
+      primitive.addend = OwnInputCount(node);
+    } else if (!careful && list.AppendActivation(post)) {
       primitive.takes = Primitive::Takes::kModestSizes;
     } else {
       break;
@@ -62,26 +33,6 @@ dnnl::post_ops TakePostOps(const Graph& graph, const Node& node, bool careful,
     ++primitive.post_ops;
   }
   return list;
-}
-
-onednn::Sliding SlidingOf(const SlidingWindow& window) {
-  onednn::Sliding sliding = {SizesOf(window.strides), SizesOf(window.dilations),
-                             SizesOf(window.before), SizesOf(window.after)};
-  for (size_t i = 0; i < window.kernel.size(); ++i) {
-    --sliding.dilation[i];
-    sliding.after[i] += window.overhang[i];
-  }
-  return sliding;
-}
-
-// From oneDNN's name for the kernel. One that wraps another, and reorders for it in each run, has
-// both names: "jit_uni_ncsp:conv+ref:any".
-Primitive::Quality QualityOf(std::string_view name, bool convolution) {
-  const auto has = [&](std::string_view part) { return name.find(part) != std::string_view::npos; };
-  if (has("ref")) return Primitive::Quality::kReference;
-  const bool indirect = convolution && (has("+") || (has("gemm:") && !name.starts_with("brg")));
-  return indirect || name.starts_with("simple") ? Primitive::Quality::kPlain
-                                                : Primitive::Quality::kJit;
 }
 
 // The order of axes that swaps the outputs and the inputs of the node's weights.
@@ -118,7 +69,7 @@ class PrimitiveMaker {
 
   absl::StatusOr<Primitive> Make(bool careful) && {
     operands_.attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    operands_.attributes.set_post_ops(TakePostOps(graph_, node_, careful, primitive_));
+    operands_.attributes.set_post_ops(TakePostOps(graph_, node_, careful, primitive_).Build());
     TFMT_ASSIGN_OR_RETURN(primitive_.desc, node_.op == "MatMul" ? MatMul()
                                            : Slides(node_)      ? Sliding()
                                                                 : Normalization());
@@ -283,8 +234,9 @@ bool RunsOnOneDnn(const Graph& graph, const Node& node) {
   if (!Is(graph, node, OpInfo::Kind::kPrimitive)) return false;
   const Layout& source = *graph.value(node.inputs[0]).layout;
   const Layout& result = *graph.value(node.outputs[0]).layout;
-  if (result.element_count() == 0 || source.element_count() == 0 || !IsFloat(result.dtype()) ||
-      result.dtype() == DType::kF64 || node.op.starts_with("Reduce")) {
+  const DType dtype = RealType(graph.value(node.outputs[0]));
+  if (result.element_count() == 0 || source.element_count() == 0 || !IsFloat(dtype) ||
+      dtype == DType::kF64 || node.op.starts_with("Reduce")) {
     return false;
   }
   const OpCall call = {node.attributes};
@@ -314,7 +266,11 @@ std::string SignatureOf(const Graph& graph, const Node& node) {
   for (const ValueId id : node.inputs) {
     const Value& input = graph.value(id);
     text += Cat(RealType(input), input.layout->shape(), input.from_inputs, IsPacked(input));
+    if (input.scaling) AppendAttributes(AttributesOf(*input.scaling), text);
   }
+  const Value& result = graph.value(node.outputs[0]);
+  if (result.scaling) AppendAttributes(AttributesOf(*result.scaling), text);
+  if (HasWeights(node) && graph.value(node.inputs[0]).scaling) text += JsonString(result.name);
   return text;
 }
 
@@ -324,7 +280,8 @@ absl::StatusOr<Primitive> MakePrimitive(const Graph& graph, const Node& node,
     return onednn::Catching(
         [&] { return PrimitiveMaker(graph, node, formats, dtype).Make(careful); });
   };
-  const DType dtype = graph.value(node.outputs[0]).layout->dtype();
+  const Value& result = graph.value(node.outputs[0]);
+  const DType dtype = KeepsCodes(graph, node) ? result.layout->dtype() : RealType(result);
   absl::StatusOr<Primitive> own = make(dtype);
   const bool slow = !own.ok() || own->quality == Primitive::Quality::kReference;
   return slow && dtype != DType::kF32 ? make(DType::kF32) : own;
@@ -332,6 +289,10 @@ absl::StatusOr<Primitive> MakePrimitive(const Graph& graph, const Node& node,
 
 absl::StatusOr<Primitive> MakePrimitiveAsItLies(const Graph& graph, const Node& node,
                                                 bool careful) {
+  if (absl::StatusOr<Primitive> integer = MakeIntegerPrimitive(graph, node, true); integer.ok()) {
+    if (HasIntegerFormats(graph, node)) return integer;
+    return absl::UnimplementedError("its kernel on integers needs other formats");
+  }
   const auto format = [&](ValueId id) {
     return IsPacked(graph.value(id)) ? Format() : FormatOf(graph.value(id));
   };
@@ -363,15 +324,12 @@ Format BestWeights(const Graph& graph, const Node& node, PrimitiveFormats format
   formats.weights.reset();
   const absl::StatusOr<Primitive> primitive = MakePrimitive(graph, node, formats);
   if (!primitive.ok()) return {};
-  const absl::StatusOr<Layout> wish = onednn::Catching([&] {
-    const Desc desc = primitive->desc.weights_desc(0);
-    return onednn::FromDesc(
+  const Desc desc = primitive->desc.weights_desc(0);
+  const auto format = [&]() -> absl::StatusOr<Format> {
+    return FormatOfWeights(
         primitive->transposes_weights ? desc.permute_axes(SwappingChannels(graph, node)) : desc);
-  });
-  if (!wish.ok() || wish->rank() == 0) return {};
-  if (wish->is_contiguous()) return wish->format();
-  const std::optional<Tag> tag = TagOfDigits(wish->map());
-  return tag ? FormatOfTag(*tag) : Format();
+  };
+  return onednn::Catching(format).value_or(Format());
 }
 
 }  // namespace tfmt::graph

@@ -5,22 +5,23 @@
 #include "graph/ops/choices.h"
 #include "graph/ops/layouts.h"
 #include "graph/ops/rewriter.h"
+#include "graph/ops/scaling.h"
 #include "graph/run/arena.h"
+#include "graph/run/bound_kernel.h"
 #include "graph/run/guards.h"
 #include "graph/run/shared_model.h"
 #include "tfmt/passes.h"
+#include "tfmt/quantization.h"
 #include "tfmt/reorder.h"
 
 namespace tfmt::graph {
 
-struct Kernel {
-  Primitive primitive;
-  dnnl::primitive code = {};  // Generated when it is first needed.
+// Generated when it is first needed.
 };
 
 // One per node, and null where the engine computes. Models repeat their layers, which then share
 // one.
-using Kernels = std::vector<std::shared_ptr<Kernel>>;
+using Kernels = std::vector<std::shared_ptr<Primitive>>;
 
 namespace {
 
@@ -35,7 +36,7 @@ std::string SignatureWithFormats(const Graph& graph, const Node& node) {
 // not choose.
 std::optional<Kernels> ChooseKernels(const Graph& graph, const Target* judge, bool careful) {
   Kernels kernels;
-  std::unordered_map<std::string, std::shared_ptr<Kernel>> known;
+  std::unordered_map<std::string, std::shared_ptr<Primitive>> known;
   for (const Node& node : graph.nodes()) {
     kernels.emplace_back();
     if (!RunsOnOneDnn(graph, node)) continue;
@@ -44,36 +45,12 @@ std::optional<Kernels> ChooseKernels(const Graph& graph, const Target* judge, bo
       absl::StatusOr<Primitive> primitive = MakePrimitiveAsItLies(graph, node, careful);
       const bool fast = primitive.ok() && primitive->quality == Primitive::Quality::kJit;
       if (judge != nullptr && !fast && !Accepts(*judge, graph, node)) return std::nullopt;
-      if (primitive.ok()) found->second = std::make_shared<Kernel>(Kernel{*std::move(primitive)});
+      if (primitive.ok()) found->second = std::make_shared<Primitive>(*std::move(primitive));
     }
     kernels.back() = found->second;
   }
   return kernels;
 }
-
-// A kernel with its arguments. It calls the C function, since the C++ one builds a list each time.
-struct BoundKernel {
-  void Bind(const dnnl::primitive_desc& desc, int argument, const Tensor& tensor) {
-    const dnnl::memory& memory = memories.emplace_back(
-        desc.query_md(dnnl::query::exec_arg_md, argument), onednn::CpuEngine(), tensor.data());
-    arguments.push_back({argument, memory.get()});
-    kept.push_back(tensor.storage().owner);
-  }
-
-  absl::Status operator()() const {
-    const dnnl_status_t status = dnnl_primitive_execute(
-        code.get(), stream.get(), static_cast<int>(arguments.size()), arguments.data());
-    if (status == dnnl_success && dnnl_stream_wait(stream.get()) == dnnl_success)
-      return absl::OkStatus();
-    return absl::InternalError(Cat("oneDNN failed with status ", static_cast<int>(status)));
-  }
-
-  dnnl::primitive code;
-  dnnl::stream stream;
-  std::vector<dnnl::memory> memories = {};
-  std::vector<dnnl_exec_arg_t> arguments = {};
-  std::vector<std::shared_ptr<void>> kept = {};
-};
 
 }  // namespace
 
@@ -85,7 +62,7 @@ class Schedule::Builder {
         workspace_(workspace),
         kernels_(std::move(kernels)),
         tensors_(graph.values().size()),
-        guards_(graph),
+        guards_(graph, [&](const Value& value) { return model.HasModestData(value); }),
         work_(workspace.temporaries, schedule_.actions_) {}
 
   absl::StatusOr<Schedule> Build() && {
@@ -115,8 +92,8 @@ class Schedule::Builder {
     std::vector<ValueId> addends(kernels_.size(), kNoValue);
     for (size_t i = 0; i < kernels_.size(); ++i) {
       const Node& node = graph_.nodes()[i];
-      if (kernels_[i] == nullptr || !kernels_[i]->primitive.sums) continue;
-      const ValueId addend = node.inputs[OwnInputCount(node)];
+      if (kernels_[i] == nullptr || !kernels_[i]->addend) continue;
+      const ValueId addend = node.inputs[*kernels_[i]->addend];
       if (graph_.value(addend).from_inputs) addends[i] = addend;
     }
     plan_ = PlanArena(graph_, addends);
@@ -138,7 +115,11 @@ class Schedule::Builder {
       room.data += plan_.offsets[id];
       room.size_bytes = value.layout->size_bytes();
     }
-    return Tensor::Wrap(*value.layout, room);
+    TFMT_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Wrap(*value.layout, room));
+    if (!value.scaling) return tensor;
+    TFMT_ASSIGN_OR_RETURN(const Quantization quantization,
+                          Quantization::PerTensor(value.scaling->scale, value.scaling->zero_point));
+    return tensor.WithQuantization(quantization);
   }
 
   // A value as `dtype` in `format`. A constant is converted once, and anything else in each run.
@@ -157,7 +138,7 @@ class Schedule::Builder {
     return Converted(id, RealType(graph_.value(id)), Format());
   }
 
-  absl::Status AddNode(const Node& node, Kernel* kernel) {
+  absl::Status AddNode(const Node& node, Primitive* kernel) {
     const ValueId id = node.outputs[0];
     const Tensor& out = *tensors_[id];
     if (graph_.value(id).data || KnownSource(graph_, node) != nullptr ||
@@ -172,52 +153,81 @@ class Schedule::Builder {
     const size_t left = kernel != nullptr ? OwnInputCount(node) : node.op == "Gather" ? 1 : 0;
     std::vector<Tensor> inputs;
     for (const ValueId input : node.inputs) {
-      TFMT_ASSIGN_OR_RETURN(Tensor tensor,
-                            inputs.size() < left ? *tensors_[input] : Unpacked(input));
+      const bool as_it_is = inputs.size() < left || graph_.value(input).scaling;
+      TFMT_ASSIGN_OR_RETURN(Tensor tensor, as_it_is ? *tensors_[input] : Unpacked(input));
       inputs.push_back(std::move(tensor));
     }
-    step.kernel = kernel != nullptr ? kernel->primitive.desc.impl_info_str() : "tfmt";
+    step.kernel = kernel != nullptr ? kernel->desc.impl_info_str() : "tfmt";
     if (kernel != nullptr) {
-      if (HasWeights(node)) step.weights_format = kernel->primitive.weights.name();
+      if (HasWeights(node)) step.weights_format = kernel->weights.name();
       return AddKernel(node, *kernel, inputs, out);
     }
     // The values of parameters are not in a signature.
     if (node.inputs.size() <= FindOp(node.op)->first_parameter)
       work_.SharePlans(&plans_[SignatureWithFormats(graph_, node)]);
-    return WriteNode(node, inputs, out, work_);
+    return HasScaledValues(graph_, node) ? WriteScaledNode(graph_, node, inputs, out, work_)
+                                         : WriteNode(node, inputs, out, work_);
   }
 
-  absl::Status AddKernel(const Node& node, Kernel& kernel, const std::vector<Tensor>& inputs,
-                         const Tensor& out) {
-    const Primitive& primitive = kernel.primitive;
-    const dnnl::primitive_desc& desc = primitive.desc;
-    TFMT_RETURN_IF_ERROR(guards_.Check(node, primitive, inputs, work_));
-    if (!kernel.code) kernel.code = dnnl::primitive(desc);
-    BoundKernel bound = {kernel.code, stream_};
+  absl::Status BindConverted(const Node& node, const Primitive& primitive, BoundKernel& bound) {
     const bool normalizes = node.op == "LayerNormalization";
     const int arguments[] = {DNNL_ARG_SRC, normalizes ? DNNL_ARG_SCALE : DNNL_ARG_WEIGHTS,
                              normalizes ? DNNL_ARG_SHIFT : DNNL_ARG_BIAS};
-    const size_t own = OwnInputCount(node);
-    for (size_t i = 0; i < own; ++i) {
+    for (size_t i = 0; i < OwnInputCount(node); ++i) {
       const Value& input = graph_.value(node.inputs[i]);
       const Format format = i == 1            ? primitive.weights
                             : IsPacked(input) ? Format()
                                               : FormatOf(input);
       TFMT_ASSIGN_OR_RETURN(const Tensor operand,
                             Converted(node.inputs[i], primitive.dtype, format));
-      bound.Bind(desc, arguments[i], operand);
+      bound.Bind(arguments[i], operand);
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status BindIntegers(const Node& node, const Primitive& primitive, BoundKernel& bound) {
+    const IntegerOperands& integers = *primitive.integers;
+    bound.Bind(DNNL_ARG_SRC, *tensors_[node.inputs[0]]);
+    for (const auto& [argument, numbers] : integers.numbers) bound.BindList(argument, numbers);
+    if (integers.source_zero_point != 0)
+      bound.BindList(DNNL_ARG_ATTR_ZERO_POINTS | DNNL_ARG_SRC,
+                     std::vector{integers.source_zero_point});
+    const onednn::Desc wanted = primitive.desc.weights_desc(0);
+    const absl::StatusOr<Layout> layout = onednn::FromDesc(wanted);
+    const Value& constant = graph_.value(node.inputs[1]);
+    if (layout.ok() && SameBytes(*layout, integers.weights.layout()) &&
+        integers.weights.data() == constant.data->data()) {
+      bound.Bind(DNNL_ARG_WEIGHTS, integers.weights);
+      return absl::OkStatus();
+    }
+    TFMT_ASSIGN_OR_RETURN(const Storage packed,
+                          model_.RepackCodes(constant, integers.weights, wanted));
+    bound.Bind(DNNL_ARG_WEIGHTS, packed);
+    return absl::OkStatus();
+  }
+
+  absl::Status AddKernel(const Node& node, Primitive& primitive, const std::vector<Tensor>& inputs,
+                         const Tensor& out) {
+    const dnnl::primitive_desc& desc = primitive.desc;
+    TFMT_RETURN_IF_ERROR(guards_.Check(node, primitive, inputs, work_));
+    if (!primitive.code) primitive.code = dnnl::primitive(desc);
+    BoundKernel bound(desc, primitive.code, stream_);
+    TFMT_RETURN_IF_ERROR(primitive.integers ? BindIntegers(node, primitive, bound)
+                                            : BindConverted(node, primitive, bound));
     const bool widens = primitive.dtype != out.dtype();
     TFMT_ASSIGN_OR_RETURN(
         const Tensor result,
         widens ? work_.Temporary(primitive.dtype, out.shape(), out.format()) : out);
-    bound.Bind(desc, DNNL_ARG_DST, result);
+    bound.Bind(DNNL_ARG_DST, result);
     if (const auto bytes = static_cast<int64_t>(desc.scratchpad_desc().get_size()); bytes > 0) {
       TFMT_ASSIGN_OR_RETURN(const Tensor scratchpad, work_.Temporary(DType::kU8, {bytes}));
-      bound.Bind(desc, DNNL_ARG_SCRATCHPAD, scratchpad);
+      bound.Bind(DNNL_ARG_SCRATCHPAD, scratchpad);
     }
-    if (primitive.sums && (widens || plan_.alias[node.outputs[0]] == kNoValue))
-      TFMT_RETURN_IF_ERROR(work_.Write(inputs[own], result));
+    if (primitive.addend && (widens || plan_.alias[node.outputs[0]] == kNoValue)) {
+      const Tensor& addend = inputs[*primitive.addend];
+      TFMT_RETURN_IF_ERROR(work_.Write(primitive.integers ? addend.WithoutQuantization() : addend,
+                                       result.WithoutQuantization()));
+    }
     TFMT_RETURN_IF_ERROR(work_.Do(std::move(bound)));
     if (!widens && primitive.post_ops == node.post_ops.size()) return absl::OkStatus();
     return work_.Write(ApplyPostOps(node, primitive.post_ops, result, inputs), out);

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "graph/run/schedule.h"
+#include "interop/onednn/version.h"
 
 namespace tfmt::graph {
 
@@ -30,7 +31,12 @@ class SharedModel {
 
   // `constant` in another layout, made once.
   absl::StatusOr<Tensor> Repack(const Value& constant, const Layout& layout);
+  // The same for `codes`, which are those of `constant`, in a form that oneDNN makes.
+  absl::StatusOr<Storage> RepackCodes(const Value& constant, const Tensor& codes,
+                                      const onednn::Desc& wanted);
   std::vector<std::string> repacked() const;
+  // IsModest of a value's data, which it remembers for the model's large constants.
+  bool HasModestData(const Value& value);
 
   // Makes an early schedule if it can. The first context to ask for one gets it.
   void ScheduleEarly(int threads);
@@ -38,6 +44,7 @@ class SharedModel {
 
  private:
   explicit SharedModel(Graph graph) : graph_(std::move(graph)) {}
+  void NoteRepacked(const std::string& name);  // Requires the lock.
 
   const Graph graph_;
   std::optional<Graph> runnable_;
@@ -46,6 +53,9 @@ class SharedModel {
   mutable std::mutex mutex_;
   // Each copy keeps its source, so that no other constant gets that address.
   std::map<std::pair<const void*, std::string>, std::pair<Tensor, Tensor>> copies_;
+  // By the name of a constant, with its new form or with its address.
+  std::map<std::pair<std::string, std::string>, Storage> codes_;
+  std::map<std::pair<std::string, const void*>, bool> modest_;
   std::vector<std::string> repacked_;
   std::optional<EarlySchedule> early_;
 };

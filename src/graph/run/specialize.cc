@@ -12,18 +12,25 @@ namespace tfmt::graph {
 namespace {
 
 // For a post-op whose operand is now larger than the result that it was fused into.
-absl::Status CopyUnfused(const Node& node, Rewriter& rewriter) {
+absl::Status CopyUnfused(const Graph& graph, const Node& node, Rewriter& rewriter) {
   const ValueId result = node.outputs[0];
   size_t next = OwnInputCount(node);
-  TFMT_RETURN_IF_ERROR(rewriter.Copy(
-      {node.op, {node.inputs.begin(), node.inputs.begin() + next}, node.attributes, {}, {result}}));
+  const Value& old = graph.value(result);
+  const auto add = [&](Node part, bool is_last) {
+    for (ValueId& input : part.inputs) input = rewriter.Find(input);
+    part.outputs = {result};
+    return rewriter.AddAs(std::move(part),
+                          {{old.name, FormatOf(old), {}, is_last ? old.scaling : std::nullopt}});
+  };
+  TFMT_RETURN_IF_ERROR(
+      add({node.op, {node.inputs.begin(), node.inputs.begin() + next}, node.attributes}, false));
   for (const PostOp& post : node.post_ops) {
     std::vector<ValueId> inputs = {result};
     if (post.operand != PostOp::Operand::kNone) {
       inputs.insert(post.operand == PostOp::Operand::kLeft ? inputs.begin() : inputs.end(),
                     node.inputs[next++]);
     }
-    TFMT_RETURN_IF_ERROR(rewriter.Copy({post.op, inputs, post.attributes, {}, {result}}));
+    TFMT_RETURN_IF_ERROR(add({post.op, inputs, post.attributes}, &post == &node.post_ops.back()));
   }
   return absl::OkStatus();
 }
@@ -102,7 +109,7 @@ absl::StatusOr<Graph> Specialized(const Graph& graph, absl::Span<const Dims> sha
     TFMT_RETURN_IF_ERROR(CheckRanks(graph, node, rewriter));
     const absl::Status copied = rewriter.Copy(node);
     if (!copied.ok())
-      TFMT_RETURN_IF_ERROR(node.post_ops.empty() ? copied : CopyUnfused(node, rewriter));
+      TFMT_RETURN_IF_ERROR(node.post_ops.empty() ? copied : CopyUnfused(graph, node, rewriter));
   }
   return std::move(rewriter).Finish();
 }
@@ -114,6 +121,7 @@ absl::StatusOr<Graph> WithPackedNodesDone(const Graph& graph) {
     for (ValueId& input : node.inputs) input = rewriter.Find(input);
     const auto constant = [&](ValueId id) { return IsConstant(done.value(id)); };
     if (OpOf(done, node) == nullptr || Is(done, node, OpInfo::Kind::kPrimitive) ||
+        graph.value(node.outputs[0]).scaling ||
         !std::all_of(node.inputs.begin(), node.inputs.end(), constant)) {
       TFMT_RETURN_IF_ERROR(rewriter.Add(std::move(node)));
       continue;

@@ -53,6 +53,10 @@ class PlannedThreads {
   int before_ = omp_get_max_threads();
 };
 
+// `weights` in new memory, reordered by oneDNN, with any compensation that `wanted` has. It throws
+// dnnl::error.
+absl::StatusOr<Storage> PackByOneDnn(const Tensor& weights, const Desc& wanted);
+
 // How weights are stored for a descriptor: in a layout, or else as opaque bytes. Calls `load` for
 // the values only if oneDNN must pack them.
 absl::StatusOr<Packing> PackingFor(const Layout& weights, const Desc& wanted,

@@ -223,6 +223,20 @@ void AppendEltwise(dnnl::post_ops& post_ops, dnnl::algorithm algorithm, float al
   post_ops.append_eltwise(algorithm, alpha, beta);
 }
 
+FloatArguments ScaleSums(dnnl::primitive_attr& attributes, int weight_axes,
+                         const std::vector<float>& scales, std::vector<float> bias) {
+  // This version adds the bias after it has scaled.
+  for (size_t i = 0; i < bias.size(); ++i) bias[i] *= scales[i];
+  attributes.set_scales_mask(DNNL_ARG_WEIGHTS, weight_axes);
+  FloatArguments arguments = {{DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, scales}};
+  if (!bias.empty()) arguments.emplace_back(DNNL_ARG_BIAS, std::move(bias));
+  return arguments;
+}
+
+void TakeSourceZeroPoint(dnnl::primitive_attr& attributes) {
+  attributes.set_zero_points_mask(DNNL_ARG_SRC, 0);
+}
+
 dnnl::primitive_desc Convolution(const Operands& operands, const Sliding& sliding,
                                  const dnnl::engine& engine) {
   return dnnl::convolution_forward::primitive_desc(
@@ -320,6 +334,17 @@ std::string BytesOf(const Desc& desc) {
 
 void AppendEltwise(dnnl::post_ops& post_ops, dnnl::algorithm algorithm, float alpha, float beta) {
   post_ops.append_eltwise(1.0F, algorithm, alpha, beta);
+}
+
+FloatArguments ScaleSums(dnnl::primitive_attr& attributes, int /*weight_axes*/,
+                         const std::vector<float>& scales, std::vector<float> bias) {
+  constexpr int kChannelsOfResult = 1 << 1;
+  attributes.set_output_scales(kChannelsOfResult, scales);
+  return bias.empty() ? FloatArguments() : FloatArguments{{DNNL_ARG_BIAS, std::move(bias)}};
+}
+
+void TakeSourceZeroPoint(dnnl::primitive_attr& attributes) {
+  attributes.set_zero_points(DNNL_ARG_SRC, 0, {DNNL_RUNTIME_S32_VAL});
 }
 
 dnnl::primitive_desc Convolution(const Operands& operands, const Sliding& sliding,

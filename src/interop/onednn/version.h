@@ -67,6 +67,19 @@ struct Sliding {
 
 void AppendEltwise(dnnl::post_ops& post_ops, dnnl::algorithm algorithm, float alpha, float beta);
 
+// Lists of f32 that a kernel takes at each run, by the number of their argument.
+using FloatArguments = std::vector<std::pair<int, std::vector<float>>>;
+
+// Makes a kernel on integers compute scales[c] * (sum + bias[c]) before its post-ops, for each
+// output channel c. `weight_axes` has a bit for each axis of the weights that counts those
+// channels. An empty bias is none. Returns the arguments that the kernel then needs, its bias
+// included.
+FloatArguments ScaleSums(dnnl::primitive_attr& attributes, int weight_axes,
+                         const std::vector<float>& scales, std::vector<float> bias);
+
+// Makes the kernel take one zero point for its source, as an argument of each run.
+void TakeSourceZeroPoint(dnnl::primitive_attr& attributes);
+
 dnnl::primitive_desc Convolution(const Operands& operands, const Sliding& sliding,
                                  const dnnl::engine& engine);
 dnnl::primitive_desc Pooling(const Operands& operands, dnnl::algorithm algorithm,

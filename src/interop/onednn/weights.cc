@@ -41,20 +41,6 @@ absl::Status CheckWanted(DType stored, bool quantized, const Desc& wanted) {
                  " weights would be rounded with no scale; quantize them to ", dtype, " first");
 }
 
-// `weights` in new memory, reordered by oneDNN.
-absl::StatusOr<Storage> PackByOneDnn(const Tensor& weights, const Desc& wanted) {
-  TFMT_ASSIGN_OR_RETURN(const DType dtype, FromDataType(TypeOf(wanted)));
-  TFMT_ASSIGN_OR_RETURN(const Tensor plain, To(weights, Format(), dtype));
-  TFMT_ASSIGN_OR_RETURN(const Tensor shaped, Reshape(plain.WithoutQuantization(), DimsOf(wanted)));
-  TFMT_ASSIGN_OR_RETURN(const Memory source, ToMemory(shaped, CpuEngine()));
-  // Zeroed, since oneDNN leaves gaps in some opaque forms unwritten.
-  TFMT_ASSIGN_OR_RETURN(const Layout bytes,
-                        Layout::Create(DType::kU8, {static_cast<int64_t>(wanted.get_size())}));
-  TFMT_ASSIGN_OR_RETURN(const Tensor packed, Tensor::Zeros(bytes));
-  RunReorder(source.memory, dnnl::memory(wanted, CpuEngine(), packed.data()));
-  return packed.storage();
-}
-
 absl::StatusOr<Memory> LoadWeights(const Archive& archive, std::string_view name,
                                    const Desc& wanted, const dnnl::engine& engine,
                                    Copying copying) {
@@ -85,6 +71,19 @@ absl::StatusOr<Memory> LoadWeights(const Archive& archive, std::string_view name
 }
 
 }  // namespace
+
+absl::StatusOr<Storage> PackByOneDnn(const Tensor& weights, const Desc& wanted) {
+  TFMT_ASSIGN_OR_RETURN(const DType dtype, FromDataType(TypeOf(wanted)));
+  TFMT_ASSIGN_OR_RETURN(const Tensor plain, To(weights, Format(), dtype));
+  TFMT_ASSIGN_OR_RETURN(const Tensor shaped, Reshape(plain.WithoutQuantization(), DimsOf(wanted)));
+  TFMT_ASSIGN_OR_RETURN(const Memory source, ToMemory(shaped, CpuEngine()));
+  // Zeroed, since oneDNN leaves gaps in some opaque forms unwritten.
+  TFMT_ASSIGN_OR_RETURN(const Layout bytes,
+                        Layout::Create(DType::kU8, {static_cast<int64_t>(wanted.get_size())}));
+  TFMT_ASSIGN_OR_RETURN(const Tensor packed, Tensor::Zeros(bytes));
+  RunReorder(source.memory, dnnl::memory(wanted, CpuEngine(), packed.data()));
+  return packed.storage();
+}
 
 absl::StatusOr<Packing> PackingFor(const Layout& weights, const Desc& wanted,
                                    absl::FunctionRef<absl::StatusOr<Tensor>()> load) {

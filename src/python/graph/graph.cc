@@ -1,5 +1,7 @@
 // Building a graph, and reading it.
 
+#include <algorithm>
+
 #include "python/graph/bindings.h"
 
 namespace tfmt::python {
@@ -49,14 +51,41 @@ nb::dict FromAttributes(const graph::Attributes& attributes) {
   return all;
 }
 
+// An edit may have changed the number of a value, but not its name.
 ValueId IdIn(const Graph& graph, const std::optional<ValueObject>& given) {
   if (!given) return graph::kNoValue;
-  if (given->id >= std::ssize(graph.values()) || graph.value(given->id).name != given->value.name ||
-      graph.value(given->id).layout != given->value.layout) {
+  const std::vector<graph::Value>& values = graph.values();
+  const auto is_it = [&](const graph::Value& value) {
+    return value.name == given->value.name && value.layout == given->value.layout;
+  };
+  if (given->id < std::ssize(values) && is_it(values[given->id])) return given->id;
+  const auto found = std::ranges::find_if(values, is_it);
+  if (found == values.end())
     Raise(PyExc_ValueError,
           Cat("the value ", Quoted(given->value.name), " belongs to another graph"));
-  }
-  return given->id;
+  return static_cast<ValueId>(found - values.begin());
+}
+
+// From a Value or its name.
+ValueId NamedIn(const Graph& graph, nb::handle given) {
+  if (const auto* value = Held<ValueObject>(given)) return IdIn(graph, *value);
+  if (!nb::isinstance<nb::str>(given))
+    Raise(PyExc_TypeError, Cat("expected a Value or a name, not ", TypeName(given)));
+  const auto name = nb::cast<std::string>(given);
+  const auto found = std::ranges::find(graph.values(), name, &graph::Value::name);
+  if (found == graph.values().end())
+    Raise(PyExc_KeyError, Cat("the graph has no value ", Quoted(name)));
+  return static_cast<ValueId>(found - graph.values().begin());
+}
+
+void RaiseUnlessEdited(const absl::Status& status) {
+  if (!status.ok()) Raise(PyExc_ValueError, std::string(status.message()));
+}
+
+std::optional<Quantization> QuantizationOf(const graph::Value& value) {
+  if (value.scaling)
+    return Unwrap(Quantization::PerTensor(value.scaling->scale, value.scaling->zero_point));
+  return value.quantized && value.data ? std::optional(*value.data->quantization()) : std::nullopt;
 }
 
 std::optional<ValueObject> ValueIn(const Graph& graph, ValueId id) {
@@ -70,7 +99,7 @@ Values AddNode(Graph& graph, const std::string& op, const Values& inputs, nb::ha
   graph::Node node = {op, {}, ToAttributes(attributes)};
   for (const auto& input : inputs) node.inputs.push_back(IdIn(graph, input));
   const absl::StatusOr<std::vector<ValueId>> ids = graph.AddNode(std::move(node), results);
-  if (!ids.ok()) Raise(PyExc_ValueError, std::string(ids.status().message()));
+  RaiseUnlessEdited(ids.status());
   Values values;
   for (const ValueId id : *ids) values.push_back(ValueIn(graph, id));
   return values;
@@ -87,6 +116,9 @@ void BindParts(nb::module_& module) {
       .def_prop_ro(
           "data", [](const ValueObject& self) { return self.value.data; },
           "The elements of a constant or of a small known result, and otherwise None.")
+      .def_prop_ro(
+          "quantization", [](const ValueObject& self) { return QuantizationOf(self.value); },
+          "The scales and zero points of a quantized constant or result, and otherwise None.")
       .def_prop_ro(
           "from_inputs", [](const ValueObject& self) { return self.value.from_inputs; },
           "Whether it depends on an input of the graph.")
@@ -173,7 +205,35 @@ void BindBuilder(nb::class_<Graph>& type) {
           [](Graph& self, std::string_view name, const ValueObject& value) {
             Unwrap(self.AddOutput(name, IdIn(self, value)));
           },
-          "name"_a, "value"_a, "Makes `value` an output of the graph.");
+          "name"_a, "value"_a, "Makes `value` an output of the graph.")
+      .def(
+          "replace_constant",
+          [](Graph& self, nb::handle constant, nb::handle tensor) {
+            const Tensor data = ToTensor(tensor);
+            const ValueId id = NamedIn(self, constant);
+            RaiseUnlessEdited(self.ReplaceConstant(id, data));
+            return ValueIn(self, id);
+          },
+          "constant"_a, "tensor"_a,
+          "Gives a constant, which may be named, other elements. Returns the new constant. If a "
+          "node "
+          "then no longer fits, nothing changes.")
+      .def(
+          "add_post_op",
+          [](Graph& self, nb::handle result, const std::string& op, nb::handle attributes,
+             nb::handle operand, std::string_view side) {
+            using enum graph::PostOp::Operand;
+            if (side != "left" && side != "right")
+              Raise(PyExc_ValueError, Cat("side must be 'left' or 'right', not ", Quoted(side)));
+            graph::PostOp post = {op, ToAttributes(attributes), side == "left" ? kLeft : kRight};
+            if (operand.is_none()) post.operand = kNone;
+            const ValueId other = operand.is_none() ? graph::kNoValue : NamedIn(self, operand);
+            RaiseUnlessEdited(self.AddPostOp(NamedIn(self, result), post, other));
+          },
+          "result"_a, "op"_a, "attributes"_a = nb::none(), nb::kw_only(), "operand"_a = nb::none(),
+          "side"_a = "right",
+          "Appends an elementwise operation to the node that makes `result`, which may be named. A "
+          "binary one has `operand` on that `side`.");
 }
 
 }  // namespace

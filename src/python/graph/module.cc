@@ -35,14 +35,15 @@ struct LockedContext {
 };
 
 void BindFiles(nb::module_& module) {
-  module.def("import_onnx",
-             [](nb::handle path, const std::map<std::string, int64_t>& dims, nb::handle given) {
-               return OrNotImplemented(
-                   [&, file = ToPath(path), target = ToTarget(given)] {
-                     return graph::ImportOnnx(file, dims, *target);
-                   },
-                   About::kFile);
-             });
+  module.def("import_onnx", [](nb::handle path, const std::map<std::string, int64_t>& dims,
+                               nb::handle given, bool fixed) {
+    return OrNotImplemented(
+        [&, file = ToPath(path), target = ToTarget(given)] {
+          return graph::ImportOnnx(file, dims, *target,
+                                   fixed ? graph::Shapes::kFixed : graph::Shapes::kSymbolic);
+        },
+        About::kFile);
+  });
   module.def("save", [](nb::handle path, const Graph& source, const Metadata& metadata) {
     LongCall().Run(
         [&, file = ToPath(path), own = source] { return graph::SaveGraph(file, own, metadata); });

@@ -8,6 +8,33 @@ namespace {
 using graph::Choice;
 using graph::Graph;
 
+// The rewrite of a Choice. The passes copy and destroy it without the GIL.
+class PythonRewrite {
+ public:
+  explicit PythonRewrite(nb::object function)
+      : function_(new Callable{std::move(function)}, [](const Callable* own) {
+          const GilHeld held;
+          delete own;
+        }) {}
+
+  const nb::object& function() const { return function_->function; }
+
+  absl::StatusOr<graph::Constants> operator()(const graph::Constants& given) const {
+    const GilHeld held;
+    const nb::object answer = (*function_)(graph::Constants(given));
+    if (!nb::isinstance<nb::list>(answer) && !nb::isinstance<nb::tuple>(answer))
+      Raise(PyExc_TypeError, Cat("a rewrite must return a list with one entry for each input, not ",
+                                 TypeName(answer)));
+    graph::Constants made;
+    for (const nb::handle entry : answer)
+      made.push_back(entry.is_none() ? std::nullopt : std::optional(ToTensor(entry)));
+    return made;
+  }
+
+ private:
+  std::shared_ptr<const Callable> function_;
+};
+
 // From a tfmt.graph.Choice.
 Choice ToChoice(nb::handle object) {
   if (!nb::hasattr(object, "other_outputs"))
@@ -18,7 +45,24 @@ Choice ToChoice(nb::handle object) {
     choice.inputs.push_back(format.is_none() ? std::nullopt : std::optional(ToFormat(format)));
   for (const nb::handle format : object.attr("other_outputs"))
     choice.other_outputs.push_back(ToFormat(format));
+  const nb::object fields = object.attr("fields");
+  if (!fields.is_none() && !nb::try_cast(fields, choice.fields))
+    Raise(PyExc_TypeError,
+          "a choice's fields must map each field's name to the number of an input");
+  if (nb::object rewrite = object.attr("rewrite"); !rewrite.is_none())
+    choice.rewrite = PythonRewrite(std::move(rewrite));
+  if (!nb::try_cast(object.attr("op"), choice.op))
+    Raise(PyExc_TypeError, "a choice's op must be a name");
   return choice;
+}
+
+// The arguments of a tfmt.graph.Choice.
+nb::tuple FromChoice(const Choice& choice) {
+  const auto* rewrite = choice.rewrite.target<PythonRewrite>();
+  return nb::make_tuple<nb::rv_policy::copy>(
+      choice.inputs, choice.output, choice.cost, choice.other_outputs,
+      choice.fields.empty() ? nb::none() : nb::cast(choice.fields),
+      rewrite != nullptr ? rewrite->function() : nb::object(nb::none()), choice.op);
 }
 
 class PythonTarget final : public graph::Target {
@@ -45,7 +89,12 @@ class PythonTarget final : public graph::Target {
 
   bool CanFuse(const Graph& graph, const graph::Node& fused) const override {
     const GilHeld held;
-    return static_cast<bool>(nb::bool_(Ask("can_fuse", NodeObject(graph, fused))));
+    return Agrees("can_fuse", graph, fused);
+  }
+
+  bool HasIntegerKernel(const Graph& graph, const graph::Node& node) const override {
+    const GilHeld held;
+    return Agrees("has_integer_kernel", graph, node);
   }
 
   bool MixesFormats() const override { return mixes_formats_; }
@@ -61,10 +110,14 @@ class PythonTarget final : public graph::Target {
   }
 
  private:
+  bool Agrees(const char* method, const Graph& graph, const graph::Node& node) const {
+    return static_cast<bool>(nb::bool_(Callable{object_.attr(method)}(NodeObject(graph, node))));
+  }
+
   template <typename... Arguments>
   nb::object Ask(const char* method, Arguments&&... arguments) const {
     nb::object answer = Callable{object_.attr(method)}(std::forward<Arguments>(arguments)...);
-    if (answer.is_none() && std::string_view(method) != "can_fuse")
+    if (answer.is_none())
       Raise(PyExc_TypeError, Cat("the target's method ", method, " returned None"));
     return answer;
   }
@@ -122,6 +175,7 @@ void BindPasses(nb::module_& module) {
   for (const auto& [name, pass] : {std::pair("optimize", &graph::Optimize),
                                    {"infer_shapes", &graph::InferShapes},
                                    {"fuse_patterns", &graph::FusePatterns},
+                                   {"fold_quantization", &graph::FoldQuantization},
                                    {"fuse_elementwise", &graph::FuseElementwise}}) {
     module.def(name, [pass = pass](const Graph& source, nb::handle given) {
       return RunPass([&, own = source, target = ToTarget(given)] { return pass(own, *target); });
@@ -131,9 +185,7 @@ void BindPasses(nb::module_& module) {
     const graph::Assignment assignment = RunPass(
         [own = source, target = ToTarget(given)] { return graph::AssignFormats(own, *target); });
     nb::list choices;
-    for (const Choice& choice : assignment.choices)
-      choices.append(nb::make_tuple<nb::rv_policy::copy>(choice.inputs, choice.output, choice.cost,
-                                                         choice.other_outputs));
+    for (const Choice& choice : assignment.choices) choices.append(FromChoice(choice));
     return nb::make_tuple(choices, assignment.cost, assignment.exact);
   });
   module.def("insert_reorders", [](const Graph& source, nb::handle choices) {

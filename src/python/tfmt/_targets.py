@@ -1,10 +1,10 @@
 """What a runtime accepts and at what cost. tfmt.graph exports these names."""
 
-from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from tfmt import _graph
-from tfmt._core import Format, Layout
+from tfmt._core import Format, Layout, Tensor
 from tfmt._graph import Node
 
 
@@ -13,12 +13,20 @@ class Choice(NamedTuple):
 
     `inputs` has a format for each input, or None to take the input as it lies. `output` is the
     format of the first result, and `other_outputs` has those of any others.
+
+    `fields` maps carried fields of those encodings to the numbers of the constant inputs that fill
+    them. `rewrite` gets a list with each input that is a constant, and None for the others. It
+    returns such a list of the constants that replace them. `op` renames the node, for a rewrite
+    after which the old operation would give other results.
     """
 
     inputs: Sequence[Format | str | None]
     output: Format | str = "strided"
     cost: float = 0.0
     other_outputs: Sequence[Format | str] = ()
+    fields: Mapping[str, int] | None = None
+    rewrite: Callable[[list[Tensor | None]], Sequence[Any]] | None = None
+    op: str = ""
 
 
 class Target:
@@ -45,6 +53,14 @@ class Target:
 
     def can_fuse(self, node: Node) -> bool:
         """Whether it runs the node and its post-ops as one kernel."""
+        return False
+
+    def has_integer_kernel(self, node: Node) -> bool:
+        """Whether it runs the node, post-ops included, on the quantized values that it has here.
+
+        The result has a `quantization` too, unless the model needs floats or the target has
+        declined that form.
+        """
         return False
 
 

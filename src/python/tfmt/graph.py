@@ -30,6 +30,7 @@ __all__ = [
     "count_reorders",
     "fold_batch_norm",
     "fold_constants",
+    "fold_quantization",
     "fuse_elementwise",
     "fuse_patterns",
     "image2d_target",
@@ -79,16 +80,21 @@ class Step(NamedTuple):
 
 
 def import_onnx(
-    path: Path, dims: Mapping[str, int] | None = None, target: Target | None = None
+    path: Path,
+    dims: Mapping[str, int] | None = None,
+    target: Target | None = None,
+    *,
+    fixed: bool = False,
 ) -> Graph:
     """Reads an ONNX model.
 
-    `dims` gives symbolic dimensions their extents for planning. A batch is 1 by default. Nodes
-    with one of `target`'s operators stay as they are, and it gives their results' shapes.
+    `dims` gives symbolic dimensions their extents for planning. A batch is 1 by default. With
+    `fixed`, the graph runs only at those extents, and the passes leave no arithmetic on shapes.
+    Nodes with one of `target`'s operators stay as they are, and it gives their results' shapes.
     """
     if isinstance(dims, Target):
         raise TypeError("the second argument is dims; give the target as target=")
-    return _graph.import_onnx(path, dict(dims or {}), for_passes(target))
+    return _graph.import_onnx(path, dict(dims or {}), for_passes(target), bool(fixed))
 
 
 def optimize(graph: Graph, target: Target | None = None) -> Graph:
@@ -118,7 +124,7 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def fuse_patterns(graph: Graph, target: Target | None = None) -> Graph:
-    """Makes one node of the parts of a Gelu or a LayerNormalization, if the target lists it."""
+    """Makes one node of the parts of an activation or a layer norm, if the target lists it."""
     return _graph.fuse_patterns(graph, for_passes(target))
 
 
@@ -130,6 +136,11 @@ def absorb_transposes(graph: Graph) -> Graph:
 def fold_batch_norm(graph: Graph) -> Graph:
     """Folds constant scales and shifts into the convolution or matrix product before them."""
     return _graph.fold_batch_norm(graph)
+
+
+def fold_quantization(graph: Graph, target: Target | None = None) -> Graph:
+    """Folds Dequantize and Quantize into the node between them, where the target can run that."""
+    return _graph.fold_quantization(graph, for_passes(target))
 
 
 def fuse_elementwise(graph: Graph, target: Target | None = None) -> Graph:

@@ -1,0 +1,20 @@
+// The constants that a choice makes: those that it encodes, fills or rewrites.
+
+#ifndef TFMT_GRAPH_OPS_CONSTANTS_H_
+#define TFMT_GRAPH_OPS_CONSTANTS_H_
+
+#include "tfmt/target.h"
+
+namespace tfmt::graph {
+
+// For each input of the node, the constant that takes its place, in the format of `choice`. An
+// entry is absent if the input stays or needs only a reorder into a plain format. Refuses an
+// encoding that would change a value. `choice` must have a format for each input.
+absl::StatusOr<Constants> ConstantsFor(const Graph& graph, const Node& node, const Choice& choice);
+
+// Whether the node's constants have what the fields of `choice` ask for.
+bool HasFieldsFilled(const Graph& graph, const Node& node, const Choice& choice);
+
+}  // namespace tfmt::graph
+
+#endif  // TFMT_GRAPH_OPS_CONSTANTS_H_
