@@ -24,7 +24,7 @@ TEST(Graph, RefusesNodesThatMakeNoSense) {
   EXPECT_TRUE(Fails(graph.Add("Relu", {x, x}), "cannot take 2 inputs"));
   EXPECT_TRUE(Fails(graph.Add("Relu", {7}), "no value 7"));
   EXPECT_TRUE(Fails(graph.Add("Softmax", {x}, {{"axes", Dims{1}}}), "did you mean 'axis'"));
-  EXPECT_TRUE(Fails(graph.Add("Softmax", {x}, {{"axis", "one"}}), "whole numbers"));
+  EXPECT_TRUE(Fails(graph.Add("Softmax", {x}, {{"axis", "one"}}), "one whole number"));
   EXPECT_TRUE(Fails(graph.Add("MaxPool", {x}, {{"kernel_shape", Dims{6, 6}}}), "does not fit"));
   EXPECT_TRUE(Fails(graph.Add("Reshape", {w, x}), "must follow from constants"));
   EXPECT_TRUE(Fails(graph.Add("Relu", {x}, {}, {{}, F("ab")}), "rank"));
@@ -49,10 +49,10 @@ TEST(Graph, KeepsOtherFormsOfLaterOperations) {
     output d = %d
     output e = %e
     output f = %f)");
-  const Graph optimized = Must(Optimize(graph, *OneDnnTarget()));
-  EXPECT_EQ(UnsupportedOperations(optimized),
+  EXPECT_EQ(UnsupportedOperations(graph),
             (std::vector<std::string>{"Resize", "LayerNormalization", "ReduceMin", "Where"}));
-  EXPECT_TRUE(Fails(Model::Create(optimized), "Resize 'a': only its last inputs may be left"));
+  EXPECT_TRUE(Fails(Model::Create(graph), "Resize 'a': only its last inputs may be left"));
+  EXPECT_TRUE(Fails(Optimize(graph, *OneDnnTarget()), "Resize 'a': only its last inputs"));
 }
 
 TEST(Graph, TextReadsBackAndSurvivesMutation) {
@@ -71,7 +71,7 @@ TEST(Graph, TextReadsBackAndSurvivesMutation) {
       }
     }
   }
-  EXPECT_TRUE(Fails(ParseGraph("tfmt graph 2\n", {}), "newer tfmt"));
+  EXPECT_TRUE(Fails(ParseGraph("tfmt graph 3\n", {}), "newer tfmt"));
   EXPECT_TRUE(Fails(ParseGraph("tfmt graph 1\n\noutput y = %x", {}),
                     "line 3: no earlier value is called 'x'"));
 }

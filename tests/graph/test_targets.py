@@ -179,6 +179,8 @@ def test_the_example_runtime_needs_only_the_core_and_is_right():
     text = subprocess.check_output(program, text=True)
     assert text.count("my_panels") == 2
     assert text.count("| Relu(_)") == 3
+    assert "f32[12,6,3,3] my_int8_panels" in text
+    assert "largest error of the int8 convolution" in text
     libraries = subprocess.check_output(["ldd", program], text=True)
     assert "tfmt_passes" in libraries
     assert not [name for name in ("dnnl", "onnx", "protobuf") if f"lib{name}" in libraries]

@@ -160,9 +160,10 @@ bool Follows(const Graph& graph, const Node& node, const Choice& choice) {
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (!lies_as(node.outputs[i], OutputOf(choice, i))) return false;
   }
-  return !choice.rewrite && choice.op.empty() &&
-         std::equal(node.inputs.begin(), node.inputs.end(), choice.inputs.begin(), lies_as) &&
-         HasFieldsFilled(graph, node, choice);
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (!lies_as(node.inputs[i], InputFormatOf(graph, node, choice, i))) return false;
+  }
+  return !choice.rewrite && choice.op.empty() && HasFieldsFilled(graph, node, choice);
 }
 
 bool Accepts(const Target& target, const Graph& graph, const Node& node) {

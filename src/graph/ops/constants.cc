@@ -5,6 +5,7 @@
 #include "encoding/encoding.h"
 #include "graph/ops/choices.h"
 #include "graph/ops/rewriter.h"
+#include "layout/intern.h"
 #include "tfmt/encoding.h"
 #include "tfmt/reduce.h"
 #include "tfmt/reorder.h"
@@ -40,7 +41,39 @@ absl::StatusOr<Constants> Rewritten(const Constants& given, const Choice& choice
   return made;
 }
 
+// Whether the format takes every axis but the last two for a batch.
+bool BatchesMatrices(Format format) {
+  const Encoding* encoding = EncodingOf(format);
+  return encoding != nullptr && encoding->axes.empty() && !encoding->flat;
+}
+
+// `format` for one matrix. `roles` has an n for each axis of its rows, and a k for the others.
+Format AsOneMatrix(Format format, const std::string& roles) {
+  Encoding encoding = *EncodingOf(format);
+  for (int axis = 0; axis < std::ssize(roles); ++axis)
+    (roles[axis] == 'n' ? encoding.axes.rows : encoding.axes.columns).push_back(axis);
+  if (!CompleteEncoding(encoding).ok()) return format;
+  FormatParams params = format->params();
+  params["matrix"] = roles;
+  return InternFormat(NewEncodedFormat(format->kind(), std::move(params), std::move(encoding)));
+}
+
+// Only a target knows the axes of its own operator. But a batch that is mostly padding, where one
+// matrix would not be, is not what it wants.
+absl::Status CheckBatchIsMeant(DimSpan shape, Format format) {
+  if (shape.size() < 3 || !BatchesMatrices(format)) return absl::OkStatus();
+  const absl::StatusOr<Layout> batch = Layout::Create(DType::kF32, shape, format);
+  const absl::StatusOr<Layout> matrix =
+      Layout::Create(DType::kF32, {shape[0], ProductOf(shape.subspan(1))}, format);
+  if (!batch.ok() || !matrix.ok() || batch->size_bytes() <= 4 * matrix->size_bytes())
+    return absl::OkStatus();
+  return Invalid(format.name(), " would take the shape ", shape,
+                 " for a batch of matrices, and pad those to ", SizeText(batch->size_bytes()),
+                 "; name the axes in its description, as in 'matrix n(0) k(1 2 3)'");
+}
+
 absl::StatusOr<Tensor> ExactlyEncoded(const Tensor& tensor, Format format) {
+  if (tensor.format() != format) TFMT_RETURN_IF_ERROR(CheckBatchIsMeant(tensor.shape(), format));
   if (tensor.quantization() != nullptr || tensor.layout().is_encoded()) return To(tensor, format);
   if (tensor.dtype() != DType::kF32)
     return Invalid("an encoding has f32 values, and this constant is ", tensor.dtype());
@@ -89,13 +122,25 @@ absl::Status FillField(const std::string& name, const Tensor& source, Constants&
 
 }  // namespace
 
+std::optional<Format> InputFormatOf(const Graph& graph, const Node& node, const Choice& choice,
+                                    size_t input) {
+  const std::optional<Format> format = choice.inputs[input];
+  const bool convolves =
+      node.op.starts_with("Conv") && OpOf(graph, node) != nullptr && choice.op.empty();
+  if (!convolves || input != 1 || !format || !BatchesMatrices(*format)) return format;
+  const int rank = graph.value(node.inputs[0]).layout->rank();
+  std::string roles(graph.value(node.inputs[1]).layout->rank() - rank, 'n');  // The groups, if any.
+  roles += node.op == "Conv" ? "nk" : "kn";
+  return AsOneMatrix(*format, roles.append(rank - 2, 'k'));
+}
+
 absl::StatusOr<Constants> ConstantsFor(const Graph& graph, const Node& node, const Choice& choice) {
   const Constants given = GivenConstants(graph, node);
   TFMT_ASSIGN_OR_RETURN(const Constants rewritten, Rewritten(given, choice));
   const auto source_of = [&](size_t i) { return rewritten[i] ? rewritten[i] : given[i]; };
   Constants made = rewritten;
   for (size_t i = 0; i < made.size(); ++i) {
-    const std::optional<Format> format = choice.inputs[i];
+    const std::optional<Format> format = InputFormatOf(graph, node, choice, i);
     if (!format || !given[i] || (!rewritten[i] && !format->is_encoded())) continue;
     const Tensor source = *source_of(i);
     TFMT_ASSIGN_OR_RETURN(made[i], Within(Quoted(graph.value(node.inputs[i]).name),

@@ -7,6 +7,13 @@
 
 namespace tfmt::graph {
 
+// The format that input number `input` gets if `choice` is taken. It is the choice's own, except
+// for an encoding that names no axes and is given a convolution's weights. Those are one matrix
+// with a row for each output channel, and not a batch of small ones, so the format has a parameter
+// more.
+std::optional<Format> InputFormatOf(const Graph& graph, const Node& node, const Choice& choice,
+                                    size_t input);
+
 // For each input of the node, the constant that takes its place, in the format of `choice`. An
 // entry is absent if the input stays or needs only a reorder into a plain format. Refuses an
 // encoding that would change a value. `choice` must have a format for each input.

@@ -45,8 +45,11 @@ absl::Status CheckForMistakes(const Graph& graph, const Target& target) {
   const auto shaped = [&](ValueId id) { return id == kNoValue || graph.value(id).layout; };
   for (const Node& node : graph.nodes()) {
     if (IsUnknown(node, &target) && FindOp(node.op) != nullptr &&
-        std::ranges::all_of(node.inputs, shaped))
-      return WhyForeign(graph, node);
+        std::ranges::all_of(node.inputs, shaped)) {
+      return Invalid(
+          std::string(WhyForeign(graph, node).message()),
+          "; if your runtime has it in this form, list it in the operators of your target");
+    }
   }
   return absl::OkStatus();
 }

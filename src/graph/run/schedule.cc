@@ -16,9 +16,6 @@
 
 namespace tfmt::graph {
 
-// Generated when it is first needed.
-};
-
 // One per node, and null where the engine computes. Models repeat their layers, which then share
 // one.
 using Kernels = std::vector<std::shared_ptr<Primitive>>;
