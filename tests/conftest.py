@@ -118,6 +118,8 @@ def manual_files(model, onnx_model):
     package.save(
         "model-BF16.gguf", layer | {"output_norm.weight": model["conv2.bias"]}, dtype="blk.*=bf16"
     )
+    sums = {"in_sum2": np.ones((1, 256), "f4"), "counts": np.ones((1, 1), "f4")}
+    package.save("imatrix.gguf", {f"blk.0.ffn_up.weight.{key}": sums[key] for key in sums})
     os.mkdir("smol")
     smol = {"model.layers.0.mlp.up_proj.weight": layer["blk.0.ffn_up.weight"]}
     save_file(smol | {"model.norm.weight": model["conv2.bias"]}, "smol/model.safetensors")

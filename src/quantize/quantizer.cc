@@ -115,6 +115,11 @@ void Quantizer::Search(const Ranges& ranges, const Cells* weights, const FieldCe
                        Fitted& fitted, Arena& arena) const {
   const Levels levels = SearchedLevels();
   GroupErrors errors(fitted.values, weights, ranges.lows.count, levels, arena);
+  // Models often ignore a huge input by weights near 0, and without an importance nothing tells
+  // which those are. So 0 should be a level, if the offset is fine enough to make it one.
+  if (weights == nullptr && rule_.offsets == OffsetRule::kAny && levels.values == nullptr &&
+      !dials_.offset.has_two_levels())
+    errors.FavourZero(ranges, arena);
   const SearchSpace space = {.offsets = rule_.fits_zero ? OffsetRule::kAny : rule_.offsets,
                              .either_sign = rule_.name == Encoding::Rule::kSignedMax,
                              .is_weighed = weights != nullptr};

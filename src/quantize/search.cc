@@ -22,6 +22,28 @@ void SumLaneWeights(const Samples& samples, float* sums) {
   }
 }
 
+// Weighs each value by its size, for a panel that has no importance. A value that stands out from
+// its group often meets large inputs, so one of three times the usual size counts 7.5 times.
+void WeighOutliers(const Samples& samples, float* weights) {
+  constexpr float kWeightOfEighthPower = 0.001F;
+  const float* x = samples.values;
+  for (int64_t lane = 0; lane < samples.lanes; lane += kSampleBlock) {
+    float factors[kSampleBlock] = {};
+    for (int64_t k = 0; k < samples.length * kSampleBlock; k += kSampleBlock) {
+#pragma omp simd
+      for (int64_t i = 0; i < kSampleBlock; ++i) factors[i] += x[k + i] * x[k + i];
+    }
+    for (float& factor : factors) factor = static_cast<float>(samples.length) / (factor + 1e-30F);
+    for (int64_t k = 0; k < samples.length; ++k, x += kSampleBlock, weights += kSampleBlock) {
+#pragma omp simd
+      for (int64_t i = 0; i < kSampleBlock; ++i) {
+        const float square = x[i] * x[i] * factors[i];
+        weights[i] *= 1 + kWeightOfEighthPower * (square * square) * (square * square);
+      }
+    }
+  }
+}
+
 // The lines that a search tries. Each number counts levels by which their ends lie inside the ends
 // of a group's values, or outside if it is negative. How far the tries reach matters more than how
 // many they are, since each is then corrected.
@@ -34,6 +56,9 @@ constexpr Tries kEvenStretches = {-1, 1.2F, 5};
 constexpr Tries kWeighedStretches = {-8, 8, 10};
 constexpr Tries kEvenInsets = {-0.2F, 0.6F, 3};
 constexpr Tries kWeighedInsets = {-1.1F, 1, 5};
+
+// Rounds a number whose size is below 2^22.
+float RoundedToWhole(float x) { return x + 0x1.8p23F - 0x1.8p23F; }
 
 // The i-th of `count` numbers that are spread evenly from `first` to `last`.
 float Between(float first, float last, int i, int count) {
@@ -128,6 +153,10 @@ class LineSearch {
         scales[i] = range * factor;
         offsets[i] = lows[i] + range * below - scales[i] * bottom;
       }
+      for (int64_t i = 0; i < count_ && errors_.zero_weights() != nullptr; ++i) {
+        if (errors_.zero_weights()[i] > 0 && scales[i] > 0)
+          offsets[i] = scales[i] * RoundedToWhole(offsets[i] / scales[i]);
+      }
       Try(tried_);
     }
   }
@@ -160,15 +189,25 @@ GroupErrors::GroupErrors(const Cells& values, const Cells* weights, Extents grou
                         &moments_.qr, &moments_.qq, &moments_.q, &moments_.r})
     *array = arena.New({1, samples_.lanes}).floats();
   samples_.values = ToLanes(values, arena);
-  if (weights != nullptr || lanes_per_group_ > 1) {
-    samples_.weights = ToLanes(
-        weights != nullptr ? *weights : Spread(arena.Constant(1), values.count, arena), arena);
-  } else {
-    const Extents all = {RoundUp(samples_.lanes, kSampleBlock), samples_.length};
-    samples_.weights = Spread(arena.Constant(1), all, arena).floats();
-  }
+  const Extents all = {RoundUp(samples_.lanes, kSampleBlock), samples_.length};
+  const auto ones = [&](Extents count) { return Spread(arena.Constant(1), count, arena); };
+  float* own = weights != nullptr     ? ToLanes(*weights, arena)
+               : lanes_per_group_ > 1 ? ToLanes(ones(values.count), arena)
+                                      : ones(all).floats();
+  if (weights == nullptr) WeighOutliers(samples_, own);
+  samples_.weights = own;
   SumLaneWeights(samples_, weight_sums_);
   JoinLanes(weight_sums_);
+}
+
+void GroupErrors::FavourZero(const Ranges& ranges, Arena& arena) {
+  constexpr float kZerosPerValue = 8;
+  zero_weights_ = arena.New(groups_).floats();
+  const auto weight = kZerosPerValue * static_cast<float>(samples_.length * lanes_per_group_);
+  for (int64_t i = 0; i < Area(groups_); ++i) {
+    zero_weights_[i] = ranges.lows.floats()[i] < 0 && ranges.highs.floats()[i] > 0 ? weight : 0;
+    weight_sums_[i] += zero_weights_[i];
+  }
 }
 
 float* GroupErrors::ToLanes(const Cells& numbers, Arena& arena) const {
@@ -204,6 +243,21 @@ void GroupErrors::JoinLanes(float* numbers) const {
   }
 }
 
+void GroupErrors::AddZeros(const Lines& lines) {
+  for (int64_t i = 0; i < Area(groups_); ++i) {
+    const float scale = lines.scales[i];
+    const float place = scale == 0 ? 0 : -lines.offsets[i] / scale;
+    const float q = RoundedToWhole(std::clamp(place, levels_.lowest, levels_.highest));
+    const float r = -lines.offsets[i] - scale * q;
+    const float w = zero_weights_[i];
+    moments_.rr[i] += w * r * r;
+    moments_.qr[i] += w * q * r;
+    moments_.qq[i] += w * q * q;
+    moments_.q[i] += w * q;
+    moments_.r[i] += w * r;
+  }
+}
+
 const Moments& GroupErrors::Measure(const Lines& lines) {
   Lines each = lines;
   for (float* Lines::*array : {&Lines::scales, &Lines::offsets}) {
@@ -214,6 +268,7 @@ const Moments& GroupErrors::Measure(const Lines& lines) {
   CurrentSearchKernels().moments(samples_, each, levels_, moments_);
   for (float* sums : {moments_.rr, moments_.qr, moments_.qq, moments_.q, moments_.r})
     JoinLanes(sums);
+  if (zero_weights_ != nullptr) AddZeros(lines);
   return moments_;
 }
 

@@ -19,7 +19,8 @@ namespace tfmt {
 // The values of a panel, arranged so that the errors of many lines can be measured quickly.
 class GroupErrors {
  public:
-  // `weights` has one for each value, or is null. `levels` are the values of code - zero.
+  // `weights` has one for each value, or is null, and then outliers weigh more. `levels` are the
+  // values of code - zero.
   GroupErrors(const Cells& values, const Cells* weights, Extents groups, const Levels& levels,
               Arena& arena);
 
@@ -28,12 +29,20 @@ class GroupErrors {
   // The sum of each group's weights.
   const float* weights() const { return weight_sums_; }
 
+  // Makes each group that has values of both signs count as if it also had many zeros. Requires
+  // levels that are whole numbers in a row, and lines with offsets.
+  void FavourZero(const Ranges& ranges, Arena& arena);
+  // The weight of those zeros in each group, or null.
+  const float* zero_weights() const { return zero_weights_; }
+
   // The moments of each group, which are valid until the next call.
   const Moments& Measure(const Lines& lines);
 
  private:
   // Takes numbers from the order of the values to that of the samples.
   float* ToLanes(const Cells& numbers, Arena& arena) const;
+  // Adds the zeros of FavourZero to the moments.
+  void AddZeros(const Lines& lines);
   // Replaces the numbers of all lanes by their sum for each group.
   void JoinLanes(float* numbers) const;
 
@@ -42,6 +51,7 @@ class GroupErrors {
   int64_t lanes_per_group_;  // A large group takes a whole block, since a panel has few of them.
   Samples samples_ = {};
   float* weight_sums_ = nullptr;
+  float* zero_weights_ = nullptr;
   Lines lane_lines_ = {};
   Moments moments_ = {};
 };

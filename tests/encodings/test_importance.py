@@ -130,3 +130,11 @@ def test_unusual_groups_are_no_worse_than_by_the_rule(format):
 def test_a_wrong_importance_is_refused(format, importance, message):
     with pytest.raises(ValueError, match=message):
         tfmt.asarray(weights(2, 4, 64)).to(format, importance=importance)
+
+
+def test_without_one_the_search_keeps_zeros_and_outliers():
+    values = weights(64, 256)
+    values[:, 5::64], values[:, 9::64] = 0, 6
+    errors = np.abs(np.asarray(tfmt.asarray(values).to("mlx(bits=3)")) - values)
+    assert errors[:, 5::64].mean() < 0.05 * errors.mean()
+    assert errors[:, 9::64].mean() < 0.3 * errors.mean()

@@ -27,6 +27,12 @@ def test_a_preset_gives_its_types_and_its_label_and_globs_override_it(tfmt):
     assert file_type("b.gguf") == "MOSTLY_Q4_K_M"
 
 
+def test_rows_that_no_block_fits_get_f16(tfmt):
+    package.save("a.gguf", {"blk.0.ffn_up.weight": np.ones((4, 48), "f4")})
+    assert "gets f16" in tfmt.run("convert", "a.gguf", "b.gguf", "--mix", "Q4_K_M").stderr
+    assert types_in("b.gguf") == {"blk.0.ffn_up.weight": "f16"}
+
+
 def test_another_files_choice_is_copied(tfmt):
     save_model("a.gguf", layers=3)
     rules = ["--format=*attn_k*=iq4_nl", "--dtype=output.weight=bf16", "--exclude=blk.2.ffn_up*"]

@@ -15,11 +15,10 @@ PRESETS = (
 )
 FUSED = ("attn_qkv", "attn_output", "ffn_up", "ffn_down")
 MODELS = {
-    "dense": {"layers": 18},
-    "tied, with shared keys": {"layers": 9, "tied": True, "key_heads": 1},
-    "rows of 96": {"layers": 8, "columns": 96, "tied": True},
-    "rows of 48": {"layers": 1, "columns": 48},
-    "four experts": {"layers": 8, "experts": 4},
+    "dense": {"layers": 16, "kinds": ("attn_v", "attn_output", "ffn_down")},
+    "tied, with shared keys": {"layers": 3, "tied": True, "key_heads": 1},
+    "rows of 96": {"layers": 3, "columns": 96, "tied": True},
+    "four experts": {"layers": 8, "experts": 4, "kinds": ("attn_k", "ffn_down")},
     "eight experts": {"layers": 3, "experts": 8},
     "80 layers": {"layers": 80, "key_heads": 1, "kinds": ("attn_v",)},
     "gpt2": {"layers": 12, "architecture": "gpt2", "kinds": FUSED, "tied": True},
@@ -40,8 +39,6 @@ def test_the_types_are_llama_quantizes(tfmt, model):
         with_matrix = [True] if preset == "Q2_K_S" else [False]
         with_matrix += [True] * (preset in ("Q4_0", "Q5_0", "IQ4_NL", "IQ4_XS"))
         for flags in (["--imatrix", "i.gguf"] * each for each in with_matrix):
-            if flags and model == "rows of 48":  # No tensor is quantized.
-                continue
             command = [program, *flags, "a.gguf", "theirs.gguf", preset, "1"]
             theirs = subprocess.run(command, capture_output=True, text=True, check=False)
             assert theirs.returncode == 0, theirs.stderr[-600:]

@@ -45,6 +45,10 @@ class Result(NamedTuple):
     memory: int  # The most that was resident, in bytes.
 
 
+def rival_of(way: str) -> str:
+    return "llama-quantize --imatrix" if "--imatrix" in way else "llama-quantize"
+
+
 def run(command: Sequence[object], log: Path, threads: int = 1) -> tuple[float, int]:
     """Gives the CPU's seconds and the most resident bytes."""
     with log.open("w") as output:
@@ -69,7 +73,7 @@ class Bench:
 
     def llama(self, tool: str, model: Path, *flags: object) -> None:
         program, threads = self.arguments.llama / f"bin/llama-{tool}", self.arguments.threads
-        usual = ["-t", threads, "-c", 512, "--no-warmup"]
+        usual = ["-t", threads, "-c", 512]
         run([program, "-m", model, *usual, *flags], self.log, threads)
 
     def made_once(self, name: str, tool: str, *flags: object) -> Path:
@@ -102,36 +106,35 @@ class Bench:
         command = [self.arguments.llama / "bin/llama-quantize", *matrix, self.model, output, mix, 1]
         if way.startswith("tfmt"):
             command = [self.arguments.tfmt, "convert", self.model, output, *matrix]
-            theirs = self.result("llama-quantize --imatrix", mix)
+            theirs = self.result(rival_of(way), mix)
             command += ["--size", theirs.size] if "--size" in way else ["--mix", mix]
         cost = run(command, self.log)
-        result = Result(output.stat().st_size, self.divergence(output), *cost)
+        is_known = self.path_of(way, mix).exists()
+        divergence = self.result(way, mix).divergence if is_known else self.divergence(output)
+        result = Result(output.stat().st_size, divergence, *cost)
         self.path_of(way, mix).write_text(json.dumps(result))
         output.unlink()
 
 
-def print_tables(benches: list[Bench]) -> None:
-    for way in [way for way in WAYS if way.startswith("tfmt")]:
-        rival = "llama-quantize --imatrix" if "--imatrix" in way else "llama-quantize"
-        print(f"\n{way}, against {rival}\n")
-        print(
-            "| model | mix | MB | theirs | ours | change | time | memory |\n|---|---|" + "--:|" * 6
-        )
-        ratios, times = [], []
-        for bench in benches:
-            for mix in WAYS[way]:
-                ours, theirs = bench.result(way, mix), bench.result(rival, mix)
-                ratios.append(ours.divergence / theirs.divergence)
-                times.append(ours.seconds / theirs.seconds)
-                print(
-                    f"| {bench.model.stem} | {mix} | {ours.size / 1e6:.1f} "
-                    f"| {theirs.divergence:.4f} | {ours.divergence:.4f} | {ratios[-1] - 1:+.0%} "
-                    f"| {times[-1]:.2f} | {ours.memory / 1e6:.0f} MB |"
-                )
-        print(
-            f"\nmean change {statistics.mean(ratios) - 1:+.0%}, worst {max(ratios) - 1:+.0%}; "
-            f"mean time {statistics.mean(times):.2f}, worst {max(times):.2f}"
-        )
+def print_table(way: str, benches: list[Bench]) -> None:
+    rival = rival_of(way)
+    print(f"\n{way}, against {rival}\n")
+    print("| model | mix | MB | theirs | ours | change | time | memory |\n|---|---|" + "--:|" * 6)
+    ratios, times = [], []
+    for bench in benches:
+        for mix in WAYS[way]:
+            ours, theirs = bench.result(way, mix), bench.result(rival, mix)
+            ratios.append(ours.divergence / theirs.divergence)
+            times.append(ours.seconds / theirs.seconds)
+            print(
+                f"| {bench.model.stem} | {mix} | {ours.size / 1e6:.1f} "
+                f"| {theirs.divergence:.4f} | {ours.divergence:.4f} | {ratios[-1] - 1:+.0%} "
+                f"| {times[-1]:.2f} | {ours.memory / 1e6:.0f} MB |"
+            )
+    print(
+        f"\nmean change {statistics.mean(ratios) - 1:+.0%}, worst {max(ratios) - 1:+.0%}; "
+        f"mean time {statistics.mean(times):.2f}, worst {max(times):.2f}"
+    )
 
 
 def panel(bench: Bench, left: int) -> list[str]:
@@ -196,23 +199,28 @@ def main() -> None:
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--chunks", type=int, default=6, help="of 512 tokens of the text")
     parser.add_argument("--threads", type=int, default=1, help="for running the models")
-    parser.add_argument("--ways", default="", help="measure only the ways that start with this")
+    parser.add_argument("--ways", default="", help="a pattern for the ways to measure")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start nothing after this")
+    parser.add_argument("--retime", action="store_true", help="quantize again, but judge only once")
     parser.add_argument("--chart", type=Path)
     arguments = parser.parse_args()
     benches = [Bench(arguments, model) for model in arguments.models]
     cases = [(bench, way, mix) for bench in benches for way in WAYS for mix in WAYS[way]]
     end = time.monotonic() + arguments.seconds
     for bench, way, mix in cases:
-        if way.startswith(arguments.ways) and not bench.path_of(way, mix).exists():
+        if re.search(arguments.ways, way) and (
+            arguments.retime or not bench.path_of(way, mix).exists()
+        ):
             if time.monotonic() > end:
                 sys.exit("the time is up; run it again to go on")
             bench.measure(way, mix)
             print(bench.model.stem, way, mix, bench.result(way, mix), file=sys.stderr)
-    if all(bench.path_of(way, mix).exists() for bench, way, mix in cases):
-        print_tables(benches)
-        if arguments.chart:
-            arguments.chart.write_text(chart(benches))
+    for way in WAYS:
+        done = [each for each in benches if each.path_of(way, WAYS[way][-1]).exists()]
+        if way.startswith("tfmt") and done:
+            print_table(way, done)
+    if arguments.chart:
+        arguments.chart.write_text(chart(benches))
 
 
 if __name__ == "__main__":

@@ -149,8 +149,8 @@ class LlamaCpp final : public Runtime {
 
   std::vector<Format> Fallbacks(Format encoding) const override {
     constexpr std::pair<std::string_view, std::string_view> kFallbacks[] = {
-        {"q6_k", "q8_0"}, {"q5_k", "q5_1"}, {"q4_k", "q5_0"},  {"q3_k", "q4_0"}, {"q2_k", "q4_0"},
-        {"q2_0", "q4_0"}, {"q1_0", "q4_0"}, {"nvfp4", "q4_0"}, {"iq", "iq4_nl"}};
+        {"q6_k", "q8_0"}, {"q5_k", "q5_1"}, {"q4_k", "q5_0"},  {"q3_k", "q4_0"},  {"q2_k", "q4_0"},
+        {"q2_0", "q4_0"}, {"q1_0", "q4_0"}, {"nvfp4", "q4_0"}, {"tq2_0", "q4_0"}, {"iq", "iq4_nl"}};
     if (GgmlFormatOf(encoding) != encoding) return {};
     for (const auto& [start, fallback] : kFallbacks) {
       if (encoding->kind().starts_with(start)) return {*BuiltInEncoding(fallback)};
