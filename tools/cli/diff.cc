@@ -71,6 +71,15 @@ std::string Worst(const std::vector<Difference>& differences, std::string_view w
   return Cat("; the largest ", what, " is ", size(*worst), ", in ", Quoted(worst->name));
 }
 
+// The same for the estimated loss, by which the differences are ranked if they have one.
+std::string WorstLoss(const std::vector<Difference>& differences) {
+  for (const Difference& each : differences) {
+    if (each.values && each.values->estimated_loss)
+      return Cat("; the largest estimated loss is in ", Quoted(each.name));
+  }
+  return "";
+}
+
 }  // namespace
 
 void DiffFiles(const Arguments& arguments) {
@@ -117,12 +126,13 @@ void DiffFiles(const Arguments& arguments) {
       differences.begin(), differences.end(),
       [](const Difference& each) { return each.reason == "metadata" || each.reason == "config"; });
   const size_t tensors = differences.size() - keys;
-  throw Failure(Failure::kBadData,
-                Cat("the files differ in ", tensors > 0 ? CountText(tensors, "tensor") : "",
-                    tensors > 0 && keys > 0 ? " and " : "", keys > 0 ? CountText(keys, "key") : "",
-                    tensors == 0 ? "; --tensors-only leaves keys out" : "", worst_rms(differences),
-                    Worst(differences, "error", &ValueDifference::max_error),
-                    only_dtypes ? ", but only in dtype; --tolerance 0 accepts that" : ""));
+  throw Failure(
+      Failure::kBadData,
+      Cat("the files differ in ", tensors > 0 ? CountText(tensors, "tensor") : "",
+          tensors > 0 && keys > 0 ? " and " : "", keys > 0 ? CountText(keys, "key") : "",
+          tensors == 0 ? "; --tensors-only leaves keys out" : "", WorstLoss(differences),
+          worst_rms(differences), Worst(differences, "error", &ValueDifference::max_error),
+          only_dtypes ? ", but only in dtype; --tolerance 0 accepts that" : ""));
 }
 
 }  // namespace tfmt::cli

@@ -21,7 +21,7 @@ constexpr double kUnknownSensitivity = 1.5;
 constexpr double kEmbeddingSensitivity = 0.5;
 constexpr double kOutputSensitivity = 10;
 // The loss for each unit of the variance of the logits' noise, where that can be estimated.
-constexpr double kLossPerLogitNoise = 0.2;
+constexpr double kLossPerLogitNoise = 0.17;
 
 // A few inputs are huge, but only at a few tokens, such as the first. So a column counts as at most
 // this many usual ones, in the outputs and in their noise.
@@ -107,8 +107,8 @@ double LossEstimator::SensitivityOf(std::string_view name) const {
 
 absl::StatusOr<TensorLoss> LossEstimator::For(std::string_view name, const Tensor& before) const {
   TFMT_ASSIGN_OR_RETURN(std::optional<Tensor> importance, weighing_.Measured(name, before.shape()));
-  if (const std::optional<Tensor> gains = weighing_.SquaredGains(name, before.shape())) {
-    TFMT_ASSIGN_OR_RETURN(const Tensor costs, AlongRowsOf(before, importance.value_or(*gains)));
+  if (const std::optional<Tensor> inferred = weighing_.Inferred(name, before.shape())) {
+    TFMT_ASSIGN_OR_RETURN(const Tensor costs, AlongRowsOf(before, importance.value_or(*inferred)));
     const double count = importance ? weighing_.EntryOf(name)->count : 1;
     Multiply(costs, kLossPerLogitNoise / count / static_cast<double>(before.shape()[0]));
     return TensorLoss(before, costs);

@@ -4,7 +4,7 @@
 // outputs follows from the errors, the weights and the importance of each column. What a share
 // costs depends on the kind of layer and on its depth, which an importance matrix does not tell.
 // So those factors are constants. They were fitted to the KL divergence that each tensor of
-// SmolLM2-135M and GPT-2 adds, which the estimate then meets within a factor of about 1.5.
+// SmolLM2-135M and GPT-2 adds, which the estimate typically meets within a factor of about 1.5.
 
 #ifndef TFMT_CONVERT_MIXES_ESTIMATE_H_
 #define TFMT_CONVERT_MIXES_ESTIMATE_H_

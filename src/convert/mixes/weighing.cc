@@ -84,7 +84,7 @@ bool Weighing::IsOutputLayer(std::string_view name) const {
   return known == kGgufOutput || (known == kGgufEmbedding && model_->IsTiedEmbedding(name));
 }
 
-std::optional<Tensor> Weighing::SquaredGains(std::string_view name, DimSpan shape) const {
+std::optional<Tensor> Weighing::Inferred(std::string_view name, DimSpan shape) const {
   if (shape.size() != 2 || !IsOutputLayer(name)) return std::nullopt;
   const Archive& archive = model_->archive();
   // Only llama.cpp's name is taken, since some folders store each gain minus 1.
@@ -93,10 +93,13 @@ std::optional<Tensor> Weighing::SquaredGains(std::string_view name, DimSpan shap
   absl::StatusOr<Tensor> gains = archive.Get(kGgufOutputNorm);
   if (gains.ok()) gains = CopyAsFloats(*gains);
   if (!gains.ok()) return std::nullopt;
-  for (float& gain : NumbersOf(*gains)) {
-    gain *= gain;
-    if (!std::isfinite(gain * gain)) return std::nullopt;
-  }
+  // The norm multiplies values whose mean square is 1 by its gains. Models have their largest gains
+  // where those values are largest, so the values are taken to be in proportion to the gains.
+  double mean = 0;
+  for (const double gain : NumbersOf(*gains))
+    mean += gain * gain / static_cast<double>(shape.back());
+  for (float& gain : NumbersOf(*gains)) gain = static_cast<float>(std::pow(gain, 4) / mean);
+  if (!CheckImportance(NumbersOf(*gains)).ok()) return std::nullopt;
   return *Reshape(*gains, {1, shape.back()});
 }
 
@@ -105,11 +108,7 @@ absl::StatusOr<std::optional<Tensor>> Weighing::ImportanceOf(std::string_view na
   if (EntryOf(name) != nullptr) return Measured(name, shape);
   // Without a matrix, an encoding that has a fixed rule keeps the bytes of that rule.
   if (!file_ && EncodingOf(encoding)->fit.rule != Encoding::Rule::kSearch) return std::nullopt;
-  // Importance matrices usually lack the output layer. The norm before it has its largest gains
-  // where its inputs are largest, so the gains count twice.
-  const std::optional<Tensor> gains = SquaredGains(name, shape);
-  for (float& gain : gains ? NumbersOf(*gains) : absl::Span<float>()) gain *= gain;
-  return gains;
+  return Inferred(name, shape);
 }
 
 absl::Status Weighing::FitsNothing(std::string_view example) const {

@@ -31,9 +31,9 @@ class Weighing {
 
   // Whether the tensor gives the logits, as a tied embedding does too.
   bool IsOutputLayer(std::string_view name) const;
-  // For the output layer, the squares of the gains of the norm that its inputs come from, in new
-  // memory. Nothing for any other tensor.
-  std::optional<Tensor> SquaredGains(std::string_view name, DimSpan shape) const;
+  // For the output layer, which importance matrices usually lack, an estimate of the mean squares
+  // of its inputs, in new memory. Nothing for any other tensor.
+  std::optional<Tensor> Inferred(std::string_view name, DimSpan shape) const;
 
   // The importance with which the tensor is quantized to `encoding`, if any.
   absl::StatusOr<std::optional<Tensor>> ImportanceOf(std::string_view name, DimSpan shape,
