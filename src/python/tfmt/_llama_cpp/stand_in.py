@@ -22,7 +22,7 @@ from tfmt._llama_cpp.headers import safetensors_dtype, safetensors_header
 from tfmt._llama_cpp.records import Move, Shape, Source, Weight
 
 _INDEX = "model.safetensors.index.json"
-_CODE = (".py", ".pyc", ".pyd", ".so", ".pkl", ".pickle")
+_WEIGHTS_AND_CODE = (".safetensors", ".index.json", ".bin", ".py")
 
 
 def as_torch(array: Any) -> Any:
@@ -161,18 +161,11 @@ class _OpenFile:
 
 
 def _link_small_files(original: Path, place: Path) -> None:
-    for folder, subfolders, files in os.walk(original):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-        twin = place / Path(folder).relative_to(original)
-        twin.mkdir()
-        for name in files:
-            is_replaced = twin == place and (
-                name.endswith((".safetensors", ".index.json", ".bin"))
-                or name == "config.json"
-                or ("quant" in name and name.endswith("config.json"))
-            )
-            if not is_replaced and not name.endswith(_CODE):
-                (twin / name).symlink_to(Path(folder, name))
+    place.mkdir()
+    for name in os.listdir(original):
+        is_config = name == "config.json" or ("quant" in name and name.endswith("config.json"))
+        if not is_config and not name.endswith(_WEIGHTS_AND_CODE):
+            (place / name).symlink_to(original / name)
 
 
 def _shards_of(original: Path, names: list[str]) -> dict[str, str]:
