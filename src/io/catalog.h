@@ -44,6 +44,8 @@ struct Catalog {
     size_t first_checksum = 0;
     // For bytes that cannot be used as they lie; `size` is that of the result.
     std::function<absl::StatusOr<Storage>()> decode = {};
+    // If set, it gives some rows of the tensor in far less memory than `decode` takes.
+    std::function<absl::StatusOr<Tensor>(int64_t first, int64_t count)> decode_rows = {};
   };
 
   // Large files have few different layouts, so they are shared.

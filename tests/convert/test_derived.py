@@ -3,19 +3,23 @@
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfmt as package
 from tfmt import _core
 from tfmt._llama_cpp.addresses import Addresses, Untraceable
+from tfmt._llama_cpp.headers import safetensors_header
 from tfmt._llama_cpp.inverse import fills, inverse
+from tfmt._llama_cpp.records import Derivation, DerivedTensor, Source
+from tfmt._rules import Output, make_rules
 
 NAMES = ["", "a", "b"]
 
@@ -49,8 +53,8 @@ def rearranged(data, addresses, values, other):
     return addresses.reshape(shape), values.reshape(shape)
 
 
-@given(st.data())
-def test_moves_do_what_numpy_does_and_can_be_undone(data):
+def random_moves(data):
+    """Gives two sources, some moves, and what NumPy makes in their place."""
     shape = tuple(data.draw(st.lists(st.sampled_from([1, 2, 4, 6, 12]), min_size=1, max_size=3)))
     a = np.arange(math.prod(shape), dtype="i4").reshape(shape)
     sources = {"a": a, "b": a + a.size}
@@ -62,7 +66,12 @@ def test_moves_do_what_numpy_does_and_can_be_undone(data):
             )
         except Untraceable:
             break
-    moves = addresses.moves(NAMES)
+    return sources, addresses.moves(NAMES), values
+
+
+@given(st.data())
+def test_moves_do_what_numpy_does_and_can_be_undone(data):
+    sources, moves, values = random_moves(data)
     tensors = {name: package.asarray(each) for name, each in sources.items()}
     result = _core.gather(moves, tensors, "s32", values.shape)
     np.testing.assert_array_equal(result, values)
@@ -71,8 +80,46 @@ def test_moves_do_what_numpy_does_and_can_be_undone(data):
         if back := [inverse(move, "result") for move in moves if move.source == name]:
             assert fills(back, source.size) == np.isin(source, values).all()
             if fills(back, source.size):
-                again = _core.gather(back, {"result": result}, "s32", shape)
+                again = _core.gather(back, {"result": result}, "s32", source.shape)
                 np.testing.assert_array_equal(again, source)
+
+
+def convert_derived(input, output, tensors, format=None):
+    package.save("computed.gguf", {}, typed_metadata={"general.name": "derived"})
+    derivation = Derivation(tensors, Path("computed.gguf").read_bytes(), "", True, [])
+    reader = _core.derive(_core.Reader.open(input, 0, True, False, []), derivation)
+    rules = make_rules(format, None, None, None, None)
+    _core.convert_file(reader, rules, Output(output, None, None, None))
+
+
+@settings(max_examples=60)
+@given(st.data())
+def test_moves_that_are_written_in_parts_give_the_same(tfmt, monkeypatch, data):
+    sources, moves, values = random_moves(data)
+    monkeypatch.setenv("TFMT_PART_BYTES", str(data.draw(st.integers(1, 100))))
+    package.save("in.safetensors", sources)
+    convert_derived("in.safetensors", "a.gguf", [DerivedTensor("x", None, values.shape, moves)])
+    np.testing.assert_array_equal(package.load("a.gguf")["x"], values)
+
+
+def test_a_stack_of_experts_is_never_whole_in_memory(tfmt):
+    names, shape = [str(number) for number in range(48)], (1024, 4096)
+    header = safetensors_header(dict.fromkeys(names, Source("bf16", shape)))
+    with open("in.safetensors", "wb") as file:
+        file.write(header)
+        file.truncate(len(header) + len(names) * math.prod(shape) * 2)
+    parts = [Addresses.of(number + 1, (1, *shape)) for number in range(len(names))]
+    moves = Addresses.join(parts, 0).moves(["", *names])
+    stack = DerivedTensor("stack", None, (len(names), *shape), moves)
+    Path("/proc/self/clear_refs").write_text("5")  # It resets the peak.
+    before = peak_bytes()
+    convert_derived("in.safetensors", "a.gguf", [stack], "q4_0")
+    assert peak_bytes() - before < 200 * 2**20
+    assert package.load("a.gguf")["stack"].shape == stack.shape
+
+
+def peak_bytes():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
 
 def test_interleaved_halves_are_one_move_and_a_stack_is_one_for_each_matrix():

@@ -71,6 +71,7 @@ def forked(monkeypatch, tmp_path):
 
     assert transformers.AutoTokenizer
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TFMT_PART_BYTES", "200000")  # It cuts the tiny tensors into parts.
     monkeypatch.delenv("TFMT_LLAMA_CPP", raising=False)
     monkeypatch.setattr(
         process, "run_worker", lambda *job: f"status {in_a_fork(lambda: worker.work(*job))}"

@@ -76,5 +76,3 @@ def test_there_and_back(copies, judge, name, version):  # noqa: F811
         np.testing.assert_allclose(
             transformers_logits("back"), transformers_logits(folder), rtol=0, atol=1e-5
         )
-    for path in Path().glob("**/*.[gs][ga][uf]*"):  # The weights of all tests would take 1 GB.
-        path.unlink()

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -179,3 +180,16 @@ def test_shards_keep_the_converters_order(folder, copy):
     run_converter(copy, "model", "theirs.gguf")
     package.convert("model", "ours.gguf", llama_cpp=copy, map=False)
     assert Path("ours.gguf").read_bytes() == Path("theirs.gguf").read_bytes()
+
+
+def test_a_tensor_that_the_converter_does_not_know_can_be_excluded(folder, copy):
+    shutil.copytree(folder, "model", ignore=shutil.ignore_patterns("*.safetensors"))
+    extra = {"model.layers.0.mask": np.ones(4, "f4")}
+    package.save("model/model.safetensors", {**package.load(folder), **extra})
+    with pytest.raises(ValueError, match=r"model\.layers\.0\.mask.*--exclude"):
+        package.convert("model", "a.gguf", llama_cpp=copy)
+    package.convert("model", "a.gguf", llama_cpp=copy, exclude=["*.mask", "output.weight"])
+    with ThreadPoolExecutor(2) as executor:
+        package.convert(folder, "b.gguf", llama_cpp=copy, executor=executor)
+    differences = package.diff("b.gguf", "a.gguf", tensors_only=True).differences
+    assert [each.name for each in differences] == ["output.weight"]

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <numeric>
 
-#include "base/arithmetic.h"
 #include "convert/derived/exact_type.h"
+#include "convert/derived/move_sources.h"
 #include "convert/input_model.h"
 #include "convert/output.h"
 #include "io/archive/input_watch.h"
@@ -27,50 +27,6 @@ absl::StatusOr<Layout> DecodedLayout(DimSpan shape) {
       NewEncodedFormat("decoded_weights", {}, "tile 1x1 4; field q f32 @0; code q; fit none"));
   return Layout::Create(DType::kF32, shape, InternFormat(std::move(format)));
 }
-
-struct MoveSources {
-  const Archive& Holding(const std::string& name) const {
-    return input.Contains(name) ? input : computed;
-  }
-  const Catalog::Entry& EntryOf(const std::string& name) const {
-    return ArchiveInternals::EntryOf(Holding(name), name);
-  }
-  const Layout& LayoutOf(const std::string& name) const {
-    return *EntryOf(name).variants[0].layout;
-  }
-
-  // Of a stack of matrices, it reads only those that are needed.
-  absl::StatusOr<SourcePart> Read(const std::string& name, int64_t begin, int64_t end) const {
-    const Layout& layout = LayoutOf(name);
-    const int64_t count = layout.rank() > 2 ? layout.shape()[0] : 1;
-    const int64_t each = layout.element_count() / count;
-    const int64_t first = begin / each;
-    const int64_t stop = CeilDiv(end, each);
-    TFMT_ASSIGN_OR_RETURN(Tensor values, stop - first == count
-                                             ? ArchiveInternals::Peek(Holding(name), name)
-                                             : Holding(name).GetSlice(name, {{first, stop}}));
-    return SourcePart{std::move(values), first * each};
-  }
-
-  absl::StatusOr<Storage> Gathered(const Layout& layout,
-                                   const std::vector<ValueMove>& moves) const {
-    std::string last;
-    const auto release = [&] {
-      if (input.Contains(last)) ReleasePages(input, last);
-    };
-    const auto read = [&](const std::string& name, int64_t begin, int64_t end) {
-      release();
-      last = name;
-      return Read(name, begin, end);
-    };
-    TFMT_ASSIGN_OR_RETURN(const Tensor whole, Gather(layout, moves, read));
-    release();
-    return whole.storage();
-  }
-
-  Archive input;
-  Archive computed;
-};
 
 class Deriver {
  public:
@@ -209,15 +165,30 @@ class Deriver {
     return true;
   }
 
+  Catalog::Payload GatheredPayload(const std::vector<ValueMove>& all, const Layout& layout,
+                                   const Layout& gathered) const {
+    const auto moves = std::make_shared<const std::vector<ValueMove>>(all);
+    Catalog::Payload payload = {.size = gathered.size_bytes()};
+    payload.decode = [=, sources = sources_]() -> absl::StatusOr<Storage> {
+      TFMT_ASSIGN_OR_RETURN(const Tensor whole, sources->Gathered(gathered, *moves));
+      return whole.storage();
+    };
+    const bool is_view = layout.rank() > 1 && layout.strides() != gathered.strides();
+    if (is_view || layout.rank() < 2) return payload;
+    payload.decode_rows = [gathered, moves, sources = sources_, format = layout.format()](
+                              int64_t first, int64_t count) -> absl::StatusOr<Tensor> {
+      TFMT_ASSIGN_OR_RETURN(const Tensor rows,
+                            sources->GatheredRows(gathered, *moves, {first, count}));
+      TFMT_ASSIGN_OR_RETURN(const Layout own, Layout::Create(rows.dtype(), rows.shape(), format));
+      return Tensor::Wrap(own, rows.storage());
+    };
+    return payload;
+  }
+
   // `gathered` has the bytes of `layout`.
   void AddMoved(const DerivedTensor& tensor, const Layout& layout, const Layout& gathered) {
     std::optional<Catalog::Payload> payload = LyingPayload(tensor, gathered);
-    if (!payload) {
-      payload = {.size = gathered.size_bytes(),
-                 .decode = [sources = sources_, gathered, moves = tensor.moves] {
-                   return sources->Gathered(gathered, moves);
-                 }};
-    }
+    if (!payload) payload = GatheredPayload(tensor.moves, layout, gathered);
     // A large model has few different layouts.
     std::shared_ptr<const Layout>& shared = layouts_[Cat(layout.ToString(), layout.strides())];
     if (shared == nullptr) shared = std::make_shared<Layout>(layout);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/arithmetic.h"
 #include "base/status.h"
 #include "encoding/encoding.h"
 #include "ops/reorder.h"
@@ -78,6 +79,30 @@ absl::Status MoveFromOneSource(absl::Span<const ValueMove> moves, PartReader rea
   return absl::OkStatus();
 }
 
+// Appends the parts of `move` that write to the elements from 0 up to `count`.
+void AppendClipped(ValueMove move, int64_t count, std::vector<ValueMove>& parts) {
+  int64_t last = move.to;
+  for (const ValueMove::Digit& digit : move.digits) last += (digit.size - 1) * digit.to;
+  if (last < 0 || move.to >= count) return;
+  if (move.to >= 0 && last < count) return parts.push_back(std::move(move));
+  // Some steps of the outer digit lie wholly inside, and one at each end may lie partly inside.
+  const ValueMove::Digit outer = move.digits[0];
+  const int64_t room = count - 1 - (last - (outer.size - 1) * outer.to);
+  const int64_t first = std::min(CeilDiv(std::max<int64_t>(-move.to, 0), outer.to), outer.size);
+  const int64_t stop = std::max(first, room < 0 ? 0 : std::min(room / outer.to + 1, outer.size));
+  const auto steps = [&](int64_t start, int64_t size) {
+    ValueMove part = move;
+    part.from += start * outer.from;
+    part.to += start * outer.to;
+    part.digits[0].size = size;
+    if (size == 1) part.digits.erase(part.digits.begin());
+    return part;
+  };
+  if (first > 0) AppendClipped(steps(first - 1, 1), count, parts);
+  if (stop > first) parts.push_back(steps(first, stop - first));
+  if (stop < outer.size) AppendClipped(steps(stop, 1), count, parts);
+}
+
 }  // namespace
 
 int64_t ValueMove::element_count() const {
@@ -122,6 +147,15 @@ std::optional<std::vector<ValueMove>> TransposedMoves(absl::Span<const ValueMove
     std::ranges::sort(move.digits, std::greater(), &ValueMove::Digit::to);
   }
   return result;
+}
+
+std::vector<ValueMove> ClippedMoves(absl::Span<const ValueMove> moves, int64_t begin, int64_t end) {
+  std::vector<ValueMove> parts;
+  for (ValueMove move : moves) {
+    move.to -= begin;
+    AppendClipped(std::move(move), end - begin, parts);
+  }
+  return parts;
 }
 
 int64_t BlockSizeOf(const Layout& layout) {

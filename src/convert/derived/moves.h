@@ -34,13 +34,16 @@ struct ValueMove {
   std::string source;
   int64_t from = 0;                // The first element in the source.
   int64_t to = 0;                  // Its place in the result.
-  std::vector<Digit> digits = {};  // Outer to inner.
+  std::vector<Digit> digits = {};  // Outer to inner in the result, where all steps go forward.
 };
 
 // The moves that make the result of `moves`, which has `shape`, with its last two axes swapped.
 // Gives nothing if a digit runs along both of them.
 std::optional<std::vector<ValueMove>> TransposedMoves(absl::Span<const ValueMove> moves,
                                                       DimSpan shape);
+
+// The parts of `moves` that make the elements from `begin` up to `end`, which then count from 0.
+std::vector<ValueMove> ClippedMoves(absl::Span<const ValueMove> moves, int64_t begin, int64_t end);
 
 // Some whole slices of a source along its first axis.
 struct SourcePart {

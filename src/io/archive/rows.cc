@@ -50,6 +50,7 @@ bool ArchiveInternals::CanPeekRows(const Archive& archive, std::string_view name
   const absl::StatusOr<Layout> part = LayoutOfRows(*array.layout, {0, unit});
   if (!part.ok() || !entry.attributes().pieces.empty()) return false;
   if (impl.loader_) return impl.loader_is_free_;
+  if (impl.catalog_.payloads[array.payload].decode_rows) return true;
   if (impl.payloads_.LiesAligned(array.payload, 1)) return true;
   return !impl.catalog_.payloads[array.payload].decode && !IsWritable(archive) &&
          entry.attributes().parameters.empty() && LieTogether(*part, *array.layout) &&
@@ -68,6 +69,8 @@ absl::StatusOr<Tensor> ArchiveInternals::PeekRows(const Archive& archive, std::s
       return SliceRows(whole, rows);
     }
     const Catalog::Array& array = entry.variants[variant];
+    if (const auto& decode_rows = impl.catalog_.payloads[array.payload].decode_rows)
+      return decode_rows(rows.first, rows.count);
     TFMT_ASSIGN_OR_RETURN(const Layout part, LayoutOfRows(*array.layout, rows));
     const auto range =
         payloads.RangeAround(array.payload, part.byte_range().first, part.byte_range().second);
@@ -99,7 +102,7 @@ InputRanges ArchiveInternals::ReadsOf(const Archive& archive, std::string_view n
   InputRanges reads;
   if (impl.loader_) return reads;
   const Catalog::Array& array = entry.variants[Archive::Impl::Choose(entry, nullptr)];
-  if (rows) {
+  if (rows && !catalog.payloads[array.payload].decode) {
     const Layout part = *LayoutOfRows(*array.layout, *rows);
     const Catalog::Payload& payload = catalog.payloads[array.payload];
     const auto add = [&](int64_t low, int64_t high) {

@@ -2,6 +2,7 @@
 // of the data.
 
 #include "convert/derived/derived_archive.h"
+#include "convert/glob.h"
 #include "convert/runtimes/plain_form.h"
 #include "io/foreign/folder/folder.h"
 #include "python/core/bindings.h"
@@ -74,6 +75,9 @@ void BindDerived(Module& module) {
   module.def("plain_folder", PlainFolder);
   module.def("plain_config",
              [](nb::handle folder) { return Unwrap(PlainConfigOf(ToPath(folder)), About::kFile); });
+  module.def("names_matching", [](const std::vector<std::string>& names, std::string_view glob) {
+    return NameIndex(names).Match(std::string(Trim(glob)));
+  });
   module.def("way_of_conversion", WayOfConversion);
 }
 

@@ -45,6 +45,7 @@ def _derivation(
     llama_cpp: Path | None,
     config: Path | None,
     allow: Allow,
+    exclude: list[str],
     has_rules_for_codes: bool,
 ) -> "Derivation":
     """Without `has_rules_for_codes`, weights that GGUF cannot hold exactly are an error."""
@@ -53,7 +54,7 @@ def _derivation(
     llama_cpp, config = (path if path is None else os.fspath(path) for path in (llama_cpp, config))
     paths = os.fspath(input), os.fspath(output), llama_cpp, config
     kinds = [kind.strip().lower() for kind in allowed(allow)]
-    return derivation(reader, *paths, kinds, has_rules_for_codes)
+    return derivation(reader, *paths, kinds, exclude, has_rules_for_codes)
 
 
 def follow_converter(reader: _core.Reader, *arguments: Any) -> _core.Reader:
@@ -123,7 +124,9 @@ def convert(
     has_default = os.environ.get("TFMT_LLAMA_CPP") and _core.way_of_conversion(reader, output)
     if llama_cpp is not None or config is not None or has_default:
         has_rules = any((requantize, rules.dtypes, rules.only, rules.exclude))
-        derived = _derivation(reader, input, output, llama_cpp, config, allow, has_rules)
+        derived = _derivation(
+            reader, input, output, llama_cpp, config, allow, rules.exclude, has_rules
+        )
         reader = _core.derive(reader, derived)
         _warnings.warn(reader.notes())
     place = Output(

@@ -39,7 +39,7 @@ Archive FollowConverter(nb::handle calls, const Archive& input, const Arguments&
                                    !arguments.only.empty() || !arguments.exclude.empty();
   return nb::cast<Archive>(calls.attr("follow_converter")(
       input, AsPath(arguments.input), AsPath(arguments.output), optional(arguments.llama_cpp),
-      optional(arguments.config), arguments.allow, has_rules_for_codes));
+      optional(arguments.config), arguments.allow, arguments.exclude, has_rules_for_codes));
 }
 
 // `calls` is the module tfmt._convert.

@@ -28,6 +28,7 @@ def derivation(
     llama_cpp: str | None,
     config: str | None,
     allow: list[str],
+    exclude: list[str],
     has_rules_for_codes: bool,
 ) -> Derivation:
     """How the tensors of `output` come from those of `reader`, which is the open `input`."""
@@ -41,7 +42,7 @@ def derivation(
         )
     script = _find_script(llama_cpp)
     if way == "to GGUF":
-        return derive_gguf(reader, input, script, has_rules_for_codes)
+        return derive_gguf(reader, input, script, exclude, has_rules_for_codes)
     if config is None:
         raise UsageError(
             "a GGUF file lacks what a folder's config and tokenizer say; name a folder that has "

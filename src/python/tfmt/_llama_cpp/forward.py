@@ -21,7 +21,7 @@ _MOST_WARNINGS = 4
 
 
 def derive_gguf(
-    reader: _core.Reader, path: str, script: str, has_rules_for_codes: bool
+    reader: _core.Reader, path: str, script: str, exclude: list[str], has_rules_for_codes: bool
 ) -> Derivation:
     place, raw_because, tensors, dtype = _core.plain_folder(reader)
     if raw_because:
@@ -30,6 +30,10 @@ def derive_gguf(
             "program that quantized it"
         )
     weights = {name: Weight(*rest) for name, *rest in tensors}
+    # The converter fails on a tensor that it does not know, so it is not shown excluded ones.
+    listed = list(weights)
+    matches = sorted({n for glob in exclude for n in _core.names_matching(listed, glob)})
+    hidden = {listed[number]: weights.pop(listed[number]) for number in matches}
     names = sorted({source for weight in weights.values() for source, _ in weight.parts})
     layouts = {name: reader.describe(name)[0][0] for name in names}
     sources = {name: Source(each.dtype.name, each.shape) for name, each in layouts.items()}
@@ -52,6 +56,9 @@ def derive_gguf(
         return DerivedTensor(name, None if has_codes and keeps_codes else wanted, shape, moves)
 
     result = [derived(*each) for each in enumerate(trace.outputs)]
+    taken = {tensor.name for tensor in result}
+    # The rule then finds these, and leaves them out.
+    result += [DerivedTensor(n, "f32", w.shape, []) for n, w in hidden.items() if n not in taken]
     moved = {move.source for tensor in result for move in tensor.moves}
     if (decoded := sorted(encoded & trace.loaded - moved)) and not has_rules_for_codes:
         raise ValueError(

@@ -164,6 +164,8 @@ def _explained(error: Exception, job: Job) -> str:
     place = traceback.extract_tb(error.__traceback__)[-1]
     if isinstance(error, ValueError) and Path(place.filename).parent == Path(__file__).parent:
         return text
+    if text.startswith("Can not map tensor") and job.input:
+        text += ", which --exclude can leave out if the model does not need it"
     who = "llama.cpp's converter" if job.input else "llama.cpp's converter or transformers"
     where = f"{Path(place.filename).name}, line {place.lineno}"
     return f"{who} fails on this model: {text} ({type(error).__name__} in {where})"
