@@ -35,12 +35,25 @@ absl::Status CheckVariants(const Decision& decision, const StoredTensor& stored)
   return absl::OkStatus();
 }
 
+// Refuses an output that is the importance matrix, or the file whose mix is copied.
+absl::Status CheckKeepsFilesOfRules(const Rules& rules, const std::string& output,
+                                    const AllowedLosses& allow) {
+  const std::optional<FileId> replaced = FileId::Of(output);
+  for (const std::optional<std::string>& path : {rules.imatrix, rules.mix}) {
+    if (!path || !replaced || FileId::Of(*path) != replaced) continue;
+    return CheckAllowed(allow, Loss::kOverwrite, Quoted(output),
+                        " is one of the conversion's inputs; write to another path");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Conversion>> Conversion::Create(
     const Archive& given, const std::string& output, FileType type, const Rules& rules,
     const ConvertOptions& options, const History& history, const Mix* sized) {
   if (options.shard_size) TFMT_RETURN_IF_ERROR(CheckShardedOutput(output));
+  TFMT_RETURN_IF_ERROR(CheckKeepsFilesOfRules(rules, output, options.allow));
   if (rules.size && sized == nullptr) {
     const auto plan = [&](const Mix& mix) -> absl::StatusOr<ConversionPlan> {
       TFMT_ASSIGN_OR_RETURN(const auto trial,

@@ -111,6 +111,14 @@ def test_a_file_that_is_no_matrix_or_has_no_effect_is_refused(tfmt):
         assert "cut short" in tfmt.error(1, *command, "bad.dat", "--mix=Q4_0")
 
 
+def test_the_output_replaces_neither_the_matrix_nor_the_file_of_the_mix(tfmt):
+    save_imatrix("i.gguf", importances(save_model("a.gguf")))
+    tfmt("convert", "a.gguf", "b.gguf", "--mix=Q4_0")
+    for output in ("i.gguf", "./b.gguf"):
+        error = tfmt.error(1, "convert", "a.gguf", output, "--mix=b.gguf", "--imatrix=i.gguf")
+        assert "--allow overwrite" in error
+
+
 def test_diff_ranks_errors_by_their_columns(tfmt):
     tensors = save_model("a.gguf")
     entries = importances(tensors)
