@@ -40,6 +40,12 @@ Cells Widened(const Cells& cells, const Encoding::Field& from, const Encoding::F
   return wide;
 }
 
+// Whether each value is a code of its own times the scale.
+bool OnlyScales(const Encoding& encoding) {
+  return SoleCodeField(encoding) >= 0 && encoding.terms[kZero].empty() &&
+         encoding.terms[kOffset].empty();
+}
+
 // The power of two that takes the table of `to` to that of `from`, or 1.
 float FactorOfTables(const Encoding& from, const Dial& to) {
   const std::optional<Dial> codes = Dial::For(from, from.terms[kCode]);
@@ -82,6 +88,8 @@ ExactConversion::ExactConversion(const Encoding& from, const FormulaRoutine& sou
       to_(to),
       source_(source),
       target_(target),
+      sliced_from_(from),
+      sliced_to_(to),
       whole_zeros_(IsWholeTerm(from, kZero) && IsWholeTerm(to, kZero)) {
   if (!ByteCodeOf(from) || !ByteCodeOf(to)) return;
   source_code_ = ByteCodeOf(from);
@@ -94,7 +102,7 @@ absl::StatusOr<ExactConversion> ExactConversion::Create(const Encoding& from,
                                                         const FormulaRoutine& target) {
   ExactConversion exact(from, source, to, target);
   TFMT_ASSIGN_OR_RETURN(exact.origins_, CarriedOrigins(from, to));
-  if (!CopyFormulaIfAlike(from, to, exact.origins_)) {
+  if (!CopyFormulaIfAlike(exact.sliced_from_.joined(), exact.sliced_to_.joined(), exact.origins_)) {
     exact.dials_ = Dials::For(to);
     if (!exact.dials_)
       return Inexact("the destination can only take copies of codes that mean the same as its own");
@@ -126,11 +134,25 @@ RouteChoice ExactConversion::ChooseRoute() const {
   if (!IsWholeTerm(to_, kZero)) return compare("the destination's zero is not whole");
   if (!free_offset) return shift("the zeros differ by whole numbers");
   if (WholeZero(from_) == WholeZero(to_)) return shift("the zeros are the same");
-  if (from_.terms[kOffset].empty() && target_[kZero].constant() == 0) {
+  if (from_.terms[kOffset].empty() && target_[kZero].constant()) {
     return {Route::kZeroIntoOffset, "turn the zero into an offset",
-            "the destination has an offset and no zero"};
+            "the destination has an offset and no zero to set"};
   }
   return compare("the zero must join an offset, which may round");
+}
+
+void ExactConversion::CopyFields(FieldCells in, FieldCells& out, Arena& arena) const {
+  // Only formulas that are alike as a whole are compared with their slices joined.
+  const bool joins = choice_.route == Route::kCopyFields;
+  const Encoding& from = joins ? sliced_from_.joined() : from_;
+  const Encoding& to = joins ? sliced_to_.joined() : to_;
+  if (joins) sliced_from_.Join(in, arena);
+  out.resize(origins_.size());
+  for (size_t i = 0; i < origins_.size(); ++i) {
+    if (const int origin = origins_[i]; origin >= 0)
+      out[i] = Widened(in[origin], from.fields[origin], to.fields[i], arena);
+  }
+  if (joins) sliced_to_.Cut(out, arena);
 }
 
 absl::Status ExactConversion::ConvertGroups(const FieldCells& in, Extents size, FieldCells& out,
@@ -170,11 +192,7 @@ Cells ExactConversion::SetZero(const AffineTerms& terms, FieldCells& out, Arena&
 absl::StatusOr<std::optional<Cells>> ExactConversion::ConvertTerms(const FieldCells& in,
                                                                    Extents size, FieldCells& out,
                                                                    Arena& arena) const {
-  out.resize(origins_.size());
-  for (size_t i = 0; i < origins_.size(); ++i) {
-    if (const int origin = origins_[i]; origin >= 0)
-      out[i] = Widened(in[origin], from_.fields[origin], to_.fields[i], arena);
-  }
+  CopyFields(in, out, arena);
   if (choice_.route == Route::kDecodeAndCompare && HoldsBareFloats(to_)) return std::nullopt;
   TFMT_RETURN_IF_ERROR(ConvertGroups(in, size, out, arena));
   if (choice_.route == Route::kCopyFields) {
@@ -196,7 +214,8 @@ absl::StatusOr<std::optional<Cells>> ExactConversion::ConvertTerms(const FieldCe
     return TermDoesNotFit(to_, kScale);
   Cells shift = SetZero(terms, out, arena);
   const float furthest = LargestSize(shift);
-  const bool into_offset = free_offset && furthest != 0;
+  const bool into_offset =
+      free_offset && (furthest != 0 || choice_.route == Route::kZeroIntoOffset);
   if (into_offset) {
     const Cells lost = Combine(Op::kMultiply, shift, terms.scale, arena);
     terms.offset =
@@ -212,8 +231,9 @@ absl::StatusOr<std::optional<Cells>> ExactConversion::ConvertTerms(const FieldCe
   if (furthest == 0) return arena.Constant(0);
   if (choice_.route == Route::kShiftCodes)
     return whole_zeros_ && !into_offset ? std::optional(shift) : std::nullopt;
+  const float lowest = target_code_->lowest - *target_[kZero].constant();
   const bool exact_products =
-      furthest <= 256 && target_code_->lowest >= -256 && target_code_->lowest <= 0 &&
+      furthest <= 256 && lowest >= -256 && lowest <= 0 &&
       CurrentGroupKernels().are_short(terms.scale.floats(), terms.scale.size());
   return exact_products ? std::optional(arena.Constant(0)) : std::nullopt;
 }
@@ -280,6 +300,12 @@ bool ExactConversion::ShiftCodes(const Cells& codes, const Cells& shift, FieldCe
 bool ExactConversion::DecodeAndCompare(const FieldCells& in, Extents size, FieldCells& out,
                                        Arena& arena) const {
   const Cells values = source_.Values(in, size, arena);
+  // Where a scale is 0 the values do not tell the codes, so those of a table are first kept as they
+  // are.
+  if (copies_scale_ && OnlyScales(from_) && OnlyScales(to_) && dials_->code.counts()) {
+    out[dials_->code.field()] = dials_->code.Set(source_[kCode].Run(in, arena), arena);
+    if (SameValues(values, target_.Values(out, size, arena), arena)) return true;
+  }
   Prefetcher idle;
   out[dials_->code.field()] = HoldsBareFloats(to_)
                                   ? dials_->code.Set(values, arena)

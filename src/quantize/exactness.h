@@ -10,6 +10,7 @@
 #include <string>
 
 #include "quantize/dial.h"
+#include "quantize/slices.h"
 
 namespace tfmt {
 
@@ -50,6 +51,7 @@ class ExactConversion {
                   const FormulaRoutine& target);
 
   RouteChoice ChooseRoute() const;
+  void CopyFields(FieldCells in, FieldCells& out, Arena& arena) const;
   absl::Status ConvertGroups(const FieldCells& in, Extents size, FieldCells& out,
                              Arena& arena) const;
   // Sets the zero as near as it can. Returns what the codes would have to gain to make up the rest.
@@ -63,6 +65,8 @@ class ExactConversion {
   const FormulaRoutine& target_;
   std::optional<ByteCode> source_code_;  // Both encodings have one, or these are empty.
   std::optional<ByteCode> target_code_;
+  SlicedEncoding sliced_from_;
+  SlicedEncoding sliced_to_;
   RouteChoice choice_ = {};
   FieldOrigins origins_;
   std::optional<Dials> dials_;  // Of the destination, unless all terms are copied.
