@@ -28,7 +28,7 @@ target_link_libraries(tfmt_source_tree INTERFACE absl::statusor ${text_libraries
 tfmt_add_component(
   core
   FOLDERS base+layout+encoding+tensor formats+encoding/built_in
-          reference+program+cpu/plan+cpu/run quantize+cpu/fields ops
+          reference+program+cpu/plan+cpu/run quantize+cpu/fields ops learn
           io/system+io+io/values+io/tfmt io/draft io/foreign+io/foreign/gguf
           io/foreign/folder+io/foreign/folder/methods io/archive+plugin+interop+interop/dlpack
           convert+convert/runtimes convert/mixes convert/derived

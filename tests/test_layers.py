@@ -9,7 +9,7 @@ from conftest import ROOT
 # belongs to its parent's layer.
 LAYERS = [
     *("base layout encoding tensor", "formats encoding/built_in", "cpu/kernels", "program"),
-    *("cpu/plan", "quantize", "cpu/fields", "cpu/run", "ops", "reference"),
+    *("cpu/plan", "quantize", "cpu/fields", "cpu/run", "ops", "learn", "reference"),
     *("io/system", "io", "io/tfmt", "io/foreign", "io/archive"),
     *("plugin", "convert", "interop", "opencl", "graph", "graph/onnx", "graph/run", "python"),
 ]
@@ -21,6 +21,7 @@ PUBLIC_HEADERS = {
     "cpu/kernels": "runtime",
     "program": "expr",
     "ops": "plan reorder view reduce element quantize sequence concatenate",
+    "learn": "learn",
     "io": "archive metadata",
     "io/archive": "staging",
     "plugin": "plugin",

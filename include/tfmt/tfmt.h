@@ -17,6 +17,7 @@
 #include "tfmt/image2d.h"
 #include "tfmt/index_map.h"
 #include "tfmt/layout.h"
+#include "tfmt/learn.h"
 #include "tfmt/loss.h"
 #include "tfmt/metadata.h"
 #include "tfmt/pack.h"

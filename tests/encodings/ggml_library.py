@@ -1,6 +1,7 @@
 """ggml's own C code, from the libraries of conda-forge's llama.cpp."""
 
 import ctypes
+import functools
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,11 @@ TYPES = {
     **{"nvfp4": 40, "q1_0": 41},
 }
 POINTER, LONG = ctypes.c_void_p, ctypes.c_int64
+
+
+@functools.cache
+def symbols_of(library):
+    return subprocess.check_output(["nm", "-D", library], text=True).split()
 
 
 class InitParams(ctypes.Structure):
@@ -49,8 +55,7 @@ class Ggml:
         library = self.folder / "libggml-cpu.so"
         block = "block_" + kind.replace("_k", "_K")
         start = f"_ZN4ggml3cpu6repack6repackI{len(block)}{block}Ll{run}ELl{rows}EEE"
-        symbols = subprocess.run(["nm", "-D", library], capture_output=True, text=True, check=True)
-        (symbol,) = [word for word in symbols.stdout.split() if word.startswith(start)]
+        (symbol,) = [word for word in symbols_of(library) if word.startswith(start)]
         context = POINTER(self.base.ggml_init(InitParams(data.size + 4096)))
         tensor = POINTER(
             self.base.ggml_new_tensor_2d(context, TYPES[kind], *map(LONG, shape[::-1]))

@@ -22,6 +22,7 @@ void BindMath(Module& module, TensorClass& tensor);
 void BindReductions(Module& module, TensorClass& tensor);
 void BindQuantization(Module& module, TensorClass& tensor);
 void BindEncodings(Module& module, TensorClass& tensor);
+void BindLearning(Module& module);
 void BindPlans(Module& module);
 void BindFiles(Module& module);
 void BindRemoteInputs(Module& module);

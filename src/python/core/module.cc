@@ -19,6 +19,7 @@ NB_MODULE(_core, bare_module) {
   BindReductions(module, tensor);
   BindQuantization(module, tensor);
   BindEncodings(module, tensor);
+  BindLearning(module);
   BindPlans(module);
   BindFiles(module);
   BindRemoteInputs(module);

@@ -77,6 +77,7 @@ from tfmt._core import (
     zeros,
 )
 from tfmt._files import Archive, LazyTensor, load
+from tfmt._learn import learn
 from tfmt._records import (
     ConversionPlan,
     Difference,
@@ -150,6 +151,7 @@ __all__ = [
     "gelu",
     "greater",
     "greater_equal",
+    "learn",
     "less",
     "less_equal",
     "load",
