@@ -84,7 +84,7 @@ class ConstantCover {
   }
 
  private:
-  static constexpr int8_t kTaken = -1;
+  static constexpr int kTaken = -1;
 
   struct Cover {
     Field field;
@@ -161,7 +161,7 @@ class ConstantCover {
 
   Extents size_;
   DType dtype_;
-  std::vector<int8_t> bits_;  // Each is 0, 1 or kTaken.
+  std::vector<int> bits_;  // Each is 0, 1 or kTaken.
 };
 
 }  // namespace

@@ -368,3 +368,25 @@ def zero_points_at_the_end_of_each_row(w):
 def table_looked_up(w):
     table = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]
     return np.array(table, np.int8)[field(w, "q")], field(w, "d")
+
+
+@packer("s8", (1, 1))
+def narrower_last_panel_with_sums(w):
+    cuts = np.split(np.asarray(w), range(16, w.shape[0], 16))
+    return np.concatenate([side_by_side(x.sum(1, dtype="i4"), x.T, axes=0) for x in cuts])
+
+
+@packer("u8", (8, 4))
+def tagged_panels(w):
+    tags = np.tile(np.frombuffer(b"PANELv1\0", np.uint8), (w.shape[0] // 8, 1))
+    return side_by_side(tags, panels(np.asarray(w), 8, 4), axes=1)
+
+
+@packer("awq(bits=4,group_size=32)", (8, 32))
+def zero_points_taken_from_the_codes(w):
+    return (field(w, "q") - field(w, "z").repeat(32, 1)).view(np.int8), field(w, "s")
+
+
+@packer("q4_0", (2, 32))
+def codes_in_both_orders(w):
+    return squeeze(field(w, "q"), 4), squeeze(field(w, "q").T, 4), field(w, "d")
