@@ -149,6 +149,7 @@ def files(tfmt, monkeypatch):
         ("hf b.gguf --llama-cpp llama.cpp --config hf", 2, "--config is only for"),
         ("a.gguf b.gguf --llama-cpp llama.cpp", 2, "other conversions do not need it"),
         ("a.gguf b/ --llama-cpp llama.cpp", 2, "(--config FOLDER)"),
+        ("a.gguf b/ --llama-cpp llama.cpp --config hf://a/b", 2, "a folder on this machine"),
         ("a.gguf b/ --config hf", 2, "git clone"),
         ("a.gguf b/ --llama-cpp llama.cpp --config llama.cpp", 1, "no folder with a config.json"),
     ],

@@ -48,6 +48,10 @@ def derivation(
             "a GGUF file lacks what a folder's config and tokenizer say; name a folder that has "
             "the original's (--config FOLDER), which needs no weights"
         )
+    if _core.is_url(config):
+        raise UsageError(
+            "--config needs a folder on this machine; download the model's small files"
+        )
     is_in_place = os.path.realpath(config) == os.path.realpath(output)
     if is_in_place and any(Path(config).glob("*.safetensors")) and "overwrite" not in allow:
         raise ValueError(

@@ -71,7 +71,7 @@ def _model_dtype(layouts: dict[str, _core.Layout], config: str) -> str:
         return most
     keys = json.loads(config)
     keys = (keys.get("text_config") or {}) | {key: each for key, each in keys.items() if each}
-    return _DTYPES.get(keys.get("dtype") or keys.get("torch_dtype", ""), "f32")
+    return _DTYPES.get(str(keys.get("dtype") or keys.get("torch_dtype")), "f32")
 
 
 def _unexplained(layouts: dict[str, _core.Layout], trace: Trace) -> list[str]:

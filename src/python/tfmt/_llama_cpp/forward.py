@@ -58,7 +58,7 @@ def derive_gguf(
     result = [derived(*each) for each in enumerate(trace.outputs)]
     taken = {tensor.name for tensor in result}
     # The rule then finds these, and leaves them out.
-    result += [DerivedTensor(n, "f32", w.shape, []) for n, w in hidden.items() if n not in taken]
+    result += [DerivedTensor(n, dtype, w.shape, []) for n, w in hidden.items() if n not in taken]
     moved = {move.source for tensor in result for move in tensor.moves}
     if (decoded := sorted(encoded & trace.loaded - moved)) and not has_rules_for_codes:
         raise ValueError(
