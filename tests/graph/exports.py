@@ -10,7 +10,13 @@ import torchvision
 from huggingface_hub import hf_hub_download
 from torch import nn
 
-TORCHVISION = ("vit_b_16", "convnext_tiny", "shufflenet_v2_x1_0", "lraspp_mobilenet_v3_large")
+TORCHVISION = (
+    "vit_b_16",
+    "convnext_tiny",
+    "shufflenet_v2_x1_0",
+    "lraspp_mobilenet_v3_large",
+    "swin_t",
+)
 UNETS = ("unet_transposed", "unet_resized")
 MINILM = {"minilm": "model", "minilm_quantized": "model_quantized"}
 

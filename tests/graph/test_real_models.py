@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from onnx_models import assert_close, is_jit, noise, reference_of
+from onnxruntime import InferenceSession, quantization
 
 from tfmt import graph
 
@@ -65,6 +66,55 @@ def test_a_classifier_matches_onnx_runtime(name, opset, tmp_path):
                 assert re.search(r"\d", step.weights_format)
         image = {"image": noise(2, 3, 130, 97)}
         assert_close(context.run(image), reference(image))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", ["mobilenet_v2", "resnet50"])
+def test_a_statically_quantized_classifier_stays_within_onnx_runtimes_spread(name, tmp_path):
+    class Images(quantization.CalibrationDataReader):
+        images = iter([{"image": noise(1, 3, 224, 224)} for _ in range(3)])
+
+        def get_next(self):
+            return next(self.images, None)
+
+    plain, path = tmp_path / "f.onnx", tmp_path / "q.onnx"
+    torch.onnx.export(
+        made(name), torch.zeros(1, 3, 224, 224), plain, input_names=["image"], dynamo=False
+    )
+    # Without VNNI, ONNX Runtime's own sums saturate unless the range is reduced.
+    quantization.quantize_static(plain, path, Images(), per_channel=True, reduce_range=True)
+    optimized = graph.optimize(graph.import_onnx(path))
+    assert len(optimized.nodes) <= 2 * sum(node.op == "Conv" for node in optimized.nodes)
+    assert graph.count_reorders(optimized).activations <= 4
+    model, session, reference = graph.Model(optimized), InferenceSession(path), reference_of(path)
+    images = [{"image": noise(1, 3, 224, 224)} for _ in range(4)]
+    ours, unoptimized = (
+        np.array([np.asarray(*run(x).values()) for x in images]) for run in (model.run, reference)
+    )
+    theirs = np.array([session.run(None, x)[0] for x in images])
+    assert np.linalg.norm(ours - theirs) < 1.5 * np.linalg.norm(unoptimized - theirs)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_llama_matches_onnx_runtime_with_fixed_and_symbolic_shapes(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "vocab_size": 99}
+    config = transformers.LlamaConfig(
+        **sizes, num_attention_heads=4, num_key_value_heads=2, use_cache=False
+    )
+    ids, path = torch.arange(18).reshape(2, 9), tmp_path / "m.onnx"
+    torch.onnx.export(
+        transformers.LlamaForCausalLM(config).eval(),
+        (ids,),
+        path,
+        input_names=["ids"],
+        dynamic_shapes=({0: "n", 1: "length"},),
+    )
+    for fixed, shape in ((False, (3, 5)), (True, (1, 40))):
+        optimized = graph.optimize(graph.import_onnx(path, {"length": 40}, fixed=fixed))
+        assert any(node.op in ("Shape", "Range", "Sin") for node in optimized.nodes) != fixed
+        inputs = {"ids": np.random.default_rng(0).integers(0, 99, shape)}
+        assert_close(graph.Model(optimized).run(inputs), reference_of(path)(inputs))
 
 
 def packed(name, folder):

@@ -2,6 +2,7 @@
 
 graph.py MODEL.onnx [THREADS]             the first result and the steady state, at batch 1
 graph.py --lengths MODEL.onnx [THREADS]   a text model, with another length in each call
+graph.py --int8 MODEL.onnx [THREADS]      a statically quantized model: nodes, agreement and time
 graph.py --scaling                        optimizing long graphs and wide ones
 
 A symbolic dimension other than the batch gets the extent 128.
@@ -147,6 +148,37 @@ def compare_lengths(model: Path) -> None:
             del run
 
 
+def compare_quantized(model: Path) -> None:
+    """ONNX Runtime runs with all its optimizations, and with none to show its own spread."""
+    imported = graph.import_onnx(model)
+    optimized = graph.optimize(imported)
+    ours = graph.Model(optimized)
+    unoptimized = session_options()
+    unoptimized.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    plain = onnxruntime.InferenceSession(model, unoptimized)
+    runs: list[Callable[[Inputs], object]] = [
+        lambda x: next(iter(ours.run(x).values())),
+        start(model),
+        lambda x: plain.run(None, x)[0],
+    ]
+    inputs = [inputs_for(imported, seed) for seed in range(RUNS)]
+    results = [np.array([np.asarray(run(x)) for x in inputs], np.float64) for run in runs]
+    reorders = graph.count_reorders(optimized).activations
+    print(f"{len(optimized.nodes)} nodes, {reorders} reorders")
+    for name, a, b in (
+        ("tfmt, optimized", 0, 1),
+        ("tfmt, plain", 0, 2),
+        ("optimized, plain", 1, 2),
+    ):
+        difference = np.linalg.norm(results[a] - results[b]) / np.linalg.norm(results[b])
+        same = sum(map(np.array_equal, results[a], results[b]))
+        print(f"{name}: relative difference {difference:.4f}, {same} of {RUNS} inputs the same")
+    calls = [functools.partial(run, inputs[0]) for run in runs[:2]]
+    rounds = [[timeit.repeat(call, number=1, repeat=RUNS) for call in calls] for _ in range(ROUNDS)]
+    times = np.median(rounds, axis=(0, 2)) * 1e3
+    print(f"tfmt {times[0]:.2f} ms, ONNX Runtime {times[1]:.2f} ms")
+
+
 def residual_network(nodes: int, path: Path) -> graph.Graph:
     made, constants = [], []
     for i in range(nodes // 5):
@@ -190,11 +222,11 @@ def main() -> None:
     elif sys.argv[1] == "--measure":
         measure(Path(sys.argv[2]))
     else:
-        changing = sys.argv[1] == "--lengths"
-        model, *threads = sys.argv[1 + changing :]
+        modes = {"--lengths": compare_lengths, "--int8": compare_quantized}
+        model, *threads = sys.argv[1 + (sys.argv[1] in modes) :]
         os.environ["OMP_NUM_THREADS"] = threads[0] if threads else "1"
         set_thread_count(int(os.environ["OMP_NUM_THREADS"]))
-        (compare_lengths if changing else compare)(Path(model))
+        modes.get(sys.argv[1], compare)(Path(model))
 
 
 if __name__ == "__main__":

@@ -59,10 +59,11 @@ class PostOpTranslator {
   }
 
   bool Append(const PostOp& post) {
-    if (post.op == "Add") return AppendSum();
+    if (post.op == "Add") return AppendSum(post.operand == PostOp::Operand::kLeft);
     if (post.op == "Quantize") {
       const Scaling scaling = *QuantizeScaling(post.attributes);
       const auto [low, high] = StepsOf(scaling);
+      lowest_step_ = low;
       return Round(scaling.scale) && made_.list.AppendClip(low, high);
     }
     if (!Clamps(post)) return MeasureAs({}) && made_.list.AppendActivation(post);
@@ -73,16 +74,26 @@ class PostOpTranslator {
   }
 
   // The operand must lie in the destination, so it needs the result's shape and as many bits.
-  bool AppendSum() {
+  bool AppendSum(bool operand_is_left) {
     const Value& operand = graph_.value(node_.inputs[next_operand_]);
     if (made_.addend || !result_.scaling || !HasByteScaling(operand) ||
         operand.layout->shape() != result_.layout->shape())
       return false;
     made_.addend = next_operand_++;
     const Scaling added = AsUnsigned(*operand.scaling);
-    const double factor = added.scale / stored_.unit;
-    if (!MeasureAs({stored_.unit, stored_.origin - factor * added.zero_point})) return false;
-    made_.list.AppendSum(static_cast<float>(factor));
+    // The factors and the shift are rounded to f32 in the steps in which ONNX Runtime rounds them.
+    // Sums that are nearly ties then mostly round the same way in both.
+    const auto own_factor = static_cast<float>(now_.unit / stored_.unit);
+    const auto factor = static_cast<float>(added.scale / stored_.unit);
+    const auto own_zero = static_cast<float>(now_.origin - lowest_step_);
+    const auto zero = static_cast<float>(added.zero_point);
+    const float zeros = operand_is_left ? std::fma(factor, zero, own_factor * own_zero)
+                                        : std::fma(own_factor, own_zero, factor * zero);
+    const float shift = static_cast<float>(stored_.origin) - zeros;
+    const double whole_shift = shift - own_factor * lowest_step_;
+    if ((own_factor != 1 || whole_shift != 0) && !made_.list.AppendLinear(own_factor, whole_shift))
+      return false;
+    made_.list.AppendSum(factor);
     now_ = stored_;
     return true;
   }
@@ -93,6 +104,7 @@ class PostOpTranslator {
   size_t next_operand_;
   Measure stored_;
   Measure now_;
+  double lowest_step_ = 0;  // Of the last Quantize: its lowest integer, less its zero point.
   IntegerPostOps made_;
 };
 

@@ -26,16 +26,19 @@ bool AllAtMost(const Expr& magnitudes, double limit) {
   return AllClose(magnitudes, 0, {.relative = 0, .absolute = limit}).value_or(false);
 }
 
-// The stored integers less their zero points, if s8 holds those.
-absl::StatusOr<Tensor> SignedWeights(const Tensor& weights) {
+// One or two tensors of s8, whose sum is the stored integers less their zero points.
+absl::StatusOr<std::vector<Tensor>> SignedWeights(const Tensor& weights) {
   const Tensor codes = weights.WithoutQuantization();
   const std::optional<Tensor>& zeros = weights.quantization()->zero_points;
   if (IsFloat(codes.dtype())) return absl::UnimplementedError("its weights are floats");
-  if (codes.dtype() == DType::kS8 && (!zeros || AllAtMost(*zeros, 0))) return codes;
+  if (codes.dtype() == DType::kS8 && (!zeros || AllAtMost(*zeros, 0))) return std::vector{codes};
   const Expr centred = Cast(codes, DType::kF32) - (zeros ? Cast(*zeros, DType::kF32) : Expr(0));
-  if (!AllAtMost(centred + 0.5, 127.5))
-    return absl::UnimplementedError("its weights do not fit s8");
-  return Evaluate(Cast(centred, DType::kS8));
+  if (!AllAtMost(centred + 1, 255))
+    return absl::UnimplementedError("its weights do not fit two s8");
+  TFMT_ASSIGN_OR_RETURN(const Tensor first, Evaluate(Cast(centred, DType::kS8)));
+  if (AllAtMost(centred - first, 0)) return std::vector{first};
+  TFMT_ASSIGN_OR_RETURN(const Tensor rest, Evaluate(Cast(centred - first, DType::kS8)));
+  return std::vector{first, rest};
 }
 
 absl::StatusOr<std::vector<float>> FiniteFloats(const Expr& values) {
@@ -77,13 +80,14 @@ void GenerateCode(Primitive& primitive) {
 
 class IntegerPrimitiveMaker {
  public:
-  IntegerPrimitiveMaker(const Graph& graph, const Node& node, Tensor units, Tensor weights,
-                        bool generates)
+  IntegerPrimitiveMaker(const Graph& graph, const Node& node, Tensor units,
+                        std::vector<Tensor> parts, bool generates)
       : graph_(graph),
         node_(node),
         inputs_(InputsOf(graph, node)),
         units_(std::move(units)),
-        weights_(std::move(weights)),
+        parts_(std::move(parts)),
+        weights_(parts_[0]),
         zero_point_(AsUnsigned(*graph.value(node.inputs[0]).scaling).zero_point),
         generates_(generates) {
     if (node.op == "Conv")
@@ -91,8 +95,12 @@ class IntegerPrimitiveMaker {
   }
 
   absl::StatusOr<Primitive> Make() && {
-    TFMT_ASSIGN_OR_RETURN(bias_, BiasOfSums());
-    if (const std::optional<IntegerPostOps> post_ops = IntegerPostOpsOf(graph_, node_)) {
+    for (size_t part = 0; part < parts_.size(); ++part) {
+      TFMT_ASSIGN_OR_RETURN(biases_.emplace_back(), BiasOfSums(part));
+      biases_.back().resize(biases_[0].size());
+    }
+    if (const std::optional<IntegerPostOps> post_ops = IntegerPostOpsOf(graph_, node_);
+        post_ops && parts_.size() == 1) {
       absl::StatusOr<Primitive> whole = WithBestWeights(&*post_ops);
       if (whole.ok()) return whole;
     }
@@ -108,9 +116,9 @@ class IntegerPrimitiveMaker {
   }
 
   // In the units of the sums. It is empty if there is nothing to add.
-  absl::StatusOr<std::vector<float>> BiasOfSums() const {
+  absl::StatusOr<std::vector<float>> BiasOfSums(size_t part) const {
     std::optional<Expr> bias;
-    if (OwnInputCount(node_) > 2) {
+    if (part == 0 && OwnInputCount(node_) > 2) {
       const Value& given = graph_.value(node_.inputs[2]);
       if (!IsConstant(given)) return absl::UnimplementedError("its bias is not a constant");
       const Quantization* own = given.data->quantization();
@@ -120,7 +128,7 @@ class IntegerPrimitiveMaker {
                    : Cast(*given.data, DType::kF64) / units_;
     }
     if (zero_point_ != 0 && !KernelTakesZeroPoint()) {
-      TFMT_ASSIGN_OR_RETURN(Tensor sums, Sum(weights_, {SummedAxes(graph_, node_)}));
+      TFMT_ASSIGN_OR_RETURN(Tensor sums, Sum(parts_[part], {SummedAxes(graph_, node_)}));
       TFMT_ASSIGN_OR_RETURN(sums, Reshape(sums, {-1}));
       bias = bias.value_or(0) - Cast(sums, DType::kF64) * zero_point_;
     }
@@ -155,19 +163,20 @@ class IntegerPrimitiveMaker {
         .transposes_weights = OpCall{node_.attributes}.Int("transB", 0) != 0,
         .post_ops = post_ops != nullptr ? node_.post_ops.size() : 0,
         .addend = post_ops != nullptr ? post_ops->addend : std::nullopt};
-    IntegerOperands& integers = primitive.integers.emplace(
-        IntegerOperands{primitive.transposes_weights ? *Permute(weights_, {1, 0}) : weights_});
+    for (const Tensor& part : parts_)
+      primitive.integers.push_back({primitive.transposes_weights ? *Permute(part, {1, 0}) : part});
+    const Tensor& weights = primitive.integers[0].weights;
 
     onednn::Operands operands;
     TFMT_ASSIGN_OR_RETURN(operands.source, ActivationDesc(DType::kU8, inputs_[0].shape()));
     const int64_t channels = units_.shape()[0];
     TFMT_ASSIGN_OR_RETURN(operands.destination,
                           ActivationDesc(primitive.dtype, result.layout->shape()));
-    TFMT_ASSIGN_OR_RETURN(operands.weights, as_they_lie
-                                                ? onednn::ToDesc(integers.weights.layout())
-                                                : onednn::Desc(SizesOf(integers.weights.shape()),
-                                                               onednn::DataType::s8, Tag::any));
-    if (!bias_.empty()) {
+    TFMT_ASSIGN_OR_RETURN(
+        operands.weights,
+        as_they_lie ? onednn::ToDesc(weights.layout())
+                    : onednn::Desc(SizesOf(weights.shape()), onednn::DataType::s8, Tag::any));
+    if (!biases_[0].empty()) {
       operands.bias = window_ ? onednn::Desc({channels}, onednn::DataType::f32, Tag::a)
                               : onednn::Desc({1, channels}, onednn::DataType::f32, Tag::ab);
     }
@@ -177,15 +186,13 @@ class IntegerPrimitiveMaker {
         const std::vector<float> scales,
         FiniteFloats(units_ / Expr(post_ops != nullptr ? double{post_ops->unit} : 1)));
     const bool grouped = window_ && weights_.rank() > inputs_[0].rank();
-    integers.numbers = onednn::ScaleSums(operands.attributes,
-                                         !window_  ? 0b10
-                                         : grouped ? 0b11
-                                                   : 0b01,
-                                         scales, bias_);
-    if (KernelTakesZeroPoint()) {
-      onednn::TakeSourceZeroPoint(operands.attributes);
-      integers.source_zero_point = zero_point_;
+    const int channel_axes = !window_ ? 0b10 : grouped ? 0b11 : 0b01;
+    for (size_t part = 0; part < parts_.size(); ++part) {
+      primitive.integers[part].numbers =
+          onednn::ScaleSums(operands.attributes, channel_axes, scales, biases_[part]);
+      primitive.integers[part].source_zero_point = KernelTakesZeroPoint() ? zero_point_ : 0;
     }
+    if (KernelTakesZeroPoint()) onednn::TakeSourceZeroPoint(operands.attributes);
     primitive.desc = window_
                          ? onednn::Convolution(operands, SlidingOf(*window_), onednn::CpuEngine())
                          : onednn::MatMul(operands, onednn::CpuEngine());
@@ -214,11 +221,12 @@ class IntegerPrimitiveMaker {
   const Node& node_;
   std::vector<Tensor> inputs_;
   Tensor units_;
-  Tensor weights_;
+  std::vector<Tensor> parts_;
+  Tensor weights_;  // The first part, which has the largest magnitudes.
   int32_t zero_point_;
   bool generates_;
-  std::optional<SlidingWindow> window_;  // A MatMul has none.
-  std::vector<float> bias_;
+  std::optional<SlidingWindow> window_;     // A MatMul has none.
+  std::vector<std::vector<float>> biases_;  // One for each part.
 };
 
 }  // namespace
@@ -231,7 +239,7 @@ absl::StatusOr<Primitive> MakeIntegerPrimitive(const Graph& graph, const Node& n
   const Tensor& stored = *graph.value(node.inputs[1]).data;
   if (stored.layout().element_count() > kLongestIntegerSum * units->shape()[0])
     return absl::UnimplementedError("its sums could overflow");
-  TFMT_ASSIGN_OR_RETURN(Tensor weights, SignedWeights(stored));
+  TFMT_ASSIGN_OR_RETURN(std::vector<Tensor> weights, SignedWeights(stored));
   return IntegerPrimitiveMaker(graph, node, *std::move(units), std::move(weights), generates)
       .Make();
 }

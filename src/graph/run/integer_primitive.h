@@ -4,6 +4,9 @@
 // z times the sum of its weights, so that much comes off the bias. Padding would need another
 // correction at each edge. There the kernel gets z itself, and weights with oneDNN's compensation.
 //
+// Weights of u8 with a zero point span 9 bits. They are split into two s8 that add up to them, and
+// the kernel runs once for each.
+//
 // Without VNNI, most kernels add two products in 16 bits, which saturates if weights are above 64
 // in magnitude. Such a kernel is refused for such weights, and the node then runs in f32.
 

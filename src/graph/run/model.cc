@@ -94,9 +94,9 @@ absl::StatusOr<Tensor> SharedModel::Repack(const Value& constant, const Layout& 
   return copy;
 }
 
-absl::StatusOr<Storage> SharedModel::RepackCodes(const Value& constant, const Tensor& codes,
-                                                 const onednn::Desc& wanted) {
-  const std::pair key = {constant.name, onednn::BytesOf(wanted)};
+absl::StatusOr<Storage> SharedModel::RepackCodes(const Value& constant, size_t part,
+                                                 const Tensor& codes, const onednn::Desc& wanted) {
+  const std::pair key = {constant.name, Cat(part, onednn::BytesOf(wanted))};
   const std::lock_guard lock(mutex_);
   if (const auto found = codes_.find(key); found != codes_.end()) return found->second;
   TFMT_ASSIGN_OR_RETURN(const Storage packed, onednn::PackByOneDnn(codes, wanted));

@@ -129,8 +129,12 @@ class OneDnn final : public Target {
     if (!RunsOnOneDnn(graph, fused)) return Is(graph, fused, OpInfo::Kind::kElementwise);
     return Cached(fusable_, graph, fused, [&] {
       if (const absl::StatusOr<Primitive> integer = MakeIntegerPrimitive(graph, fused);
-          integer.ok())
-        return integer->post_ops == fused.post_ops.size();
+          integer.ok()) {
+        // Otherwise the engine applies them to the kernel's floats. That is no slower than a node
+        // of their own, unless that node would have read integers.
+        return integer->post_ops == fused.post_ops.size() ||
+               std::ranges::count(fused.post_ops, "Quantize", &PostOp::op) == 0;
+      }
       Node alone = fused;
       alone.inputs.resize(OwnInputCount(fused));
       alone.post_ops.clear();

@@ -45,7 +45,8 @@ struct Primitive {
   size_t post_ops = 0;              // How many of the node's it does.
   // The input that one of them adds, which it wants to find in its destination.
   std::optional<size_t> addend = {};
-  std::optional<IntegerOperands> integers = {};
+  // A kernel on integers runs once for each of these. With two, the results are added afterwards.
+  std::vector<IntegerOperands> integers = {};
 };
 
 // Whether oneDNN is asked for the node. It is not for empty tensors, bare integers, f64, or

@@ -182,8 +182,9 @@ class Schedule::Builder {
     return absl::OkStatus();
   }
 
-  absl::Status BindIntegers(const Node& node, const Primitive& primitive, BoundKernel& bound) {
-    const IntegerOperands& integers = *primitive.integers;
+  absl::Status BindIntegers(const Node& node, const Primitive& primitive, size_t part,
+                            BoundKernel& bound) {
+    const IntegerOperands& integers = primitive.integers[part];
     bound.Bind(DNNL_ARG_SRC, *tensors_[node.inputs[0]]);
     for (const auto& [argument, numbers] : integers.numbers) bound.BindList(argument, numbers);
     if (integers.source_zero_point != 0)
@@ -198,36 +199,51 @@ class Schedule::Builder {
       return absl::OkStatus();
     }
     TFMT_ASSIGN_OR_RETURN(const Storage packed,
-                          model_.RepackCodes(constant, integers.weights, wanted));
+                          model_.RepackCodes(constant, part, integers.weights, wanted));
     bound.Bind(DNNL_ARG_WEIGHTS, packed);
     return absl::OkStatus();
   }
 
-  absl::Status AddKernel(const Node& node, Primitive& primitive, const std::vector<Tensor>& inputs,
-                         const Tensor& out) {
-    const dnnl::primitive_desc& desc = primitive.desc;
-    TFMT_RETURN_IF_ERROR(guards_.Check(node, primitive, inputs, work_));
-    if (!primitive.code) primitive.code = dnnl::primitive(desc);
-    BoundKernel bound(desc, primitive.code, stream_);
-    TFMT_RETURN_IF_ERROR(primitive.integers ? BindIntegers(node, primitive, bound)
-                                            : BindConverted(node, primitive, bound));
-    const bool widens = primitive.dtype != out.dtype();
-    TFMT_ASSIGN_OR_RETURN(
-        const Tensor result,
-        widens ? work_.Temporary(primitive.dtype, out.shape(), out.format()) : out);
+  // Adds one call of the kernel, which writes `result`.
+  absl::Status AddCall(const Node& node, const Primitive& primitive, size_t part,
+                       const Tensor& result) {
+    BoundKernel bound(primitive.desc, primitive.code, stream_);
+    TFMT_RETURN_IF_ERROR(primitive.integers.empty() ? BindConverted(node, primitive, bound)
+                                                    : BindIntegers(node, primitive, part, bound));
     bound.Bind(DNNL_ARG_DST, result);
-    if (const auto bytes = static_cast<int64_t>(desc.scratchpad_desc().get_size()); bytes > 0) {
+    if (const auto bytes = static_cast<int64_t>(primitive.desc.scratchpad_desc().get_size());
+        bytes > 0) {
       TFMT_ASSIGN_OR_RETURN(const Tensor scratchpad, work_.Temporary(DType::kU8, {bytes}));
       bound.Bind(DNNL_ARG_SCRATCHPAD, scratchpad);
     }
+    return work_.Do(std::move(bound));
+  }
+
+  absl::Status AddKernel(const Node& node, Primitive& primitive, const std::vector<Tensor>& inputs,
+                         const Tensor& out) {
+    TFMT_RETURN_IF_ERROR(guards_.Check(node, primitive, inputs, work_));
+    if (!primitive.code) primitive.code = dnnl::primitive(primitive.desc);
+    const auto temporary = [&] {
+      return work_.Temporary(primitive.dtype, out.shape(), out.format());
+    };
+    const bool widens = primitive.dtype != out.dtype();
+    TFMT_ASSIGN_OR_RETURN(const Tensor result, widens ? temporary() : out);
     if (primitive.addend && (widens || plan_.alias[node.outputs[0]] == kNoValue)) {
       const Tensor& addend = inputs[*primitive.addend];
-      TFMT_RETURN_IF_ERROR(work_.Write(primitive.integers ? addend.WithoutQuantization() : addend,
-                                       result.WithoutQuantization()));
+      TFMT_RETURN_IF_ERROR(
+          work_.Write(primitive.integers.empty() ? addend : addend.WithoutQuantization(),
+                      result.WithoutQuantization()));
     }
-    TFMT_RETURN_IF_ERROR(work_.Do(std::move(bound)));
-    if (!widens && primitive.post_ops == node.post_ops.size()) return absl::OkStatus();
-    return work_.Write(ApplyPostOps(node, primitive.post_ops, result, inputs), out);
+    TFMT_RETURN_IF_ERROR(AddCall(node, primitive, 0, result));
+    Expr sums = result;
+    if (primitive.integers.size() > 1) {
+      TFMT_ASSIGN_OR_RETURN(const Tensor rest, temporary());
+      TFMT_RETURN_IF_ERROR(AddCall(node, primitive, 1, rest));
+      sums = sums + rest;
+    } else if (!widens && primitive.post_ops == node.post_ops.size()) {
+      return absl::OkStatus();
+    }
+    return work_.Write(ApplyPostOps(node, primitive.post_ops, sums, inputs), out);
   }
 
   const Graph& graph_;

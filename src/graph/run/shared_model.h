@@ -31,8 +31,10 @@ class SharedModel {
 
   // `constant` in another layout, made once.
   absl::StatusOr<Tensor> Repack(const Value& constant, const Layout& layout);
-  // The same for `codes`, which are those of `constant`, in a form that oneDNN makes.
-  absl::StatusOr<Storage> RepackCodes(const Value& constant, const Tensor& codes,
+  // The same for `codes`, which are part number `part` of those of `constant`, in a form that
+  // oneDNN
+  // makes.
+  absl::StatusOr<Storage> RepackCodes(const Value& constant, size_t part, const Tensor& codes,
                                       const onednn::Desc& wanted);
   std::vector<std::string> repacked() const;
   // IsModest of a value's data, which it remembers for the model's large constants.
