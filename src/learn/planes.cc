@@ -183,17 +183,13 @@ class PlaneFitter {
 
   absl::Status Misfit() const {
     const Packed& packed = draft_.constants;
-    const std::string start =
-        Cat("for the shape ", ShapeText(draft_.shape), ", it cannot explain ");
-    if (misfit_ < 0) {
-      return Invalid(start,
-                     packed.BytesText([&](int64_t byte) { return packed.ArrayOf(byte) == array_; }),
-                     ", which are not tiles that repeat. If that array has a header, or parts that "
-                     "follow each other, return each part as an array of its own");
-    }
-    return Invalid(start, BytesOf(draft_.stored[misfit_], packed), ", which hold field ",
-                   draft_.encoding.fields[misfit_].name,
-                   ". Its places are not digits of the row and the column in tiles that repeat. If "
+    const auto in_array = [&](int64_t byte) { return packed.ArrayOf(byte) == array_; };
+    const std::string bytes =
+        misfit_ < 0 ? packed.BytesText(in_array)
+                    : Cat(BytesOf(draft_.stored[misfit_], packed), ", which hold field ",
+                          draft_.encoding.fields[misfit_].name);
+    return Invalid("for the shape ", ShapeText(draft_.shape), ", it cannot explain ", bytes,
+                   ". Their order is not digits of the row and the column in tiles that repeat. If "
                    "that array has a header, or parts that follow each other, return each part as "
                    "an array of its own");
   }

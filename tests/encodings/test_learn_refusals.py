@@ -80,8 +80,8 @@ REFUSED = {
         with_extra(lambda w: np.array([0, 0, next(CALLS) % 256], "u1")),
         "not repeatable.* byte 2 of array 2",
     ),
-    "swizzle": (with_codes(swizzled), "array 0, which hold field q. Its places are not digits"),
-    "table": (with_codes(shuffled), "array 0, which hold field q. Its places are not digits"),
+    "swizzle": (with_codes(swizzled), "of array 0. Their order is not digits"),
+    "table": (with_codes(shuffled), "array 0, which hold field q. Their order is not digits"),
     "backwards": (with_codes(np.flipud), "cannot explain bytes 0-.* of array 0"),
     "half_inverted": (lambda w: (codes(w) ^ 0x80, scales(w)), "inverted for some values only"),
     "joined": (
