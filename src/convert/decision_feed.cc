@@ -8,6 +8,7 @@
 #include "convert/output.h"
 #include "io/archive/internals.h"
 #include "io/system/checksum.h"
+#include "io/values/cast_loss.h"
 #include "io/values/losses.h"
 #include "tfmt/element.h"
 #include "tfmt/encoding.h"
@@ -39,11 +40,24 @@ absl::StatusOr<double> QuantizingError(const Tensor& values, DType dtype,
   return difference ? difference->relative_rms : 0;
 }
 
+absl::StatusOr<Tensor> ValuesOf(const Archive& input, const Decision& decision) {
+  return decision.load ? decision.load() : ValuesOrBytes(input, std::string(decision.source));
+}
+
 absl::Status CheckLossesOf(const Tensor& values, const Layout& wanted, const Decision& decision,
                            bool requantize, const AllowedLosses& allow) {
   const absl::Status lost = decision.quantize ? CheckCarriedFields(values, Format(), allow)
                                               : CheckLosses(values, wanted, allow, requantize);
   return lost.ok() ? lost : Within("tensor " + Quoted(decision.source), lost);
+}
+
+// Casts a few megabytes now, if the result shows that nothing is lost.
+std::optional<Tensor> CastAtOnce(const Tensor& values, const Layout& wanted,
+                                 const Decision& decision, const AllowedLosses& allow) {
+  const bool can = !decision.quantize && wanted.size_bytes() <= 2 * PartBytes() &&
+                   !allow.contains(Loss::kValues) && values.shape() == wanted.shape() &&
+                   CheckCarriedFields(values, Format(), allow).ok();
+  return can ? CastIfHarmless(values, wanted) : std::nullopt;
 }
 
 // Quantizes `values` now if a reorder into the decision's layout would not give the right codes.
@@ -122,6 +136,8 @@ class DecisionFeed final : public Feed {
     TFMT_ASSIGN_OR_RETURN(const Layout wanted,
                           Layout::Create(whole.dtype(), values.shape(),
                                          whole.is_encoded() ? whole.format() : Format()));
+    if (std::optional<Tensor> cast = CastAtOnce(values, wanted, decision_, shared_->allow))
+      return *std::move(cast);
     if (!whole_is_checked_ &&
         !CheckLossesOf(values, wanted, decision_, shared_->requantize, shared_->allow).ok())
       TFMT_RETURN_IF_ERROR(CheckWhole());
@@ -129,8 +145,15 @@ class DecisionFeed final : public Feed {
   }
 
   absl::StatusOr<Tensor> LoadWhole() const {
-    TFMT_ASSIGN_OR_RETURN(Tensor values, CheckedValues(shared_->input, decision_,
-                                                       shared_->requantize, shared_->allow));
+    TFMT_ASSIGN_OR_RETURN(Tensor values, ValuesOf(shared_->input, decision_));
+    if (std::optional<Tensor> cast =
+            CastAtOnce(values, decision_.layout(), decision_, shared_->allow)) {
+      values = *std::move(cast);
+    } else {
+      TFMT_RETURN_IF_ERROR(CheckLossesOf(values, decision_.layout(), decision_, shared_->requantize,
+                                         shared_->allow));
+      TFMT_ASSIGN_OR_RETURN(values, ReadyToReorder(values, 0, decision_, shared_->requantize));
+    }
     if (!decision_.load) return values;
     // What `load` reads is not known, so all of its source is released with the values.
     Storage storage = values.storage();
@@ -166,9 +189,7 @@ class DecisionFeed final : public Feed {
 
 absl::StatusOr<Tensor> CheckedValues(const Archive& input, const Decision& decision,
                                      bool requantize, const AllowedLosses& allow) {
-  TFMT_ASSIGN_OR_RETURN(
-      const Tensor values,
-      decision.load ? decision.load() : ValuesOrBytes(input, std::string(decision.source)));
+  TFMT_ASSIGN_OR_RETURN(const Tensor values, ValuesOf(input, decision));
   TFMT_RETURN_IF_ERROR(CheckLossesOf(values, decision.layout(), decision, requantize, allow));
   return ReadyToReorder(values, 0, decision, requantize);
 }

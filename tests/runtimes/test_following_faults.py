@@ -193,3 +193,12 @@ def test_a_tensor_that_the_converter_does_not_know_can_be_excluded(folder, copy)
         package.convert(folder, "b.gguf", llama_cpp=copy, executor=executor)
     differences = package.diff("b.gguf", "a.gguf", tensors_only=True).differences
     assert [each.name for each in differences] == ["output.weight"]
+
+
+def test_workers_follow_the_converter_from_a_url(folder, copy, monkeypatch):
+    monkeypatch.setenv("TFMT_PART_BYTES", "20000")
+    options = {"llama_cpp": copy, "format": "q8_0"}
+    package.convert(folder, "local.gguf", **options)
+    with ThreadPoolExecutor(2) as pool:
+        package.convert(f"file://{folder}", "remote.gguf", executor=pool, **options)
+    assert Path("remote.gguf").read_bytes() == Path("local.gguf").read_bytes()

@@ -1,10 +1,12 @@
 #include "io/values/cast_loss.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "cpu/kernels/one_element.h"
 #include "io/values/blocks.h"
+#include "ops/reorder.h"
 #include "program/promotion.h"
 #include "tfmt/element.h"
 #include "tfmt/reduce.h"
@@ -144,6 +146,35 @@ absl::StatusOr<bool> RoundsCoarsely(const Tensor& source, DType dtype, const Los
 
 bool CastIsExact(DType from, bool quantized, DType to) {
   return from == to || HoldsAll(to, quantized ? DType::kF32 : from);
+}
+
+std::optional<Tensor> CastIfHarmless(const Tensor& source, const Layout& wanted) {
+  const DType dtype = wanted.dtype();
+  const int64_t count = wanted.element_count();
+  if ((dtype != DType::kF16 && dtype != DType::kBF16) || !IsFloat(source.dtype()) ||
+      source.dtype() == dtype || !wanted.is_contiguous() || wanted.size_bytes() != 2 * count)
+    return std::nullopt;
+  const absl::StatusOr<Tensor> cast = CopyAs(source, wanted);
+  if (!cast.ok()) return std::nullopt;
+  // No value may be infinite or NaN, and most must be larger than 8 of the smallest steps.
+  const int16_t infinity = dtype == DType::kF16 ? 0x7C00 : 0x7F80;
+  constexpr int64_t kRun = 1 << 14;
+  const auto* codes = reinterpret_cast<const int16_t*>(cast->storage().data);
+  int64_t all_large = 0;
+  for (int64_t start = 0; start < count; start += kRun) {
+    const int64_t end = std::min(start + kRun, count);
+    int16_t largest = 0;
+    int16_t large = 0;
+#pragma omp simd reduction(max : largest) reduction(+ : large)
+    for (int64_t i = start; i < end; ++i) {
+      const auto size = static_cast<int16_t>(codes[i] & 0x7FFF);
+      largest = size > largest ? size : largest;
+      large = static_cast<int16_t>(large + (size > 8 ? 1 : 0));
+    }
+    if (largest >= infinity) return std::nullopt;
+    all_large += large;
+  }
+  return all_large > count / 2 ? std::optional(*cast) : std::nullopt;
 }
 
 std::string HowToQuantize(DType dtype) {

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <random>
 
 #include "base/arithmetic.h"
 #include "base/status.h"
-#include "encoding/encoding.h"
+#include "base/table_lock.h"
+#include "encoding/placement.h"
 #include "tfmt/reorder.h"
 #include "tfmt/view.h"
 
@@ -65,9 +68,42 @@ absl::StatusOr<double> SquaredError(const Tensor& plain, Format encoding) {
   return sum;
 }
 
+// Whether evenly spread values below 2^`exponent` are quantized as well as large ones.
+absl::StatusOr<bool> MeasureIsAmple(Format encoding, int exponent) {
+  const Encoding& own = *EncodingOf(encoding);
+  TFMT_ASSIGN_OR_RETURN(
+      const Layout layout,
+      Layout::Create(DType::kF32, ShapeOfMatrix(own, {RoundUp(4, own.unit.rows),
+                                                      RoundUp(256, own.unit.columns)})));
+  TFMT_ASSIGN_OR_RETURN(const Tensor plain, Tensor::Empty(layout));
+  const auto error_at = [&](int power) -> absl::StatusOr<double> {
+    std::minstd_rand random;  // NOLINT: the result must not vary.
+    for (float& value : FloatsOf(plain))
+      value = std::ldexp(static_cast<float>(random() % 2001) / 1000 - 1, power);
+    TFMT_ASSIGN_OR_RETURN(const double error, SquaredError(plain, encoding));
+    return std::ldexp(error, -2 * power);
+  };
+  TFMT_ASSIGN_OR_RETURN(const double error, error_at(exponent));
+  TFMT_ASSIGN_OR_RETURN(const double usual_error, error_at(2));
+  return error <= 1.5 * usual_error;
+}
+
+// Whether values of this RMS are well above those that underflow. That spares most tensors the
+// quantizing of their samples.
+bool IsAmple(Format encoding, double rms) {
+  if (!std::isfinite(rms)) return false;
+  static auto& known = *new std::map<std::pair<const Encoding*, int>, bool>;
+  const std::pair key(&*EncodingOf(encoding), std::ilogb(rms));
+  if (const auto lock = LockTables(); known.contains(key)) return known[key];
+  const bool ample = MeasureIsAmple(encoding, key.second).value_or(false);
+  const auto lock = LockTables();
+  return known[key] = ample;
+}
+
 // Measures at most `most_patches` patches of about `patch_values` values, spread over the tensor.
 absl::StatusOr<Underflow> MeasureUnderflow(const Tensor& source, Format encoding,
-                                           int64_t patch_values, int64_t most_patches) {
+                                           int64_t patch_values, int64_t most_patches,
+                                           bool is_sample) {
   const Patches patches(source.shape(), encoding, patch_values);
   const int64_t step = CeilDiv(patches.count(), most_patches);
   double values = 0;
@@ -76,11 +112,19 @@ absl::StatusOr<Underflow> MeasureUnderflow(const Tensor& source, Format encoding
   for (int64_t patch = step / 2; patch < patches.count(); patch += step) {
     TFMT_ASSIGN_OR_RETURN(const Tensor plain, patches.Read(source, patch));
     float largest = 0;
-    for (const float value : FloatsOf(plain)) {
-      largest = std::max(largest, std::abs(value));
-      values += double{value} * value;
+    double squares = 0;
+    const absl::Span<float> floats = FloatsOf(plain);
+    const float* data = floats.data();
+#pragma omp simd reduction(max : largest) reduction(+ : squares)
+    for (size_t i = 0; i < floats.size(); ++i) {
+      const float size = std::abs(data[i]);
+      largest = size > largest ? size : largest;
+      squares += double{size} * size;
     }
+    values += squares;
     if (largest == 0 || largest >= 4) continue;
+    if (is_sample && IsAmple(encoding, std::sqrt(squares / static_cast<double>(floats.size()))))
+      continue;
     TFMT_ASSIGN_OR_RETURN(const double error, SquaredError(plain, encoding));
     const int shift = 2 - std::ilogb(largest);
     const double factor = std::ldexp(1.0, shift);
@@ -98,10 +142,10 @@ absl::StatusOr<Underflow> MeasureUnderflow(const Tensor& source, Format encoding
 
 std::optional<Underflow> FindUnderflow(const Tensor& source, Format encoding) {
   if (source.rank() == 0 || source.layout().element_count() == 0) return std::nullopt;
-  const absl::StatusOr<Underflow> sample = MeasureUnderflow(source, encoding, 2 << 10, 4);
+  const absl::StatusOr<Underflow> sample = MeasureUnderflow(source, encoding, 2 << 10, 4, true);
   if (!sample.ok() || !sample->is_harmful()) return std::nullopt;
   const absl::StatusOr<Underflow> whole =
-      MeasureUnderflow(source, encoding, 64 << 10, source.layout().element_count());
+      MeasureUnderflow(source, encoding, 64 << 10, source.layout().element_count(), false);
   return whole.ok() && whole->is_harmful() ? std::optional(*whole) : std::nullopt;
 }
 
