@@ -21,7 +21,7 @@ using Exact = long double;
 
 struct BlockErrors {
   Exact largest = 0;
-  int64_t place = 0;  // Of the largest error in the block. Only the exact route finds it.
+  int64_t place = -1;  // Of the largest error in the block. Only the exact route finds it.
   Exact squared_errors = 0;
   Exact squared_values = 0;
 };
@@ -94,8 +94,7 @@ class Comparison {
       total.squared_values += errors[block].squared_values;
     }
     if (total.largest == 0) return std::nullopt;
-    Storage scratch;
-    TFMT_ASSIGN_OR_RETURN(const BlockErrors worst, ExactErrors(total.place, scratch));
+    TFMT_ASSIGN_OR_RETURN(const BlockErrors worst, WorstIn(total.place, errors[total.place]));
     TFMT_ASSIGN_OR_RETURN(const Dims index,
                           a_.layout().IndexOfFlat(blocks_.Start(total.place) + worst.place));
     return ValueDifference{
@@ -120,6 +119,26 @@ class Comparison {
     TFMT_ASSIGN_OR_RETURN(const absl::Span<const T> b, blocks_.Read<T>(b_, block, scratch[1]));
     if (const std::optional<BlockErrors> errors = QuickErrors(a, b)) return *errors;
     return ExactErrors(block, *scratch);
+  }
+
+  // The largest error in a block, and its place. Rounding keeps the order of errors, so it is among
+  // those that round to the `known` one.
+  absl::StatusOr<BlockErrors> WorstIn(int64_t block, const BlockErrors& known) const {
+    if (known.place >= 0) return known;
+    Storage scratch[2];
+    if (!FitsFloat(a_) || !FitsFloat(b_)) return ExactErrors(block, *scratch);
+    TFMT_ASSIGN_OR_RETURN(const absl::Span<const float> a,
+                          blocks_.Read<float>(a_, block, scratch[0]));
+    TFMT_ASSIGN_OR_RETURN(const absl::Span<const float> b,
+                          blocks_.Read<float>(b_, block, scratch[1]));
+    const auto rounded = static_cast<float>(known.largest);
+    BlockErrors worst = {.place = 0};
+    for (int64_t i = 0; i < std::ssize(a); ++i) {
+      if (std::abs(a[i] - b[i]) < rounded) continue;
+      if (const Exact error = std::abs(Exact{a[i]} - b[i]); error > worst.largest)
+        std::tie(worst.largest, worst.place) = std::pair(error, i);
+    }
+    return worst;
   }
 
   absl::StatusOr<std::vector<Exact>> ReadExactly(const Tensor& tensor, int64_t block,

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "cpu/kernels/dispatch.h"
 #include "cpu/plan/tuning.h"
+#include "cpu/run/operation.h"
 #include "encoding/placement.h"
 
 namespace tfmt {
@@ -44,10 +45,12 @@ class PlanKey {
     for (const Expr& argument : node.arguments) AddNode(ExprNode::Of(argument), tensors);
   }
 
-  absl::StatusOr<Plan> FindOr(absl::FunctionRef<absl::StatusOr<Plan>()> create) const {
+  template <typename Planned = Plan>
+  absl::StatusOr<Planned> FindOr(
+      std::type_identity_t<absl::FunctionRef<absl::StatusOr<Planned>()>> create) const {
     struct Entry {
       std::vector<int64_t> key;
-      std::optional<Plan> plan;
+      std::optional<Planned> plan;
     };
     if (uncached_) return create();
     constexpr size_t kEntries = 32;
@@ -56,7 +59,7 @@ class PlanKey {
       return std::equal(entry.key.begin(), entry.key.end(), words_.begin(), words_.begin() + size_);
     });
     if (found == entries.end()) {
-      TFMT_ASSIGN_OR_RETURN(Plan plan, create());
+      TFMT_ASSIGN_OR_RETURN(Planned plan, create());
       *--found = {{words_.begin(), words_.begin() + size_}, std::move(plan)};
     }
     std::rotate(entries.begin(), found, found + 1);
@@ -100,6 +103,27 @@ absl::StatusOr<Plan> CachedPlan(const Layout& source, const Layout& destination)
   key.AddLayout(destination);
   key.AddLayout(source);
   return key.FindOr(create);
+}
+
+absl::StatusOr<std::shared_ptr<const Operation>> CachedEncoding(const Layout& source,
+                                                                const Layout& destination) {
+  using Shared = std::shared_ptr<const Operation>;
+  const auto create = [&]() -> absl::StatusOr<Shared> {
+    TFMT_ASSIGN_OR_RETURN(
+        Operation operation,
+        Operation::Create(destination, {source},
+                          Program::Casting(source.dtype(), destination.dtype()), true));
+    return std::make_shared<Operation>(std::move(operation));
+  };
+  // A key does not say where planes start.
+  const PlanePlacement& planes = *destination.map().placement;
+  if (source.is_encoded() || !planes.IsContiguous() || planes.planes[0].offset != 0 ||
+      planes.shape != destination.shape())
+    return create();
+  PlanKey key;
+  key.AddLayout(destination);
+  key.AddLayout(source);
+  return key.FindOr<Shared>(create);
 }
 
 absl::StatusOr<Plan> CachedPlan(const Expr& expression, absl::Span<const ExprNode* const> tensors,

@@ -17,6 +17,12 @@ absl::StatusOr<Plan> CachedPlan(const Layout& source, const Layout& destination)
 absl::StatusOr<Plan> CachedPlan(const Expr& expression, absl::Span<const ExprNode* const> tensors,
                                 const Tensor& out);
 
+class Operation;
+
+// The operation that writes `source` into new memory of the encoded `destination`.
+absl::StatusOr<std::shared_ptr<const Operation>> CachedEncoding(const Layout& source,
+                                                                const Layout& destination);
+
 }  // namespace tfmt
 
 #endif  // TFMT_OPS_PLAN_CACHE_H_

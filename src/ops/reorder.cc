@@ -82,10 +82,8 @@ absl::Status ReorderIntoNew(const Tensor& source, const Tensor& destination) {
   void* const data = destination.storage().data;
   if (from.is_encoded() && CopyPlanesIfAlike(from, source.storage().data, to, data))
     return absl::OkStatus();
-  TFMT_ASSIGN_OR_RETURN(
-      const Operation operation,
-      Operation::Create(to, {from}, Program::Casting(from.dtype(), to.dtype()), true));
-  return operation.Run({data, source.storage().data}, {}, true);
+  TFMT_ASSIGN_OR_RETURN(const std::shared_ptr<const Operation> operation, CachedEncoding(from, to));
+  return operation->Run({data, source.storage().data}, {}, true);
 }
 
 absl::StatusOr<Tensor> CopyAs(const Tensor& source, const Layout& layout) {

@@ -5,12 +5,14 @@
 #include "base/arithmetic.h"
 #include "encoding/placement.h"
 #include "io/archive/archive_impl.h"
+#include "io/values/blocks.h"
 
 namespace tfmt {
 namespace {
 
 absl::StatusOr<Tensor> SliceRows(const Tensor& tensor, Rows rows) {
-  return Slice(tensor, 0, rows.first, rows.first + rows.count);
+  TFMT_ASSIGN_OR_RETURN(const Tensor part, Slice(tensor, 0, rows.first, rows.first + rows.count));
+  return AtItsFirstByte(part);
 }
 
 // The layout of some rows within the payload of the whole array.
@@ -19,7 +21,7 @@ absl::StatusOr<Layout> LayoutOfRows(const Layout& whole, Rows rows) {
   TFMT_ASSIGN_OR_RETURN(
       const Tensor all,
       Tensor::Wrap(whole, Storage::BorrowReadOnly(&kNeverRead, whole.byte_range().second)));
-  TFMT_ASSIGN_OR_RETURN(const Tensor some, SliceRows(all, rows));
+  TFMT_ASSIGN_OR_RETURN(const Tensor some, Slice(all, 0, rows.first, rows.first + rows.count));
   return some.layout();
 }
 

@@ -56,7 +56,7 @@ absl::StatusOr<Tensor> Blocks::ReadAs(DType dtype, const Tensor& tensor, int64_t
     TFMT_ASSIGN_OR_RETURN(scratch, Storage::Allocate(plain.size_bytes()));
   }
   TFMT_ASSIGN_OR_RETURN(const Tensor values, Tensor::Wrap(plain, scratch));
-  TFMT_RETURN_IF_ERROR(Reorder(part, values));
+  TFMT_RETURN_IF_ERROR(Reorder(AtItsFirstByte(part), values));
   return values;
 }
 
@@ -69,6 +69,21 @@ absl::Status Blocks::ForEach(absl::FunctionRef<absl::Status(int64_t, Storage*)> 
   absl::Status first;
   for (const absl::Status& status : results) first.Update(status);
   return first;
+}
+
+Tensor AtItsFirstByte(const Tensor& view) {
+  const Layout& layout = view.layout();
+  const int64_t first = layout.byte_range().first;
+  if (first == 0 || !layout.is_plain() || view.quantization() != nullptr ||
+      view.storage().device != nullptr)
+    return view;
+  IndexMap map = layout.map();
+  map.offset -= first * 8 / BitWidth(layout.dtype());
+  Storage storage = view.storage();
+  storage.data += first;
+  storage.size_bytes -= first;
+  const absl::StatusOr<Layout> moved = Layout::FromMap(layout.dtype(), map, {}, false);
+  return moved.ok() ? Tensor::Wrap(*moved, std::move(storage)).value_or(view) : view;
 }
 
 bool FitsFloat(const Tensor& tensor) {

@@ -50,6 +50,10 @@ class Blocks {
   int64_t count_ = 1;
 };
 
+// The values of a view, in a buffer that starts where they do. Parts of one shape then have one
+// layout, and so share a plan. It may lack the view's attributes.
+Tensor AtItsFirstByte(const Tensor& view);
+
 // Whether f32, or f64, holds every value that a tensor can have.
 bool FitsFloat(const Tensor& tensor);
 bool FitsDouble(const Tensor& tensor);

@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "base/table_lock.h"
 #include "encoding/placement.h"
+#include "io/values/blocks.h"
 #include "tfmt/reorder.h"
 #include "tfmt/view.h"
 
@@ -42,7 +43,7 @@ class Patches {
     }
     TFMT_ASSIGN_OR_RETURN(const Layout plain, Layout::Create(DType::kF32, tensor.shape()));
     TFMT_ASSIGN_OR_RETURN(Tensor copy, Tensor::Empty(plain));
-    TFMT_RETURN_IF_ERROR(Reorder(tensor, copy));
+    TFMT_RETURN_IF_ERROR(Reorder(AtItsFirstByte(tensor), copy));
     return copy;
   }
 

@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "encoding/placement.h"
 #include "io/foreign/export_jobs.h"
+#include "io/values/blocks.h"
 #include "ops/reorder.h"
 #include "tfmt/encoding.h"
 #include "tfmt/view.h"
@@ -32,9 +33,11 @@ absl::StatusOr<bool> HasCenteredZeros(const Tensor& encoded) {
 int64_t ContiguousColumns(const Layout& layout) {
   const Encoding& encoding = layout.map().placement->encoding();
   const auto is_cut = [&](const Encoding::Tile& tile) {
-    return !encoding.planes[tile.plane].by_rows() && tile.size.rows != kWholeAxis && tile.size.columns != kWholeAxis;
+    return !encoding.planes[tile.plane].by_rows() && tile.size.rows != kWholeAxis &&
+           tile.size.columns != kWholeAxis;
   };
-  const bool can = layout.rank() == 2 && !encoding.flat && encoding.axes.empty() && layout.map().placement->FillsUnits() &&
+  const bool can = layout.rank() == 2 && !encoding.flat && encoding.axes.empty() &&
+                   layout.map().placement->FillsUnits() &&
                    encoding.tiles.size() == encoding.planes.size() &&
                    std::ranges::all_of(encoding.tiles, is_cut);
   return can ? encoding.unit.columns : 0;
@@ -57,7 +60,9 @@ struct PlaneWriter {
       const int64_t common = std::gcd(first, extent);
       const int64_t start =
           whole.map().placement->PlaneBytes(plane) / (extent / common) * (first / common);
-      TFMT_RETURN_IF_ERROR(output.Write(offsets[plane] + start, encoded.storage().data + placement.planes[plane].offset, placement.PlaneBytes(plane)));
+      TFMT_RETURN_IF_ERROR(output.Write(offsets[plane] + start,
+                                        encoded.storage().data + placement.planes[plane].offset,
+                                        placement.PlaneBytes(plane)));
     }
     return absl::OkStatus();
   }
@@ -75,7 +80,7 @@ struct PlaneWriter {
     const int64_t step = unit * CeilDiv(extent / unit, CeilDiv(layout.size_bytes(), PartBytes()));
     for (int64_t first = 0; first < extent; first += step) {
       TFMT_ASSIGN_OR_RETURN(const Tensor piece, Slice(values, axis, first, first + step));
-      absl::Status status = WritePiece(piece, axis, first, output);
+      absl::Status status = WritePiece(AtItsFirstByte(piece), axis, first, output);
       if (!status.ok() && first > 0 && SystemErrorNumber(status) == 0)
         status = Within(Cat("counting from ", axis == 0 ? "row " : "column ", first), status);
       TFMT_RETURN_IF_ERROR(WithinTensor(tensor, {}, status));
