@@ -12,6 +12,7 @@ namespace tfmt {
 std::vector<Export> Conversion::Exports() const {
   const DecisionExports maker(input(), requantize_, target_.allow);
   std::vector<Export> exports;
+  exports.reserve(decisions_.size());
   for (const Decision& decision : decisions_) {
     if (!decision.is_left_out()) exports.push_back(maker.For(decision));
   }

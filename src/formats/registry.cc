@@ -1,6 +1,7 @@
 // Kinds by name.
 
 #include <algorithm>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -108,19 +109,23 @@ absl::StatusOr<Format> MakeFormat(std::string_view kind, const FormatParams& par
 }
 
 absl::StatusOr<Format> BuiltInEncoding(std::string_view kind, const FormatParams& params) {
+  // Making one parses its description, and a conversion asks several times for each tensor.
+  static auto& known = *new std::map<std::pair<std::string, FormatParams>, Format>;
+  const std::pair key(std::string(kind), params);
+  if (const auto lock = LockTables(); known.contains(key)) return known[key];
   TFMT_ASSIGN_OR_RETURN(const Format format, MakeFormat(kind, params));
   const Registry& registry = TheRegistry();
   const auto lock = LockTables();
   if (format.is_encoded() &&
       registry.Find(format->kind()) < registry.kinds.data() + registry.built_in)
-    return format;
+    return known[key] = format;
   return absl::NotFoundError(Cat("unknown encoding ", Quoted(kind)));
 }
 
 bool IsBuiltInEncoding(Format format) {
   if (!format.is_encoded()) return false;
   const absl::StatusOr<Format> own = BuiltInEncoding(format->kind(), format->params());
-  return own.ok() && SameMeaning(*EncodingOf(*own), *EncodingOf(format));
+  return own.ok() && (*own == format || SameMeaning(*EncodingOf(*own), *EncodingOf(format)));
 }
 
 std::string UnambiguousName(Format format) {

@@ -201,7 +201,8 @@ class Lanes {
   const std::vector<size_t>& numbers_;
   const std::string scratch_folder_;
   const int cores_ = ThreadCount();
-  const int64_t window_ = WindowBytes();
+  // Parts that write nothing are never done again, so only memory limits them.
+  const int64_t window_ = (files_.label().empty() ? 2 : 1) * WindowBytes();
   LaneSignals signals_;
   std::vector<std::thread> threads_;
 

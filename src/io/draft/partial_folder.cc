@@ -72,7 +72,7 @@ std::string PartialFolder::DecisionsIn(const std::string& path, const std::strin
 VolumeFiles::Opener PartialFolder::OpenerFor(const std::string& path, const Blueprint& blueprint) {
   return [path, &blueprint](size_t volume, size_t number) -> absl::StatusOr<Descriptor> {
     const std::string name = FileIn(path, blueprint, volume, number);
-    Descriptor file(open(name.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW));
+    Descriptor file(open(name.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW));
     if (!file.valid()) return SystemError("open", name, errno);
     return file;
   };

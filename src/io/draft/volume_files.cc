@@ -6,12 +6,11 @@
 #include <cerrno>
 
 #include "base/status.h"
-#include "io/system/page_writer.h"
 
 namespace tfmt {
 
 absl::Status VolumeFiles::Put(size_t volume, int64_t offset, const std::byte* data, int64_t size,
-                              bool direct) const {
+                              decltype(&WriteBytes) write) const {
   const Blueprint::Volume& own = blueprint_.volumes()[volume];
   if (offset < 0 || size > own.size - offset)
     return absl::InternalError(Cat("a part does not fit ", Quoted(label_)));
@@ -21,7 +20,7 @@ absl::Status VolumeFiles::Put(size_t volume, int64_t offset, const std::byte* da
     const int64_t start = (offset + done) % file_size;
     length = std::min(size - done, file_size - start);
     TFMT_ASSIGN_OR_RETURN(const Descriptor file, open_(volume, number));
-    if (const int error = (direct ? WritePages : WriteBytes)(file, start, data + done, length))
+    if (const int error = write(file, start, data + done, length))
       return SystemError("write", label_, error);
     const std::lock_guard lock(mutex_);
     written_.emplace(volume, number);
@@ -31,15 +30,18 @@ absl::Status VolumeFiles::Put(size_t volume, int64_t offset, const std::byte* da
 
 absl::Status VolumeFiles::PutPages(size_t volume, int64_t offset, const std::byte* data,
                                    int64_t size) const {
-  // A small output stays in the page cache, from which it can be read back quickly.
-  return Put(volume, offset, data, size, blueprint_.cost() > WindowBytes() / 4);
+  return Put(volume, offset, data, size, IsDirect() ? WritePages : WriteBytes);
 }
 
 absl::Status VolumeFiles::PutEdges(const FinishedPart& part) const {
+  // A part with many edges has few direct writes to wait for, and mapping each page would cost
+  // more.
+  constexpr size_t kFewEdges = 16;
+  const auto write = IsDirect() && part.edges.size() <= kFewEdges ? WriteInPage : WriteBytes;
   for (const auto& [offset, bytes] : part.edges) {
     TFMT_RETURN_IF_ERROR(Put(blueprint_.parts()[part.number].volume, offset,
                              reinterpret_cast<const std::byte*>(bytes.data()), std::ssize(bytes),
-                             false));
+                             write));
   }
   return absl::OkStatus();
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "io/draft/blueprint.h"
+#include "io/system/page_writer.h"
 
 namespace tfmt {
 
@@ -30,7 +31,8 @@ class VolumeFiles {
  public:
   using Opener = std::function<absl::StatusOr<Descriptor>(size_t volume, size_t file)>;
 
-  // Errors name `label`. The blueprint must outlive this object.
+  // Errors name `label`, which is empty if nothing is written. The blueprint must outlive this
+  // object.
   VolumeFiles(const Blueprint& blueprint, std::string label, Opener open)
       : blueprint_(blueprint), label_(std::move(label)), open_(std::move(open)) {}
 
@@ -44,7 +46,9 @@ class VolumeFiles {
 
  private:
   absl::Status Put(size_t volume, int64_t offset, const std::byte* data, int64_t size,
-                   bool direct) const;
+                   decltype(&WriteBytes) write) const;
+  // A small output stays in the page cache, from which it can be read back quickly.
+  bool IsDirect() const { return blueprint_.cost() > WindowBytes() / 4; }
 
   const Blueprint& blueprint_;
   std::string label_;

@@ -1,6 +1,8 @@
 #include "io/system/page_writer.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -31,6 +33,21 @@ int WritePages(const Descriptor& file, int64_t offset, const std::byte* data, in
     if (error != EINVAL) return error;
   }
   return WriteBytes(file, offset, data, size);
+}
+
+int WriteInPage(const Descriptor& file, int64_t offset, const std::byte* data, int64_t size) {
+  const int64_t within = offset % kPageBytes;
+  void* page =
+      mmap(nullptr, kPageBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), offset - within);
+  if (page == MAP_FAILED) return WriteBytes(file, offset, data, size);
+  // Reading ahead would cache pages that others are writing. The kernel makes the copy, so that a
+  // full disk gives an error and not a signal.
+  const iovec from = {const_cast<std::byte*>(data), static_cast<size_t>(size)};
+  const iovec to = {static_cast<std::byte*>(page) + within, from.iov_len};
+  const bool copied = madvise(page, kPageBytes, MADV_RANDOM) == 0 &&
+                      process_vm_writev(getpid(), &from, 1, &to, 1, 0) == size;
+  munmap(page, kPageBytes);
+  return copied ? 0 : WriteBytes(file, offset, data, size);
 }
 
 PageWriter::PageWriter(int64_t buffer_bytes, Put put_pages, Put put_edge)

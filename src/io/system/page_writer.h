@@ -9,6 +9,8 @@
 #ifndef TFMT_IO_SYSTEM_PAGE_WRITER_H_
 #define TFMT_IO_SYSTEM_PAGE_WRITER_H_
 
+#include <unistd.h>
+
 #include <functional>
 #include <future>
 #include <vector>
@@ -17,12 +19,16 @@
 
 namespace tfmt {
 
-inline constexpr int64_t kPageBytes = 4096;
+inline const int64_t kPageBytes = sysconf(_SC_PAGESIZE);
 
 // These write all the bytes, and return 0 or an errno. The second requires whole pages from aligned
 // memory, and uses direct I/O where that is possible and worth it.
 int WriteBytes(const Descriptor& file, int64_t offset, const std::byte* data, int64_t size);
 int WritePages(const Descriptor& file, int64_t offset, const std::byte* data, int64_t size);
+
+// Writes within one page of the file. Unlike WriteBytes, it does not wait until all direct writes
+// to the file have ended, and does not hold up new ones.
+int WriteInPage(const Descriptor& file, int64_t offset, const std::byte* data, int64_t size);
 
 // For use by one thread at a time.
 class PageWriter {

@@ -111,9 +111,14 @@ class FolderWriter {
 
   absl::Status DescribeModel() {
     TFMT_ASSIGN_OR_RETURN(model_.folder, AtomicFolder::Locate(target_.path));
-    std::vector<Export> arrays;
-    for (const Export& tensor : tensors_) arrays_.Add(tensor, arrays);
-    model_.forms = {ShapesOf(tensors_), ShapesOf(tensors_, target_.old_names), ShapesOf(arrays)};
+    model_.forms.push_back(ShapesOf(tensors_));
+    if (!target_.old_names.empty()) model_.forms.push_back(ShapesOf(tensors_, target_.old_names));
+    NewModel::Shapes& of_arrays = model_.forms.emplace_back();
+    for (const Export& tensor : tensors_) {
+      std::vector<Export> arrays;
+      arrays_.Add(tensor, arrays);
+      of_arrays.merge(ShapesOf(arrays));
+    }
     model_.has_raw_arrays =
         method_.empty() && std::any_of(tensors_.begin(), tensors_.end(), [](const Export& tensor) {
           return IsRawQuantizedArray(tensor.name);

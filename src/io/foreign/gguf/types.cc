@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "base/table_lock.h"
 #include "encoding/built_in/kinds.h"
 #include "io/foreign/gguf/gguf.h"
 #include "io/typed_metadata.h"
@@ -44,23 +43,13 @@ const NumberedType* FindType(Key NumberedType::*member, std::type_identity_t<Key
   return found == std::end(kNumberedTypes) ? nullptr : found;
 }
 
-std::optional<Format> FindGgmlFormat(Format format) {
+}  // namespace
+
+std::optional<Format> GgmlFormatOf(Format format) {
   if (!IsBuiltInEncoding(format)) return std::nullopt;
   const std::string name = GgmlTypeOfRepack(format->kind()).value_or(format->kind());
   if (FindType(&NumberedType::name, name) == nullptr) return std::nullopt;
   return *BuiltInEncoding(name);
-}
-
-}  // namespace
-
-std::optional<Format> GgmlFormatOf(Format format) {
-  // Finding it parses descriptions, and a save asks several times for each tensor.
-  static auto& known = *new std::map<const TensorFormat*, std::optional<Format>>;
-  const TensorFormat* key = format.operator->();
-  if (const auto lock = LockTables(); known.contains(key)) return known[key];
-  const std::optional<Format> found = FindGgmlFormat(format);
-  const auto lock = LockTables();
-  return known[key] = found;
 }
 
 std::optional<uint32_t> GgmlTypeNumber(const Layout& layout) {
