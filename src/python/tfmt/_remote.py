@@ -242,9 +242,10 @@ class WebInput(RemoteInput):
 
 
 def _open_url(url: str) -> RemoteInput:
-    scheme = url.partition("://")[0].lower()
+    scheme, _, rest = url.partition("://")
+    scheme = scheme.lower()
     if scheme == "hf":
-        return HubInput(url)
+        return HubInput(f"hf://{rest}")
     if scheme in ("http", "https"):
         return WebInput(url)
     import fsspec
