@@ -63,7 +63,7 @@ struct Progress {
 };
 
 // It is called on the calling thread at the start, many times a second, and at the end, before any
-// file is replaced. If it returns an error, the work stops with that error and no file changes.
+// file is replaced. If it returns an error, the work stops with that error and no output changes.
 using ProgressCallback = std::function<absl::Status(const Progress&)>;
 
 // A new value for one key of the metadata.
@@ -96,8 +96,9 @@ struct ConvertOptions {
 // unintended.
 using Warnings = std::vector<std::string>;
 
-// Writes `input` to `output`, whose extension gives its type, one tensor at a time and atomically.
-// A loss that `options` does not allow is an error, and then no file changes.
+// Writes `input` to `output`, whose extension gives its type, atomically and on several threads.
+// A loss that `options` does not allow is an error, and then no file changes. If a large conversion
+// is stopped, the same call goes on from the parts that it left; see docs/large-models.md.
 //
 //   absl::StatusOr<Warnings> warnings =
 //       Convert(*Archive::Open("model.safetensors"), "model.tfmt",
