@@ -101,6 +101,10 @@ absl::StatusOr<Tensor> AsNumbers(const Tensor& values, const Encoding::Field& fi
   TFMT_ASSIGN_OR_RETURN(const Layout own, Layout::Create(field.dtype, layout.shape()));
   TFMT_ASSIGN_OR_RETURN(const Tensor numbers, Tensor::Empty(own));
   TFMT_RETURN_IF_ERROR(Reorder(all, numbers));
+  if (values.dtype() == field.dtype && BitWidth(field.dtype) == field.bits && field.bits >= 8 &&
+      values.quantization() == nullptr) {
+    return numbers;
+  }
   Expr kept = Cast(numbers, DType::kF64);
   if (!IsFloat(field.dtype)) {
     const int64_t lowest = -int64_t{BiasOf(field)};

@@ -126,7 +126,8 @@ uint32_t HeldNumber(const Encoding::Field& field, double value) {
     CastElement(&value, DType::kF64, &bits, field.dtype);
     return bits;
   }
-  if (std::isfinite(value)) bits = static_cast<int64_t>(std::fmod(std::nearbyint(value), 0x1p32));
+  if (std::abs(value) >= 0x1p62) value = std::fmod(value, 0x1p32);
+  if (std::isfinite(value)) bits = std::llrint(value);
   return bits + BiasOf(field);
 }
 
