@@ -41,7 +41,7 @@ def shared(plane: tfmt.Tensor) -> torch.Tensor:
     return torch.from_dlpack(plane, copy=False)
 
 
-def decoded_model(folder: str, weights: dict[str, tfmt.Tensor]) -> torch.nn.Module:
+def decoded_model(folder: str, weights: tfmt.Archive) -> torch.nn.Module:
     """The model of the folder's config, with the file's weights in f32."""
     config = transformers.AutoConfig.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
@@ -50,7 +50,7 @@ def decoded_model(folder: str, weights: dict[str, tfmt.Tensor]) -> torch.nn.Modu
     return model.eval()
 
 
-def use_int4_kernel(model: torch.nn.Module, weights: dict[str, tfmt.Tensor]) -> int:
+def use_int4_kernel(model: torch.nn.Module, weights: tfmt.Archive) -> int:
     """Replaces each linear layer that the file has packed, and returns their number."""
     isa = torch.backends.cpu.get_cpu_capability().lower()
     names = {id(parameter): name for name, parameter in model.named_parameters()}

@@ -1,16 +1,20 @@
 // The one class of format that has an encoding.
 
+#include "encoding/encoded_format.h"
+
 #include "base/status.h"
 #include "encoding/placement.h"
 #include "layout/intern.h"
-#include "tfmt/encoding.h"
 
 namespace tfmt {
 
 class EncodedFormat final : public TensorFormat {
  public:
-  EncodedFormat(std::string kind, FormatParams params, Encoding encoding)
-      : kind_(std::move(kind)), params_(std::move(params)), own_(std::move(encoding)) {
+  EncodedFormat(std::string kind, FormatParams params, Encoding encoding, ShapeCheck check = {})
+      : kind_(std::move(kind)),
+        params_(std::move(params)),
+        own_(std::move(encoding)),
+        check_(std::move(check)) {
     encoding_ = &own_;
   }
 
@@ -27,6 +31,7 @@ class EncodedFormat final : public TensorFormat {
       return Invalid(Spelling(), " is an encoding, so its dtype is f32 and not ", dtype);
     }
     TFMT_ASSIGN_OR_RETURN(PlanePlacement placement, PlanePlacement::Contiguous(handle(), shape));
+    if (check_) TFMT_RETURN_IF_ERROR(check_(shape));
     TFMT_ASSIGN_OR_RETURN(IndexMap map, MapOfWhole(own_, shape));
     map.placement = std::make_shared<PlanePlacement>(std::move(placement));
     return map;
@@ -36,6 +41,7 @@ class EncodedFormat final : public TensorFormat {
   std::string kind_;
   FormatParams params_;
   Encoding own_;
+  ShapeCheck check_;
 };
 
 std::unique_ptr<TensorFormat> NewEncodedFormat(std::string kind, FormatParams params,
@@ -43,12 +49,20 @@ std::unique_ptr<TensorFormat> NewEncodedFormat(std::string kind, FormatParams pa
   return std::make_unique<EncodedFormat>(std::move(kind), std::move(params), std::move(encoding));
 }
 
+absl::StatusOr<std::unique_ptr<TensorFormat>> NewCheckedFormat(std::string kind,
+                                                               FormatParams params,
+                                                               std::string_view description,
+                                                               ShapeCheck check) {
+  TFMT_ASSIGN_OR_RETURN(Encoding encoding,
+                        Within(Cat("the encoding ", Quoted(kind)), ParseEncoding(description)));
+  return std::make_unique<EncodedFormat>(std::move(kind), std::move(params), std::move(encoding),
+                                         std::move(check));
+}
+
 absl::StatusOr<std::unique_ptr<TensorFormat>> NewEncodedFormat(std::string kind,
                                                                FormatParams params,
                                                                std::string_view description) {
-  TFMT_ASSIGN_OR_RETURN(Encoding encoding,
-                        Within(Cat("the encoding ", Quoted(kind)), ParseEncoding(description)));
-  return NewEncodedFormat(std::move(kind), std::move(params), std::move(encoding));
+  return NewCheckedFormat(std::move(kind), std::move(params), description, {});
 }
 
 FormatKind EncodedKind(const std::string& name, std::string summary, std::string description) {
@@ -67,6 +81,10 @@ absl::StatusOr<EncodingInfo> DescribeEncoding(Format format) {
   for (const Encoding::Plane& plane : encoding->planes) info.planes.push_back(plane.name);
   for (const Encoding::Field& field : encoding->fields) info.fields.push_back(field.name);
   info.block_shape = ShapeOfMatrix(*encoding, encoding->least);
+  // A format with a check of its own may refuse a row of one block.
+  if (!format->Lower(DType::kF32, info.block_shape).ok())
+    info.block_shape =
+        ShapeOfMatrix(*encoding, {encoding->least.rows, 2 * encoding->least.columns});
   return info;
 }
 

@@ -76,10 +76,6 @@ class ConstantCover {
         std::fill_n(&bits_[first], best.field.parts[0].bits, kTaken);
       fields.push_back(std::move(best.field));
     }
-    if (std::ranges::count(bits_, kTaken) == 0) {
-      fields.push_back(*FieldOf(0, 8));
-      fields.back().parts = {{8, 0}};
-    }
     return fields;
   }
 

@@ -87,7 +87,8 @@ TEST(Encodings, AConversionIsExactOrFails) {
     const Extents size = {std::lcm(a.rows, b.rows),
                           std::lcm(a.columns, b.columns) * random.Between(1, 2)};
     const Dims shape = ShapeOfMatrix(*EncodingOf(from), size);
-    if (size.rows * size.columns > 20000 || !Layout::Create(kF32, shape, to).ok()) return;
+    const auto takes = [&](Format format) { return Layout::Create(kF32, shape, format).ok(); };
+    if (size.rows * size.columns > 20000 || !takes(from) || !takes(to)) return;
     const Tensor source = CanQuantize(from) && !random.OneIn(5)
                               ? Must(To(Weights(shape, random), from))
                               : RandomlyEncoded(from, shape, random);

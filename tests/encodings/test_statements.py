@@ -164,6 +164,21 @@ def test_bare_floats_are_stored_as_they_are(dtype):
     assert np.asarray(packed)[5, 7] == -np.inf
 
 
+@pytest.mark.parametrize("formula", ["code w", "code w; scale 2"])
+def test_a_tile_without_fields_holds_zeros(formula):
+    format = define("tile 4x* 64; tile 4x1 16; field w f32 @0 n(4:32);" + formula)
+    used = tfmt.frombuffer(bytearray(b"\xff" * 2 * (64 + 160)), (8, 10), "f32", format)
+    used[...] = weights(8, 10) / 8
+    assert not np.asarray(used.plane("data"))[:, :64].any()
+
+
+def test_marlin_refuses_a_row_of_one_group_unless_it_is_named_as_that():
+    gptq = tfmt.asarray(weights(64, 128)).to("gptq(group_size=128)")
+    with pytest.raises(ValueError, match="give it group_size=-1"):
+        gptq.to("marlin(group_size=128)")
+    assert tfmt.array_equal(gptq.to("marlin(group_size=-1)"), gptq)
+
+
 def test_a_panel_of_floats_takes_any_encoding_whose_values_it_holds():
     source = tfmt.asarray(weights(16, 256)).to("q6_k")
     assert tfmt.array_equal(source.to("xnnpack_f32"), source)

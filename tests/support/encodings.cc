@@ -222,6 +222,7 @@ Dims ShapeFor(Format format, Random& random) {
     }
     return shape;
   }
+  if (!Layout::Create(kF32, shape, format).ok()) shape.back() *= 2;
   if (random.OneIn(4)) shape.insert(shape.begin(), random.Between(1, 3));
   if (shape.size() == 2 && shape[0] == 1 && random.OneIn(2)) shape.erase(shape.begin());
   return shape;

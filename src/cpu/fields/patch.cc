@@ -137,7 +137,10 @@ void Patch::Store(const Rect& panel, FieldCells fields, int stored, Arena& arena
     FillPadding(*planes_.plan, {panel.size, real}, fields, arena);
   }
   if (planes_.plan->has_derived) SetDerived(panel, real, fields, arena);
+  // A tile without fields is written too, so that it holds zeros.
   std::array<bool, kMaxTiles> changed = {};
+  for (int tile = 0; tile < std::ssize(planes_.encoding().tiles); ++tile)
+    changed[tile] = std::ranges::count(own, tile, &Encoding::Field::tile) == 0;
   for (size_t i = 0; i < own.size(); ++i)
     changed[own[i].tile] = changed[own[i].tile] || fields[i].data != nullptr;
   for (int i = 0; i < std::ssize(own); ++i) {

@@ -11,6 +11,12 @@ std::string Marlin(KindParams& params) {
   const std::string group = params.Size("group_size", 128);
   const bool has_zeros = params.Flag("zero_points", false);
   const std::string scale = params.Choice("scale_dtype", {"f16", "bf16"});
+  params.CheckShapesWith([group](DimSpan shape) {
+    if (Cat(shape.back()) != group) return absl::OkStatus();
+    return Invalid(
+        "Marlin orders its scales in another way if a row is one group, as in the shape ", shape,
+        "; give it group_size=-1");
+  });
   const std::string codes =
       nibbles ? "tile 64x16 512; field q u4 @0 n(4:32 2:8 8:512) k(2:4 4:128 2:16);"
               : "tile 64x16 1024; field q u8 @0 n(8:32 8:1024) k(2:8 4:256 2:16);";

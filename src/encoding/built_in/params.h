@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
+#include "encoding/encoded_format.h"
 #include "tensor/quantization.h"
-#include "tfmt/encoding.h"
 
 namespace tfmt {
 
@@ -86,6 +86,8 @@ class KindParams {
     return dtype;
   }
 
+  void CheckShapesWith(ShapeCheck check) { check_ = std::move(check); }
+
   template <typename... Parts>
   void Fail(const Parts&... parts) {
     status_.Update(Invalid(parts...));
@@ -98,7 +100,7 @@ class KindParams {
                      absl::StrJoin(known_, ", "), ")", Suggestion(key, known_));
     }
     TFMT_RETURN_IF_ERROR(status_);
-    return NewEncodedFormat(kind_, named_, description);
+    return NewCheckedFormat(kind_, named_, description, check_);
   }
 
  private:
@@ -112,6 +114,7 @@ class KindParams {
   const FormatParams& given_;
   FormatParams named_;
   std::vector<std::string> known_;
+  ShapeCheck check_;
   absl::Status status_;
 };
 

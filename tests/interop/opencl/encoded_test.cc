@@ -172,7 +172,7 @@ TEST(Repacking, StaysOnTheDeviceAndGivesTheFieldsOfTheCpu) {
       const Extents ours = EncodingOf(a)->unit;
       const Extents theirs = EncodingOf(b)->unit;
       const Dims shape = {std::lcm(ours.rows, theirs.rows) * random.Between(1, 2),
-                          std::lcm(ours.columns, theirs.columns) * random.Between(1, 2)};
+                          std::lcm(ours.columns, theirs.columns) * random.Between(2, 3)};
       ExpectRepacksAsTheCpu(EitherQueue(random), forwards ? a : b, forwards ? b : a, shape, random);
       pairs += a == b ? 0 : 1;
     }
