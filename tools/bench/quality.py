@@ -140,7 +140,10 @@ def print_table(way: str, benches: list[Bench]) -> None:
 def panel(bench: Bench, left: int) -> list[str]:
     """One model's divergences against its sizes. The vertical axis is logarithmic."""
     width, top, height = 215, 56, 200
-    points = {way: [(bench.result(way, mix), mix) for mix in WAYS[way]] for way in COLOURS}
+    points = {
+        way: [(bench.result(way, m), m) for m in WAYS[way] if bench.path_of(way, m).exists()]
+        for way in COLOURS
+    }
     results = [result for each in points.values() for result, _ in each]
     small, large = min(r.size for r in results) - 2e6, max(r.size for r in results) + 2e6
     low, high = min(r.divergence for r in results) / 1.2, max(r.divergence for r in results) * 1.2
