@@ -118,7 +118,7 @@ absl::StatusOr<Format> BuiltInEncoding(std::string_view kind, const FormatParams
   const auto lock = LockTables();
   if (format.is_encoded() &&
       registry.Find(format->kind()) < registry.kinds.data() + registry.built_in)
-    return known[key] = format;
+    return known.emplace(key, format).first->second;  // Format() would take the lock again.
   return absl::NotFoundError(Cat("unknown encoding ", Quoted(kind)));
 }
 
