@@ -7,8 +7,8 @@ namespace tfmt::python {
 absl::Status PythonExecutor::Run(const Work& work, const Receiver& receive) {
   absl::Status status;
   const absl::Status raised = call_.Calling([&] {
-    const nb::object rounds =
-        Callable{nb::borrow(run_)}(nb::bytes(work.folder.data(), work.folder.size()), work.fingerprint, work.batches);
+    const nb::object rounds = Callable{nb::borrow(run_)}(
+        nb::bytes(work.folder.data(), work.folder.size()), work.fingerprint, work.batches);
     try {
       for (const nb::handle round : rounds) {
         std::vector<std::string> reports;
