@@ -123,14 +123,15 @@ def test_slices_without_mapping_hold_their_own_size():
 
 
 @pytest.mark.parametrize("file", ["b.tfmt", "b.safetensors", "b.npz"])
-def test_a_lazily_cast_model_is_saved_a_tensor_at_a_time(file):
+def test_a_lazily_cast_model_is_saved_a_few_tensors_at_a_time(file):
+    """The output has 384 MB, of which up to 64 MB are being made at once."""
     run(f"""
-        tfmt.save("a.tfmt", {{str(i): tfmt.full(1 << 20, i, "f16") for i in range(24)}})
+        tfmt.save("a.tfmt", {{str(i): tfmt.full(1 << 20, i, "f16") for i in range(48)}})
         archive = tfmt.load("a.tfmt", dtype="f64")
         open("/proc/self/clear_refs", "w").write("5")
         before = status("VmRSS")
         tfmt.save({file!r}, archive)
-        assert status("VmHWM") - before < 96 << 20
+        assert status("VmHWM") - before < 192 << 20
         assert tfmt.load({file!r})["23"][5] == 23
     """)
 
