@@ -127,7 +127,7 @@ class TilingProposer {
 
   // The same with one more section, of the shortest tiles into which `constants` can be cut.
   std::optional<Tiling> FillWithConstants(const Line& line, const std::vector<Section>& sections,
-                                          TileKind constants) const {
+                                          const TileKind& constants) const {
     const Axis along = Tiling{line.order}.along();
     const int64_t length = draft_.shape.*along / constants.size.*along * constants.bits;
     for (int64_t first = 0; first + length <= line.bits; first += 8) {

@@ -65,7 +65,7 @@ absl::Status ReadDatImatrix(const Storage& bytes, ImatrixFile& file) {
     rest.remove_prefix(items.size());
     return items;
   };
-  const absl::Status malformed =
+  absl::Status malformed =
       Invalid("it is cut short, or is neither of the two forms that llama-imatrix writes");
   const int32_t entries = number();
   if (entries < 1) return malformed;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <queue>
+#include <tuple>
 
 namespace tfmt {
 namespace {
@@ -11,7 +12,9 @@ using Items = std::vector<std::vector<SizeAndLoss>>;
 using Choices = std::vector<size_t>;
 
 struct Upgrade {
-  friend auto operator<=>(const Upgrade&, const Upgrade&) = default;
+  friend bool operator<(const Upgrade& a, const Upgrade& b) {
+    return std::tie(a.gain, a.item, a.option) < std::tie(b.gain, b.item, b.option);
+  }
 
   double gain;  // For each byte.
   size_t item;

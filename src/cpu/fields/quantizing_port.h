@@ -33,7 +33,7 @@ class QuantizingPort final : public WritingPort {
   absl::Status Survey(const Rect& rect, const PanelValues& values, Arena& arena) const;
   // The ranges of the surveyed cells in `part`.
   Ranges SurveyedIn(const Rect& part, Arena& arena) const;
-  absl::Status Quantize(Patch& patch, const Rect& rect, const PanelValues& values,
+  absl::Status Quantize(Patch& patch, const Rect& rect, const PanelValues& given,
                         const Cells* weights, bool stores, Prefetcher& prefetcher,
                         Arena& arena) const;
 

@@ -141,7 +141,8 @@ ValueId LowerDynamicQuantize(Lowering& l) {
 // ONNX Runtime takes each array of MatMulNBits flat, or with one row for each output.
 absl::StatusOr<Tensor> NBitsWeights(Format format, DimSpan shape,
                                     std::map<std::string, Tensor> planes) {
-  for (auto& [name, plane] : planes) {
+  for (auto& named : planes) {
+    Tensor& plane = named.second;
     if (plane.rank() < 2 || plane.shape()[0] != shape[0]) continue;
     TFMT_ASSIGN_OR_RETURN(plane, Reshape(plane, {-1}));
   }

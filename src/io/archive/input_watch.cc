@@ -89,7 +89,7 @@ absl::Status WatchInputs(std::initializer_list<const Archive*> inputs,
   TFMT_RETURN_IF_ERROR(files.Check());
   const MappingGuard guard;
   StagedSaves saves;
-  const absl::Status status = work();
+  absl::Status status = work();
   // This comes first, since the zeros that stood in for missing pages may have caused another
   // error.
   TFMT_RETURN_IF_ERROR(files.Check());

@@ -160,9 +160,9 @@ absl::Status Draft::FillInPlace(size_t volume, absl::Span<TemporaryFile* const> 
       });
   std::vector<size_t> numbers;
   const std::vector<Blueprint::Part>& all = blueprint_.parts();
-  for (const Blueprint::Part& part :
-       std::ranges::equal_range(all, volume, {}, &Blueprint::Part::volume))
-    numbers.push_back(&part - all.data());
+  for (size_t number = 0; number < all.size(); ++number) {
+    if (all[number].volume == volume) numbers.push_back(number);
+  }
   return WriteParts(places, numbers, ScratchFolderFor(output_), watcher_,
                     [&](const std::vector<FinishedPart>& parts) { return Settle(places, parts); });
 }

@@ -159,7 +159,7 @@ def save(
     allow: Allow = None,
     progress: ProgressCallback | None = None,
 ) -> None:
-    """Saves atomically and one tensor at a time, keeping layouts and storing tied tensors once.
+    """Saves atomically and a few tensors at a time, keeping layouts and storing tied tensors once.
 
     A path that ends in .safetensors, .npy, .npz or .gguf gives that type of file, and a str that
     ends in "/" a model's folder. `typed_metadata` takes the place of `metadata`, and may also hold
