@@ -97,6 +97,13 @@ def test_pack_takes_a_url_and_the_plain_program_says_what_it_lacks(server, tfmt)
     assert "is a URL" in tfmt.error(2, "convert", "in.gguf", url)
 
 
+def test_a_file_that_is_read_only_in_part_leaves_no_connection_to_print(server):
+    package.save("in.safetensors", {"w": package.zeros(8 << 20, "u8")})
+    server.takes_ranges = False
+    result = command("inspect", f"{server.url}/in.safetensors")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 @pytest.mark.parametrize("takes_ranges", [True, False])
 def test_a_server_that_drops_stalls_and_ignores_ranges(server, monkeypatch, takes_ranges):
     monkeypatch.setenv("TFMT_STALL_SECONDS", "0.5")

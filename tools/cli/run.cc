@@ -45,8 +45,8 @@ void ReportRun(const Arguments& arguments, const graph::Model& model, const grap
   const std::vector<std::string> repacked = model.repacked();
   if (!repacked.empty()) {
     PrintNote(Cat("repacked ", CountText(repacked.size(), "weight"),
-                  " at load, since oneDNN has no JIT kernel here for the stored form; 'tfmt "
-                  "optimize' on this machine avoids that, except for quantized weights"));
+                  " at load. Quantized weights may need that on any machine; for others, 'tfmt "
+                  "optimize' on this machine stores a form that oneDNN has a JIT kernel for"));
   }
   std::vector<Json> described;
   std::vector<Json> steps;

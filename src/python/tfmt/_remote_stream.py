@@ -1,6 +1,7 @@
 """Ranges of a file from a server that sends only whole files."""
 
 import collections
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -15,13 +16,11 @@ class Stream:
     def __init__(self, open_file: Callable[[], Any]) -> None:
         self._open_file = open_file
         self._file: Any = None
+        self._close_file: Callable[[], Any] = lambda: None
         self._blocks: collections.deque[tuple[int, bytes]] = collections.deque()
         self._start = 0  # The blocks have the bytes from here to `_end`.
         self._end = 0
         self._position = 0  # Of the open file. It is behind `_end` after a connection was lost.
-
-    def __del__(self) -> None:
-        self._close()
 
     def read(self, start: int, stop: int) -> bytes:
         if start < self._start:
@@ -42,6 +41,8 @@ class Stream:
         try:
             if self._file is None:
                 self._file, self._position = self._open_file(), 0
+                # A connection that is collected while open prints itself, with a proxy's password.
+                self._close_file = weakref.finalize(self, self._file.close)
             block = self._file.read(min(stop - self._position, _BLOCK_BYTES))
             if not block:
                 raise OSError(f"the answer ends after {self._position} bytes")
@@ -54,6 +55,5 @@ class Stream:
             self._end = self._position
 
     def _close(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
-            file.close()
+        self._file = None
+        self._close_file()
