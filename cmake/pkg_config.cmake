@@ -18,6 +18,8 @@ function(tfmt_write_pkg_config component out)
       list(APPEND requires lib${CMAKE_MATCH_1})
     elseif(link STREQUAL "OpenMP::OpenMP_CXX")
       list(APPEND libs ${OpenMP_CXX_FLAGS})
+    elseif(link STREQUAL "ZLIB::ZLIB")
+      list(APPEND libs -lz)
     else()
       # The other libraries have the names of their targets.
       string(REGEX REPLACE "^.*::(lib)?" "" name ${link})
