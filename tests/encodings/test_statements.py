@@ -179,6 +179,14 @@ def test_marlin_refuses_a_row_of_one_group_unless_it_is_named_as_that():
     assert tfmt.array_equal(gptq.to("marlin(group_size=-1)"), gptq)
 
 
+def test_rows_of_several_axes_may_share_their_scales():
+    rows = "tile 2x* 4; field s f32 @0; tile 2x1 2; field q s8 @0 n(2:8); code q; scale s;"
+    values = np.resize(weights(1021), (3, 2, 40_000))
+    matrix = tfmt.asarray(values.transpose(1, 0, 2).reshape(6, -1)).to(define(rows))
+    packed = tfmt.asarray(values).to(define(rows + "matrix n(1 0) k(2)"))
+    assert bytes(packed.raw()) == bytes(matrix.raw())
+
+
 def test_a_panel_of_floats_takes_any_encoding_whose_values_it_holds():
     source = tfmt.asarray(weights(16, 256)).to("q6_k")
     assert tfmt.array_equal(source.to("xnnpack_f32"), source)

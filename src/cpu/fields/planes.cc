@@ -70,6 +70,10 @@ FieldGrid Planes::Grid() const {
   // If several axes make a row, only whole rows are sure to be rectangles of whole tiles.
   Extents unit = encoding().unit;
   if (encoding().axes.columns.size() > 1) unit.columns = size.columns;
+  // If several axes make the rows, only whole matrices are sure to have all rows of a cell.
+  const auto joins_rows = [](const Encoding::Field& field) { return field.cell.rows > 1; };
+  if (encoding().axes.rows.size() > 1 && std::ranges::any_of(encoding().fields, joins_rows))
+    unit.rows = placement->size.rows;
   const auto [low, high] = placement->ByteRange();
   return {.size = size,
           .unit = unit,
