@@ -1,5 +1,6 @@
 """Inputs that a URL names. All servers are on loopback."""
 
+import collections
 import itertools
 import os
 import shutil
@@ -112,7 +113,15 @@ def test_a_server_that_drops_stalls_and_ignores_ranges(server, monkeypatch, take
         ["drop", "stall", None, 503, "drop", "stall"], itertools.cycle([None, None, "drop", 500])
     )
     server.takes_ranges = takes_ranges
-    server.fault = lambda request: next(faults)
+    tries = collections.Counter()
+
+    def fault(request):
+        """Threads ask at once, so by chance one range could meet only faults."""
+        start = request.headers.get("Range", "").partition("-")[0]
+        tries[start] += 1
+        return None if takes_ranges and tries[start] > 5 else next(faults)
+
+    server.fault = fault
     right = converted("in.safetensors", format="q4_0")
     assert converted(f"{server.url}/in.safetensors", format="q4_0") == right
     assert sum(server.sent) < 12 * os.path.getsize("in.safetensors")
