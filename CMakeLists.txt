@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tfmt VERSION 1.1.0 DESCRIPTION "Tensor memory formats" LANGUAGES NONE)
+project(tfmt VERSION 2.0.0 DESCRIPTION "Tensor memory formats" LANGUAGES NONE)
 
 option(TFMT_WITH_ONEDNN "Build tfmt::onednn" ON)
 option(TFMT_WITH_OPENCL "Build tfmt::opencl" ${PROJECT_IS_TOP_LEVEL})
