@@ -124,6 +124,18 @@ TEST(Golden, ShardsAndPiecesOpenAsOne) {
             ValuesOf(Sample(L(kF32, {3, 5}))));
 }
 
+// test_golden_v2.py wrote this file, and has the other tests of v2/. Python cannot read a set.
+TEST(Golden, TheMembersOfASetHaveTheirXorTerms) {
+  const Archive archive = Must(Archive::Open(Golden("../v2/xor_set.tfmt")));
+  const auto [set, buffer] = Must(archive.GetSet("set"));
+  Numbers values(55);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<double>(i * 37 % 101 % 8);
+  EXPECT_EQ(ValuesOf(Must(set.Get(buffer, {0}))), values);
+  EXPECT_EQ(ValuesOf(Must(set.Get(buffer, {1}))),
+            Numbers(values.begin() + 11, values.begin() + 33));
+  EXPECT_EQ(ValuesOf(Must(set.Get(buffer, {2}))), (Numbers{7, 8, 9}));
+}
+
 TEST(Golden, TheGraphRuns) {
   graph::Context context(Must(graph::Model::Open(Golden("graph.tfmt"))));
   // Each filter holds 0 to 7 once, so an image of one value v gives 28 v.

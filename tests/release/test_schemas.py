@@ -9,7 +9,7 @@ from conftest import ROOT
 
 
 @pytest.mark.parametrize("schema", ["archive.fbs", "layout.fbs"])
-@pytest.mark.parametrize("release", ["v1", "v1.1"])
+@pytest.mark.parametrize("release", ["v1", "v1.1", "v2"])
 def test_the_schema_conforms_to_the_released_one(release, schema, tmp_path):
     def conforms(folder):
         released = Path(__file__).with_name(release)
