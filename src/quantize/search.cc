@@ -194,7 +194,8 @@ GroupErrors::GroupErrors(const Cells& values, const Cells* weights, Extents grou
   float* own = weights != nullptr     ? ToLanes(*weights, arena)
                : lanes_per_group_ > 1 ? ToLanes(ones(values.count), arena)
                                       : ones(all).floats();
-  if (weights == nullptr) WeighOutliers(samples_, own);
+  // With one or two bits, a scale that serves an outlier would ruin all other values.
+  if (weights == nullptr && levels.count > 4) WeighOutliers(samples_, own);
   samples_.weights = own;
   SumLaneWeights(samples_, weight_sums_);
   JoinLanes(weight_sums_);

@@ -138,3 +138,12 @@ def test_without_one_the_search_keeps_zeros_and_outliers():
     errors = np.abs(np.asarray(tfmt.asarray(values).to("mlx(bits=3)")) - values)
     assert errors[:, 5::64].mean() < 0.05 * errors.mean()
     assert errors[:, 9::64].mean() < 0.3 * errors.mean()
+
+
+@pytest.mark.parametrize(
+    ("format", "most"), [("q1_0", 0.8), ("q2_0", 0.46), ("mlx(bits=2,group_size=128)", 0.52)]
+)
+def test_outliers_do_not_ruin_the_other_values_of_one_or_two_bits(format, most):
+    weights = np.random.default_rng(0).standard_t(3, (32, 256)).astype("f4")
+    error = np.asarray(tfmt.asarray(weights).to(format)) - weights
+    assert np.linalg.norm(error) < most * np.linalg.norm(weights)
