@@ -262,7 +262,7 @@ absl::StatusOr<Decisions> Decide(const InputModel& model, const Rules& rules,
     return ArchiveInternals::EntryOf(model.archive(), name).variants[0].layout->is_encoded();
   });
   const std::unique_ptr<Runtime> runtime = RuntimeFor(model, output.value_or(FileType::kTfmt));
-  const Judge judge = {model, *runtime, allow, rules.requantize, has_encoded};
+  const Judge judge = {model, *runtime, allow, rules.requantize, has_encoded, output.has_value()};
   TFMT_RETURN_IF_ERROR(CheckWholeInput(judge, values));
 
   TFMT_ASSIGN_OR_RETURN(const Weighing weighing, Weighing::Create(model, rules.imatrix));

@@ -18,6 +18,10 @@ const Exception kTied = {
     Cause::kDefault,
     "a tied embedding is also the output layer, which fewer than 8 bits can ruin, and only a glob "
     "gives it fewer"};
+const Exception kTiedByWildcard = {
+    Cause::kDefault,
+    "a wildcard asks for that, although a tied embedding is also the output layer, which fewer "
+    "than 8 bits can ruin"};
 
 absl::Status CheckBlocksFit(Format encoding, DimSpan shape) {
   TFMT_RETURN_IF_ERROR(Layout::Create(DType::kF32, shape, encoding).status());
@@ -73,8 +77,8 @@ FormatVerdict FallBack(const Judge& judge, Aim aim, const Candidate& tensor, For
   return verdict;
 }
 
-// Keeps a bare rule from giving a tied embedding fewer than 8 bits.
-FormatVerdict SpareTiedEmbedding(const Judge& judge, const Candidate& tensor,
+// Keeps a bare rule from giving a tied embedding fewer than 8 bits, and notes a wildcard that does.
+FormatVerdict SpareTiedEmbedding(const Judge& judge, Aim aim, const Candidate& tensor,
                                  FormatVerdict verdict) {
   const Layout& stored = tensor.stored.layout;
   const Format asked = **verdict.value;
@@ -84,6 +88,7 @@ FormatVerdict SpareTiedEmbedding(const Judge& judge, const Candidate& tensor,
       !judge.model.IsTiedEmbedding(tensor.source) ||
       !HasUnder8Bits(*Layout::Create(DType::kF32, stored.shape(), asked)))
     return verdict;
+  if (aim == Aim::kWildcard) return {.value = asked, .exception = kTiedByWildcard};
   const std::optional<Format> wider = With8Bits(asked);
   const bool stays = stored.is_encoded() && judge.runtime.Mixes(stored.format(), asked);
   if (stays || !wider || !CheckBlocksFit(*wider, stored.shape()).ok() ||
@@ -109,8 +114,8 @@ absl::StatusOr<FormatVerdict> OfEncoding(const Judge& judge, const FormatRule& r
   const absl::Status fits = CheckBlocksFit(encoding, stored.layout.shape());
   FormatVerdict verdict =
       fits.ok() ? FormatVerdict{.value = encoding} : FallBack(judge, aim, tensor, encoding, fits);
-  if (aim != Aim::kBare || !verdict.value) return verdict;
-  return SpareTiedEmbedding(judge, tensor, std::move(verdict));
+  if (aim == Aim::kExactName || !verdict.value) return verdict;
+  return SpareTiedEmbedding(judge, aim, tensor, std::move(verdict));
 }
 
 }  // namespace
@@ -124,8 +129,9 @@ absl::StatusOr<Verdict<DTypeRule>> Judge::OfDType(const DTypeRule& rule, Aim aim
     return DTypeVerdict{.exception = aim == Aim::kBare ? Exception() : kOnlyBytes};
   const int rank = stored.layout.rank();
   const bool along_axis = rule.quantize && (rule.quantize->axis || rule.quantize->group_size);
-  // A file with one tensor leaves no doubt about what is meant.
-  const bool is_alone = model.archive().names().size() == 1;
+  // A file with one tensor leaves no doubt about what a conversion means. But a program may load
+  // any file with one dtype, even one of token ids.
+  const bool is_alone = model.archive().names().size() == 1 && (writes || IsReal(stored));
   if (aim == Aim::kBare && !is_alone && (!IsReal(stored) || (along_axis && rank < 2)))
     return DTypeVerdict{};
   if (along_axis) {
@@ -139,12 +145,13 @@ absl::StatusOr<Verdict<DTypeRule>> Judge::OfDType(const DTypeRule& rule, Aim aim
   TFMT_ASSIGN_OR_RETURN(const Exception objection,
                         AskRuntime(*this, aim, tensor, *rule.dtype, Format()));
   if (objection) return DTypeVerdict{.exception = objection};
-  if (aim != Aim::kBare) return DTypeVerdict{rule};
-  if (BitWidth(*rule.dtype) < 32 && model.IsDeliberateF32(stored))
+  if (aim == Aim::kExactName) return DTypeVerdict{rule};
+  if (aim == Aim::kBare && BitWidth(*rule.dtype) < 32 && model.IsDeliberateF32(stored))
     return DTypeVerdict{.exception = kDeliberate};
-  if (rule.quantize && BitWidth(*rule.dtype) < 8 && model.IsTiedEmbedding(tensor.source))
-    return DTypeVerdict{DTypeRule{With8Bits(*rule.dtype), rule.quantize}, kTied};
-  return DTypeVerdict{rule};
+  if (!rule.quantize || BitWidth(*rule.dtype) >= 8 || !model.IsTiedEmbedding(tensor.source))
+    return DTypeVerdict{rule};
+  if (aim == Aim::kWildcard) return DTypeVerdict{rule, kTiedByWildcard};
+  return DTypeVerdict{DTypeRule{With8Bits(*rule.dtype), rule.quantize}, kTied};
 }
 
 absl::StatusOr<FormatVerdict> Judge::OfFormat(const FormatRule& rule, Aim aim,

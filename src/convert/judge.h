@@ -23,6 +23,7 @@ struct Judge {
   const AllowedLosses& allow;
   bool requantize;
   bool has_encoded;  // Whether any selected tensor is encoded.
+  bool writes;       // Whether the result is a file, and not a load.
 };
 
 }  // namespace tfmt

@@ -194,8 +194,15 @@ def test_a_bare_rule_gives_a_tied_embedding_8_bits(tfmt, name, flag, rule):
     save_file({name: NORMAL, "up.weight": -NORMAL}, "a.safetensors")
     assert bits(flag, rule) == {name: 2, "up.weight": 1}
     assert bits(flag, f"*={rule}") == {name: 1, "up.weight": 1}
+    assert "can ruin" in tfmt.run("convert", "a.safetensors", "b.tfmt", flag, f"*={rule}").stderr
+    assert not tfmt.run("convert", "a.safetensors", "b.tfmt", flag, f"{name}={rule}").stderr
     save_file({name: NORMAL, "lm_head.weight": -NORMAL}, "a.safetensors")
     assert bits(flag, rule) == {name: 1, "lm_head.weight": 1}
+
+
+def test_a_bare_dtype_loads_a_file_of_token_ids_as_it_is():
+    np.save("ids.npy", np.arange(5000))
+    assert package.load("ids.npy", dtype="bf16")["ids"].dtype == "s64"
 
 
 @pytest.mark.usefixtures("onnx_model")
