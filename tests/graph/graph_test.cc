@@ -34,7 +34,7 @@ TEST(Graph, RefusesNodesThatMakeNoSense) {
   EXPECT_TRUE(Fails(Model::Create(graph), "no outputs"));
 }
 
-// Release 1.0 did not know these operations, so its files have them in any form.
+// Earlier releases did not know these operations, so their files have them in any form.
 TEST(Graph, KeepsOtherFormsOfLaterOperations) {
   const Graph graph = Parsed(R"(
     input %x: f32[2,4] strided
@@ -44,13 +44,16 @@ TEST(Graph, KeepsOtherFormsOfLaterOperations) {
     %d: f32[1,1] strided = ReduceMin(%x)
     %e: s32[7] strided = Where(%x, %x, %x)
     %f: f32[2,4] strided = Erf(%x)
+    %g: u8[2,4] strided = Quantize(%x) {scale=0.5}
     output a = %a
     output b = %b
     output d = %d
     output e = %e
-    output f = %f)");
-  EXPECT_EQ(UnsupportedOperations(graph),
-            (std::vector<std::string>{"Resize", "LayerNormalization", "ReduceMin", "Where"}));
+    output f = %f
+    output g = %g)");
+  EXPECT_EQ(
+      UnsupportedOperations(graph),
+      (std::vector<std::string>{"Resize", "LayerNormalization", "ReduceMin", "Where", "Quantize"}));
   EXPECT_TRUE(Fails(Model::Create(graph), "Resize 'a': only its last inputs may be left"));
   EXPECT_TRUE(Fails(Optimize(graph, *OneDnnTarget()), "Resize 'a': only its last inputs"));
 }

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from conftest import ROOT
 from onnx_models import Builder, assert_close, noise
 
 import tfmt
@@ -192,3 +193,10 @@ def test_a_constant_can_be_replaced_and_a_post_op_added():
         with pytest.raises(ValueError, match=words):
             edit()
         assert str(model) == text
+
+
+def test_a_constant_does_not_become_the_built_in_encoding_of_its_formats_name(tmp_path):
+    theirs = tfmt.load(ROOT / "tests/release/v1.1/namesake.tfmt")["w"]
+    text = b"tfmt graph 1\nconstant %w: f32[2,32] q4_0\noutput y = %w\n"
+    tfmt.save(tmp_path / "a.tfmt", {"w": theirs, "tfmt.graph": text})
+    assert np.array_equal(graph.load(tmp_path / "a.tfmt").values["w"].data, theirs)

@@ -90,6 +90,14 @@ def test_a_mistake_in_a_built_graph_is_not_taken_for_an_operator():
             optimized(*calls)
 
 
+@pytest.mark.parametrize("op", ["Norm", "Rope", "Gate", "Linear", "RMSNorm", "Pool", "Conv2d"])
+def test_an_operator_of_the_users_own_is_no_mistake(op):
+    model = graph.Graph()
+    model.add_output("y", model.add(op, [model.add_input("x", tfmt.Layout((2, 4), "f32"))]))
+    with pytest.warns(UserWarning, match=op):
+        assert [node.op for node in graph.optimize(model).nodes] == [op]
+
+
 @pytest.mark.parametrize("depth", [100, 3000, 6000])
 @pytest.mark.parametrize("constant", [True, False])
 def test_integer_products_are_exact(depth, constant, tmp_path):

@@ -70,6 +70,8 @@ absl::Status DescribeKnown(const Graph& graph, const Node& node, absl::Span<cons
       stated && node.foreign && *InFormat(*stated, {}) != plain) {
     return Invalid("its result is ", plain.ToString(), ", not ", stated->ToString());
   }
+  if (results[0].stated && node.foreign && result.scaling != results[0].scaling)
+    return Invalid("its result does not have the scale and the zero point that are declared");
   if (op.kind == OpInfo::Kind::kReshape && format != Format())
     return Invalid("its result must be row-major, not ", format.name());
   const Value& first = graph.value(node.inputs[0]);

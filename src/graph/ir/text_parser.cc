@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "encoding/built_in/kinds.h"
 #include "graph/ir/storage.h"
 #include "graph/ops/ops.h"
 #include "graph/ops/scaling.h"
@@ -205,8 +206,12 @@ class TextParser {
   absl::StatusOr<ValueId> AddConstant(const Declared& declared) {
     const Result& own = declared.result;
     TFMT_ASSIGN_OR_RETURN(Tensor data, constant_(own.name));
-    // An archive describes its encodings itself.
-    if (declared.knows_format || !data.layout().is_encoded()) {
+    // An archive describes its formats itself. One may have a name that a built-in encoding took
+    // later, and must not become that encoding.
+    const Format format = own.stated->format();
+    const bool is_namesake = data.format()->kind() == format->kind() && IsBuiltInEncoding(format) &&
+                             !IsBuiltInEncoding(data.format());
+    if (!is_namesake && (declared.knows_format || !data.layout().is_encoded())) {
       TFMT_ASSIGN_OR_RETURN(data, To(data, *own.stated));
     }
     return graph_.AddConstant(own.name, data);

@@ -6,6 +6,7 @@
 #include "graph/ops/choices.h"
 #include "graph/ops/onnx_names.h"
 #include "graph/ops/rewriter.h"
+#include "io/archive/file_type.h"
 
 namespace tfmt::graph {
 namespace {
@@ -33,6 +34,10 @@ absl::Status CheckSpelling(const std::string& op, const Target* target) {
   // The importer puts a domain before a name, or its reason in brackets after it.
   if (std::ranges::count(names, op) > 0 || op.find_first_of(".(") != std::string::npos)
     return absl::OkStatus();
+  // Users' own operators have names such as Norm and Rope, so only a very near name is a mistake.
+  std::erase_if(names, [&](const std::string& name) {
+    return LowerCase(op) != LowerCase(name) && (op.size() < 4 || !DiffersByOneSlip(op, name));
+  });
   const std::string suggestion = Suggestion(op, names);
   if (suggestion.empty()) return absl::OkStatus();
   return Invalid("there is no operator ", Quoted(op), suggestion,
