@@ -18,7 +18,8 @@ namespace {
 
 constexpr char kGgufTemplateKey[] = "tokenizer.chat_template";
 
-// The text of a file, without the byte order mark and the carriage returns that editors add.
+// The text of a file, without what editors add: a byte order mark, carriage returns, and the
+// newline after a single line.
 absl::StatusOr<std::string> ReadValueFile(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text;
@@ -30,7 +31,23 @@ absl::StatusOr<std::string> ReadValueFile(const std::string& path) {
   if (!IsUtf8(text) || text.find('\0') != std::string::npos)
     return Invalid(Quoted(path), " is not UTF-8 text; save it as UTF-8");
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return absl::StrReplaceAll(text, {{"\r\n", "\n"}});
+  absl::StrReplaceAll({{"\r\n", "\n"}}, &text);
+  if (text.ends_with('\n') && text.find('\n') == text.size() - 1) text.pop_back();
+  if (text.empty()) return Invalid(Quoted(path), " is empty; for an empty value, write KEY=");
+  return text;
+}
+
+absl::Status NoSuchType(std::string_view type) {
+  return Invalid("there is no type ", Quoted(type),
+                 "; the types are u8 to u64, s8 to s64, f32, f64, bool and text");
+}
+
+// Refuses a new key whose ending looks like a mistyped type, as in "count:uint32".
+absl::Status CheckIsNoType(const MetadataEdit& edit) {
+  const size_t colon = edit.key.rfind(':');
+  if (colon == std::string::npos) return absl::OkStatus();
+  return Invalid(std::string(NoSuchType(edit.key.substr(colon + 1)).message()),
+                 ". If the colon belongs to the key, write ", Quoted(edit.key + ":text=..."));
 }
 
 // Refuses a new key that looks like a slip for `known`: its last part alone, or one letter off.
@@ -78,9 +95,10 @@ absl::StatusOr<MetadataValue> NewValue(const MetadataEdit& edit, const TypedMeta
 absl::Status SetKey(const MetadataEdit& edit, TypedMetadata& metadata) {
   TFMT_RETURN_IF_ERROR(CheckName(edit.key));
   const std::optional<MetadataValue> stated = EmptyValueOfType(edit.type);
-  if (!stated && !edit.type.empty()) return Invalid("there is no type ", Quoted(edit.type));
+  if (!stated && !edit.type.empty()) return NoSuchType(edit.type);
   const MetadataValue* like = stated ? &*stated : FindValue(metadata, edit.key);
   if (like == nullptr) {
+    TFMT_RETURN_IF_ERROR(CheckIsNoType(edit));
     for (const auto& [key, value] : metadata.pairs) TFMT_RETURN_IF_ERROR(CheckIsNoSlip(edit, key));
     if (FindValue(metadata, "general.architecture") != nullptr && edit.key != kGgufTemplateKey)
       TFMT_RETURN_IF_ERROR(CheckIsNoSlip(edit, kGgufTemplateKey));

@@ -43,12 +43,13 @@ def typed(file):
         ("tokenizer.ggml.eos_token_id=2", np.uint32(2)),
         ("llama.rope.scaling.factor:f32=2", np.float32(2)),
         ("general.version=1.0", "1.0"),
+        ("dc:title:text=Mine", "Mine"),
     ],
     ids=str,
 )
 def test_a_key_keeps_its_type_and_its_place(tfmt, edit, value):
     tfmt("convert", "a.gguf", "b.gguf", "--set", edit)
-    key = edit.partition("=")[0].removesuffix(":f32")
+    key = edit.partition("=")[0].removesuffix(":f32").removesuffix(":text")
     assert list(typed("b.gguf").items()) == list((typed("a.gguf") | {key: repr(value)}).items())
 
 
@@ -64,6 +65,8 @@ def test_a_key_keeps_its_type_and_its_place(tfmt, edit, value):
         ("llama.layers=3", 1, "not a JSON list"),
         ("llama.rope.scaling.factor=2", 1, ":f32="),
         ("tokenizer.chat_template=@none.jinja", 1, "No such file"),
+        ("llama.context_length:uint32=4", 1, "there is no type 'uint32'"),
+        ("my.key:str=4", 1, "'my.key:str:text=...'"),
         ("tokenizer.chat_template", 2, "KEY=VALUE"),
     ],
 )
@@ -81,6 +84,16 @@ def test_a_chat_template_comes_from_a_file(tfmt, encoding, newline):
     assert "llama.layers" not in metadata
     Path("t.jinja").write_text(TEMPLATE, "utf-16")
     assert "not UTF-8" in tfmt.error(1, "convert", "a.gguf", "b.gguf", *edit)
+
+
+def test_a_file_of_one_line_gives_that_line_and_an_empty_one_is_refused(tfmt):
+    command = "convert", "a.gguf", "b.gguf", "--set", "general.name=@name.txt"
+    Path("name.txt").write_bytes(b"Mine\r\n")
+    tfmt(*command)
+    assert package.load("b.gguf").metadata["general.name"] == "Mine"
+    for empty in ("", "\n", "\ufeff"):
+        Path("name.txt").write_text(empty)
+        assert "is empty" in tfmt.error(1, *command)
 
 
 def test_pythons_numbers_keep_the_types_of_their_keys():
