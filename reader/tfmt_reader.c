@@ -100,7 +100,7 @@ enum { kLayoutSpan = 6, kLayoutFunction, kLayoutViewOf, kLayoutEncoding, kLayout
 enum { kLayoutPlaneOffsets = 11, kLayoutXorTerms };
 enum { kFormatKind, kFormatParams };
 enum { kScales, kZeroPoints, kGroupAxis, kGroupSize, kGroupOrigin, kGroupStep };
-enum { kOpaquePayload = 1 };
+enum { kOpaqueKey, kOpaquePayload };
 enum { kSequencesOrder, kSequencesLengths, kSequencesBeams, kSequencesPadding };
 enum { kSetGrid, kSetAlignment, kSetMembers };
 enum { kMemberLayout };
@@ -1315,8 +1315,11 @@ COMPACT static bool read_encoding(Call* c, Table table, Encoding* e) {
   check(c, e->axes[kColumns].count != 0 ? !e->flat : e->axes[kRows].count == 0 && !e->aligned,
         "an encoding with axes needs some for its columns, and cannot be flat", 0, 0);
   read_tiles(c, table, e);
+  const bool padded_runs = e->aligned && get_bool(c, table, kEncodingPad, false);
   for (uint32_t i = 0; i < fields.count; ++i) {
     read_field(c, table_at(c, fields.at, i), e, &e->fields[i]);
+    check(c, !padded_runs || e->fields[i].shared[kColumns] <= 1,
+          "columns share a number across padded runs", 0, 0);
   }
   for (uint32_t i = 0; i < tables.count; ++i) {
     const Table stored = table_at(c, tables.at, i);
@@ -3047,7 +3050,9 @@ tfmt_status tfmt_verify_tensor(const tfmt_tensor* tensor, tfmt_error* error) {
       verify_array(c, table_at(c, tensor->internal.variants, i));
     }
     for (uint32_t i = 0; i < opaque.count; ++i) {
-      verify_payload(c, get_table(c, table_at(c, opaque.at, i), kOpaquePayload, "opaque payload"));
+      const Table form = table_at(c, opaque.at, i);
+      get_text(c, form, kOpaqueKey, kMaxNameBytes, "key of an opaque form");
+      verify_payload(c, get_table(c, form, kOpaquePayload, "opaque payload"));
     }
   }
   const Table quantization = get_optional(c, table, kTensorQuantization);

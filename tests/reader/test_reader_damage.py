@@ -32,6 +32,8 @@ ONLY_THE_MAIN_READER_REFUSES = (
     # Derived fields and padding matter only to writers.
     "|'pad|field (bsums|sums|mark): (it cannot read|it names no|an operation|a sum)"
     "|field (sums|mark): it has (an unknown operation|one number|operands)"
+    "|comes twice|must be distinct letters|its rest has no tile|both a sum_of and a derivation"
+    "|says what the padding holds|put that field inside a sum|with 'groups', it cannot read"
     "|knows GGUF versions|image2d.* does not fit its payload"
 )
 # What docs/file-format.md forbids, and the main reader lets pass. It trusts a known format over

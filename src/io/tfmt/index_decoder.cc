@@ -29,6 +29,8 @@ class IndexDecoder {
         TFMT_RETURN_IF_ERROR(Spend(pair->key()->size() + pair->value()->size()));
       }
       catalog_.metadata = DecodePairs(index.metadata());
+      if (catalog_.metadata.size() != index.metadata()->size())
+        return Damaged("a key of the metadata comes twice");
       TFMT_RETURN_IF_ERROR(CheckMetadata(catalog_.metadata));
     }
     TFMT_RETURN_IF_ERROR(CheckLimit(index.tensors()->size(), kMaxTensors, "tensors"));
