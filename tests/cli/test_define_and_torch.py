@@ -93,5 +93,6 @@ def test_packing_for_torch_changes_no_value_and_counts_what_stays(tfmt, tmp_path
         ["torch:neon"],
         ["torch", "--scale-dtype", "s8"],
         ["ggml:avx2", "--scale-dtype", "f16"],
+        ["ggml:avx2", "--op", "*=conv"],
     ):
         assert tfmt.run("pack", "a.tfmt", "b.tfmt", "--for", *wrong).returncode == 2

@@ -47,6 +47,14 @@ def test_it_writes_nothing_and_foretells_the_tensors_and_the_size(tfmt, command)
     assert set(plan["warnings"]) <= set(written["warnings"])
 
 
+@pytest.mark.parametrize("output", ["o.gguf", "o.tfmt", "o.safetensors"])
+def test_the_size_that_is_reported_includes_the_header(tfmt, output):
+    command = "convert", "m.tfmt", output, "--only", "norm", "--set", f"note={'x' * 100_000}"
+    foretold = tfmt(*command, "--dry-run").split()[-2:]
+    assert tfmt(*command).split()[-2:] == foretold
+    assert foretold == [f"{Path(output).stat().st_size / 1000:.1f}", "kB"]
+
+
 def test_it_gives_each_tensors_reason(tfmt):
     rules = {"format": ["q4_k", "tied.*=q8_0"], "exclude": "norm"}
     plan = package.convert("m.tfmt", "o.tfmt", dry_run=True, **rules)

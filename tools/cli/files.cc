@@ -4,6 +4,7 @@
 
 #include "cli/python.h"
 #include "cli/terminal.h"
+#include "convert/own_input.h"
 #include "io/system/remote.h"
 
 namespace tfmt::cli {
@@ -46,12 +47,6 @@ double BitsPerWeight(const StoredTensor& stored) {
                              static_cast<double>(elements);
 }
 
-int64_t TotalBytes(const Archive& archive) {
-  int64_t bytes = 0;
-  for (const std::string& name : archive.names()) bytes += archive.Describe(name)->total_bytes;
-  return bytes;
-}
-
 Json::Members DescribeTensor(const Archive& archive, const std::string& name) {
   const StoredTensor stored = *archive.Describe(name);
   const auto place = [&](const StoredVariant& variant) {
@@ -91,8 +86,11 @@ void ReportWritten(const Arguments& arguments, Json::Members more) {
   const std::string& path = arguments.output;
   const Archive written = OpenQuietly(path, arguments);
   if (!arguments.json) {
+    int64_t bytes = 0;
+    for (const std::string& file : FilesBehind(written))
+      bytes += static_cast<int64_t>(std::filesystem::file_size(file));
     PrintLine(Cat("wrote ", Quoted(path), ": ", CountText(written.names().size(), "tensor"), ", ",
-                  SizeText(TotalBytes(written))));
+                  SizeText(bytes)));
     return;
   }
   std::vector<Json> tensors;

@@ -16,9 +16,6 @@ Archive OpenInput(const std::string& path, const Arguments& arguments);
 // Refuses an `output`, given with `flag`, that is the file `kept`.
 void CheckOtherFile(std::string_view flag, const std::string& output, const std::string& kept);
 
-// The sum of all tensors' total_bytes.
-int64_t TotalBytes(const Archive& archive);
-
 // The bits that the first variant takes for each element, with its padding, scales and zero points.
 // NaN if there are no elements.
 double BitsPerWeight(const StoredTensor& stored);

@@ -12,6 +12,12 @@
 namespace tfmt::cli {
 namespace {
 
+int64_t TotalBytes(const Archive& archive) {
+  int64_t bytes = 0;
+  for (const std::string& name : archive.names()) bytes += archive.Describe(name)->total_bytes;
+  return bytes;
+}
+
 // "f32, groups of 32", or "f32 [768,1]" for scales that have no groups.
 std::string ScalesText(const StoredTensor& stored) {
   if (!stored.scales) return "";

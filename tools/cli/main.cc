@@ -120,7 +120,7 @@ class Grammar {
 
   void AddShardSize(CLI::App* sub) {
     sub->add_option("--shard-size", arguments_.shard_size,
-                    "Split OUT into files of this size, as in 2GB");
+                    "Cut OUT into files of this size, as in 2GB");
   }
 
   void AddInput(CLI::App* sub, const std::string& name) {
@@ -194,7 +194,7 @@ class Grammar {
                     "Q4_K_M, or in this GGUF file. Rules with a GLOB override it.")
         ->type_name("NAME|FILE");
     sub->add_option("--size", arguments_.size,
-                    "Choose the types of ggml's that lose least within this size, as in 4.5GB")
+                    "Choose the ggml types that lose least within this size, as in 4.5GB")
         ->type_name("SIZE");
     sub->add_option("--imatrix", arguments_.imatrix,
                     "Weigh each column's error by this importance matrix from llama-imatrix")

@@ -24,9 +24,13 @@ std::unique_ptr<LayoutChooser> ChooserFor(const std::string& target, const Argum
 }  // namespace
 
 void PackFile(const Arguments& arguments) {
-  const auto is_torch = [](const std::string& each) { return ParseTarget(each).first == "torch"; };
-  if (arguments.scale_dtype && std::ranges::none_of(arguments.targets, is_torch))
-    BadUsage("--scale-dtype", "it is only for torch");
+  const auto is_for = [&](std::string_view library) {
+    return std::ranges::any_of(arguments.targets, [&](const std::string& target) {
+      return ParseTarget(target).first == library;
+    });
+  };
+  if (arguments.scale_dtype && !is_for("torch")) BadUsage("--scale-dtype", "it is only for torch");
+  if (!arguments.op_rules.empty() && !is_for("onednn")) BadUsage("--op", "it is only for onednn");
   std::vector<std::unique_ptr<LayoutChooser>> children;
   std::vector<LayoutChooser*> choosers;
   for (const std::string& target : arguments.targets) {
@@ -48,9 +52,8 @@ void PackFile(const Arguments& arguments) {
         Cat("for ", target.platform, for_onednn ? " (--op states what a tensor is for):" : ":"));
     for (const std::string& note : target.notes) PrintLine("  " + note);
     if (target.notes.empty())
-      PrintLine(for_onednn
-                    ? "  no tensor looks like weights"
-                    : "  no tensor has a quantized type that it takes; convert IN to q4_0 first");
+      PrintLine(for_onednn ? "  no tensor looks like weights"
+                           : "  no tensor has an encoding that it takes; convert IN to q4_0 first");
   }
   ReportWritten(arguments, {{"targets", Json::List(targets)}});
 }

@@ -205,6 +205,8 @@ def pack(
     library, capped, isa = target.partition(":")
     place = Output(output, None, checked_size(shard_size), progress)
     library = library.strip().lower()
+    if op and library in ("ggml", "torch"):
+        raise ValueError("op is only for onednn")
     if library == "torch":
         scales = "f32" if scale_dtype is None else scale_dtype
         return PackReport(*_core.pack_for_torch(_open(input, map), isa, scales, bool(add), place))
