@@ -170,8 +170,13 @@ std::vector<std::string> Seeds(std::string_view parser) {
   if (parser == "safetensors") return {saved(".safetensors", plain)};
   if (parser == "gguf") return {saved(".gguf", {plain[0]}), Written(".gguf", WriteTyped)};
   if (parser == "npy") return {saved(".npy", {plain[0]}), saved(".npz", plain)};
-  constexpr const char* kEncodings[] = {"q4_k", "q8_k", "iq4_nl_4x4", "nf4",
-                                        "gptq(act_order=true,group_size=32)"};
+  constexpr const char* kEncodings[] = {"q4_k",
+                                        "q8_k",
+                                        "iq4_nl_4x4",
+                                        "nf4",
+                                        "gptq(act_order=true,group_size=32)",
+                                        "torch_int4(isa=avx2,group_size=32)",
+                                        "xnnpack_int8"};
   if (parser == "description") {
     std::vector<std::string> texts;
     for (const char* name : kEncodings)
