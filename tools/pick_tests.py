@@ -34,6 +34,7 @@ CONCERNS = {
     "README.md": "",
     "BUILD.md": "",
     "CHANGELOG.md": "",
+    "CONTRIBUTING.md": "",
 }
 # They take a few seconds, and any file can break them.
 ALWAYS = ["tests/test_docs.py", "tests/test_layers.py"]

@@ -44,7 +44,7 @@ class LayoutChooser {
 // or "i8mm". By default it is that of this CPU. It needs neither such a CPU nor ggml.
 absl::StatusOr<std::unique_ptr<LayoutChooser>> CreateGgmlChooser(std::string_view isa = {});
 
-// Stores each quantized matrix as PyTorch's int4 kernel for the CPU reads it, if that changes no
+// Stores each encoded matrix as PyTorch's int4 kernel for the CPU reads it, if that changes no
 // value. `isa` is "avx512", "avx2" or "default"; without it, it is the one that PyTorch picks in
 // this process. The kernel needs `scale_dtype` to be that of its activations: f32, bf16 or f16.
 absl::StatusOr<std::unique_ptr<LayoutChooser>> CreateTorchChooser(std::string_view isa = {},

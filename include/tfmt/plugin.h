@@ -1,5 +1,5 @@
 // Formats from outside tfmt. This header includes all that a plug-in needs, and docs/plug-ins.md
-// has three whole examples. Safe to call from many threads.
+// shows how to write one. Safe to call from many threads.
 
 #ifndef TFMT_PLUGIN_H_
 #define TFMT_PLUGIN_H_

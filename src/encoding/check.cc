@@ -53,6 +53,7 @@ absl::Status CheckTiles(Encoding& encoding) {
     if (encoding.flat && tile.size.rows != 1)
       return Invalid("a flat encoding has tiles of one row");
   }
+  if (encoding.tiles.empty()) return Invalid("the description has no tile");
   // Otherwise a small file could pose as a huge tensor.
   if (bits_per_value < 0.5)
     return Invalid("the tiles must store at least half a bit for each value");

@@ -232,6 +232,7 @@ class DescriptionParser {
     if (rest_tile_) return AddRestField(std::move(field));
     if (in_.TakeWord("xor")) {
       const int64_t mask = in_.Integer("the mask, in decimal");
+      if (mask == 0 && in_.Take("x")) in_.Fail(Invalid("the mask must be in decimal"));
       if (mask < 0 || mask > UINT32_MAX) in_.Fail(Invalid("a mask cannot be ", mask));
       field.inverted = static_cast<uint32_t>(mask);
     }

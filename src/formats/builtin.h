@@ -12,6 +12,9 @@ FormatKind BlockedKind();
 FormatKind Image2DKind();
 FormatKind LowbitKind();
 
+// Refuses a name that RegisterFormatKind would refuse.
+absl::Status CheckNewKindName(const std::string& name);
+
 // The same as FormatOfTag, without the way through the registry.
 Format InternTag(Tag tag);
 

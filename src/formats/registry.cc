@@ -26,6 +26,13 @@ FormatKind KindWithoutParams(std::string name, std::string summary,
   return {std::move(name), std::move(summary), std::move(examples), std::move(factory)};
 }
 
+bool IsKindName(std::string_view name) {
+  return !name.empty() && absl::ascii_islower(name[0]) &&
+         std::all_of(name.begin(), name.end(), [](char c) {
+           return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '_';
+         });
+}
+
 struct Registry {
   std::vector<FormatKind> kinds = {
       KindWithoutParams("strided", "any rank and any strides; row-major when contiguous",
@@ -46,6 +53,15 @@ struct Registry {
     const auto kind = std::find_if(kinds.begin(), kinds.end(), named);
     return kind == kinds.end() ? nullptr : &*kind;
   }
+
+  absl::Status CheckNewName(const std::string& name) const {
+    if (!IsKindName(name)) {
+      return Invalid("the name ", Quoted(name),
+                     " must start with a letter, and have only lower-case letters, digits and '_'");
+    }
+    if (Find(name) == nullptr && name != "default" && !ParseTag(name).ok()) return absl::OkStatus();
+    return absl::AlreadyExistsError(Cat("the name ", Quoted(name), " is already a format"));
+  }
 };
 
 Registry& TheRegistry() {
@@ -53,26 +69,19 @@ Registry& TheRegistry() {
   return registry;
 }
 
-bool IsKindName(std::string_view name) {
-  return !name.empty() && absl::ascii_islower(name[0]) &&
-         std::all_of(name.begin(), name.end(), [](char c) {
-           return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '_';
-         });
-}
-
 }  // namespace
 
+absl::Status CheckNewKindName(const std::string& name) {
+  const Registry& registry = TheRegistry();
+  const auto lock = LockTables();
+  return registry.CheckNewName(name);
+}
+
 absl::Status RegisterFormatKind(FormatKind kind) {
-  if (!IsKindName(kind.name)) {
-    return Invalid("the name ", Quoted(kind.name),
-                   " must start with a letter, and have only lower-case letters, digits and '_'");
-  }
-  if (!kind.factory) return Invalid("the kind ", Quoted(kind.name), " has no factory function");
   Registry& registry = TheRegistry();
   const auto lock = LockTables();
-  if (registry.Find(kind.name) != nullptr || kind.name == "default" || ParseTag(kind.name).ok()) {
-    return absl::AlreadyExistsError(Cat("the name ", Quoted(kind.name), " is already a format"));
-  }
+  TFMT_RETURN_IF_ERROR(registry.CheckNewName(kind.name));
+  if (!kind.factory) return Invalid("the kind ", Quoted(kind.name), " has no factory function");
   registry.kinds.push_back(std::move(kind));
   return absl::OkStatus();
 }

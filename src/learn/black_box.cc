@@ -14,7 +14,7 @@ absl::Status AppendArray(const Tensor& array, Packed& packed) {
   TFMT_RETURN_IF_ERROR(CheckHost(array.storage()));
   if (array.layout().is_encoded() || array.quantization() != nullptr) {
     return Invalid(
-        "it is a quantized tensor, so its bytes could mean two things; return its planes or its "
+        "it is encoded or quantized, so its bytes could mean two things; return its planes or its "
         "raw bytes");
   }
   TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(array.dtype(), array.shape()));

@@ -13,6 +13,7 @@
 #include "tfmt/learn.h"
 
 #include "base/status.h"
+#include "formats/builtin.h"
 #include "learn/check.h"
 #include "learn/planes.h"
 #include "learn/unit.h"
@@ -158,6 +159,7 @@ absl::StatusOr<Format> Learn(const std::string& name, const Packer& pack, const 
                              DimSpan multiple) {
   const auto learn = [&]() -> absl::StatusOr<Format> {
     if (!pack) return Invalid("there is no packer");
+    TFMT_RETURN_IF_ERROR(CheckNewKindName(name));
     TFMT_ASSIGN_OR_RETURN(learning::Source source, learning::Source::Of(like, multiple));
     TFMT_ASSIGN_OR_RETURN(const Encoding encoding,
                           learning::Learner(pack, std::move(source)).Run());

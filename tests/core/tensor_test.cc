@@ -63,6 +63,7 @@ TEST(TensorSet, PlacesEachEntryAtItsAlignment) {
   const TensorSet aligned = Must(TensorSet::Create({2, 1, 2}, layouts));
   EXPECT_EQ(Must(aligned.OffsetBytesAt({1, 0, 0})), 128);
   EXPECT_EQ(Must(aligned.OffsetBytesAt({1, 0, 1})), 192);
+  EXPECT_EQ(Must(aligned.LayoutAt({1, 0, 1})), *layouts[3]);
   const TensorSet tight = Must(TensorSet::Create({2, 1, 2}, layouts, 1));
   EXPECT_EQ(tight.size_bytes(), 80 + 3 + 8);
   const Storage buffer = Must(Storage::Allocate(tight.size_bytes()));

@@ -21,6 +21,8 @@ TEST(Descriptions, MistakesAreNamed) {
       {"tile 1x32 18; field q u5 4@0 k(32:4); code q", "its type has 5 bits, and its parts have 4"},
       {"tile 1x32 18; field q u4 @0 k(32:4; code q", "expected ')'"},
       {"tile 1x32 1; field d u8 @0; code d", "half a bit"},
+      {"tile 1x2 1; field q u4 @0 k(2:4) xor 0x8; code q", "must be in decimal"},
+      {"code 1", "has no tile"},
       {"tile 1x2 99999; field d u8 @0; code d", "from 1 to 16384 bytes"},
       {"tile 1021x1 1024; tile 1021x2048 1; code 1", "common multiple"},
       {"plane a u32; tile 1x4 6; code 1", "divides its tile of 6 bytes"},

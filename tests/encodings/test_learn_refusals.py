@@ -103,7 +103,7 @@ REFUSED = {
     "nothing": (lambda w: (), "from 1 to 8 arrays, not 0"),
     "none": (lambda w: None, "must return an array or a tuple of arrays, not NoneType"),
     "empty": (with_extra(lambda w: np.empty(0, "i4")), "array 2: it is empty"),
-    "encoded": (lambda w: w, "array 0: it is a quantized tensor"),
+    "encoded": (lambda w: w, "array 0: it is encoded or quantized"),
 }
 
 
@@ -136,6 +136,13 @@ def test_an_error_of_the_packer_is_the_cause():
     with pytest.raises(ValueError, match=r"multiple of \(8, 32\), but it failed on") as refusal:
         learn(with_codes(lambda q: panels(q, 16, 32)))
     assert "reshape" in str(refusal.value.__cause__)
+
+
+def test_a_taken_name_is_refused_before_the_packer_runs():
+    calls = []
+    with pytest.raises(ValueError, match="already a format"):
+        tfmt.learn("q4_0", calls.append)
+    assert not calls
 
 
 def test_an_interrupt_is_passed_on():

@@ -178,3 +178,15 @@ def test_the_module_runs_the_command_line_and_needs_no_pytorch():
     )
     code = "import sys, tfmt; tfmt.zeros(3).sum(); sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_chosen_quantization_is_the_one_that_quantize_uses():
+    chosen = tfmt.choose_quantization(IOTA, "s8", axis=0)
+    assert np.allclose(np.asarray(chosen.scales).ravel(), IOTA.max(axis=(1, 2, 3)) / 127)
+    assert np.array_equal(chosen.scales, tfmt.quantize(IOTA, "s8", axis=0).quantization.scales)
+
+
+def test_a_compute_dtype_changes_no_element():
+    hinted = tfmt.asarray(IOTA).with_compute_dtype("f16")
+    assert (hinted.dtype, hinted.compute_dtype) == ("f32", "f16")
+    assert np.array_equal(hinted, IOTA)

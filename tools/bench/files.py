@@ -1,4 +1,4 @@
-"""Times loading and saving a model, beside safetensors and oneDNN. See docs/performance.md.
+"""Times loading and saving a model, beside safetensors and oneDNN. See README.md.
 
 files.py BIN MODEL.safetensors [PACK ARGUMENTS]
 files.py BIN --open

@@ -1,4 +1,4 @@
-"""Times starting and running a model beside ONNX Runtime. See docs/performance.md.
+"""Times starting and running a model beside ONNX Runtime. See README.md.
 
 graph.py MODEL.onnx [THREADS]             the first result and the steady state, at batch 1
 graph.py --lengths MODEL.onnx [THREADS]   a text model, with another length in each call

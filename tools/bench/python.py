@@ -1,4 +1,4 @@
-"""Times the Python package beside NumPy and PyTorch, on one thread. See docs/performance.md."""
+"""Times the Python package beside NumPy and PyTorch, on one thread. See README.md."""
 
 import statistics
 import timeit

@@ -1,4 +1,4 @@
-"""Compares tfmt's quantized files with llama-quantize's. See docs/quantizing.md.
+"""Compares tfmt's quantized files with llama-quantize's. See README.md.
 
 quality.py TFMT LLAMA_PREFIX FOLDER CALIBRATION.txt TEXT.txt MODEL.gguf... [--chart OUT.svg]
 

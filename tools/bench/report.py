@@ -1,4 +1,4 @@
-"""Turns runs of `tfmt_bench --json` into tables and a chart. See docs/performance.md.
+"""Turns runs of `tfmt_bench --json` into tables and a chart. See README.md.
 
 report.py RUN.jsonl... [--table] [--chart OUT.svg]
 

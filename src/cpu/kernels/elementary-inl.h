@@ -1,5 +1,5 @@
 // Elementary functions of f32 lanes, over the whole range: subnormals, infinities and NaN too.
-// docs/compute.md gives their measured errors. No product is fused with a sum, so that every target
+// docs/compute.md bounds their errors. No product is fused with a sum, so that every target
 // gives the same bits.
 
 // Included once per target.

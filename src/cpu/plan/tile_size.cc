@@ -28,7 +28,7 @@ struct TileGoals {
   double largest_panel = 0;  // The size up to which a panel doubles to get its `least_run`.
 };
 
-// docs/performance.md says how these were chosen.
+// Of the candidates that were timed on random cases, none beat these by more than the noise.
 // Folds and loaders of fields write little or in order, so reading gets the long runs.
 constexpr TileGoals kMostlyReading = {.panel = {1, 2, 0.5}, .tile = {1, 3, 0.25}};
 // Within the cache, a store to a line that is missing holds up all later stores.

@@ -1,4 +1,4 @@
-// The sizes at which a pass changes its strategy. docs/performance.md says how they were chosen.
+// The sizes at which a pass changes its strategy. They were chosen by timing random cases.
 
 #ifndef TFMT_CPU_PLAN_TUNING_H_
 #define TFMT_CPU_PLAN_TUNING_H_

@@ -1,4 +1,4 @@
-// Measuring one case. docs/performance.md gives the method.
+// Measuring one case. tools/bench/README.md gives the method.
 
 #ifndef TFMT_TOOLS_BENCH_ENGINE_MEASURE_H_
 #define TFMT_TOOLS_BENCH_ENGINE_MEASURE_H_

@@ -1,4 +1,5 @@
-// Times kernels on each OpenCL device beside clEnqueueCopyBuffer. See docs/performance.md.
+// Times kernels on each OpenCL device beside clEnqueueCopyBuffer.
+// See tools/bench/README.md.
 // With an argument, it runs only the cases whose row has that text.
 
 #include <algorithm>
