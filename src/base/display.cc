@@ -34,24 +34,30 @@ std::string Escape(std::string_view text, std::string_view special,
   return out;
 }
 
+constexpr size_t kLongestSuggestion = 128;
+
 // Insertions, deletions, replacements and swaps of neighbours cost 2; a change of case costs 1.
-size_t EditDistance(std::string_view a, std::string_view b) {
-  std::vector<std::vector<size_t>> cost(a.size() + 1, std::vector<size_t>(b.size() + 1));
-  for (size_t i = 0; i <= a.size(); ++i) {
-    for (size_t j = 0; j <= b.size(); ++j) {
-      if (i == 0 || j == 0) {
-        cost[i][j] = 2 * (i + j);
-        continue;
-      }
+// Gives `limit` once the distance cannot be less, since most names are far from most others.
+size_t EditDistance(std::string_view a, std::string_view b, size_t limit) {
+  if (2 * (std::max(a.size(), b.size()) - std::min(a.size(), b.size())) >= limit) return limit;
+  // Entry j of row i is the distance between the first i letters of a and the first j of b.
+  size_t rows[3][kLongestSuggestion + 1];
+  for (size_t j = 0; j <= b.size(); ++j) rows[0][j] = 2 * j;
+  for (size_t i = 1; i <= a.size(); ++i) {
+    size_t* row = rows[i % 3];
+    const size_t* above = rows[(i + 2) % 3];
+    size_t least = row[0] = 2 * i;
+    for (size_t j = 1; j <= b.size(); ++j) {
       const bool alike = absl::ascii_tolower(a[i - 1]) == absl::ascii_tolower(b[j - 1]);
       const size_t replace = a[i - 1] == b[j - 1] ? 0 : alike ? 1 : 2;
-      cost[i][j] = std::min({cost[i - 1][j] + 2, cost[i][j - 1] + 2, cost[i - 1][j - 1] + replace});
-      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
-        cost[i][j] = std::min(cost[i][j], cost[i - 2][j - 2] + 2);
-      }
+      row[j] = std::min(std::min(above[j], row[j - 1]) + 2, above[j - 1] + replace);
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+        row[j] = std::min(row[j], rows[(i + 1) % 3][j - 2] + 2);
+      least = std::min(least, row[j]);
     }
+    if (least >= limit) return limit;
   }
-  return cost.back().back();
+  return rows[a.size() % 3][b.size()];
 }
 
 }  // namespace
@@ -78,16 +84,15 @@ std::string SizeText(int64_t bytes) {
 }
 
 std::string Suggestion(std::string_view text, const std::vector<std::string>& candidates) {
-  constexpr size_t kLongest = 128;
-  if (text.size() > kLongest) return "";
+  if (text.size() > kLongestSuggestion) return "";
   const std::string* nearest = nullptr;
   size_t limit = 3 + text.size() / 2;
   for (const std::string& candidate : candidates) {
-    if (candidate.size() > kLongest) continue;
+    if (candidate.size() > kLongestSuggestion) continue;
     // The start of a name is as near to it as one wrong letter.
     const bool begins =
         text.size() > 3 && candidate.size() > text.size() && candidate.starts_with(text);
-    const size_t distance = begins ? 1 : EditDistance(text, candidate);
+    const size_t distance = begins ? 1 : EditDistance(text, candidate, limit);
     if (distance < limit) {
       limit = distance;
       nearest = &candidate;
