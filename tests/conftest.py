@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,7 +19,6 @@ sys.path.insert(0, str(BUILD / "python"))
 os.environ["PYTHONPATH"] = str(BUILD / "python")
 WITHOUT_BUILD = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
 CXX = os.environ.get("CXX", "c++")
-PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted(ROOT.glob("docs/*.md"))]
 
 settings.register_profile(
     "seeded",
@@ -88,10 +86,6 @@ def prefix(tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
     subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "first"], check=True)
     return (folder / "first").rename(folder / "moved")
-
-
-def snippets(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import shlex
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, Tfmt, snippets
+from conftest import ROOT, Tfmt
+from manual import snippets
 
 import tfmt
 

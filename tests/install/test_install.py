@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import BUILD, CXX, ROOT, snippets
+from conftest import BUILD, CXX, ROOT
+from manual import snippets
 
 
 def build(source, *options):

@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, WITHOUT_BUILD, snippets
+from conftest import ROOT, WITHOUT_BUILD
+from manual import snippets
 
 pytestmark = pytest.mark.skipif("TFMT_WHEELS" not in os.environ, reason="takes three more builds")
 
@@ -38,6 +39,16 @@ def shell(tmp_path):
         )
 
     return run
+
+
+def test_each_block_of_commands_is_one_that_runs_here():
+    starts = (
+        "tools/quickstart",
+        "cmake -B build/mine",
+        "cmake -B build -D",
+        "export PKG_CONFIG_PATH",
+    )
+    assert list(map(block, starts)) == snippets(ROOT / "BUILD.md", "sh")
 
 
 @pytest.mark.parametrize("start", ["tools/quickstart", "cmake -B build/mine"])

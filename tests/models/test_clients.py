@@ -3,7 +3,6 @@
 import os
 import pydoc_data.topics
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from conftest import BUILD, ROOT, snippets
+from conftest import BUILD, ROOT
 from runtimes.llama_cpp import fetch_converter
 
 import tfmt as package
@@ -137,19 +136,13 @@ def test_a_4_bit_folder_becomes_a_gguf_file_with_the_same_weights(tfmt, original
     assert perplexity("a.gguf") == pytest.approx(wanted, rel=0.05)
 
 
-def test_the_manuals_commands_make_a_model_that_chats_and_bring_one_back(tfmt, original, bf16):
-    os.symlink(original, "hf-model")
+def test_a_folder_becomes_a_model_that_chats_and_one_comes_back(tfmt, original, bf16):
+    with_converter("convert", original, "model.gguf", "--mix", "Q4_K_M")
     tfmt("convert", original, "awq-model/", "--format", "awq(group_size=64)")
+    with_converter("convert", "awq-model/", "exact.gguf")
     tfmt("convert", bf16, "model-Q4_0.gguf", "--mix", "Q4_0")
-    Path("text.txt").write_text(TEXT)
-    options = "-f", "text.txt", "-c", 128, "--chunks", 1, "-o", "imatrix.gguf"
-    run(LLAMA / "bin/llama-imatrix", "-m", bf16, *options)
-    lines = "".join(snippets(ROOT / "docs/folders-and-gguf.md", "shell")).splitlines()
-    commands = [
-        line.replace("--llama-cpp ~/llama.cpp", "") for line in lines if line[:5] == "tfmt "
-    ]
-    for command in commands:
-        with_converter(*shlex.split(command)[1:])
+    back = "--config", original, "--format", "mlx(bits=4,group_size=32)"
+    with_converter("convert", "model-Q4_0.gguf", "mlx-model/", *back)
     question = "-p", "What is the capital of France?", "--temp", 0, "-n", 24, "-c", 256
     chat = run(LLAMA / "bin/llama-completion", "-m", "model.gguf", "--jinja", "-st", *question)
     assert re.search(r"assistant\s+The capital of France is Paris", chat)

@@ -7,7 +7,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from conftest import ROOT, snippets
+from conftest import ROOT
+from manual import snippets
 from reader_support import (
     EVERYWHERE,
     GOLDEN,
