@@ -89,7 +89,8 @@ struct FewLevels : LevelTable {
 // The sums of one vector of lanes.
 template <bool kOffsets>
 struct RunningMoments {
-  HWY_INLINE void Start(const Lines& lines, int64_t lane) {
+  // An implicit constructor would not be compiled for this SIMD target, which GCC refuses on NEON.
+  HWY_INLINE RunningMoments(const Lines& lines, int64_t lane) {
     scale = Read(lines.scales + lane);
     inverse = Splat(1.F) / scale;
     inverse = hn::IfThenElseZero(hn::Lt(hn::Abs(inverse), Splat(INFINITY)), inverse);
@@ -134,10 +135,8 @@ void SumMoments(const Samples& samples, const Lines& lines, const Levels& levels
     const int64_t first = lane / kSampleBlock * kSampleBlock * length + lane % kSampleBlock;
     const float* x = samples.values + first;
     const float* w = samples.weights + first;
-    RunningMoments<kOffsets> a;
-    RunningMoments<kOffsets> b;
-    a.Start(lines, lane);
-    b.Start(lines, lane + kFloatLanes);
+    RunningMoments<kOffsets> a(lines, lane);
+    RunningMoments<kOffsets> b(lines, lane + kFloatLanes);
     for (int64_t k = 0; k < length; ++k, x += kSampleBlock, w += kSampleBlock) {
       a.Add(Read(x), Read(w), finder);
       b.Add(Read(x + kFloatLanes), Read(w + kFloatLanes), finder);
