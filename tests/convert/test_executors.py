@@ -9,6 +9,7 @@ import sys
 import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -154,6 +155,7 @@ def test_new_processes_in_another_folder_get_a_users_encoding():
     assert package.load("a.tfmt")["layers.0.up.weight"].format.name == "own_rows"
 
 
+@mock.patch.dict(os.environ)  # Dask sets OMP_NUM_THREADS for every later child of this process.
 def test_a_dask_cluster_loses_one_of_two_workers():
     import distributed
 

@@ -7,8 +7,8 @@ import pytest
 
 if importlib.util.find_spec("transformers") is None:
     collect_ignore_glob = ["*"]
-
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # The models are too small to share among threads.
+else:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # The models are too small for more threads.
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
