@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -147,7 +148,9 @@ def files(tfmt, monkeypatch):
         ("hf b.gguf", 1, "git clone https://github.com/ggml-org/llama.cpp"),
         ("hf b.gguf --llama-cpp hf", 1, "'hf' has no convert_hf_to_gguf.py"),
         ("hf b.gguf --llama-cpp llama.cpp --config hf", 2, "--config is only for"),
-        ("a.gguf b.gguf --llama-cpp llama.cpp", 2, "other conversions do not need it"),
+        ("a.gguf b.gguf --llama-cpp llama.cpp", 2, "'a.gguf' and 'b.gguf' are neither"),
+        ("hf/model.safetensors b.gguf", 1, "convert the folder, with --llama-cpp"),
+        ("hf/model.safetensors b.gguf --llama-cpp llama.cpp", 2, "a folder with a config.json"),
         ("a.gguf b/ --llama-cpp llama.cpp", 2, "(--config FOLDER)"),
         ("a.gguf b/ --llama-cpp llama.cpp --config hf://a/b", 2, "a folder on this machine"),
         ("a.gguf b/ --config hf", 2, "git clone"),
@@ -159,6 +162,15 @@ def test_a_wrong_call_says_what_is_needed(words, status, error):
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr.count("\n")) == (status, 1), result.stderr
     assert error in result.stderr
+
+
+@pytest.mark.usefixtures("files")
+def test_other_tensors_go_into_a_gguf_file_without_a_folder(tfmt):
+    tfmt("convert", "hf/model.safetensors", "allowed.gguf", "--allow", "unloadable")
+    tfmt("convert", shutil.copy("hf/model.safetensors", "hf/adapter.safetensors"), "other.gguf")
+    tfmt("convert", shutil.copy("hf/model.safetensors", "."), "loose.gguf")
+    for name in ("allowed", "other", "loose"):
+        assert list(package.load(f"{name}.gguf")) == ["model.norm.weight"]
 
 
 @pytest.mark.usefixtures("files")

@@ -2,10 +2,13 @@
 // operation that src/llama-arch.cpp lists for each tensor, and of its converter.
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/status.h"
+#include "convert/own_input.h"
 #include "convert/runtimes/runtime.h"
 #include "encoding/built_in/kinds.h"
+#include "io/foreign/folder/folder.h"
 #include "io/foreign/gguf/gguf.h"
 
 namespace tfmt {
@@ -91,6 +94,17 @@ Objection LlamaCppFails(std::string_view why) {
 
 constexpr char kNeedsF32[] = "needs norms, biases and other elementwise tensors in f32";
 
+// Whether the input is a file of weights in a model's folder, which was opened without that folder.
+bool IsFromModelFolder(const InputModel& model) {
+  if (model.catalog().type != FileType::kSafetensors || model.catalog().sources.empty())
+    return false;
+  return std::ranges::any_of(FilesBehind(model.archive()), [](const std::filesystem::path& file) {
+    if (!file.filename().string().starts_with("model")) return false;
+    const absl::StatusOr<Config> config = Config::Read(file.parent_path() / kConfigFile);
+    return config.ok() && !config->Text("model_type").empty();
+  });
+}
+
 class LlamaCpp final : public Runtime {
  public:
   explicit LlamaCpp(const InputModel& model) : model_(model), is_model_(model.IsForLlamaCpp()) {
@@ -99,6 +113,10 @@ class LlamaCpp final : public Runtime {
   }
 
   std::optional<std::string> ObjectionToInput() const override {
+    if (IsFromModelFolder(model_)) {
+      return "the input has only the weights of the model in its folder, and llama.cpp also needs "
+             "the config and the tokenizer; convert the folder, with --llama-cpp DIR";
+    }
     if (model_.config().Text("model_type").empty()) return {};
     return "llama.cpp needs other names, another order of rows and a tokenizer than a model's "
            "folder has, and tfmt follows its convert_hf_to_gguf.py for those; get that with 'git "

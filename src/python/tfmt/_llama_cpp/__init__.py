@@ -38,7 +38,7 @@ def derivation(
     if not way:
         raise UsageError(
             "--llama-cpp converts a folder with a config.json to a .gguf file, or a model's GGUF "
-            "file to a folder/; other conversions do not need it"
+            f"file to a folder/; {input!r} and {output!r} are neither"
         )
     script = _find_script(llama_cpp)
     if way == "to GGUF":
