@@ -61,9 +61,8 @@ absl::StatusOr<Packed> BlackBox::Call(const Sample& sample, Extents shape) {
   TFMT_ASSIGN_OR_RETURN(const Tensor weights, source.TensorOf(sample, shape));
   const absl::StatusOr<std::vector<Tensor>> arrays = pack_(weights);
   if (!arrays.ok()) {
-    return Invalid("the packer must take every shape that is a multiple of ",
-                   ShapeText(source.step), ", but it failed on ", ShapeText(shape), ": ",
-                   arrays.status().message());
+    return Invalid("the packer failed: ", arrays.status().message(), "; it was given the shape ",
+                   ShapeText(shape), ", and must take every multiple of ", ShapeText(source.step));
   }
   if (arrays->empty() || arrays->size() > kMaxTiles)
     return Invalid("the packer must give from 1 to ", kMaxTiles, " arrays, not ", arrays->size());

@@ -133,7 +133,7 @@ def test_other_inputs_are_refused_alike(like, pack, message):
 
 
 def test_an_error_of_the_packer_is_the_cause():
-    with pytest.raises(ValueError, match=r"multiple of \(8, 32\), but it failed on") as refusal:
+    with pytest.raises(ValueError, match=r"failed: .*reshape.*multiple of \(8, 32\)") as refusal:
         learn(with_codes(lambda q: panels(q, 16, 32)))
     assert "reshape" in str(refusal.value.__cause__)
 

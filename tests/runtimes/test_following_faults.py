@@ -186,7 +186,7 @@ def test_a_tensor_that_the_converter_does_not_know_can_be_excluded(folder, copy)
     shutil.copytree(folder, "model", ignore=shutil.ignore_patterns("*.safetensors"))
     extra = {"model.layers.0.mask": np.ones(4, "f4")}
     package.save("model/model.safetensors", {**package.load(folder), **extra})
-    with pytest.raises(ValueError, match=r"model\.layers\.0\.mask.*--exclude"):
+    with pytest.raises(ValueError, match=r"\.0\.mask.*--exclude 'model\.layers\.\*\.mask'"):
         package.convert("model", "a.gguf", llama_cpp=copy)
     package.convert("model", "a.gguf", llama_cpp=copy, exclude=["*.mask", "output.weight"])
     with ThreadPoolExecutor(2) as executor:

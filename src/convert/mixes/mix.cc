@@ -109,8 +109,8 @@ absl::StatusOr<Mix> Mix::Blank(std::string rule, const InputModel& model,
   if (!model.IsForLlamaCpp() &&
       std::ranges::none_of(names, [](auto& name) { return name.starts_with("blk."); })) {
     return Invalid(mix.rule, " is for a model whose tensors have llama.cpp's names, such as ",
-                   "'blk.0.attn_q.weight'; make a GGUF file of it (--llama-cpp), or choose ",
-                   "encodings with --format");
+                   "'blk.0.attn_q.weight'; convert a model's folder with --llama-cpp DIR, or ",
+                   "choose encodings with --format");
   }
   const std::unique_ptr<Runtime> llama_cpp = NewLlamaCppRuntime(model);
   const Format any_encoding = *BuiltInEncoding("q8_0");

@@ -34,7 +34,7 @@ absl::StatusOr<Sizes> WeightSizes(const Problem& problem, DimSpan shape) {
     return Invalid(convolution ? "a convolution's weights" : "the weights", " need rank ", least,
                    " to 5 and no extent of 0, but the shape is ", shape,
                    convolution && shape.size() == 2
-                       ? "; a linear layer is an inner product (Problem::Kind::kInnerProduct)"
+                       ? "; a linear layer is an inner_product (kInnerProduct in C++)"
                        : "");
   }
   if (problem.batch < 1 || problem.batch > kLargestNumber) {

@@ -8,7 +8,9 @@ import gc
 import logging
 import os
 import pickle
+import re
 import runpy
+import shlex
 import shutil
 import sys
 import tempfile
@@ -164,8 +166,9 @@ def _explained(error: Exception, job: Job) -> str:
     place = traceback.extract_tb(error.__traceback__)[-1]
     if isinstance(error, ValueError) and Path(place.filename).parent == Path(__file__).parent:
         return text
-    if text.startswith("Can not map tensor") and job.input:
-        text += ", which --exclude can leave out if the model does not need it"
+    if (unmapped := re.match(r"Can not map tensor '(.+)'", text)) and job.input:
+        glob = re.sub(r"\.\d+\.", ".*.", unmapped[1])  # The other layers have one too.
+        text += f"; if the model does not need it, pass --exclude {shlex.quote(glob)}"
     who = "llama.cpp's converter" if job.input else "llama.cpp's converter or transformers"
     where = f"{Path(place.filename).name}, line {place.lineno}"
     return f"{who} fails on this model: {text} ({type(error).__name__} in {where})"
