@@ -6,6 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 #include "cpu/kernels/one_element.h"
+#include "tensor/allocation.h"
 #include "tfmt/encoding.h"
 
 namespace tfmt::learning {
@@ -176,7 +177,7 @@ absl::StatusOr<Tensor> Source::TensorOf(const Sample& sample, Extents shape) con
   const Dims dims = {shape.rows, shape.columns};
   if (!format.is_encoded()) return ArrayOf(sample[0], BitWidth(dtype), dtype, dims);
   TFMT_ASSIGN_OR_RETURN(const Layout layout, Layout::Create(DType::kF32, dims, format));
-  TFMT_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(layout));
+  TFMT_ASSIGN_OR_RETURN(Tensor tensor, ClearedTensor(layout));
   for (size_t i = 0; i < sample.size(); ++i) {
     const Field& field = encoding.fields[i];
     if (field.is_derived()) continue;

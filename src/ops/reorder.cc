@@ -5,6 +5,7 @@
 #include "layout/axis_map.h"
 #include "ops/encoded.h"
 #include "ops/plan_cache.h"
+#include "tensor/allocation.h"
 #include "tensor/host.h"
 #include "tensor/quantization.h"
 
@@ -90,7 +91,7 @@ absl::StatusOr<Tensor> CopyAs(const Tensor& source, const Layout& layout) {
   TFMT_RETURN_IF_ERROR(CheckSameShape(source.layout(), layout));
   // A reorder leaves the holes of a layout with wide strides as they are.
   const bool all_written = layout.is_contiguous() && layout.owns_padding();
-  TFMT_ASSIGN_OR_RETURN(Tensor result, all_written ? Tensor::Empty(layout) : Tensor::Zeros(layout));
+  TFMT_ASSIGN_OR_RETURN(Tensor result, all_written ? Tensor::Empty(layout) : ClearedTensor(layout));
   TFMT_ASSIGN_OR_RETURN(result, WithAttributesOf(source, std::move(result)));
   TFMT_RETURN_IF_ERROR(ReorderIntoNew(source, result));
   return result;

@@ -11,6 +11,7 @@
 #include "base/status.h"
 #include "encoding/placement.h"
 #include "reference/reference.h"
+#include "tensor/allocation.h"
 #include "tfmt/archive.h"
 #include "tfmt/encoding.h"
 #include "tfmt/plugin.h"
@@ -104,7 +105,7 @@ std::vector<Dims> ShapesToTry(const Encoding& encoding) {
 
 // Copies the fields of `source` one by one, which makes tfmt set the derived ones.
 absl::Status CheckFieldByField(const Tensor& source, const Tensor& values) {
-  TFMT_ASSIGN_OR_RETURN(const Tensor copy, Tensor::Zeros(source.layout()));
+  TFMT_ASSIGN_OR_RETURN(const Tensor copy, ClearedTensor(source.layout()));
   for (const Encoding::Field& field : EncodingOf(source.format())->fields) {
     if (field.is_derived()) continue;
     TFMT_ASSIGN_OR_RETURN(const Tensor numbers, GetField(source, field.name));

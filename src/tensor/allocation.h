@@ -1,4 +1,4 @@
-// Where large buffers come from.
+// Where buffers come from.
 
 #ifndef TFMT_TENSOR_ALLOCATION_H_
 #define TFMT_TENSOR_ALLOCATION_H_
@@ -28,6 +28,9 @@ class LargeAllocations {
 
 // Allocates from the heap, whatever the size.
 absl::StatusOr<Storage> AllocateInMemory(int64_t size_bytes);
+
+// A new tensor whose bytes are all zero, whatever values that gives in an encoding.
+absl::StatusOr<Tensor> ClearedTensor(const Layout& layout);
 
 }  // namespace tfmt
 

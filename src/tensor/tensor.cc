@@ -8,6 +8,7 @@
 #include "base/status.h"
 #include "encoding/placement.h"
 #include "layout/swizzle.h"
+#include "tensor/allocation.h"
 
 namespace tfmt {
 namespace {
@@ -70,9 +71,9 @@ absl::StatusOr<Tensor> Tensor::Empty(const Layout& layout) {
   return Tensor(layout, std::move(storage));
 }
 
-absl::StatusOr<Tensor> Tensor::Zeros(const Layout& layout) {
-  TFMT_ASSIGN_OR_RETURN(Tensor tensor, Empty(layout));
-  std::memset(tensor.storage_.data, 0, tensor.storage_.size_bytes);
+absl::StatusOr<Tensor> ClearedTensor(const Layout& layout) {
+  TFMT_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Empty(layout));
+  std::memset(tensor.storage().data, 0, tensor.storage().size_bytes);
   return tensor;
 }
 

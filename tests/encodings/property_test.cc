@@ -168,12 +168,31 @@ TEST(Encodings, AWriteToAViewChangesNoOtherValue) {
   EXPECT_GT(written, 50 * std::ssize(SimdTargets()));
 }
 
+TEST(Encodings, ZerosHasTheValueZeroOrIsRefused) {
+  int made = 0;
+  ForEachTrial(100, [&](Random& random) {
+    const Format format = AnyEncoding(random);
+    const Dims shape = ShapeFor(format, random);
+    const absl::StatusOr<Tensor> zeros = Tensor::Zeros(Must(Layout::Create(kF32, shape, format)));
+    if (!zeros.ok()) {
+      EXPECT_NE(zeros.status().message().find("cannot write the value 0"), std::string::npos)
+          << zeros.status();
+      return;
+    }
+    SCOPED_TRACE(About(*zeros));
+    ++made;
+    EXPECT_TRUE(Must(AllEqual(ReferenceValues(*zeros), Must(Tensor::Zeros(L(kF32, shape))))));
+    EXPECT_EQ(reference::WrongDerivedField(*zeros), "");
+  });
+  EXPECT_GT(made, 50);
+}
+
 TEST(Encodings, FieldsAndPlanesRebuildATensor) {
   ForEachTrial(60, [](Random& random) {
     const Format format = AnyEncoding(random);
     const Tensor source = RandomlyEncoded(format, ShapeFor(format, random), random);
     SCOPED_TRACE(About(source));
-    const Tensor by_fields = Must(Tensor::Zeros(source.layout()));
+    const Tensor by_fields = Must(Tensor::Empty(source.layout()));
     for (const Encoding::Field& field : EncodingOf(format)->fields) {
       if (!field.is_derived())
         Must(SetField(by_fields, field.name, Must(GetField(source, field.name))));

@@ -23,6 +23,35 @@ def codes(*shape, below=256, dtype=np.uint8):
     return np.random.default_rng(0).integers(below, size=shape).astype(dtype)
 
 
+@pytest.mark.parametrize(
+    ("description", "stored"),
+    [
+        ("tile 1x2 1; field q s4 @0 k(2:4) xor 8; code q", b"\x88"),
+        ("tile 1x2 1; field q u4 @0 k(2:4); code q; zero 8", b"\x88"),
+        ("tile 1x2 1; field q u4 @0 k(2:4); code q; fit none", b"\x00"),
+        ("tile 1x2 2; field q u4 @0 k(2:4); field c u8 @8 = 255; code q; fit none", b"\x00\xff"),
+    ],
+)
+def test_zeros_stores_the_value_zero(description, stored):
+    zeros = tfmt.zeros((3, 4), "f32", define(description))
+    assert bytes(zeros.raw()) == stored * 6
+    assert not np.asarray(zeros).any()
+    assert not np.asarray(tfmt.zeros(zeros[1:, 1:].T.layout)).any()
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "tile 1x8 1; field q u1 @0 k(8:1); code 2 * q - 1",
+        "tile 1x16 1; field q u1 @0 k(8:1 2:0); table t/2 0 1 1 0; code t[q]",
+    ],
+)
+def test_zeros_refuses_an_encoding_without_that_value(description):
+    format = define(description)
+    with pytest.raises((TypeError, ValueError), match="cannot write the value 0"):
+        tfmt.zeros((1, 16), "f32", format)
+
+
 def test_tiles_lie_by_columns():
     format = define(
         "plane a u8 by_columns; tile 1x4 1; field s u8 @0;"

@@ -170,7 +170,7 @@ def test_a_swizzled_variant_matches_only_its_terms(platform, tmp_path):
 
 def test_each_description_finds_only_its_own_encoding(platform, tmp_path):
     formats = [*ENCODINGS, panel()]
-    tensors = {f"{f}": tfmt.zeros(tfmt.Format(f).encoding.block_shape, "f32", f) for f in formats}
+    tensors = {f"{f}": tfmt.empty(tfmt.Format(f).encoding.block_shape, "f32", f) for f in formats}
     tree = Tree(saved(tensors))
     for tensor in tree.index["tensors"]:
         tensor["variants"][0]["layout"]["format"] = {"kind": b"q4_0"}

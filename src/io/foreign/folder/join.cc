@@ -9,6 +9,7 @@
 #include "io/foreign/folder/bare_codes.h"
 #include "io/foreign/folder/leftovers.h"
 #include "io/foreign/folder/methods/settings.h"
+#include "tensor/allocation.h"
 
 namespace tfmt {
 namespace {
@@ -46,7 +47,7 @@ Catalog::Payload GatheredPayload(const RawArrays& arrays, const Layer& layer,
   return {.size = layout.size_bytes(),
           .decode = [loaders, layout, damage = layer.damage]() -> absl::StatusOr<Storage> {
             TFMT_RETURN_IF_ERROR(damage);
-            TFMT_ASSIGN_OR_RETURN(const Tensor whole, Tensor::Zeros(layout));
+            TFMT_ASSIGN_OR_RETURN(const Tensor whole, ClearedTensor(layout));
             const PlanePlacement& placement = *layout.map().placement;
             for (int plane = 0; plane < std::ssize(loaders); ++plane) {
               TFMT_ASSIGN_OR_RETURN(const Storage bytes, loaders[plane]());
