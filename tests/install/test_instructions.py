@@ -62,13 +62,13 @@ def test_a_program_builds_against_what_was_installed(start, shell, tmp_path):
     assert "q4_k" in shell("app", "~/.local/bin/tfmt formats")
 
 
-def test_pip_installs_from_git(shell):
+def test_pip_installs_from_git(shell, tmp_path):
     shell("app", "pip install git+file://$HOME/tfmt")
     shell(".", "rm -rf tfmt")
-    Path(shell("app", "pwd").strip(), "example.py").write_text(
-        snippets(ROOT / "README.md", "python")[0]
-    )
-    shell("app", "python example.py && tfmt pack y.tfmt packed.tfmt --for onednn")
+    for example in snippets(ROOT / "README.md", "python"):
+        (tmp_path / "app/example.py").write_text(example)
+        shell("app", "python example.py")
+    shell("app", "tfmt pack y.tfmt packed.tfmt --for onednn")
     assert "nChw16c" in shell("app", "tfmt inspect y.tfmt")
 
 
